@@ -1,0 +1,71 @@
+"""Where a model runs, and in which precision."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from lmkit.errors import LmkitError
+from lmkit.options import option
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    """Device"""
+
+    device: str | None = option(None, "cpu, cuda, cuda:N or mps. Default: the best one present.")
+    precision: Literal["fp32", "bf16", "fp16"] | None = option(
+        None, "Arithmetic. Default: bf16 on a GPU that has it, else fp32."
+    )
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    dtype: torch.dtype
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Mixed precision for training, where the weights stay in fp32."""
+        enabled = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
+
+    def memory(self) -> int:
+        """The device's total memory in bytes. Free memory would make runs unrepeatable."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        if hasattr(os, "sysconf"):
+            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return 8 << 30
+
+    def __str__(self) -> str:
+        precision = next(name for name, dtype in _DTYPES.items() if dtype == self.dtype)
+        return f"{self.device} in {precision}"
+
+
+def place(options: DeviceOptions) -> Placement:
+    device = _device(options.device)
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return Placement(device, _DTYPES[options.precision or ("bf16" if has_bf16 else "fp32")])
+
+
+def _device(name: str | None) -> torch.device:
+    counts = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    present = [kind for kind, count in counts.items() if count]
+    kind, _, number = (name or present[0]).partition(":")
+    if kind == "cuda" and not number:
+        number = os.environ.get("LOCAL_RANK", "0")
+    if kind not in present or (number and not (number.isdigit() and int(number) < counts[kind])):
+        wanted = f"{kind}:{number}" if number and kind in present else name
+        raise LmkitError(f"--device {wanted} is not present; this machine has {', '.join(present)}")
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.cuda.set_device(int(number))
+    return torch.device(kind, int(number))

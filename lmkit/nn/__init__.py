@@ -1,0 +1,1 @@
+"""The parts of a Transformer, over tokens packed without padding."""

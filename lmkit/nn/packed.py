@@ -1,0 +1,62 @@
+"""Sequences laid end to end, with no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NEVER_A_KEY = np.iinfo(np.int32).max
+"""The key rank of a row that no query sees."""
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Each tensor has one entry per token.
+
+    Lengths and ranks stay on the host, so that planning attention never waits for a GPU.
+    """
+
+    ids: Tensor
+    positions: Tensor
+    segments: Tensor
+    lengths: np.ndarray
+    ranks: np.ndarray | None = None
+    """(2, tokens): each token's rank as a query and as a key. None: the model's usual order."""
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
+        lengths = np.array([len(sequence) for sequence in sequences])
+        ids = as_indices(np.concatenate(sequences))
+        positions = np.arange(len(ids)) - np.repeat(starts_of(lengths), lengths)
+        return cls(ids, as_indices(positions), torch.zeros_like(ids), lengths)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return starts_of(self.lengths)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self,
+            ids=send(self.ids, device),
+            positions=send(self.positions, device),
+            segments=send(self.segments, device),
+        )
+
+
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths
+
+
+def as_indices(values: np.ndarray | Sequence[int]) -> Tensor:
+    return torch.from_numpy(np.array(values, dtype=np.int64))
+
+
+def send(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """Copy to a device without waiting for the work already queued there."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,138 @@
+"""An option is a dataclass field. Flags, help, checks and saved settings all derive from it."""
+
+import dataclasses
+import math
+import os
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from lmkit.errors import LmkitError, unknown
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of an options dataclass, with its type taken apart."""
+
+    name: str
+    type: type
+    default: Any
+    help: str
+    repeated: bool
+    choices: tuple[str, ...]
+    aliases: tuple[str, ...]
+    minimum: float | None
+    maximum: float | None
+
+    @property
+    def flag(self) -> str:
+        return flag(self.name)
+
+    def check(self, value: Any) -> Any:
+        """The value in this option's type, or an error that names the flag."""
+        if not self.repeated:
+            return self._check_one(value)
+        values = value if isinstance(value, list | tuple) else [value]
+        if self.choices:
+            values = [part for item in values for part in str(item).replace(",", " ").split()]
+        return tuple(self._check_one(item) for item in values)
+
+    def _check_one(self, value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if type(value) is int and self.type in (float, str):
+            value = self.type(value)
+        if not isinstance(value, self.type):
+            raise LmkitError(f"{self.flag} takes a value of type {self.type.__name__}: {value!r}")
+        if self.choices and value not in self.choices:
+            raise unknown(self.flag, str(value), self.choices)
+        if isinstance(value, int | float):
+            if not math.isfinite(value):
+                raise LmkitError(f"{self.flag} must be a finite number, not {value}")
+            if self.minimum is not None and value < self.minimum:
+                raise LmkitError(f"{self.flag} must be at least {self.minimum}, not {value}")
+            if self.maximum is not None and value > self.maximum:
+                raise LmkitError(f"{self.flag} must be at most {self.maximum}, not {value}")
+        return value
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    aliases: tuple[str, ...] = (),
+    minimum: float | None = None,
+    maximum: float | None = None,
+) -> Any:
+    """Declare a field of an options dataclass.
+
+    A `Literal` type lists the choices, and a `tuple` type makes the flag repeatable.
+    """
+    details = {"help": help, "aliases": aliases, "minimum": minimum, "maximum": maximum}
+    return dataclasses.field(default=default, metadata=details)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def describe(group: type) -> list[Option]:
+    """The options that a dataclass declares."""
+    hints = typing.get_type_hints(group)
+    described = []
+    for field in dataclasses.fields(group):
+        hint = hints[field.name]
+        if typing.get_origin(hint) in (typing.Union, types.UnionType):
+            hint = typing.get_args(hint)[0]
+        repeated = typing.get_origin(hint) is tuple
+        if repeated:
+            hint = typing.get_args(hint)[0]
+        choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
+        details = field.metadata or option(None, "").metadata
+        kind = str if choices else hint
+        described.append(
+            Option(field.name, kind, field.default, repeated=repeated, choices=choices, **details)
+        )
+    return described
+
+
+def names(group: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(group)]
+
+
+class Given:
+    """The options that a user gave. Each part of a command takes its own; none may be left."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = {name: value for name, value in values.items() if value is not None}
+        self._taken: set[str] = set()
+
+    def take(self, group: type[T], defaults: Mapping[str, Any] | None = None) -> T:
+        """Fill a dataclass from the user's values, then `defaults`, then its own defaults."""
+        values = {**(defaults or {}), **self.values}
+        options = [each for each in describe(group) if values.get(each.name) is not None]
+        self._taken.update(each.name for each in options)
+        return group(**{each.name: each.check(values[each.name]) for each in options})
+
+    def among(self, group: type) -> list[str]:
+        """The names in a group that the user gave."""
+        return [name for name in names(group) if name in self.values]
+
+    def finish(self, context: str) -> None:
+        """Refuse whatever nobody took, so that no setting is ignored in silence."""
+        refuse((name for name in self.values if name not in self._taken), context)
+
+
+def refuse(option_names: Iterable[str], context: str) -> None:
+    if flags := [flag(name) for name in option_names]:
+        verb = "does" if len(flags) == 1 else "do"
+        raise LmkitError(f"{', '.join(flags)} {verb} not apply to {context}")
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    """For a task, criterion or metric that has none."""

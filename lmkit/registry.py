@@ -1,0 +1,63 @@
+"""Names of architectures, tasks, criteria and metrics, shared by all subcommands."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lmkit.errors import LmkitError, unknown
+
+T = TypeVar("T")
+
+
+def canonical(name: str) -> str:
+    """fairseq writes `bart_large` where lmkit writes `bart-large`."""
+    return name.lower().replace("_", "-")
+
+
+class Registry:
+    """Maps names to things. Every module of `package` is imported on first use."""
+
+    def __init__(self, kind: str, package: str) -> None:
+        self.kind = kind
+        self._package = package
+        self._entries: dict[str, Any] = {}
+        self._aliases: dict[str, str] = {}
+
+    def register(self, name: str, *aliases: str) -> Callable[[T], T]:
+        def add(entry: T) -> T:
+            if canonical(name) in self._entries:
+                raise LmkitError(f"the {self.kind} {name!r} is registered twice")
+            self._entries[canonical(name)] = entry
+            self._aliases.update({canonical(alias): canonical(name) for alias in aliases})
+            return entry
+
+        return add
+
+    def entries(self) -> dict[str, Any]:
+        package = importlib.import_module(self._package)
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{self._package}.{module.name}")
+        return dict(self._entries)
+
+    def resolve(self, name: str) -> str:
+        """The registered spelling of a name or alias."""
+        entries = self.entries()
+        resolved = self._aliases.get(canonical(name), canonical(name))
+        if resolved not in entries:
+            raise unknown(self.kind, name, sorted(entries))
+        return resolved
+
+    def __getitem__(self, name: str) -> Any:
+        return self._entries[self.resolve(name)]
+
+
+architectures = Registry("architecture", "lmkit.models")
+tasks = Registry("task", "lmkit.tasks")
+criteria = Registry("criterion", "lmkit.criteria")
+metrics = Registry("metric", "lmkit.metrics")
+
+register_architecture = architectures.register
+register_task = tasks.register
+register_criterion = criteria.register
+register_metric = metrics.register
