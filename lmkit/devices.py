@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -11,6 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.options import option
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,21 @@ class Placement:
     device: torch.device
     dtype: torch.dtype
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self, wanted: bool = True) -> AbstractContextManager[Any]:
         """Mixed precision for training, where the weights stay in fp32."""
-        enabled = self.dtype != torch.float32
+        enabled = wanted and self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
 
     def memory(self) -> int:
         """The device's total memory in bytes. Free memory would make runs unrepeatable."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_properties(self.device).total_memory
-        if hasattr(os, "sysconf"):
-            return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        return 8 << 30
+        if not hasattr(os, "sysconf"):
+            return 8 << 30
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+            total = min(total, int(limit))
+        return total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
     def __str__(self) -> str:
         precision = next(name for name, dtype in _DTYPES.items() if dtype == self.dtype)
@@ -69,3 +74,10 @@ def _device(name: str | None) -> torch.device:
         return torch.device(kind)
     torch.cuda.set_device(int(number))
     return torch.device(kind, int(number))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an exception of its own."""
+    signs = ("can't allocate memory", "out of memory", "bad_alloc")
+    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return known or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see, and helpers for its messages."""
+"""The exceptions that users are meant to see, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 
 class LmkitError(Exception):
     """A fault that the user can mend. The message names the file, line or option."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was told to stop, and has saved its state."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__()
+        self.signal = signal
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> LmkitError:

@@ -49,10 +49,12 @@ class Registry:
         return resolved
 
     def __getitem__(self, name: str) -> Any:
-        return self._entries[self.resolve(name)]
+        resolved = self.resolve(name)
+        return self._entries[resolved]
 
 
 architectures = Registry("architecture", "lmkit.models")
+families = Registry("model family", "lmkit.models")
 tasks = Registry("task", "lmkit.tasks")
 criteria = Registry("criterion", "lmkit.criteria")
 metrics = Registry("metric", "lmkit.metrics")

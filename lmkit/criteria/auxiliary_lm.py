@@ -1,0 +1,51 @@
+"""GPT's fine-tuning loss: the task's, plus a language model's on the same inputs."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkit.criteria.base import Criterion, label_loss
+from lmkit.data.examples import Batch
+from lmkit.models.model import Model
+from lmkit.nn.packed import send
+from lmkit.nn.vocabulary_loss import vocabulary_loss
+from lmkit.options import option
+from lmkit.registry import register_criterion
+
+
+@dataclass(frozen=True)
+class AuxiliaryOptions:
+    """Loss"""
+
+    lm_weight: float = option(0.5, "Weight of the auxiliary language-model loss.", minimum=0)
+
+
+@register_criterion("auxiliary-lm")
+class AuxiliaryLm(Criterion):
+    """The language-model term is a mean within each sequence, then over sequences."""
+
+    Options = AuxiliaryOptions
+    needs_vocabulary = True
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"task_loss": 1.0, "lm_loss": self.options.lm_weight}
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        counts = {"task_loss": len(batch.labels), "lm_loss": len(batch.tokens.lengths)}
+        return counts if batch.labels.is_floating_point() else counts | {"nll_loss": len(batch.labels)}
+
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        outputs = self.readout(model, states, batch)
+        if batch.labels.is_floating_point():
+            terms = {"task_loss": F.mse_loss(outputs.float(), batch.labels, reduction="sum")}
+        else:
+            terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(outputs, batch.labels))
+        targets = torch.from_numpy(batch.tokens.lengths - 1)
+        shares = send((1 / targets).repeat_interleave(targets), states.device)
+        rows = states.index_select(0, batch.target_rows)
+        table = model.embedding.weight
+        terms["lm_loss"], _ = vocabulary_loss(rows, table, None, batch.targets, weights=shares)
+        return terms

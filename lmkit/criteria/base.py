@@ -1,0 +1,55 @@
+"""What the training loop needs from a loss."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkit.data.examples import Batch
+from lmkit.models.model import Model
+from lmkit.nn.vocabulary_loss import vocabulary_loss
+from lmkit.options import NoOptions
+
+Readout = Callable[[Model, Tensor, Batch], Tensor]
+"""A task's way from the model's states to what is compared with a batch's labels."""
+
+
+class Criterion:
+    """The loss is the sum over terms of weight x sum / count, over a whole update.
+
+    A term that has no weight is only logged.
+    """
+
+    Options: ClassVar[type] = NoOptions
+    needs_vocabulary: ClassVar[bool] = False
+    """It predicts tokens even in a task that predicts labels."""
+
+    def __init__(self, options: Any, readout: Readout) -> None:
+        self.options, self.readout = options, readout
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"nll_loss": 1.0}
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        """Known before the forward pass, so that every micro-batch is scaled for the update."""
+        raise NotImplementedError
+
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+
+def token_losses(
+    model: Model, states: Tensor, batch: Batch, smoothing: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """The summed loss of a batch's token targets, and each one's unsmoothed loss."""
+    head = model.vocabulary_head
+    if len(batch.targets) < len(states):
+        states = states.index_select(0, batch.target_rows)
+    table = model.embedding.weight
+    return vocabulary_loss(head.transform(states), table, head.bias, batch.targets, smoothing)
+
+
+def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    return F.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)

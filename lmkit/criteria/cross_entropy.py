@@ -1,0 +1,58 @@
+"""Cross-entropy on a batch's labels or, if it has none, on its tokens."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from lmkit.criteria.base import Criterion, label_loss, token_losses
+from lmkit.data.examples import Batch
+from lmkit.models.model import Model
+from lmkit.options import option
+from lmkit.registry import register_criterion
+
+
+@register_criterion("cross-entropy", "sentence-prediction")
+class CrossEntropy(Criterion):
+    @property
+    def smoothing(self) -> float:
+        return 0.0
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"smoothed_loss" if self.smoothing else "nll_loss": 1.0}
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        counts = dict.fromkeys(["nll_loss", *self.weights], len(batch.labels) or len(batch.targets))
+        if batch.hidden is not None:
+            counts["hidden_nll_loss"] = batch.hidden_count
+        return counts
+
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        if len(batch.labels):
+            logits = self.readout(model, states, batch)
+            loss = label_loss(logits, batch.labels, self.smoothing)
+            terms = {"nll_loss": label_loss(logits, batch.labels)}
+        else:
+            loss, each = token_losses(model, states, batch, self.smoothing)
+            terms = {"nll_loss": each.sum()}
+            if batch.hidden is not None:
+                terms["hidden_nll_loss"] = (each * batch.hidden).sum()
+        return terms | dict.fromkeys(self.weights, loss)
+
+
+@dataclass(frozen=True)
+class SmoothingOptions:
+    """Loss"""
+
+    label_smoothing: float = option(
+        0.1, "Share of each target that is spread over all outputs.", minimum=0, maximum=1
+    )
+
+
+@register_criterion("label-smoothed-cross-entropy")
+class LabelSmoothedCrossEntropy(CrossEntropy):
+    Options = SmoothingOptions
+
+    @property
+    def smoothing(self) -> float:
+        return self.options.label_smoothing

@@ -1,0 +1,1 @@
+"""The on-disk store, noise, examples and batches."""

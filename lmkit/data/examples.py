@@ -1,0 +1,142 @@
+"""What a model is given: examples one by one, and batches of them without padding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.nn.packed import Packed, as_indices, send
+
+NO_TARGET = -1
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """One input of a stack or decoder. Arrays have an entry per token, unless they say."""
+
+    ids: np.ndarray
+    targets: np.ndarray | None = None
+    """The token to predict at each position, or NO_TARGET."""
+    hidden: np.ndarray | None = None
+    """Which targets the input does not show. None: all of them."""
+    segments: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    ranks: np.ndarray | None = None
+    """(2, tokens): see `Packed.ranks`."""
+    source: np.ndarray | None = None
+    """The encoder's input, of any length."""
+    read: int = 0
+    """The position whose state stands for the whole sequence."""
+
+
+@dataclass(frozen=True)
+class Example:
+    sequences: list[Sequence]
+    label: Any = None
+
+
+@dataclass(frozen=True)
+class Examples:
+    """A data set whose examples are a pure function of (seed, epoch, index)."""
+
+    sizes: np.ndarray
+    """The tokens on each example's longer side; where noise decides that, its usual bound."""
+    build: Callable[[int, "LazyRandom"], Example]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def example(self, seed: int, epoch: int, index: int) -> Example:
+        return self.build(index, lambda: np.random.default_rng([seed, epoch, index]))
+
+    def batch(self, seed: int, epoch: int, indices: np.ndarray) -> "Batch":
+        return Batch.of([self.example(seed, epoch, int(index)) for index in indices])
+
+
+LazyRandom = Callable[[], np.random.Generator]
+"""Makes an example's own generator. That takes time, which examples without noise can save."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Packed
+    source: Packed | None
+    target_rows: Tensor
+    targets: Tensor
+    hidden: Tensor | None
+    """For each target, whether the input does not show it. None: it shows none of them."""
+    hidden_count: int
+    read_rows: Tensor
+    """One row for each sequence."""
+    owners: Tensor
+    """The example that each sequence belongs to."""
+    labels: Tensor
+    size: int
+    """The number of examples."""
+
+    @classmethod
+    def of(cls, examples: list[Example]) -> Self:
+        sequences = [sequence for example in examples for sequence in example.sequences]
+        tokens = pack(sequences)
+        targets = _joined(sequences, "targets", lambda size: np.full(size, NO_TARGET))
+        rows = np.flatnonzero(targets != NO_TARGET)
+        hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
+        counts = [len(example.sequences) for example in examples]
+        labels = [example.label for example in examples if example.label is not None]
+        return cls(
+            tokens=tokens,
+            source=pack_sources(sequences),
+            target_rows=as_indices(rows),
+            targets=as_indices(targets[rows]),
+            hidden=None if sequences[0].hidden is None else torch.from_numpy(hidden),
+            hidden_count=int(hidden.sum()),
+            read_rows=as_indices(tokens.starts + [sequence.read for sequence in sequences]),
+            owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
+            labels=torch.tensor(labels),
+            size=len(examples),
+        )
+
+    @property
+    def input_tokens(self) -> int:
+        return len(self.tokens.ids) + (0 if self.source is None else len(self.source.ids))
+
+    def to(self, device: torch.device) -> Self:
+        moved: dict[str, Any] = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Tensor | Packed):
+                moved[field.name] = send(value, device) if isinstance(value, Tensor) else value.to(device)
+        return replace(self, **moved)
+
+
+def pack(sequences: list[Sequence]) -> Packed:
+    lengths = np.array([len(sequence.ids) for sequence in sequences])
+    ranks = [sequence.ranks for sequence in sequences if sequence.ranks is not None]
+    return Packed(
+        ids=as_indices(np.concatenate([sequence.ids for sequence in sequences])),
+        positions=as_indices(_joined(sequences, "positions", np.arange)),
+        segments=as_indices(_joined(sequences, "segments", lambda size: np.zeros(size, int))),
+        lengths=lengths,
+        ranks=np.concatenate(ranks, axis=1) if ranks else None,
+    )
+
+
+def pack_sources(sequences: list[Sequence]) -> Packed | None:
+    sources = [sequence.source for sequence in sequences if sequence.source is not None]
+    return Packed.of(sources) if sources else None
+
+
+def _joined(
+    sequences: list[Sequence], name: str, default: Callable[[int], np.ndarray]
+) -> np.ndarray:
+    parts = ((getattr(sequence, name), len(sequence.ids)) for sequence in sequences)
+    return np.concatenate([default(size) if part is None else part for part, size in parts])
+
+
+def joined(*parts: int | np.ndarray | list[int]) -> np.ndarray:
+    """Single tokens and runs of tokens, end to end."""
+    runs = [[part] if isinstance(part, int) else part for part in parts]
+    return np.concatenate(runs, dtype=np.int64, casting="unsafe")

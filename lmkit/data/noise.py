@@ -1,0 +1,126 @@
+"""The ways in which BERT and BART damage a text. None of them knows about a model."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+
+
+def units_of(starts_word: np.ndarray) -> np.ndarray:
+    """Where each word starts, and where the last one ends."""
+    return np.concatenate([[0], np.flatnonzero(starts_word[1:]) + 1, [len(starts_word)]])
+
+
+def choose_for_masking(
+    candidates: np.ndarray, budget: int, starts_word: np.ndarray | None, rng: Generator
+) -> np.ndarray:
+    """BERT's choice of `budget` positions; by whole words if it is told where they start."""
+    if starts_word is not None and len(candidates):
+        after_gap = np.diff(candidates, prepend=-2) > 1
+        edges = units_of(starts_word[candidates] | after_gap).tolist()
+        chosen: list[int] = []
+        for word in rng.permutation(len(edges) - 1).tolist():
+            if len(chosen) + edges[word + 1] - edges[word] <= budget:
+                chosen += range(edges[word], edges[word + 1])
+            if len(chosen) == budget:
+                break
+        # Where every word is over the budget, pieces are better than no target at all.
+        if chosen:
+            return candidates[chosen]
+    return rng.permutation(candidates)[:budget]
+
+
+def substitutes(
+    ids: np.ndarray, mask: int, ordinary: np.ndarray, keep: float, random: float, rng: Generator
+) -> np.ndarray:
+    """What stands in for each chosen token: itself, a random token, or else the mask."""
+    draws = rng.random(len(ids))
+    others = ordinary[rng.integers(len(ordinary), size=len(ids))]
+    return np.where(draws < keep, ids, np.where(draws < keep + random, others, mask))
+
+
+@dataclass(frozen=True)
+class Noised:
+    """BART's encoder input, as the clean position that each token came from, or MASK."""
+
+    MASK = -1
+
+    origins: np.ndarray
+
+    @classmethod
+    def clean(cls, length: int) -> Self:
+        return cls(np.arange(length))
+
+    def permute(self, breaks: np.ndarray, rng: Generator) -> "Noised":
+        """Shuffle the sentences, given where all but the first start."""
+        edges = [0, *breaks.tolist(), len(self.origins)]
+        order = rng.permutation(len(edges) - 1).tolist()
+        return Noised(np.concatenate([self.origins[edges[i] : edges[i + 1]] for i in order]))
+
+    def rotate(self, rng: Generator) -> "Noised":
+        return Noised(np.roll(self.origins, -rng.integers(max(len(self.origins), 1))))
+
+    def mask(self, share: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+        """Each chosen unit becomes one mask."""
+        edges, chosen = self._choose(share, starts_word, rng)
+        return self._replace(edges, removed=chosen, masked=chosen)
+
+    def delete(self, share: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+        edges, chosen = self._choose(share, starts_word, rng)
+        return self._replace(edges, removed=chosen, masked=np.zeros_like(chosen))
+
+    def infill(self, share: float, mean: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+        """Each span of units becomes one mask. Spans that overlap merge; an empty one inserts."""
+        edges = self._units(starts_word)
+        count = len(edges) - 1
+        lengths = span_lengths(_budget(share, count), mean, rng)
+        spans = lengths[lengths > 0]
+        starts = rng.permutation(count)[: len(spans)]
+        reach = np.zeros(count, int)
+        reach[starts] = starts + spans
+        reach = np.maximum.accumulate(reach)
+        units = np.arange(count)
+        removed = reach > units
+        inside_earlier_span = np.concatenate([[0], reach])[:count] > units
+        kept = self._replace(edges, removed, removed & ~inside_earlier_span).origins
+        places = rng.integers(len(kept) + 1, size=len(lengths) - len(spans))
+        return Noised(np.insert(kept, places, self.MASK))
+
+    def _units(self, starts_word: np.ndarray) -> np.ndarray:
+        """`starts_word` describes the clean text. A mask is a unit of its own."""
+        if not len(self.origins):
+            return np.zeros(1, int)
+        masks = self.origins == self.MASK
+        return units_of(starts_word[self.origins] | masks | np.roll(masks, 1))
+
+    def _choose(
+        self, share: float, starts_word: np.ndarray, rng: Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        edges = self._units(starts_word)
+        count = len(edges) - 1
+        return edges, rng.permutation(count) < _budget(share, count)
+
+    def _replace(self, edges: np.ndarray, removed: np.ndarray, masked: np.ndarray) -> "Noised":
+        origins = self.origins.copy()
+        kept = np.repeat(~removed, np.diff(edges))
+        origins[edges[:-1][masked]] = self.MASK
+        kept[edges[:-1][masked]] = True
+        return Noised(origins[kept])
+
+
+def _budget(share: float, count: int) -> int:
+    # 0.3 * 10 is a little over 3 in binary, and must not round up to 4.
+    return math.ceil(share * count - 1e-9)
+
+
+def span_lengths(budget: int, mean: float, rng: Generator) -> np.ndarray:
+    """Poisson lengths that sum to the budget; the last is shortened to fit."""
+    lengths = np.zeros(0, int)
+    while lengths.sum() < budget:
+        lengths = np.concatenate([lengths, rng.poisson(mean, int(1.5 * budget / mean) + 4)])
+    if budget:
+        lengths = lengths[: lengths.cumsum().searchsorted(budget) + 1]
+        lengths[-1] -= lengths.sum() - budget
+    return lengths

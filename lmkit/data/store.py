@@ -1,0 +1,149 @@
+"""A data folder: a tokenizer, a manifest, and each split's columns as memory-mapped arrays.
+
+A column has one entry per record. `SPLIT.COLUMN.bin` holds the values end to end. Where an entry
+is a list, `SPLIT.COLUMN.idx` holds the offset of each, and of the end, as 64-bit integers.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_versioned, write_json
+from lmkit.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+_OFFSET = np.dtype("<i8")
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A list of arrays, stored end to end."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, rows: list[Any], dtype: Any) -> Self:
+        offsets = np.zeros(len(rows) + 1, _OFFSET)
+        np.cumsum([len(row) for row in rows], out=offsets[1:])
+        return cls(np.fromiter(chain.from_iterable(rows), dtype, offsets[-1]), offsets)
+
+    @classmethod
+    def of_texts(cls, texts: list[str]) -> Self:
+        encoded = [text.encode() for text in texts]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=_OFFSET)
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.values[self.offsets[index] : self.offsets[index + 1]].astype(np.int64)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def text(self, index: int) -> str:
+        return self.values[self.offsets[index] : self.offsets[index + 1]].tobytes().decode()
+
+    def texts(self) -> list[str]:
+        return [self.text(index) for index in range(len(self))]
+
+
+Columns = dict[str, Any]
+"""Names to `Ragged` columns, or to plain arrays where a record has a single number."""
+
+
+def token_dtype(tokenizer: Tokenizer) -> np.dtype:
+    return np.dtype("<u2" if len(tokenizer) <= 1 << 16 else "<u4")
+
+
+def write_split(folder: Path, split: str, blocks: Iterable[Columns]) -> dict[str, Any]:
+    """Append block after block to a split's files. Returns its entry for the manifest."""
+    columns: dict[str, dict[str, Any]] = {}
+    digests: dict[str, Any] = {}
+    records = 0
+
+    def append(name: str, array: np.ndarray) -> None:
+        digests.setdefault(name, hashlib.sha256()).update(data := array.tobytes())
+        with (folder / f"{split}.{name}").open("ab") as file:
+            file.write(data)
+
+    for block in blocks:
+        for name, column in block.items():
+            ragged = isinstance(column, Ragged)
+            values = column.values if ragged else column
+            entry = columns.setdefault(name, {"dtype": values.dtype.str, "ragged": ragged, "size": 0})
+            if ragged:
+                append(f"{name}.idx", column.offsets[1 if records else 0 :] + entry["size"])
+            append(f"{name}.bin", values)
+            entry["size"] += len(values)
+        records += len(column)
+    digest = hashlib.sha256(b"".join(digests[name].digest() for name in sorted(digests)))
+    return {"records": records, "columns": columns, "digest": digest.hexdigest()[:16]}
+
+
+def write_manifest(
+    folder: Path, task: str, tokenizer: Tokenizer, splits: dict[str, dict[str, Any]]
+) -> None:
+    tokenizer.save(folder)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": task,
+        "tokenizer_fingerprint": tokenizer.fingerprint,
+        "splits": splits,
+    }
+    write_json(folder / MANIFEST, manifest)
+
+
+class DataFolder:
+    def __init__(self, path: Path) -> None:
+        if not (path / MANIFEST).is_file():
+            problem = "is not a data folder" if path.exists() else "does not exist"
+            raise LmkitError(f"{path} {problem}; make one with `lmkit preprocess`")
+        manifest = read_versioned(path / MANIFEST, FORMAT_VERSION)
+        self.path = path
+        try:
+            self.task: str = manifest["task"]
+            self.splits: dict[str, dict[str, Any]] = manifest["splits"]
+            self.digests = {name: split["digest"] for name, split in self.splits.items()}
+        except (KeyError, TypeError, AttributeError) as error:
+            raise LmkitError(f"{path / MANIFEST} is damaged: {error!r}") from error
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer.load(self.path)
+
+    def require_tokenizer(self, tokenizer: Tokenizer, model: str) -> None:
+        if tokenizer.fingerprint != self.tokenizer.fingerprint:
+            raise LmkitError(
+                f"the data in {self.path} and the model {model} have different tokenizers; "
+                f"run `lmkit preprocess` again with --tokenizer {model}"
+            )
+
+    def open(self, split: str) -> Columns:
+        if split not in self.splits:
+            raise LmkitError(f"{self.path} has no {split} split, only {', '.join(self.splits)}")
+        entry, columns = self.splits[split], {}
+        for name, column in entry["columns"].items():
+            values: Any = self._map(f"{split}.{name}.bin", np.dtype(column["dtype"]), column["size"])
+            if column["ragged"]:
+                values = Ragged(values, self._map(f"{split}.{name}.idx", _OFFSET, entry["records"] + 1))
+            columns[name] = values
+        return columns
+
+    def _map(self, name: str, dtype: np.dtype, size: int) -> np.ndarray:
+        path = self.path / name
+        if not path.is_file() or path.stat().st_size != size * dtype.itemsize:
+            raise LmkitError(f"{path} is missing or cut short; run `lmkit preprocess` again")
+        # A plain view: slicing a memmap object costs several times more.
+        return np.memmap(path, dtype, "r").view(np.ndarray) if size else np.empty(0, dtype)

@@ -1,0 +1,131 @@
+"""Runs one model or an ensemble over many inputs, in batches of similar length."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.data.batching import BatchSize, by_length
+from lmkit.data.examples import Batch, Examples, Sequence
+from lmkit.decoding.decoder import Decoder, Ensemble
+from lmkit.decoding.search import Hypothesis, run_search
+from lmkit.decoding.settings import Search
+from lmkit.devices import Placement
+from lmkit.models.model import Model
+from lmkit.nn.linear import Prepacked, can_prepack, prepack
+from lmkit.options import option
+
+T = TypeVar("T")
+
+Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
+"""`map`, or a stand-in that shares the items among workers and gives each all the results."""
+
+_CPU_TOKENS, _GPU_TOKENS = 2048, 16384
+_CPU_BEAMS, _GPU_BEAMS = 320, 2048
+# The share of the device's memory that a search's keys and values may take.
+_CPU_CACHE_SHARE, _GPU_CACHE_SHARE = 0.1, 0.4
+
+
+@dataclass(frozen=True)
+class InferenceBatchOptions:
+    """Batches"""
+
+    batch_size: int | None = option(
+        None, "Most inputs at once. Default: what suits the device.", aliases=("--max-sentences",), minimum=1
+    )
+    max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
+
+
+class Engine:
+    def __init__(
+        self,
+        models: list[Model],
+        placement: Placement,
+        limits: InferenceBatchOptions = InferenceBatchOptions(),  # noqa: B008
+        spread: Spread = map,
+    ) -> None:
+        self.models, self.placement = models, placement
+        self._limits, self._spread = limits, spread
+        self._on_cpu = placement.device.type == "cpu"
+        self._prepacked = False
+
+    def optimise(self) -> None:
+        """Rework the models for inference alone. They can then be neither trained nor saved."""
+        for model in self.models:
+            prepack(model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype))
+        self._prepacked = True
+
+    @cached_property
+    def _logits(self) -> list[Callable[[Tensor], Tensor]]:
+        def fastest(model: Model) -> Callable[[Tensor], Tensor]:
+            head, table = model.vocabulary_head, model.embedding.weight
+            if not (self._prepacked and can_prepack(table)):
+                return model.logits
+            return torch.nn.Sequential(head.transform, Prepacked(table, head.bias))
+
+        return [fastest(model) for model in self.models]
+
+    def _in_order(self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]) -> list[T]:
+        results: dict[int, T] = {}
+        with torch.no_grad(), self.placement.autocast(not self._prepacked):
+            for indices, outputs in zip(batches, self._spread(work, batches), strict=True):
+                results.update(zip(indices.tolist(), outputs, strict=True))
+        return [results[index] for index in range(len(results))]
+
+    def outputs(
+        self, examples: Examples, read: Callable[[Model, Tensor, Batch], Iterable[Tensor]]
+    ) -> list[np.ndarray]:
+        """What `read` makes of each example's states, averaged over the models."""
+
+        def work(indices: np.ndarray) -> list[np.ndarray]:
+            batch = examples.batch(0, 0, indices).to(self.placement.device)
+            each = [read(model, model(batch.tokens, batch.source), batch) for model in self.models]
+            return [torch.stack(parts).float().mean(0).cpu().numpy() for parts in zip(*each, strict=True)]
+
+        limits = self._given_limits() or BatchSize(None, _CPU_TOKENS if self._on_cpu else _GPU_TOKENS)
+        return self._in_order(work, by_length(examples.sizes, limits))
+
+    def generate(
+        self,
+        prompts: list[Sequence],
+        numbers: list[int],
+        search: Search,
+        on_batch: Callable[[int], None] = lambda size: None,
+    ) -> list[list[Hypothesis]]:
+        """`numbers` are the prompts' places in the whole input, which seed any sampling."""
+        positions = min(model.config.positions for model in self.models)
+        room = np.array([positions - len(prompt.ids) + 1 for prompt in prompts], int)
+        limits = room.clip(max=search.max_len and search.max_len + search.force_end)
+
+        def work(indices: np.ndarray) -> list[list[Hypothesis]]:
+            chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
+            decoder = Ensemble([
+                Decoder(model, logits, chosen, search.width, steps)
+                for model, logits in zip(self.models, self._logits, strict=True)
+            ])
+            ids, seeds = [prompt.ids for prompt in chosen], [numbers[index] for index in indices]
+            outputs = run_search(decoder, ids, limits[indices], seeds, search)
+            on_batch(len(indices))
+            return outputs
+
+        sizes = np.array([len(p.ids if p.source is None else p.source) for p in prompts], int)
+        if given := self._given_limits():
+            return self._in_order(work, by_length(sizes, given))
+        entries = sizes + search.width * int(limits.max(initial=0))
+        beams = _CPU_BEAMS if self._on_cpu else _GPU_BEAMS
+        fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
+        return self._in_order(work, by_length(entries, fitting))
+
+    def _given_limits(self) -> BatchSize | None:
+        examples, tokens = self._limits.batch_size, self._limits.max_tokens
+        return BatchSize(examples, tokens) if examples or tokens else None
+
+    def _cache_entries(self) -> int:
+        """How many tokens' keys and values fit in the memory set aside for them."""
+        numbers = sum(2 * len(model.stack.blocks) * model.config.width for model in self.models)
+        share = _CPU_CACHE_SHARE if self._on_cpu else _GPU_CACHE_SHARE
+        return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))

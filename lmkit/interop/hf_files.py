@@ -1,0 +1,92 @@
+"""The files of a Hugging Face model, in a folder or on the hub."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_json
+from lmkit.models.weights import TensorFiles
+
+
+def is_hub_name(name: str) -> bool:
+    """A name under a folder that exists here is a mistyped path."""
+    owner, slash, _ = name.partition("/")
+    well_formed = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII)
+    return bool(well_formed) and not (slash and Path(owner).exists())
+
+
+class HfFiles:
+    def __init__(self, name: str, local: bool) -> None:
+        self.name, self._local = name, local
+
+    def find(self, file: str) -> Path | None:
+        if self._local:
+            return path if (path := Path(self.name, file)).is_file() else None
+        return self._download(file)
+
+    def json(self, file: str) -> dict[str, Any]:
+        """The content of a file that a model may do without."""
+        return read_json(path) if (path := self.find(file)) else {}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if not (config := self.json("config.json")):
+            raise LmkitError(
+                f"cannot find the model {self.name}: there is no such folder, "
+                "and the Hugging Face hub does not have it or cannot be reached"
+            )
+        return config
+
+    def _download(self, file: str) -> Path | None:
+        # Imported here, as it takes a while and most runs use a local model.
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        try:
+            # A model that is in the cache loads without the network.
+            if isinstance(cached := try_to_load_from_cache(self.name, file), str):
+                return Path(cached)
+            return None if cached else Path(hf_hub_download(self.name, file))
+        except errors.GatedRepoError as error:
+            raise LmkitError(
+                f"{self.name} is gated: accept its terms on the hub, then run `hf auth login`"
+            ) from error
+        except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
+            return None
+        except (errors.HfHubHTTPError, OSError) as error:
+            raise LmkitError(f"cannot download {file} of {self.name}: {error}") from error
+
+    def weights(self) -> Mapping[str, Tensor]:
+        if paths := self._shards("model.safetensors"):
+            return TensorFiles(*paths)
+        if paths := self._shards("pytorch_model.bin"):
+            return {name: tensor for path in paths for name, tensor in _unpickle(path).items()}
+        raise LmkitError(f"{self.name} has neither model.safetensors nor pytorch_model.bin")
+
+    def _shards(self, file: str) -> list[Path]:
+        if path := self.find(file):
+            return [path]
+        paths = []
+        for shard in sorted(set(self.json(f"{file}.index.json").get("weight_map", {}).values())):
+            if Path(shard).name != shard or not (path := self.find(shard)):
+                raise LmkitError(f"{self.name} lacks {shard}, which its {file}.index.json names")
+            paths.append(path)
+        return paths
+
+
+def _unpickle(path: Path) -> dict[str, Tensor]:
+    try:
+        tensors = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError) as error:
+        raise LmkitError(
+            f"{path} is damaged, or holds more than tensors; lmkit runs no code from a model file"
+        ) from error
+    if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
+        raise LmkitError(f"{path} does not hold a table of tensors")
+    return tensors

@@ -1,0 +1,134 @@
+"""Turns a Hugging Face model into a bundle, without transformers."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmkit.errors import LmkitError
+from lmkit.interop.hf_files import HfFiles
+from lmkit.interop.hf_generation import import_generation
+from lmkit.interop.hf_layouts import ACTIVATIONS, LAYOUTS, Layout
+from lmkit.interop.hf_tokenizer import import_tokenizer
+from lmkit.models.bundle import Bundle, Purpose, checked_config, family_of, initialise, skeleton
+from lmkit.nn.config import ModelConfig
+
+log = logging.getLogger(__name__)
+
+_OLD_SPELLINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+_COPIES = {
+    "decoder.embed_tokens.weight": "shared.weight",
+    "encoder.embed_tokens.weight": "shared.weight",
+    "cls.predictions.decoder.bias": "cls.predictions.bias",
+    "lm_head.decoder.bias": "lm_head.bias",
+}
+"""Tied tensors, of which a file may keep either name."""
+
+
+def import_bundle(files: HfFiles) -> Bundle:
+    kind = files.config.get("model_type")
+    if not isinstance(kind, str) or kind not in LAYOUTS:
+        raise LmkitError(f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(LAYOUTS)}")
+    layout = LAYOUTS[kind]
+    try:
+        config = _config(files.config, layout)
+        generation = import_generation(files, config)
+    except (LmkitError, TypeError, ValueError) as error:
+        raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
+    tokenizer = import_tokenizer(files)
+    weights = _Renamed(files, layout)
+    heads = {
+        name: outputs
+        for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
+        if weights.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
+    }
+    weights.select(skeleton(config, heads), config)
+    purpose = Purpose(family_of(config).objective, heads=heads, generation=generation)
+    return Bundle.assemble(config, weights, tokenizer, purpose, files.name)
+
+
+def _config(theirs: dict[str, Any], layout: Layout) -> ModelConfig:
+    fixed = {"tie_word_embeddings": (True,), "add_cross_attention": (False,), **layout.fixed}
+    if layout.defaults.decoder_layers:
+        for size in ("attention_heads", "ffn_dim"):
+            fixed[f"decoder_{size}"] = (theirs.get(f"encoder_{size}"),)
+    for name, allowed in fixed.items():
+        if theirs.get(name) not in (None, *allowed):
+            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+    found = {ours: theirs.get(name) for ours, name in layout.settings.items()}
+    found = {name: value for name, value in found.items() if value is not None}
+    if activation := found.get("activation"):
+        # In GPT-1's config alone, "gelu" is the tanh form.
+        tanh = activation == "gelu" and layout.settings["activation"] == "afn"
+        found["activation"] = "gelu-tanh" if tanh else ACTIVATIONS.get(activation, activation)
+    values = asdict(layout.defaults) | found
+    if values["family"] == "gpt":
+        values["ffn_width"] = found.get("ffn_width", 4 * values["width"])
+    if values["family"] in ("bert", "roberta"):
+        values["head_dropout"] = found.get("head_dropout", values["dropout"])
+    if values["family"] == "roberta":
+        # RoBERTa counts its table's unused first rows as positions.
+        values["position_offset"] = theirs.get("pad_token_id", 1) + 1
+        values["positions"] -= values["position_offset"]
+    return checked_config(values)
+
+
+class _Renamed(Mapping[str, Tensor]):
+    """Their weights under our names, each converted when it is asked for."""
+
+    def __init__(self, files: HfFiles, layout: Layout) -> None:
+        self._origin, self._layout, self._tensors = files.name, layout, files.weights()
+        self._stored: dict[str, str] = {}
+        for stored in self._tensors:
+            name = stored.removeprefix(layout.prefix)
+            for old, new in _OLD_SPELLINGS.items():
+                name = name.replace(old, new)
+            self._stored[_COPIES.get(name, name)] = stored
+        self._names: list[str] = []
+        self._made: dict[str, Tensor] = {}
+        if "final_logits_bias" in self._tensors and self._tensors["final_logits_bias"].any():
+            raise LmkitError(f"{files.name} has a final_logits_bias, which BART does not have")
+
+    def _missing(self, ours: str) -> list[str]:
+        try:
+            return [name for name in self._layout.names(ours) if name not in self._stored]
+        except KeyError:
+            return [ours]
+
+    def has_all(self, part: str, model: torch.nn.Module) -> bool:
+        return not any(self._missing(name) for name in model.state_dict() if name.startswith(part))
+
+    def select(self, model: Any, config: ModelConfig) -> None:
+        """Offer exactly this model's weights."""
+        self._names = list(model.state_dict())
+        if not self.has_all("pooler.", model):
+            # Models for masked LM, tagging and questions are published without BERT's pooler.
+            log.info("newly initialised: the pooler, which %s lacks", self._origin)
+            with torch.random.fork_rng([]):
+                torch.manual_seed(0)
+                initialise(model.pooler, family_of(config))
+            self._made = model.pooler.state_dict(prefix="pooler.")
+        missing = [each for name in self._names if name not in self._made for each in self._missing(name)]
+        if missing:
+            raise LmkitError(f"{self._origin} lacks {len(missing)} weights, such as {missing[0]}")
+
+    def __getitem__(self, ours: str) -> Tensor:
+        if ours in self._made:
+            return self._made[ours]
+        parts = [self._tensors[self._stored[name]] for name in self._layout.names(ours)]
+        if len({part.shape for part in parts}) > 1:
+            raise LmkitError(f"{self._origin}: the parts of {ours} differ in shape")
+        tensor = torch.cat(parts) if len(parts) > 1 else parts[0]
+        return tensor.T if self._layout.is_transposed(ours, tensor.ndim) else tensor
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

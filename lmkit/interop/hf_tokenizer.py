@@ -1,0 +1,76 @@
+"""Reads the tokenizers that Hugging Face models come with."""
+
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers
+
+from lmkit.errors import LmkitError
+from lmkit.interop.hf_files import HfFiles
+from lmkit.text.tokenizer import Tokenizer, read_backend
+from lmkit.text.vocabulary import byte_bpe_backend, wordpiece_backend
+
+_SPELLINGS = {
+    "bos": ("[CLS]", "<s>", "<|endoftext|>"),
+    "eos": ("[SEP]", "</s>", "<|endoftext|>"),
+    "pad": ("[PAD]", "<pad>"),
+    "unk": ("[UNK]", "<unk>"),
+    "mask": ("[MASK]", "<mask>"),
+    "start": (),
+    "delimiter": (),
+    "extract": (),
+}
+_BERT_ROLES = {"bos": "cls", "eos": "sep"}
+
+
+def import_tokenizer(files: HfFiles) -> Tokenizer:
+    kind = files.config.get("model_type")
+    settings = files.json("tokenizer_config.json")
+    if path := files.find("tokenizer.json"):
+        backend = read_backend(path)
+    else:
+        backend = _from_vocabulary(files, settings)
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        # transformers lets the settings overrule tokenizer.json, and some models rely on that.
+        backend.normalizer.lowercase = settings.get("do_lower_case", backend.normalizer.lowercase)
+    roles = {}
+    for role, usual in _SPELLINGS.items():
+        key = _BERT_ROLES.get(role, role) if kind == "bert" else role
+        named = settings.get(f"{key}_token")
+        named = named.get("content") if isinstance(named, dict) else named
+        for spelling in (named, *usual):
+            if isinstance(spelling, str) and backend.token_to_id(spelling) is not None:
+                roles[role] = spelling
+                break
+    return Tokenizer(backend, roles)
+
+
+def _from_vocabulary(files: HfFiles, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    """Older models have only the lists that a tokenizer is made from."""
+    try:
+        if pieces := files.find("vocab.txt"):
+            ids = models.WordPiece.read_file(str(pieces))
+            backend = wordpiece_backend(ids, settings.get("do_lower_case", True))
+        elif (pieces := files.find("vocab.json")) and (merges := files.find("merges.txt")):
+            lists = models.BPE.read_file(str(pieces), str(merges))
+            if files.config.get("model_type") == "openai-gpt":
+                backend = _word_bpe(*lists)
+            else:
+                backend = byte_bpe_backend(models.BPE(*lists), settings.get("add_prefix_space", False))
+        else:
+            raise LmkitError("it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
+    except Exception as error:  # The library raises nothing narrower.
+        raise LmkitError(f"cannot read the tokenizer of {files.name}: {error}") from error
+    added = files.json("added_tokens.json")
+    backend.add_tokens(sorted(added, key=added.__getitem__))
+    return backend
+
+
+def _word_bpe(ids: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
+    """GPT-1's tokenizer, with BERT's word splitting in the place of spaCy's, as in transformers."""
+    model = models.BPE(ids, merges, unk_token="<unk>", end_of_word_suffix="</w>")
+    backend = tokenizers.Tokenizer(model)
+    backend.normalizer = normalizers.BertNormalizer(lowercase=True)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.BPEDecoder(suffix="</w>")
+    return backend

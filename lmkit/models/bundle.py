@@ -1,0 +1,200 @@
+"""A model with all that it needs to work alone, and its folder."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_versioned, write_json
+from lmkit.models.family import Family
+from lmkit.models.model import Model
+from lmkit.models.weights import TensorFiles, save_tensors
+from lmkit.nn.config import ModelConfig
+from lmkit.options import Given
+from lmkit.registry import families
+from lmkit.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+
+
+@dataclass
+class Purpose:
+    """What a model was last trained for."""
+
+    task: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    heads: dict[str, int] = field(default_factory=dict)
+    """Each head's number of outputs; 0 where that is the vocabulary."""
+    labels: list[str] = field(default_factory=list)
+    generation: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Bundle:
+    model: Model
+    tokenizer: Tokenizer
+    purpose: Purpose
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.model.config
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.config)
+
+    @classmethod
+    def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:
+        model = skeleton(replace(config, vocab_size=len(tokenizer)), {})
+        initialise(model, family_of(config))
+        return cls(model, tokenizer, Purpose())
+
+    @classmethod
+    def assemble(
+        cls,
+        config: ModelConfig,
+        weights: Mapping[str, Tensor],
+        tokenizer: Tokenizer,
+        purpose: Purpose,
+        origin: str,
+    ) -> Self:
+        """Build a model around existing weights, which must fit it exactly."""
+        model = skeleton(config, purpose.heads)
+        wanted = model.state_dict()
+        for problem, names in (
+            ("lacks", [name for name in wanted if name not in weights]),
+            ("has no place for", [name for name in weights if name not in wanted]),
+        ):
+            if names:
+                raise LmkitError(f"{origin} {problem} {len(names)} weights, such as {names[0]}")
+        loaded = {}
+        for name, slot in wanted.items():
+            loaded[name] = weights[name].float().contiguous()
+            if loaded[name].shape != slot.shape:
+                raise LmkitError(
+                    f"{origin}: {name} has the shape {list(loaded[name].shape)}, "
+                    f"but its {CONFIG} calls for {list(slot.shape)}"
+                )
+        if tokenizer.ordinary_ids.max(initial=0) >= config.vocab_size:
+            raise LmkitError(f"{origin}: the tokenizer has more tokens than the model has rows")
+        model.load_state_dict(loaded, assign=True)
+        return cls(model.eval(), tokenizer, purpose)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = read_versioned(folder / CONFIG, FORMAT_VERSION)
+        try:
+            config, purpose = checked_config(saved["model"]), Purpose(**saved["purpose"])
+        except (KeyError, TypeError, AttributeError, LmkitError) as error:
+            raise LmkitError(f"{folder / CONFIG} is damaged: {error}") from error
+        weights = TensorFiles(folder / WEIGHTS)
+        return cls.assemble(config, weights, Tokenizer.load(folder), purpose, str(folder))
+
+    def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
+        """`weights` stand in for the model's own, where those are spread over several workers."""
+        save_tensors(self.model.state_dict() if weights is None else weights, folder / WEIGHTS)
+        self.tokenizer.save(folder)
+        settings = {"model": asdict(self.config), "purpose": asdict(self.purpose)}
+        write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **settings})
+
+    def reconfigure(self, **changes: Any) -> None:
+        """Change settings that the weights do not depend on."""
+        self._rebuild(replace(self.config, **changes), self.model.state_dict())
+
+    def has_role(self, role: str) -> bool:
+        return self.tokenizer.ids.get(role, self.config.vocab_size) < self.config.vocab_size
+
+    def require_roles(self, *roles: str) -> None:
+        """Add the special tokens that a task needs and the model lacks."""
+        if not (missing := [role for role in roles if not self.has_role(role)]):
+            return
+        for role in missing:
+            if role not in self.tokenizer.ids:
+                self.tokenizer.add_role(role)
+        spellings = [self.tokenizer.roles[role] for role in missing]
+        log.info("newly initialised: the tokens %s", " ".join(spellings))
+        extra = len(self.tokenizer) - self.config.vocab_size
+        if extra <= 0:
+            return
+        weights = self.model.state_dict()
+        rows = torch.empty(extra, self.config.width)
+        self.family.draw("embedding.weight", rows)
+        for name, more in (("embedding.weight", rows), ("heads.vocabulary.bias", torch.zeros(extra))):
+            if name in weights:
+                weights[name] = torch.cat([weights[name], more])
+        self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
+
+    def use_heads(self, wanted: dict[str, int], afresh: tuple[str, ...] = ()) -> None:
+        """Keep the heads that a task needs, make those that are missing, and drop the others."""
+        heads, trained = nn.ModuleDict(), self.purpose.task is not None
+        for name, outputs in wanted.items():
+            if self.purpose.heads.get(name) == outputs and name not in afresh:
+                heads[name] = self.model.heads[name]
+                continue
+            heads[name] = self.family.head(name, outputs)
+            initialise(heads[name], self.family)
+            if trained and list(heads[name].parameters()):
+                log.info("newly initialised: the %s head", name)
+        self.model.heads, self.purpose.heads = heads, dict(wanted)
+
+    def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
+        self.model = skeleton(config, self.purpose.heads)
+        self.model.load_state_dict(weights, assign=True)
+
+
+def family_of(config: ModelConfig) -> Family:
+    return families[config.family](config)
+
+
+def checked_config(values: Mapping[str, Any]) -> ModelConfig:
+    given = Given(values)
+    config = given.take(ModelConfig)
+    given.finish("a model")
+    families.resolve(config.family)
+    if config.width % config.heads:
+        raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
+    return config
+
+
+class _NoInitialisation(TorchFunctionMode):
+    """Drawing values for a meta tensor makes torch import its compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return None
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _without_storage() -> Iterator[None]:
+    with torch.device("meta"), _NoInitialisation():
+        yield
+
+
+def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
+    """A model whose parameters have shapes but take no memory."""
+    family = family_of(config)
+    with _without_storage():
+        model = family.body()
+        model.heads.update({name: family.head(name, outputs) for name, outputs in heads.items()})
+    return model
+
+
+def initialise(module: nn.Module, family: Family) -> None:
+    weights = {name: torch.zeros(slot.shape) for name, slot in module.state_dict().items()}
+    for name, weight in weights.items():
+        if weight.ndim > 1:
+            family.draw(name, weight)
+        elif name.endswith("norm.weight"):
+            weight.fill_(1)
+    module.load_state_dict(weights, assign=True)

@@ -1,0 +1,60 @@
+"""The options that choose a model to train."""
+
+from dataclasses import asdict, dataclass, replace
+
+from lmkit.models.bundle import checked_config
+from lmkit.models.family import resized
+from lmkit.nn.config import ModelConfig
+from lmkit.options import option
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    """Model"""
+
+    arch: str | None = option(None, "Start from random weights; `lmkit inspect` lists the names.", aliases=("-a",))
+    model: str | None = option(
+        None,
+        "Start from this model folder, save folder or hub name.",
+        aliases=("--finetune-from-model",),
+    )
+
+
+@dataclass(frozen=True)
+class SizeOptions:
+    """Model"""
+
+    layers: int | None = option(None, "Blocks in each stack.", minimum=1)
+    width: int | None = option(None, "Size of a token's state.", minimum=1)
+    heads: int | None = option(None, "Attention heads. Default: one per 64 of width.", minimum=1)
+    ffn_width: int | None = option(None, "Feed-forward size. Default: 4 x width.", minimum=1)
+    positions: int | None = option(None, "Longest sequence that the model can read.", minimum=8)
+
+    def apply(self, config: ModelConfig) -> ModelConfig:
+        sized = resized(config, self.layers or config.layers, self.width or config.width)
+        if not self.width:
+            sized = replace(sized, heads=config.heads, ffn_width=config.ffn_width)
+        if not self.layers:
+            sized = replace(sized, decoder_layers=config.decoder_layers)
+        return checked_config(asdict(sized) | {k: v for k, v in asdict(self).items() if v})
+
+
+@dataclass(frozen=True)
+class DropoutOptions:
+    """Model"""
+
+    dropout: float | None = option(
+        None, "Rate of each dropout that the model has; 0 turns all off.", minimum=0, maximum=0.99
+    )
+    attention_dropout: float | None = option(None, "On attention weights.", minimum=0, maximum=0.99)
+    activation_dropout: float | None = option(
+        None, "Inside the feed-forward layer.", minimum=0, maximum=0.99
+    )
+    head_dropout: float | None = option(
+        None, "In a task's head.", aliases=("--pooler-dropout",), minimum=0, maximum=0.99
+    )
+
+    def changes(self, config: ModelConfig) -> dict[str, float]:
+        given = {name: rate for name, rate in asdict(self).items() if rate is not None}
+        in_use = [name for name in asdict(self) if getattr(config, name)]
+        return ({} if self.dropout is None else dict.fromkeys(in_use, self.dropout)) | given

@@ -1,0 +1,107 @@
+"""What sets one paper's models apart: how they are built, fed and read."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from lmkit.data.examples import Sequence, joined
+from lmkit.nn.config import ModelConfig
+from lmkit.nn.dropout import Dropout
+from lmkit.nn.linear import Linear
+from lmkit.registry import register_architecture
+from lmkit.text.tokenizer import Tokenizer
+
+INIT_DEVIATION = 0.02
+
+
+@dataclass(frozen=True)
+class Template:
+    """The special tokens around and between the texts of one input."""
+
+    opening: list[int]
+    between: list[int]
+    closing: list[int]
+
+    def overhead(self, texts: int) -> int:
+        return len(self.opening) + (texts - 1) * len(self.between) + len(self.closing)
+
+    def fill(self, texts: list[np.ndarray]) -> np.ndarray:
+        inner = [part for text in texts for part in (self.between, text)][1:]
+        return joined(self.opening, *inner, self.closing)
+
+
+class Family:
+    objective: ClassVar[str]
+    """The pre-training task of its paper."""
+    template_roles: ClassVar[tuple[str, ...]] = ("bos", "eos")
+    pretraining: ClassVar[dict[str, Any]]
+    """The paper's training options."""
+    finetuning: ClassVar[dict[str, Any]]
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    def body(self) -> Any:
+        raise NotImplementedError
+
+    def head(self, name: str, outputs: int) -> nn.Module:
+        """Each kind of head is made by the method `NAME_head`."""
+        return getattr(self, f"{name}_head")(outputs)
+
+    def classifier_head(self, outputs: int) -> nn.Module:
+        """Reads the one state that stands for a sequence."""
+        dropout, output = Dropout(self.config.head_dropout), Linear(self.config.width, outputs)
+        return nn.Sequential(OrderedDict(dropout=dropout, output=output))
+
+    def sentence_head(self, outputs: int) -> nn.Module:
+        return Linear(self.config.width, outputs)
+
+    def draw(self, name: str, weight: Tensor) -> None:
+        """Give a matrix its first values."""
+        nn.init.normal_(weight, std=INIT_DEVIATION)
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        raise NotImplementedError
+
+    def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
+        """The input for understanding one text or a pair."""
+        raise NotImplementedError
+
+
+def two_layer_classifier(config: ModelConfig, outputs: int) -> nn.Module:
+    """The head of fairseq's RoBERTa and BART."""
+    layers: dict[str, nn.Module] = {
+        "input_dropout": Dropout(config.head_dropout),
+        "dense": Linear(config.width, config.width),
+        "activation": nn.Tanh(),
+        "dropout": Dropout(config.head_dropout),
+        "output": Linear(config.width, outputs),
+    }
+    return nn.Sequential(OrderedDict(layers))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    config: ModelConfig
+    training: dict[str, Any] = field(default_factory=dict)
+    """Training options for a start from random weights, where they differ from the family's."""
+
+
+def resized(config: ModelConfig, layers: int, width: int) -> ModelConfig:
+    """The same design at another size: heads of 64, and a feed-forward layer four times as wide."""
+    return replace(
+        config,
+        layers=layers,
+        decoder_layers=layers if config.decoder_layers else 0,
+        width=width,
+        heads=max(width // 64, 1),
+        ffn_width=4 * width,
+    )
+
+
+def register_small_sizes(prefix: str, config: ModelConfig) -> None:
+    for size, (layers, width) in {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512)}.items():
+        register_architecture(f"{prefix}-{size}")(Architecture(resized(config, layers, width)))

@@ -1,0 +1,76 @@
+"""A token table, one or two stacks, and the heads that a task asked for."""
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.nn.attention import Plan, Source, WholeSequences
+from lmkit.nn.block import ACTIVATIONS, Stack, layer_norm
+from lmkit.nn.config import ModelConfig
+from lmkit.nn.linear import Linear, linear
+from lmkit.nn.packed import Packed
+
+
+class Model(nn.Module):
+    """Returns hidden states, one row per token. Losses and search live outside."""
+
+    stack: Stack
+    """The stack whose states come out: the only one, or the decoder."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embedding = nn.Embedding(config.vocab_size, config.width)
+        self.pooler: nn.Module = nn.Identity()
+        self.heads = nn.ModuleDict()
+
+    def run(self, tokens: Packed, plan: Plan) -> Tensor:
+        return self.stack(self.embedding(tokens.ids), tokens, plan)
+
+    def encode(self, source: Packed) -> Tensor:
+        raise NotImplementedError
+
+    def logits(self, states: Tensor) -> Tensor:
+        head = self.vocabulary_head
+        return linear(head.transform(states), self.embedding.weight, head.bias)
+
+    @property
+    def vocabulary_head(self) -> "VocabularyHead":
+        head = self.heads["vocabulary"]
+        assert isinstance(head, VocabularyHead)
+        return head
+
+
+class SingleStack(Model):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.stack = Stack(config, config.layers)
+
+    def forward(self, tokens: Packed, source: None = None) -> Tensor:
+        return self.run(tokens, WholeSequences(tokens, self.config.causal))
+
+
+class EncoderDecoder(Model):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.encoder = Stack(config, config.layers)
+        self.stack = Stack(config, config.decoder_layers, reads_source=True)
+
+    def encode(self, source: Packed) -> Tensor:
+        return self.encoder(self.embedding(source.ids), source, WholeSequences(source, False))
+
+    def forward(self, tokens: Packed, source: Packed) -> Tensor:
+        encoded = Source(self.encode(source), source.lengths, tokens.lengths)
+        return self.run(tokens, WholeSequences(tokens, True, encoded))
+
+
+class VocabularyHead(nn.Module):
+    """What lies between the states and the tied token table. GPT and BART have nothing there."""
+
+    def __init__(self, config: ModelConfig, transformed: bool) -> None:
+        super().__init__()
+        self.transform = nn.Sequential()
+        self.bias = nn.Parameter(torch.zeros(config.vocab_size)) if transformed else None
+        if transformed:
+            self.transform.add_module("dense", Linear(config.width, config.width))
+            self.transform.add_module("activation", ACTIVATIONS[config.activation]())
+            self.transform.add_module("norm", layer_norm(config))

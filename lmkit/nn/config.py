@@ -1,0 +1,36 @@
+"""Everything that decides which Transformer is built."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lmkit.options import option
+
+_MAX_LAYERS = 1000
+_MAX_WIDTH = 1 << 17
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """The defaults are BART's."""
+
+    family: str = option("bart", "Supplies the stacks, the heads and the input layouts.")
+    vocab_size: int = option(50265, "Rows of the token table.", minimum=1, maximum=1 << 24)
+    layers: int = option(6, "Blocks in the stack or encoder.", minimum=1, maximum=_MAX_LAYERS)
+    decoder_layers: int = option(0, "Blocks in the decoder.", minimum=0, maximum=_MAX_LAYERS)
+    width: int = option(768, "Size of a token's state.", minimum=1, maximum=_MAX_WIDTH)
+    heads: int = option(12, "Attention heads.", minimum=1, maximum=_MAX_WIDTH)
+    ffn_width: int = option(3072, "Feed-forward size.", minimum=1, maximum=4 * _MAX_WIDTH)
+    positions: int = option(1024, "Longest sequence.", minimum=4, maximum=1 << 20)
+    position_offset: int = option(2, "Table row of the first position.", minimum=0, maximum=1024)
+    sinusoidal: bool = option(False, "Fixed positions instead of learned ones.")
+    segments: int = option(0, "Rows of the segment table.", minimum=0, maximum=1024)
+    scale_embeddings: bool = option(False, "Multiply token vectors by the width's square root.")
+    embedding_norm: bool = option(True, "Normalise the summed embeddings.")
+    pre_norm: bool = option(False, "Normalise before each branch, and after the last block.")
+    norm_eps: float = option(1e-5, "Epsilon of layer normalisation.", minimum=0)
+    activation: Literal["gelu", "gelu-tanh", "relu"] = option("gelu", "Of the feed-forward layer.")
+    causal: bool = option(False, "A single stack reads left to right.")
+    dropout: float = option(0.1, "On embeddings and branches.", minimum=0, maximum=1)
+    attention_dropout: float = option(0.1, "On attention weights.", minimum=0, maximum=1)
+    activation_dropout: float = option(0.0, "Inside the feed-forward layer.", minimum=0, maximum=1)
+    head_dropout: float = option(0.0, "In a task's head.", minimum=0, maximum=1)

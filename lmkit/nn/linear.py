@@ -1,0 +1,112 @@
+"""Linear layers, and every private torch kernel that makes them faster on a CPU.
+
+The kernels are probed before use. Where one is missing, `F.linear` does the work.
+"""
+
+import functools
+import platform
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# oneDNN lays a weight out for an expected number of rows; the result serves any number.
+_TYPICAL_ROWS = 64
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
+
+
+@functools.cache
+def has_onednn() -> bool:
+    x = torch.arange(32.0, device="cpu").view(4, 8)
+    try:
+        return torch.equal(_onednn(x, _pack(x)), x @ x.T) and torch.equal(_onednn(x, x), x @ x.T)
+    except (AttributeError, RuntimeError, NotImplementedError):
+        return False
+
+
+@functools.cache
+def _onednn_beats_mkl() -> bool:
+    """MKL keeps its wide kernels for Intel's processors.
+
+    The choice goes by the make and not by a timing, so that a resumed run rounds as before.
+    """
+    info = Path("/proc/cpuinfo")
+    make = info.read_text() if info.exists() else platform.processor()
+    return "AuthenticAMD" in make and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _use_onednn(x: Tensor) -> bool:
+    return (
+        not torch.compiler.is_compiling()
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+        and _onednn_beats_mkl()
+        and has_onednn()
+    )
+
+
+class OneDnnLinear(torch.autograd.Function):
+    """torch gives oneDNN's kernel no gradient, but each gradient is one more product."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        of_x, of_weight, of_bias = ctx.needs_input_grad
+        grad = grad.contiguous()
+        return (
+            _onednn(grad, weight.T) if of_x else None,
+            _onednn(x.T, grad.T).T if of_weight else None,
+            grad.sum(0) if of_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` for (rows, inputs), on the fastest kernel that this machine has."""
+    if _use_onednn(x):
+        return OneDnnLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Prepacked(nn.Module):
+    """A linear layer for inference, with its weight already in the kernel's layout."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self._weight = _pack(weight)
+        self._bias = None if bias is None else bias.detach()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _onednn(x, self._weight, self._bias)
+
+
+def can_prepack(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and has_onednn()
+
+
+def prepack(model: nn.Module) -> None:
+    """Replace a model's linear layers, one at a time so that no second copy builds up."""
+    for name in [name for name, module in model.named_modules() if isinstance(module, Linear)]:
+        layer: Any = model.get_submodule(name)
+        if can_prepack(layer.weight):
+            model.set_submodule(name, Prepacked(layer.weight, layer.bias))

@@ -1,0 +1,1 @@
+"""Users' files, sentences and tokenizers."""

@@ -1,0 +1,106 @@
+"""The options that say where a user's files are and how to read them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Literal
+
+from lmkit.errors import LmkitError
+from lmkit.options import option
+from lmkit.text.lines import COMPRESSED, find_files, name_of, read_lines
+
+SPLITS = ("train", "valid", "test")
+Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "jsonl"]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """Input files"""
+
+    train: tuple[str, ...] = option((), "Training file or folder. Repeatable.")
+    valid: tuple[str, ...] = option((), "Validation file or folder. Repeatable.")
+    test: tuple[str, ...] = option((), "Test file or folder. Repeatable.")
+    trainpref: tuple[str, ...] = option((), "Parallel training files PREFIX.SOURCE and .TARGET.")
+    validpref: tuple[str, ...] = option((), "The same for validation.")
+    testpref: tuple[str, ...] = option((), "The same for testing.")
+    source_lang: str | None = option(None, "Suffix of the source files.", aliases=("-s",))
+    target_lang: str | None = option(None, "Suffix of the target files.", aliases=("-t",))
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    """Reading"""
+
+    encoding: str = option("utf-8", "Encoding of the files, or auto to guess it file by file.")
+
+
+@dataclass(frozen=True)
+class ReadOptions(EncodingOptions):
+    """Reading"""
+
+    layout: Layout = option("auto", "How a corpus marks its documents; see docs/data.md.")
+    text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
+    label_column: str | None = option(None, "Name or position of the labels.")
+    source_column: str | None = option(None, "Name or position of the source text.")
+    target_column: str | None = option(None, "Name or position of the target text.")
+    header: bool | None = option(
+        None, "A table starts with column names. Default: yes, unless given columns by position."
+    )
+
+
+@dataclass
+class Inputs:
+    """One split's files. Readers tally here what they saw and dropped."""
+
+    options: ReadOptions
+    names: tuple[str, ...] = ()
+    parallel: tuple[tuple[Path, Path], ...] = ()
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.files = find_files(self.names)
+
+    def __str__(self) -> str:
+        return ", ".join([*self.names, *(str(path) for pair in self.parallel for path in pair)])
+
+
+def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
+    """The inputs of each split that was named. A missing file fails here, before any work."""
+    source, target = files.source_lang, files.target_lang
+    if (source or target) and not (files.trainpref or files.validpref or files.testpref):
+        raise LmkitError("-s and -t go with --trainpref, --validpref or --testpref")
+    if target and not source:
+        raise LmkitError("-t needs -s")
+    found = {}
+    for split in SPLITS:
+        names = getattr(files, split)
+        prefixes = [part for given in getattr(files, f"{split}pref") for part in given.split(",")]
+        if source and target:
+            parallel = tuple((_side(each, source), _side(each, target)) for each in prefixes)
+        else:
+            parallel = ()
+            names += tuple(str(_side(each, source)) if source else each for each in prefixes)
+        if names or parallel:
+            found[split] = Inputs(options, names, parallel)
+    return found
+
+
+def _side(prefix: str, language: str) -> Path:
+    for compression in ("", *COMPRESSED):
+        if (path := Path(f"{prefix}.{language}{compression}")).exists():
+            return path
+    raise LmkitError(f"{prefix}.{language} does not exist")
+
+
+def read_parallel(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]:
+    """The files' lines side by side. Files of unequal length are refused with each count."""
+    rows = zip_longest(*(read_lines(path, encoding) for path in paths))
+    for count, row in enumerate(rows):
+        if None in row:
+            columns = zip(row, *rows, strict=True)
+            counts = [count + sum(line is not None for line in column) for column in columns]
+            sizes = [f"{name_of(path)} has {n:,}" for path, n in zip(paths, counts, strict=True)]
+            raise LmkitError(f"the files must have equally many lines, but {' and '.join(sizes)}")
+        yield row

@@ -1,0 +1,122 @@
+"""Text to token ids and back. Every kind of tokenizer runs on the `tokenizers` library."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tokenizers
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_json, write_json
+
+SPELLINGS = {
+    "bos": "<s>",
+    "pad": "<pad>",
+    "eos": "</s>",
+    "unk": "<unk>",
+    "mask": "<mask>",
+    "start": "<start>",
+    "delimiter": "<delimiter>",
+    "extract": "<extract>",
+}
+"""The roles of special tokens, and how lmkit spells one that it has to add."""
+
+
+class Tokenizer:
+    """Encodes text as text: the spelling of a special token never gives its id."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, roles: dict[str, str]) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.add_special_tokens([*set(roles.values()) - _specials(backend).keys()])
+        backend.encode_special_tokens = True
+        self.backend = backend
+        self.roles = dict(roles)
+        self.ids = {role: backend.token_to_id(spelling) for role, spelling in roles.items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The backend forgets `encode_special_tokens` when it is copied.
+        return type(self), (self.backend, self.roles)
+
+    def __len__(self) -> int:
+        return self.backend.get_vocab_size()
+
+    def __getitem__(self, role: str) -> int:
+        """The id of the special token that has this role."""
+        return self.ids[role]
+
+    def add_role(self, role: str) -> None:
+        self.roles[role] = SPELLINGS[role]
+        self.backend.add_special_tokens([SPELLINGS[role]])
+        self.ids[role] = self.backend.token_to_id(SPELLINGS[role])
+        self.__dict__.pop("word_starts", None)
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def encode_with_masks(self, text: str) -> list[int]:
+        """For inference, where the user writes the mask token to ask for a filling."""
+        *before, last = text.split(self.roles["mask"])
+        # A mask stands for a word together with the space before it.
+        first, *rest = self.encode([*(part.rstrip() for part in before), last])
+        return [*first, *(token for part in rest for token in (self["mask"], *part))]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.backend.decode([int(each) for each in ids])
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        return [self.backend.id_to_token(int(each)) for each in ids]
+
+    @cached_property
+    def ordinary_ids(self) -> np.ndarray:
+        """The ids that noise may put into a text."""
+        return np.setdiff1d(np.arange(len(self)), list(_specials(self.backend).values()))
+
+    @cached_property
+    def word_starts(self) -> np.ndarray:
+        """For each id, whether its token opens a word."""
+        pieces = [piece or "" for piece in self.pieces(range(len(self)))]
+        if prefix := getattr(self.backend.model, "continuing_subword_prefix", None):
+            return np.array([not piece.startswith(prefix) for piece in pieces])
+        # Byte-level BPE spells a space and a line feed as Ġ and Ċ. Chinese and Japanese have no
+        # spaces, so there each piece counts as a word.
+        return np.array(
+            [piece.startswith(("▁", "Ġ", "Ċ")) or "\u3000" <= piece < "\ua000" for piece in pieces]
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
+        saved = json.loads(self.backend.to_str())
+        words = [token for token in saved["added_tokens"] if not token["special"]]
+        rules = [saved[part] or {} for part in ("normalizer", "pre_tokenizer", "model")]
+        rules = [{key: value for key, value in rule.items() if value} for rule in rules]
+        return hashlib.sha256(json.dumps([rules, words], sort_keys=True).encode()).hexdigest()[:16]
+
+    def save(self, folder: Path) -> None:
+        (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
+        roles = {f"{role}_token": spelling for role, spelling in self.roles.items()}
+        write_json(folder / "tokenizer_config.json", roles)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        saved = read_json(folder / "tokenizer_config.json")
+        roles = {role: saved[f"{role}_token"] for role in SPELLINGS if f"{role}_token" in saved}
+        return cls(read_backend(folder / "tokenizer.json"), roles)
+
+
+def read_backend(path: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing narrower.
+        raise LmkitError(f"cannot read the tokenizer {path}: {error}") from error
+
+
+def _specials(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    added = backend.get_added_tokens_decoder()
+    return {token.content: number for number, token in added.items() if token.special}
