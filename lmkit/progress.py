@@ -1,5 +1,6 @@
 """Progress reports. The library says how far it is; a front end may show that."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -25,3 +26,26 @@ def show_with(display: Display) -> None:
 
 def track(title: str, total: int | None = None, done: int = 0) -> AbstractContextManager[Report]:
     return _display(title, total, done)
+
+
+@contextmanager
+def quiet(logger: str) -> Iterator[None]:
+    """Hold back a logger's notices, for work that repeats what has been reported."""
+    target = logging.getLogger(logger)
+    level = target.level
+    target.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        target.setLevel(level)
+
+
+def counter(report: Report, done: int, note: str) -> Callable[[int], None]:
+    """For work that knows only how much it has just finished."""
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        report(done, note)
+
+    return advance

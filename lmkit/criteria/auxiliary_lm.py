@@ -35,7 +35,9 @@ class AuxiliaryLm(Criterion):
 
     def counts(self, batch: Batch) -> dict[str, int]:
         counts = {"task_loss": len(batch.labels), "lm_loss": len(batch.tokens.lengths)}
-        return counts if batch.labels.is_floating_point() else counts | {"nll_loss": len(batch.labels)}
+        return (
+            counts if batch.labels.is_floating_point() else counts | {"nll_loss": len(batch.labels)}
+        )
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         outputs = self.readout(model, states, batch)

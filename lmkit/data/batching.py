@@ -16,6 +16,14 @@ class BatchSize:
     fitting_tokens: int | None = None
     """If set, the update is divided afresh into micro-batches of about this size."""
 
+    def __str__(self) -> str:
+        limits = [
+            f"{n:,} {unit}"
+            for n, unit in ((self.examples, "examples"), (self.tokens, "tokens"))
+            if n
+        ]
+        return (f"{self.count} x " if self.count > 1 else "") + " or ".join(limits)
+
 
 def take(sizes: np.ndarray, order: np.ndarray, start: int, limits: BatchSize) -> int:
     """Where the batch that begins at `start` ends. An oversized example goes alone."""

@@ -72,4 +72,6 @@ class Stream:
         text = self._corpus.text(start - before, end - through)
         if before == through:
             return text
-        return np.insert(text, self._corpus.documents[before:through] - (start - before), self._separator)
+        return np.insert(
+            text, self._corpus.documents[before:through] - (start - before), self._separator
+        )

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmkit.nn.packed import Packed, as_indices, send
+from lmkit.nn.packed import NEVER_A_KEY, Packed, as_indices, send
 
 NO_TARGET = -1
 
@@ -29,7 +29,15 @@ class Sequence:
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
     read: int = 0
-    """The position whose state stands for the whole sequence."""
+    """The position whose state stands for the whole sequence.
+
+    In a prompt: where the text begins that the output continues, and must not repeat.
+    """
+
+    @property
+    def size(self) -> int:
+        """The tokens on the longer side."""
+        return max(len(self.ids), 0 if self.source is None else len(self.source))
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,11 @@ class Examples:
     sizes: np.ndarray
     """The tokens on each example's longer side; where noise decides that, its usual bound."""
     build: Callable[[int, "LazyRandom"], Example]
+
+    @classmethod
+    def of(cls, examples: list[Example]) -> Self:
+        sizes = [sum(sequence.size for sequence in example.sequences) for example in examples]
+        return cls(np.array(sizes, int), lambda index, _: examples[index])
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -108,7 +121,9 @@ class Batch:
         for field in fields(self):
             value = getattr(self, field.name)
             if isinstance(value, Tensor | Packed):
-                moved[field.name] = send(value, device) if isinstance(value, Tensor) else value.to(device)
+                moved[field.name] = (
+                    send(value, device) if isinstance(value, Tensor) else value.to(device)
+                )
         return replace(self, **moved)
 
 
@@ -140,3 +155,22 @@ def joined(*parts: int | np.ndarray | list[int]) -> np.ndarray:
     """Single tokens and runs of tokens, end to end."""
     runs = [[part] if isinstance(part, int) else part for part in parts]
     return np.concatenate(runs, dtype=np.int64, casting="unsafe")
+
+
+def with_queries(
+    ids: np.ndarray, ranks: np.ndarray, asked: np.ndarray, query: int, rows: int | None = None
+) -> Sequence:
+    """Two-stream attention: a query row for each position in `asked`.
+
+    A query has its target's position, sees only tokens of lower rank, and is seen by nobody.
+    Only the first `rows` tokens get rows of their own, where no query sees the rest.
+    """
+    content = np.arange(len(ids))[:rows]
+    as_query = joined(ranks[content], ranks[asked] - 1)
+    as_key = joined(ranks[content], np.full(len(asked), NEVER_A_KEY))
+    return Sequence(
+        joined(ids[content], np.full(len(asked), query)),
+        targets=joined(np.full(len(content), NO_TARGET), ids[asked]),
+        positions=joined(content, asked),
+        ranks=np.stack([as_query, as_key]),
+    )

@@ -71,7 +71,9 @@ class Noised:
         edges, chosen = self._choose(share, starts_word, rng)
         return self._replace(edges, removed=chosen, masked=np.zeros_like(chosen))
 
-    def infill(self, share: float, mean: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+    def infill(
+        self, share: float, mean: float, starts_word: np.ndarray, rng: Generator
+    ) -> "Noised":
         """Each span of units becomes one mask. Spans that overlap merge; an empty one inserts."""
         edges = self._units(starts_word)
         count = len(edges) - 1

@@ -82,7 +82,9 @@ def write_split(folder: Path, split: str, blocks: Iterable[Columns]) -> dict[str
         for name, column in block.items():
             ragged = isinstance(column, Ragged)
             values = column.values if ragged else column
-            entry = columns.setdefault(name, {"dtype": values.dtype.str, "ragged": ragged, "size": 0})
+            entry = columns.setdefault(
+                name, {"dtype": values.dtype.str, "ragged": ragged, "size": 0}
+            )
             if ragged:
                 append(f"{name}.idx", column.offsets[1 if records else 0 :] + entry["size"])
             append(f"{name}.bin", values)
@@ -135,9 +137,13 @@ class DataFolder:
             raise LmkitError(f"{self.path} has no {split} split, only {', '.join(self.splits)}")
         entry, columns = self.splits[split], {}
         for name, column in entry["columns"].items():
-            values: Any = self._map(f"{split}.{name}.bin", np.dtype(column["dtype"]), column["size"])
+            values: Any = self._map(
+                f"{split}.{name}.bin", np.dtype(column["dtype"]), column["size"]
+            )
             if column["ragged"]:
-                values = Ragged(values, self._map(f"{split}.{name}.idx", _OFFSET, entry["records"] + 1))
+                values = Ragged(
+                    values, self._map(f"{split}.{name}.idx", _OFFSET, entry["records"] + 1)
+                )
             columns[name] = values
         return columns
 

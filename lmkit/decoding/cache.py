@@ -11,6 +11,7 @@ from torch import Tensor
 from lmkit.nn.attention import (
     Padding,
     Projection,
+    Source,
     WholeSequences,
     as_bias,
     attention,
@@ -36,7 +37,9 @@ class SourceCache:
     def attend(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         """`query` is (inputs, heads, beams, head width)."""
         if layer == len(self._layers):
-            self._layers.append([kv.contiguous() for kv in self._padding.pad(project(self._states))])
+            self._layers.append(
+                [kv.contiguous() for kv in self._padding.pad(project(self._states))]
+            )
         groups = zip(query.split(self._sizes), self._layers[layer], self._biases, strict=True)
         return join([attention(q, kv[0], kv[1], bias) for q, kv, bias in groups])
 
@@ -55,10 +58,15 @@ class SourceCache:
 
 
 class Cache:
-    """The plan for one step, in which each beam of each input has one row."""
+    """The plan for one step. Rows are ordered by input, then stream, then beam.
 
-    def __init__(self, inputs: int, beams: int, steps: int, source: SourceCache | None) -> None:
-        self._beams, self._steps, self._source = beams, steps, source
+    Only the first stream's rows become keys. A second holds two-stream attention's queries.
+    """
+
+    def __init__(
+        self, inputs: int, beams: int, streams: int, steps: int, source: SourceCache | None
+    ) -> None:
+        self._beams, self._streams, self._steps, self._source = beams, streams, steps, source
         self._layers: list[Tensor] = []
         """Each is (2, inputs, heads, capacity, head width)."""
         self._visible = np.zeros((inputs, beams, 0), bool)
@@ -71,16 +79,18 @@ class Cache:
         self._visible = np.repeat(real[:, None], self._beams, axis=1)
 
     def begin_step(self, device: torch.device) -> None:
-        itself = np.broadcast_to(np.eye(self._beams, dtype=bool), (len(self._visible), self._beams, self._beams))
+        itself = np.broadcast_to(
+            np.eye(self._beams, dtype=bool), (len(self._visible), self._beams, self._beams)
+        )
         self._visible = np.concatenate([self._visible, itself], axis=2)
-        self._bias = as_bias(self._visible, device)
+        self._bias = as_bias(np.tile(self._visible, (1, self._streams, 1)), device)
         self._taken += 1
 
     def attend(self, layer: int, qkv: Tensor, rate: float) -> Tensor:
-        qkv = qkv.unflatten(0, (-1, self._beams)).permute(2, 0, 3, 1, 4)
+        qkv = qkv.unflatten(0, (len(self._visible), -1)).permute(2, 0, 3, 1, 4)
         used = self._visible.shape[2]
         entries = self._with_room(layer, qkv, used)[:, :, :, :used]
-        entries[:, :, :, used - self._beams :] = qkv[1:]
+        entries[:, :, :, used - self._beams :] = qkv[1:, :, :, : self._beams]
         return join([attention(qkv[0], entries[0], entries[1], self._bias)])
 
     def attend_source(self, layer: int, query: Tensor, project: Projection, rate: float) -> Tensor:
@@ -118,8 +128,8 @@ class Cache:
 class Prefill(WholeSequences):
     """Reads prompts in one pass, and keeps their keys and values for a `Cache`."""
 
-    def __init__(self, tokens: Packed, causal: bool) -> None:
-        super().__init__(tokens, causal)
+    def __init__(self, tokens: Packed, causal: bool, source: Source | None) -> None:
+        super().__init__(tokens, causal, source)
         everyone = np.arange(len(tokens.lengths))
         self.rectangle = Padding(tokens.lengths, [everyone], tokens.ids.device)
         self.layers: list[Tensor] = []

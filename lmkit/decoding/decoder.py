@@ -9,7 +9,9 @@ from torch import Tensor
 
 from lmkit.data.examples import Sequence, pack, pack_sources
 from lmkit.decoding.cache import Cache, Prefill, SourceCache
+from lmkit.decoding.settings import Search
 from lmkit.models.model import Model
+from lmkit.nn.attention import Source
 from lmkit.nn.packed import Packed, send
 
 
@@ -21,33 +23,43 @@ class Decoder:
         model: Model,
         logits: Callable[[Tensor], Tensor],
         prompts: list[Sequence],
-        beams: int,
+        search: Search,
         steps: int,
     ) -> None:
-        self._model, self._logits, self._beams = model, logits, beams
+        self._model, self._logits, self._query = model, logits, search.query_token
         self._device = model.embedding.weight.device
         self._positions = np.array([len(prompt.ids) - 1 for prompt in prompts])
-        encoded = None
-        if (source := pack_sources(prompts)) is not None:
-            encoded = SourceCache(model.encode(source.to(self._device)), source.lengths)
-        self._cache = Cache(len(prompts), beams, steps, encoded)
+        source = pack_sources(prompts)
+        encoded = (
+            None if source is None else (model.encode(source.to(self._device)), source.lengths)
+        )
+        streams = 1 if self._query is None else 2
+        self._cache = Cache(
+            len(prompts), search.width, streams, steps, encoded and SourceCache(*encoded)
+        )
         if self._positions.any():
-            self._read(prompts)
+            self._read(prompts, encoded)
 
-    def _read(self, prompts: list[Sequence]) -> None:
+    def _read(self, prompts: list[Sequence], encoded: tuple[Tensor, np.ndarray] | None) -> None:
         # A sequence cannot be empty, so a prompt of one token is read and then not looked at.
-        heads = [replace(prompt, ids=prompt.ids[: max(len(prompt.ids) - 1, 1)]) for prompt in prompts]
+        heads = [
+            replace(prompt, ids=prompt.ids[: max(len(prompt.ids) - 1, 1)]) for prompt in prompts
+        ]
         tokens = pack(heads).to(self._device)
-        plan = Prefill(tokens, self._model.config.causal)
+        plan = Prefill(tokens, self._query is None, encoded and Source(*encoded, tokens.lengths))
         self._model.run(tokens, plan)
         self._cache.start_with(plan.layers, plan.rectangle.real[0] & (self._positions > 0)[:, None])
 
     def step(self, last: np.ndarray) -> Tensor:
         """(inputs, beams) of tokens to (inputs, beams, vocabulary) of log-probabilities."""
-        ids, positions = send(np.stack([last.ravel(), self._positions.repeat(self._beams)]), self._device)
-        tokens = Packed(ids, positions, torch.zeros_like(ids), np.ones(last.size, int))
+        rows = np.stack([last, np.broadcast_to(self._positions[:, None], last.shape)])
+        if self._query is not None:
+            rows = np.concatenate([rows, [np.full_like(last, self._query), rows[1] + 1]], axis=2)
+        ids, positions = send(rows.reshape(2, -1), self._device)
+        tokens = Packed(ids, positions, torch.zeros_like(ids), np.ones(len(ids), int))
         self._cache.begin_step(self._device)
-        logits = self._logits(self._model.run(tokens, self._cache))
+        states = self._model.run(tokens, self._cache).unflatten(0, (len(last), -1))
+        logits = self._logits(states[:, -last.shape[1] :].flatten(0, 1))
         self._positions = self._positions + 1
         return logits.log_softmax(1, dtype=torch.float32).unflatten(0, last.shape)
 

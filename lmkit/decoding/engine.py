@@ -35,7 +35,10 @@ class InferenceBatchOptions:
     """Batches"""
 
     batch_size: int | None = option(
-        None, "Most inputs at once. Default: what suits the device.", aliases=("--max-sentences",), minimum=1
+        None,
+        "Most inputs at once. Default: what suits the device.",
+        aliases=("--max-sentences",),
+        minimum=1,
     )
     max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
 
@@ -45,7 +48,7 @@ class Engine:
         self,
         models: list[Model],
         placement: Placement,
-        limits: InferenceBatchOptions = InferenceBatchOptions(),  # noqa: B008
+        limits: InferenceBatchOptions = InferenceBatchOptions(),
         spread: Spread = map,
     ) -> None:
         self.models, self.placement = models, placement
@@ -56,7 +59,9 @@ class Engine:
     def optimise(self) -> None:
         """Rework the models for inference alone. They can then be neither trained nor saved."""
         for model in self.models:
-            prepack(model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype))
+            prepack(
+                model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)
+            )
         self._prepacked = True
 
     @cached_property
@@ -69,7 +74,9 @@ class Engine:
 
         return [fastest(model) for model in self.models]
 
-    def _in_order(self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]) -> list[T]:
+    def _in_order(
+        self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
+    ) -> list[T]:
         results: dict[int, T] = {}
         with torch.no_grad(), self.placement.autocast(not self._prepacked):
             for indices, outputs in zip(batches, self._spread(work, batches), strict=True):
@@ -84,9 +91,14 @@ class Engine:
         def work(indices: np.ndarray) -> list[np.ndarray]:
             batch = examples.batch(0, 0, indices).to(self.placement.device)
             each = [read(model, model(batch.tokens, batch.source), batch) for model in self.models]
-            return [torch.stack(parts).float().mean(0).cpu().numpy() for parts in zip(*each, strict=True)]
+            return [
+                torch.stack(parts).float().mean(0).cpu().numpy()
+                for parts in zip(*each, strict=True)
+            ]
 
-        limits = self._given_limits() or BatchSize(None, _CPU_TOKENS if self._on_cpu else _GPU_TOKENS)
+        limits = self._given_limits() or BatchSize(
+            None, _CPU_TOKENS if self._on_cpu else _GPU_TOKENS
+        )
         return self._in_order(work, by_length(examples.sizes, limits))
 
     def generate(
@@ -98,21 +110,28 @@ class Engine:
     ) -> list[list[Hypothesis]]:
         """`numbers` are the prompts' places in the whole input, which seed any sampling."""
         positions = min(model.config.positions for model in self.models)
-        room = np.array([positions - len(prompt.ids) + 1 for prompt in prompts], int)
+        room = np.array(
+            [positions - len(prompt.ids) + (search.query_token is None) for prompt in prompts], int
+        )
         limits = room.clip(max=search.max_len and search.max_len + search.force_end)
 
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
-            decoder = Ensemble([
-                Decoder(model, logits, chosen, search.width, steps)
-                for model, logits in zip(self.models, self._logits, strict=True)
-            ])
-            ids, seeds = [prompt.ids for prompt in chosen], [numbers[index] for index in indices]
+            decoder = Ensemble(
+                [
+                    Decoder(model, logits, chosen, search, steps)
+                    for model, logits in zip(self.models, self._logits, strict=True)
+                ]
+            )
+            ids, seeds = (
+                [prompt.ids[prompt.read :] for prompt in chosen],
+                [numbers[index] for index in indices],
+            )
             outputs = run_search(decoder, ids, limits[indices], seeds, search)
             on_batch(len(indices))
             return outputs
 
-        sizes = np.array([len(p.ids if p.source is None else p.source) for p in prompts], int)
+        sizes = np.array([prompt.size for prompt in prompts], int)
         if given := self._given_limits():
             return self._in_order(work, by_length(sizes, given))
         entries = sizes + search.width * int(limits.max(initial=0))

@@ -36,14 +36,20 @@ class Candidates(NamedTuple):
 
 
 def run_search(
-    decoder: Ensemble, prompts: list[np.ndarray], limits: np.ndarray, numbers: list[int], search: Search
+    decoder: Ensemble,
+    prompts: list[np.ndarray],
+    limits: np.ndarray,
+    numbers: list[int],
+    search: Search,
 ) -> list[list[Hypothesis]]:
     """Each prompt's best outputs, best first.
 
     `limits` are the most steps for each. `numbers` seed their draws, whatever batch they are in.
     """
     width, start = search.width, max(map(len, prompts))
-    padded = [np.pad(prompt, (start - len(prompt), 0), constant_values=NOTHING) for prompt in prompts]
+    padded = [
+        np.pad(prompt, (start - len(prompt), 0), constant_values=NOTHING) for prompt in prompts
+    ]
     history = np.stack(padded)[:, None].repeat(width, axis=1)
     sums = np.zeros((len(prompts), width), np.float32)
     if not search.sampling:
@@ -61,26 +67,41 @@ def run_search(
         else:
             found = _best(log_probs, sums)
         if np.isnan(found.sums).any():
-            raise LmkitError("the model's scores are not numbers: its weights are damaged, or --precision is too low")
+            raise LmkitError(
+                "the model's scores are not numbers: its weights are damaged, or --precision is too low"
+            )
 
         ends = (found.tokens == search.end_token) | at_limit[:, None]
         # An ending counts only among the best `width` candidates.
         for row, rank in np.argwhere((ends & (found.sums > -np.inf))[:, :width]):
-            tokens = [*history[row, found.parents[row, rank], start:].tolist(), int(found.tokens[row, rank])]
+            tokens = [
+                *history[row, found.parents[row, rank], start:].tolist(),
+                int(found.tokens[row, rank]),
+            ]
             cut = bool(at_limit[row]) and (search.force_end or tokens[-1] != search.end_token)
             _record(finished[active[row]], tokens, found.sums[row, rank], cut, search)
 
         open_sums = np.where(ends, -np.inf, found.sums)
         order = np.argsort(-open_sums, axis=1, kind="stable")[:, :width]
-        following = Candidates(*(np.take_along_axis(part, order, 1) for part in (open_sums, *found[1:])))
-        kept = np.array([
-            _goes_on(finished[number], best, step + 1, limits[number], search)
-            for number, best in zip(active, following.sums[:, 0], strict=True)
-        ])
+        following = Candidates(
+            *(np.take_along_axis(part, order, 1) for part in (open_sums, *found[1:]))
+        )
+        kept = np.array(
+            [
+                _goes_on(finished[number], best, step + 1, limits[number], search)
+                for number, best in zip(active, following.sums[:, 0], strict=True)
+            ]
+        )
         for row in np.flatnonzero(~kept):
             if not finished[active[row]]:
                 # The rules have banned every token, so the best beam ends where it stands.
-                _record(finished[active[row]], history[row, 0, start:].tolist(), sums[row, 0], True, search)
+                _record(
+                    finished[active[row]],
+                    history[row, 0, start:].tolist(),
+                    sums[row, 0],
+                    True,
+                    search,
+                )
         if not kept.any():
             break
         decoder.follow(following.parents, kept)
@@ -107,13 +128,17 @@ def _sample(log_probs: Tensor, sums: np.ndarray, draws: np.ndarray, search: Sear
     return Candidates(sums, np.indices(sums.shape)[1], tokens[:, :, 0].cpu().numpy())
 
 
-def _record(outputs: list[Hypothesis], tokens: list[int], total: float, cut: bool, search: Search) -> None:
+def _record(
+    outputs: list[Hypothesis], tokens: list[int], total: float, cut: bool, search: Search
+) -> None:
     outputs.append(Hypothesis(tokens, float(total) / max(len(tokens), 1) ** search.lenpen, cut))
     outputs.sort(key=lambda hypothesis: -hypothesis.score)
     del outputs[search.width :]
 
 
-def _goes_on(outputs: list[Hypothesis], best: float, length: int, limit: int, search: Search) -> bool:
+def _goes_on(
+    outputs: list[Hypothesis], best: float, length: int, limit: int, search: Search
+) -> bool:
     """`best` is the highest sum among an input's open beams, which have `length` tokens."""
     if best == -np.inf or len(outputs) < search.width:
         return best > -np.inf

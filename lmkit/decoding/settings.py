@@ -65,6 +65,7 @@ class Search(SearchOptions):
     start_token: int | None = option(None, "The decoder's first input.", minimum=0)
     first_token: int | None = option(None, "Forced as the first output.", minimum=0)
     end_token: int | None = option(None, "Ends an output.", minimum=0)
+    query_token: int | None = option(None, "Asks a two-stream model for the next token.", minimum=0)
     force_end: bool = option(False, "An output at the length limit gets the end token, for free.")
 
     @property
@@ -74,7 +75,9 @@ class Search(SearchOptions):
 
     def __str__(self) -> str:
         if self.sampling:
-            mode = f"sampling (top-k {self.top_k}, top-p {self.top_p}, temperature {self.temperature})"
+            mode = (
+                f"sampling (top-k {self.top_k}, top-p {self.top_p}, temperature {self.temperature})"
+            )
         else:
             mode = f"beam {self.beam}, lenpen {self.lenpen}"
         limits = f"min-len {self.min_len}, max-len {self.max_len or 'unlimited'}"

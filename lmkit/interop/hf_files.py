@@ -57,7 +57,11 @@ class HfFiles:
             raise LmkitError(
                 f"{self.name} is gated: accept its terms on the hub, then run `hf auth login`"
             ) from error
-        except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
+        except (
+            errors.EntryNotFoundError,
+            errors.RepositoryNotFoundError,
+            errors.HFValidationError,
+        ):
             return None
         except (errors.HfHubHTTPError, OSError) as error:
             raise LmkitError(f"cannot download {file} of {self.name}: {error}") from error

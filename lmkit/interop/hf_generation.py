@@ -41,7 +41,9 @@ def import_generation(files: HfFiles, config: ModelConfig) -> dict[str, Any]:
         if theirs.get(name, neutral) != neutral:
             log.warning("%s sets %s, which lmkit does not apply", files.name, name)
     ours: dict[str, Any] = _THEIR_DEFAULTS | {
-        name: theirs[their_name] for name, their_name in _SAME_MEANING.items() if their_name in theirs
+        name: theirs[their_name]
+        for name, their_name in _SAME_MEANING.items()
+        if their_name in theirs
     }
     ours["stop_when"] = _STOPPING.get(theirs.get("early_stopping", False), "unpromising")
     ours["force_end"] = "forced_eos_token_id" in theirs

@@ -111,7 +111,9 @@ class _Renamed(Mapping[str, Tensor]):
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
             self._made = model.pooler.state_dict(prefix="pooler.")
-        missing = [each for name in self._names if name not in self._made for each in self._missing(name)]
+        missing = [
+            each for name in self._names if name not in self._made for each in self._missing(name)
+        ]
         if missing:
             raise LmkitError(f"{self._origin} lacks {len(missing)} weights, such as {missing[0]}")
 

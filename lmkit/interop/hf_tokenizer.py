@@ -56,7 +56,9 @@ def _from_vocabulary(files: HfFiles, settings: dict[str, Any]) -> tokenizers.Tok
             if files.config.get("model_type") == "openai-gpt":
                 backend = _word_bpe(*lists)
             else:
-                backend = byte_bpe_backend(models.BPE(*lists), settings.get("add_prefix_space", False))
+                backend = byte_bpe_backend(
+                    models.BPE(*lists), settings.get("add_prefix_space", False)
+                )
         else:
             raise LmkitError("it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     except Exception as error:  # The library raises nothing narrower.

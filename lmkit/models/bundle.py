@@ -107,6 +107,12 @@ class Bundle:
         settings = {"model": asdict(self.config), "purpose": asdict(self.purpose)}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **settings})
 
+    def interface(self) -> tuple[Any, ...]:
+        """Equal for models whose outputs can be averaged."""
+        config, purpose = self.config, self.purpose
+        tokens = (self.tokenizer.fingerprint, self.tokenizer.ids, config.vocab_size)
+        return (*tokens, config.family, config.causal, purpose.task, purpose.labels)
+
     def reconfigure(self, **changes: Any) -> None:
         """Change settings that the weights do not depend on."""
         self._rebuild(replace(self.config, **changes), self.model.state_dict())
@@ -129,7 +135,10 @@ class Bundle:
         weights = self.model.state_dict()
         rows = torch.empty(extra, self.config.width)
         self.family.draw("embedding.weight", rows)
-        for name, more in (("embedding.weight", rows), ("heads.vocabulary.bias", torch.zeros(extra))):
+        for name, more in (
+            ("embedding.weight", rows),
+            ("heads.vocabulary.bias", torch.zeros(extra)),
+        ):
             if name in weights:
                 weights[name] = torch.cat([weights[name], more])
         self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)

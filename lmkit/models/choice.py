@@ -12,7 +12,9 @@ from lmkit.options import option
 class StartOptions:
     """Model"""
 
-    arch: str | None = option(None, "Start from random weights; `lmkit inspect` lists the names.", aliases=("-a",))
+    arch: str | None = option(
+        None, "Start from random weights; `lmkit inspect` lists the names.", aliases=("-a",)
+    )
     model: str | None = option(
         None,
         "Start from this model folder, save folder or hub name.",

@@ -14,7 +14,12 @@ _MIN_ROWS_PER_CHUNK = 256
 
 
 def vocabulary_loss(
-    states: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0, weights: Tensor | None = None
+    states: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    smoothing: float = 0.0,
+    weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The summed loss, and each target's unsmoothed loss, which has no gradient.
 

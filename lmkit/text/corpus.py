@@ -55,7 +55,9 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
                     yield sentence, opens
                     opens = False
                 separator = " " if layout == "lines" else "\n"
-    found = [f"{n} {'file' if n == 1 else 'files'} as --layout {name}" for name, n in layouts.items()]
+    found = [
+        f"{n} {'file' if n == 1 else 'files'} as --layout {name}" for name, n in layouts.items()
+    ]
     log.info("%s: read %s", inputs, ", ".join(found))
 
 
@@ -80,7 +82,9 @@ def sniff_layout(path: Path, head: list[str], one_of_many: bool) -> str:
         return "headings"
     if _is_wrapped(lines, text):
         return "wrapped"
-    blocks = 1 + sum(not before and bool(line) for before, line in pairwise(lines[lines.index(text[0]) :]))
+    blocks = 1 + sum(
+        not before and bool(line) for before, line in pairwise(lines[lines.index(text[0]) :])
+    )
     whole_file = len(head) < _SNIFFED_LINES and sum(map(len, head)) < _SNIFFED_CHARACTERS
     sentences_a_line = sum(len(split_sentences(line)) for line in text) / len(text)
     if one_of_many and whole_file and (len(text) < 2 * blocks or sentences_a_line >= 1.5):

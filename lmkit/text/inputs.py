@@ -62,6 +62,10 @@ class Inputs:
     def __post_init__(self) -> None:
         self.files = find_files(self.names)
 
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.files, *(path for pair in self.parallel for path in pair)]
+
     def __str__(self) -> str:
         return ", ".join([*self.names, *(str(path) for pair in self.parallel for path in pair)])
 

@@ -171,7 +171,9 @@ def _wordpiece(sample: list[str], size: int) -> Tokenizer:
     words = {
         word
         for chunk in {chunk for text in sample for chunk in text.split()}
-        for word, _ in backend.pre_tokenizer.pre_tokenize_str(backend.normalizer.normalize_str(chunk))
+        for word, _ in backend.pre_tokenizer.pre_tokenize_str(
+            backend.normalizer.normalize_str(chunk)
+        )
     }
     inner = sorted({f"##{character}" for word in words for character in word[1:]})
     trainer = trainers.WordPieceTrainer(

@@ -1,0 +1,1 @@
+"""lmkit's command line: it parses, calls the library, and displays."""

@@ -1,0 +1,77 @@
+"""Logs and progress on standard error, results on standard output. Users' text is never markup."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.text import Text
+
+from lmkit import progress
+
+errors = Console(stderr=True, soft_wrap=True, highlight=False)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def say(message: str, label: str = "", style: str = "") -> None:
+    errors.print(Text.assemble((f"{label}: " if label else "", style), plain(message)))
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "note" if record.levelno >= logging.WARNING else "", "yellow")
+
+
+@contextmanager
+def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
+    known = [BarColumn(None), MofNCompleteColumn(), TimeRemainingColumn()]
+    unknown = [SpinnerColumn(), TextColumn("{task.completed:,}"), TimeElapsedColumn()]
+    *amount, clock = known if total else unknown
+    columns: list[Any] = [
+        TextColumn(title, markup=False),
+        *amount,
+        TextColumn("{task.fields[note]}"),
+        clock,
+    ]
+    with Progress(
+        *columns,
+        console=errors,
+        transient=True,
+        redirect_stdout=False,
+        disable=not errors.is_terminal,
+        refresh_per_second=4,
+        speed_estimate_period=600,
+    ) as bar:
+        task = bar.add_task(title, total=total, completed=done, note="")
+        yield lambda completed, note: bar.update(task, completed=completed, note=note)
+
+
+def install() -> None:
+    logger = logging.getLogger("lmkit")
+    logger.handlers, logger.propagate = [_Handler()], False
+    logger.setLevel(logging.INFO)
+    progress.show_with(_bar)
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    width = max(map(len, scores))
+    for name, value in scores.items():
+        digits = 4 if name.endswith(("loss", "p_value")) else 2
+        shown = f"{value:.{digits}f}" if isinstance(value, float) else plain(str(value))
+        print(f"{name:<{width}}  {shown}{' nats' if name.endswith('loss') else ''}")

@@ -1,0 +1,91 @@
+"""The `lmkit` command."""
+
+import importlib
+import inspect
+import io
+import json
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import lmkit
+from lmkit.errors import Interrupted, LmkitError
+
+from . import display
+from .flags import GroupedHelp, parameter, parameters
+from .subcommands import SUBCOMMANDS
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lmkit {lmkit.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """GPT-1, BERT and BART: pre-train, fine-tune, generate and score."""
+
+
+def _command(name: str) -> Any:
+    module = importlib.import_module(f"lmkit.commands.{name}")
+    declared = parameters(module.option_groups(), SUBCOMMANDS[name].arguments)
+    if name == "score":
+        declared.append(
+            parameter("as_json", bool, typer.Option("--json", help="Print one JSON object."))
+        )
+
+    def run(as_json: bool | None = None, **options: Any) -> None:
+        try:
+            result = getattr(module, name)(
+                **{key: value for key, value in options.items() if value != []}
+            )
+        except Interrupted as stop:
+            raise typer.Exit(128 + stop.signal) from None
+        if as_json:
+            print(json.dumps(result, ensure_ascii=False))
+        elif name == "score":
+            display.show_scores(result)
+
+    run.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in declared}
+    return run
+
+
+def build_app(chosen: str | None) -> typer.Typer:
+    """Only the chosen subcommand gets its flags, since finding them imports torch."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name, subcommand in SUBCOMMANDS.items():
+        examples = "\n".join(f"  lmkit {name} {example}" for example in subcommand.examples)
+        register = app.command(
+            name, help=subcommand.summary, epilog=f"\b\nExamples:\n{examples}", cls=GroupedHelp
+        )
+        register(_command(name) if name == chosen else lambda: None)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    display.install()
+    try:
+        build_app(arguments[0] if arguments else None)(arguments, prog_name="lmkit")
+    except LmkitError as error:
+        display.say(str(error), "error", "bold red")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

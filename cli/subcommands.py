@@ -1,0 +1,47 @@
+"""What `lmkit --help` says of each subcommand. Listing them imports none."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Subcommand:
+    summary: str
+    examples: tuple[str, ...]
+    arguments: tuple[tuple[str, str], ...] = ()
+    """Each positional argument's name and help."""
+
+
+SUBCOMMANDS = {
+    "preprocess": Subcommand(
+        "Tokenise text into a data folder.",
+        (
+            "--train corpus.txt --valid held.txt",
+            "--trainpref train --validpref val -s de -t en --vocab-size 8000",
+        ),
+    ),
+    "pretrain": Subcommand(
+        "Train a model on plain text.",
+        ("--arch bert-base", "data-bin --arch bart-tiny --max-update 2000"),
+        (("data", "A data folder. Default: data-bin."),),
+    ),
+    "finetune": Subcommand(
+        "Train a model for a task.",
+        ("--task classification --model checkpoints --train train.csv --save-dir clf",),
+        (("data", "A data folder, unless files are named. Default: data-bin."),),
+    ),
+    "generate": Subcommand(
+        "Write a text for each input line.",
+        (
+            "--model facebook/bart-large-cnn --input articles.txt",
+            "--beam 5 --no-repeat-ngram 3 < in.txt",
+        ),
+        (("data", "A data folder to read instead of --input."),),
+    ),
+    "score": Subcommand(
+        "Score outputs against references, or take a model's perplexity.",
+        (
+            "--metric rouge --sys summaries.txt --ref highlights.txt",
+            "--model gpt2 --input held.txt",
+        ),
+    ),
+}

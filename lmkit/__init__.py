@@ -1,0 +1,32 @@
+"""GPT-1, BERT and BART: pre-train, fine-tune, generate and score. See docs/api.md."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
+_HOMES = {
+    "LmkitError": "errors",
+    "load": "commands.loaded",
+    "preprocess": "commands.preprocess",
+    "pretrain": "commands.pretrain",
+    "finetune": "commands.finetune",
+    "generate": "commands.generate",
+    "score": "commands.score",
+    "register_architecture": "registry",
+    "register_criterion": "registry",
+    "register_metric": "registry",
+    "register_task": "registry",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lmkit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"lmkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,50 @@
+"""`lmkit.load`: a model to use from Python."""
+
+from collections import Counter
+from collections.abc import Iterable
+from os import PathLike
+from typing import Any
+
+from lmkit.commands.runner import Runner, report_cuts
+from lmkit.options import Given
+
+
+class LoadedModel:
+    """Each method takes one input or several, and answers in kind."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
+        """A text for each input; with `nbest`, a list of them. Takes the search options."""
+        given, runner = Given(options), self._runner
+        search = runner.search_settings(given)
+        given.finish("generate")
+        texts, cuts = _listed(inputs), Counter[str]()
+        found = runner.generate_from_ids(runner.task.encode_inputs(texts), 0, search, cuts)
+        report_cuts(cuts, len(texts))
+        results = [
+            [output.text for output in outputs] if "nbest" in given.values else outputs[0].text
+            for outputs in found
+        ]
+        return results[0] if isinstance(inputs, str) else results
+
+    def score(
+        self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None
+    ) -> dict[str, float]:
+        """The perplexity of the inputs, or of targets given those inputs."""
+        return self._runner.perplexity(
+            _listed(inputs), None if targets is None else _listed(targets)
+        )
+
+
+def _listed(inputs: str | Iterable[str]) -> list[str]:
+    return [inputs] if isinstance(inputs, str) else list(inputs)
+
+
+def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:
+    """Load anything that `--model` takes. Options: device, precision, batch_size, max_tokens."""
+    given = Given(options | {"model": model})
+    runner = Runner(given)
+    given.finish("load")
+    return LoadedModel(runner)

@@ -1,0 +1,161 @@
+"""Tokenise text into a data folder."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lmkit import progress
+from lmkit.data.store import Columns, write_manifest, write_split
+from lmkit.errors import LmkitError
+from lmkit.files import replacing, require_vacant
+from lmkit.interop.locate import load_tokenizer
+from lmkit.options import Given, option, refuse
+from lmkit.registry import canonical, tasks
+from lmkit.tasks.base import Schema
+from lmkit.tasks.pretraining import TEXT, Pretraining
+from lmkit.text.inputs import FileOptions, Inputs, ReadOptions, find_inputs
+from lmkit.text.tokenizer import Tokenizer
+from lmkit.text.vocabulary import VocabularyOptions, train_tokenizer
+
+log = logging.getLogger(__name__)
+
+DEFAULT_DATA = "data-bin"
+_CHARACTERS_PER_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class PreprocessOptions:
+    """Output"""
+
+    destdir: str = option(DEFAULT_DATA, "The data folder to make.")
+    task: str | None = option(
+        None,
+        "text is a corpus for any objective. Default: seq2seq with -s and -t or a source column, "
+        "classification with a label column, else text.",
+    )
+    tokenizer: str | None = option(None, "Reuse the tokenizer of this model or data folder.")
+    workers: int | None = option(
+        None, "Threads that tokenise. Default: all cores.", minimum=1, maximum=1024
+    )
+
+
+def option_groups() -> list[type]:
+    return [FileOptions, ReadOptions, PreprocessOptions, VocabularyOptions]
+
+
+def preprocess(**options: Any) -> Path:
+    """Takes the options of `lmkit preprocess`, and returns the data folder."""
+    given = Given(options)
+    own = given.take(PreprocessOptions)
+    raw = RawData.named_by(given, own.task, TEXT)
+    vocabulary = given.take(VocabularyOptions)
+    given.finish("preprocess")
+    require_vacant(Path(own.destdir), "--destdir")
+    if own.workers:
+        os.environ["RAYON_NUM_THREADS"] = str(own.workers)
+    if own.tokenizer:
+        refuse(given.among(VocabularyOptions), "a --tokenizer that is reused")
+    raw.store(Path(own.destdir), load_tokenizer(own.tokenizer) if own.tokenizer else vocabulary)
+    return Path(own.destdir)
+
+
+def schema_of(task: str) -> Schema:
+    return Pretraining.schema if task == TEXT else tasks[task].schema
+
+
+@dataclass(frozen=True)
+class RawData:
+    """The user's files, and the task that they are for."""
+
+    task: str
+    splits: dict[str, Inputs]
+
+    @classmethod
+    def named_by(cls, given: Given, task: str | None, usual: str | None) -> "RawData":
+        files, reading = given.take(FileOptions), given.take(ReadOptions)
+        splits = find_inputs(files, reading)
+        if not splits:
+            raise LmkitError("name the input with --train, or with --trainpref, -s and -t")
+        if not task and (files.target_lang or reading.source_column or reading.target_column):
+            task = "seq2seq"
+        if not (task := task or ("classification" if reading.label_column else usual)):
+            raise LmkitError("say with --task what these files are for")
+        task = TEXT if canonical(task) == TEXT or tasks[task].pretraining else tasks.resolve(task)
+        used = ("encoding", *schema_of(task).read_options)
+        unused = [name for name in given.among(ReadOptions) if name not in used]
+        if files.target_lang and "source_column" not in used:
+            unused.append("target_lang")
+        refuse(unused, f"--task {task}")
+        return cls(task, splits)
+
+    def store(self, destination: Path, tokenizer: Tokenizer | VocabularyOptions) -> None:
+        """With a tokenizer, or the options to train one. The folder appears whole or not at all."""
+        schema = schema_of(self.task)
+        try:
+            with replacing(destination) as folder:
+                if isinstance(tokenizer, VocabularyOptions):
+                    tokenizer = train_tokenizer(self._training_text(schema), tokenizer)
+                entries = {
+                    split: _store_split(folder, split, inputs, schema, tokenizer)
+                    for split, inputs in self.splits.items()
+                }
+                write_manifest(folder, self.task, tokenizer, entries)
+        except OSError as error:
+            raise LmkitError(f"cannot write {destination}: {error.strerror}") from error
+        log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
+
+    def _training_text(self, schema: Schema) -> Iterator[str]:
+        if "train" not in self.splits:
+            raise LmkitError("there is no --train text to make a tokenizer from; pass --tokenizer")
+        inputs = self.splits["train"]
+        if pipes := [path for path in inputs.paths if not path.is_file()]:
+            raise LmkitError(
+                f"training a tokenizer reads {pipes[0]} twice; save it as a file, or pass --tokenizer"
+            )
+        # The second reading says what there is to say about the files.
+        with progress.quiet("lmkit.text"), progress.track("sampling text") as report:
+            for count, record in enumerate(schema.read(replace(inputs, counts=Counter()))):
+                yield from schema.texts(record)
+                if count % 10_000 == 0:
+                    report(count, "")
+
+
+def _store_split(
+    folder: Path, split: str, inputs: Inputs, schema: Schema, tokenizer: Tokenizer
+) -> dict[str, Any]:
+    tokens = unknown = 0
+
+    def blocks() -> Iterator[Columns]:
+        nonlocal tokens, unknown
+        with progress.track(f"tokenising {split}") as report:
+            for records in in_blocks(schema.read(inputs), schema):
+                yield (columns := schema.encode(records, tokenizer))
+                for name in columns.keys() & schema.token_columns:
+                    tokens += len(columns[name].values)
+                    unknown += int((columns[name].values == tokenizer.ids.get("unk", -1)).sum())
+                report(tokens, "tokens")
+
+    entry = write_split(folder, split, blocks())
+    if not tokens:
+        raise LmkitError(f"{inputs} holds no text for --{split}")
+    counts = ", ".join(f"{count:,} {name}" for name, count in inputs.counts.items())
+    log.info(
+        f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown, none truncated"
+    )
+    return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
+
+
+def in_blocks(records: Iterable[Any], schema: Schema) -> Iterator[list[Any]]:
+    block, size = [], 0
+    for record in records:
+        block.append(record)
+        size += sum(map(len, schema.texts(record))) + 1
+        if size >= _CHARACTERS_PER_BLOCK:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -1,0 +1,141 @@
+"""A model, or an ensemble, that is loaded for inference."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.criteria.base import token_losses
+from lmkit.data.examples import Batch
+from lmkit.decoding.engine import Engine, InferenceBatchOptions
+from lmkit.decoding.settings import Search, resolve_search
+from lmkit.devices import DeviceOptions, place
+from lmkit.errors import LmkitError
+from lmkit.interop.locate import DEFAULT_SAVE_DIR, load_bundle
+from lmkit.models.model import Model
+from lmkit.options import Given, option
+from lmkit.tasks.base import task_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Model"""
+
+    model: tuple[str, ...] = option(
+        (DEFAULT_SAVE_DIR,),
+        "A model folder, save folder or hub name. Several make an ensemble.",
+        aliases=("--path",),
+    )
+
+
+LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, DeviceOptions]
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    score: float
+
+
+class Runner:
+    """Serves `generate`, `predict` and `score`."""
+
+    def __init__(self, given: Given) -> None:
+        names = given.take(ModelOptions).model
+        placement, limits = place(given.take(DeviceOptions)), given.take(InferenceBatchOptions)
+        self.bundle, *others = bundles = [load_bundle(name) for name in names]
+        for name, other in zip(names[1:], others, strict=True):
+            if other.interface() != self.bundle.interface():
+                raise LmkitError(
+                    f"{names[0]} and {name} cannot form an ensemble: "
+                    "they differ in tokenizer, family, task or labels"
+                )
+        self.name, self.task = names[0], task_of(self.bundle)
+        self.engine = Engine([bundle.model for bundle in bundles], placement, limits)
+        self.engine.optimise()
+
+    def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
+        """The perplexity of the inputs, or of targets given those inputs."""
+        if len(self.engine.models) > 1:
+            raise LmkitError("perplexity is taken of one --model at a time")
+        encoded = self.task.encode_inputs(inputs)
+        gold = None
+        if targets is not None:
+            gold = [np.array(ids, np.int64) for ids in self.bundle.tokenizer.encode(targets)]
+            if len(gold) != len(encoded):
+                raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
+        examples = self.task.scored(encoded, gold)
+        self._require_vocabulary()
+        losses = np.concatenate([[], *self.engine.outputs(examples, _losses_by_sequence)])
+        if not len(losses):
+            raise LmkitError("there is no text to take the perplexity of")
+        mean = float(losses.mean())
+        return {"perplexity": math.exp(min(mean, 700)), "nll_loss": mean, "tokens": len(losses)}
+
+    def _require_vocabulary(self) -> None:
+        if "vocabulary" not in self.bundle.purpose.heads:
+            raise LmkitError(f"{self.name} has no head for predicting tokens")
+
+    def search_settings(self, given: Given) -> Search:
+        search = resolve_search(given, self.bundle.purpose.generation)
+        self.task.prompts([], search)
+        self._require_vocabulary()
+        config = self.bundle.config
+        tokens = (search.start_token, search.first_token, search.end_token, search.query_token)
+        if any(token is not None and token >= config.vocab_size for token in tokens):
+            raise LmkitError(f"the generation settings of {self.name} name a token that it lacks")
+        if search.min_len >= config.positions:
+            raise LmkitError(
+                f"--min-len {search.min_len} is beyond the model's {config.positions} positions"
+            )
+        return search
+
+    def generate_from_ids(
+        self,
+        inputs: list[np.ndarray],
+        first_number: int,
+        search: Search,
+        cuts: Counter[str],
+        on_batch: Callable[[int], None] = lambda size: None,
+    ) -> list[list[Output]]:
+        prompts, cut = self.task.prompts(inputs, search)
+        cuts["inputs"] += cut
+        # Nothing can be said of an empty source. An empty prompt asks for any text at all.
+        asked = [
+            i
+            for i, ids in enumerate(inputs)
+            if len(prompts[i].ids) and (len(ids) or self.task.continues)
+        ]
+        found = self.engine.generate(
+            [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
+        )
+        outputs = [[Output("", 0.0)] for _ in inputs]
+        for i, hypotheses in zip(asked, found, strict=True):
+            outputs[i] = [
+                Output(self.task.text_of(prompts[i], each.tokens), each.score)
+                for each in hypotheses
+            ]
+            cuts["outputs"] += hypotheses[0].cut
+        return outputs
+
+
+def report_cuts(cuts: Counter[str], total: int) -> None:
+    if cuts["inputs"]:
+        log.warning(
+            f"{cuts['inputs']:,} of {total:,} inputs were too long for the model, and were cut"
+        )
+    if cuts["outputs"]:
+        log.warning(
+            f"{cuts['outputs']:,} of {total:,} outputs reached the length limit (--max-len)"
+        )
+
+
+def _losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
+    ends = np.searchsorted(batch.target_rows.cpu().numpy(), batch.tokens.starts[1:])
+    return token_losses(model, states, batch)[1].tensor_split(ends.tolist())

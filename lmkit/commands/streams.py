@@ -1,0 +1,76 @@
+"""Reading inputs a window at a time, and writing results as they come."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from lmkit.errors import LmkitError
+from lmkit.options import option
+
+T = TypeVar("T")
+
+_WINDOW = 1024
+
+
+@dataclass(frozen=True)
+class StreamOptions:
+    """Input and output"""
+
+    input: str = option("-", "File or folder to read; - is standard input.")
+    output: str = option("-", "File to write; - is standard output.")
+    overwrite: bool = option(False, "Replace an existing --output.")
+    buffer_size: int | None = option(
+        None,
+        "Inputs that are read, sorted by length and answered together. Default: 1024, or 1 at a terminal.",
+        minimum=1,
+    )
+
+    def window(self, from_stdin: bool) -> int:
+        return self.buffer_size or (1 if from_stdin and sys.stdin.isatty() else _WINDOW)
+
+    def check_output(self, inputs: list[Path]) -> None:
+        if self.output == "-":
+            return
+        path = Path(self.output)
+        if path.is_dir() or not path.parent.is_dir():
+            raise LmkitError(f"--output {path} must be a file in a folder that exists")
+        if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
+            raise LmkitError(f"--output {path} is also the input")
+        if path.is_file() and path.stat().st_size and not self.overwrite:
+            raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
+
+
+def in_windows(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while window := list(islice(remaining, size)):
+        yield window
+
+
+@contextmanager
+def open_output(name: str) -> Iterator[Callable[[list[str]], None]]:
+    """Yields a function that writes lines. A file is not touched until there is something to say."""
+    mode = "w"
+
+    def write(lines: list[str]) -> None:
+        nonlocal mode
+        try:
+            opened = (
+                nullcontext(sys.stdout)
+                if name == "-"
+                else Path(name).open(mode, encoding="utf-8", newline="\n")
+            )
+            with opened as file:
+                file.writelines(line + "\n" for line in lines)
+                file.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise LmkitError(f"cannot write --output {name}: {error.strerror}") from error
+        mode = "a"
+
+    yield write
+    write([])

@@ -1,0 +1,1 @@
+"""Scores, on the papers' scale of 0 to 100."""

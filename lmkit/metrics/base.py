@@ -1,0 +1,40 @@
+"""A metric takes statistics from each example, and turns any set of those into scores."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from lmkit.options import NoOptions
+
+Kind = Literal["text", "label", "value", "answer", "tags"]
+
+
+class Metric:
+    """Higher is better for every score."""
+
+    Options: ClassVar[type] = NoOptions
+    compares: ClassVar[Kind] = "text"
+    keys: ClassVar[tuple[str, ...]]
+    """The names of its scores, the main one first."""
+
+    def __init__(self, options: Any = None) -> None:
+        self.options = options or self.Options()
+
+    def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:
+        """One row for each output, which has one or more references."""
+        raise NotImplementedError
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        """Unless a metric says otherwise, its statistics are its scores, from 0 to 1."""
+        return dict(zip(self.keys, (100 * statistics.mean(0)).tolist(), strict=True))
+
+    def notes(self) -> dict[str, str]:
+        """How the scores were taken, for printing beside them."""
+        return {}
+
+    def __call__(self, outputs: list[Any], references: list[list[Any]]) -> dict[str, float]:
+        return self.summarise(self.statistics(outputs, references))
+
+
+def f_score(matched: float, predicted: float, gold: float) -> float:
+    return 2 * matched / (predicted + gold) if matched else 0.0

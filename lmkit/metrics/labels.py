@@ -1,0 +1,91 @@
+"""Metrics for classification."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lmkit.errors import unknown
+from lmkit.metrics.base import Metric, f_score
+from lmkit.options import option
+from lmkit.registry import register_metric
+
+_POSITIVE = ("1", "true", "yes", "positive", "pos")
+
+
+class _LabelMetric(Metric):
+    """Its statistics are each example's predicted and gold label, as numbers."""
+
+    compares = "label"
+
+    def __init__(self, options: Any = None) -> None:
+        super().__init__(options)
+        self.numbers: dict[str, int] = {}
+
+    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
+        pairs = [
+            (output, output if output in golds else golds[0])
+            for output, golds in zip(outputs, references, strict=True)
+        ]
+        number = self.numbers.setdefault
+        return np.array([[number(label, len(self.numbers)) for label in pair] for pair in pairs])
+
+    def tallies(self, statistics: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For each label: how often it was right, predicted, and gold."""
+        predicted, gold = statistics.T
+        parts = (gold[predicted == gold], predicted, gold)
+        return tuple(np.bincount(part, minlength=len(self.numbers)).astype(float) for part in parts)
+
+
+@register_metric("accuracy")
+class Accuracy(_LabelMetric):
+    keys = ("accuracy",)
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        return {"accuracy": 100 * float(np.mean(statistics[:, 0] == statistics[:, 1]))}
+
+
+@dataclass(frozen=True)
+class F1Options:
+    """F1"""
+
+    positive_label: str | None = option(
+        None,
+        "The label to take F1 of. Default: 1, true, yes or positive where there are two labels; "
+        "else the mean over all labels.",
+    )
+
+
+@register_metric("f1")
+class F1(_LabelMetric):
+    Options = F1Options
+    keys = ("f1",)
+
+    def _positive(self) -> str | None:
+        if chosen := self.options.positive_label:
+            if chosen not in self.numbers:
+                raise unknown("--positive-label", chosen, self.numbers)
+            return chosen
+        usual = [label for label in self.numbers if label.lower() in _POSITIVE]
+        return usual[0] if len(self.numbers) <= 2 and len(usual) == 1 else None
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        scores = [f_score(*tally) for tally in zip(*self.tallies(statistics), strict=True)]
+        positive = self._positive()
+        return {"f1": 100 * float(scores[self.numbers[positive]] if positive else np.mean(scores))}
+
+    def notes(self) -> dict[str, str]:
+        positive = self._positive()
+        return {"f1_of": f"the label {positive}" if positive else "all labels (macro average)"}
+
+
+@register_metric("matthews", "mcc")
+class Matthews(_LabelMetric):
+    keys = ("matthews",)
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        right, predicted, gold = self.tallies(statistics)
+        count = float(len(statistics))
+        spread = (count**2 - predicted @ predicted) * (count**2 - gold @ gold)
+        covariance = right.sum() * count - predicted @ gold
+        return {"matthews": 100 * float(covariance / spread**0.5) if spread else 0.0}

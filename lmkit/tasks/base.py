@@ -1,0 +1,133 @@
+"""What a task tells the rest of lmkit."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Examples, Sequence
+from lmkit.data.store import Columns, Ragged, token_dtype
+from lmkit.decoding.engine import Engine
+from lmkit.decoding.settings import Search
+from lmkit.errors import LmkitError
+from lmkit.models.bundle import Bundle
+from lmkit.models.model import Model
+from lmkit.options import Given, NoOptions
+from lmkit.registry import tasks
+from lmkit.text.inputs import Inputs
+from lmkit.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+class Schema:
+    """How users' files become records, and records become columns. Tasks may share one."""
+
+    read_options: ClassVar[tuple[str, ...]]
+    """The reading options that it uses, besides the encoding."""
+    token_columns: ClassVar[tuple[str, ...]]
+
+    def read(self, inputs: Inputs) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def texts(self, record: Any) -> tuple[str, ...]:
+        """The text that a tokenizer learns from."""
+        raise NotImplementedError
+
+    def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
+        raise NotImplementedError
+
+
+def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
+    return Ragged.of(tokenizer.encode(texts), token_dtype(tokenizer))
+
+
+class Task:
+    Options: ClassVar[type] = NoOptions
+    schema: ClassVar[Schema]
+    pretraining: ClassVar[bool] = False
+    criteria: ClassVar[tuple[str, ...]] = ("cross-entropy", "label-smoothed-cross-entropy")
+    """The losses that fit, the default first."""
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Taken at each validation. The first chooses the best checkpoint."""
+    compares: ClassVar[str | None] = None
+    """The kind of metric that can score its outputs."""
+    continues: ClassVar[bool] = False
+    """It generates by continuing its input."""
+
+    def __init__(self, options: Any, bundle: Bundle) -> None:
+        self.options, self.bundle = options, bundle
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.bundle.tokenizer
+
+    def fitting_criteria(self) -> tuple[str, ...]:
+        return self.criteria
+
+    def training_defaults(self) -> dict[str, Any]:
+        """Its paper's training options, where they differ from the family's."""
+        return {}
+
+    def prepare(self, train: Columns) -> None:
+        """Ready the model for a new run: refuse it, or give it tokens, labels and settings."""
+
+    def heads(self) -> dict[str, int]:
+        return {"vocabulary": 0}
+
+    @property
+    def phases(self) -> tuple[float, ...]:
+        """The share of all updates after which each phase ends."""
+        return (1.0,)
+
+    @property
+    def dropout_until(self) -> float:
+        """The share of all updates that have dropout."""
+        return 1.0
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        raise NotImplementedError
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        """What a criterion compares with the batch's labels."""
+        raise NotImplementedError
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        """The model's output for each record, and the references for it."""
+        raise NotImplementedError
+
+    def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
+        return [np.array(ids, np.int64) for ids in self.tokenizer.encode(texts)]
+
+    def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
+        """What generation starts from, and how many inputs had to be cut."""
+        raise LmkitError(
+            f"this model was trained for {self.bundle.purpose.task} and cannot generate text; "
+            "apply it with `lmkit predict`"
+        )
+
+    def text_of(self, prompt: Sequence, output: list[int]) -> str:
+        return self.tokenizer.decode(output)
+
+    def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
+        """The examples whose targets give a perplexity."""
+        raise LmkitError(f"a model trained for {self.bundle.purpose.task} has no perplexity")
+
+    def length_limit(self, chosen: int | None, flag: str, usual: int | None = None) -> int:
+        positions = self.bundle.config.positions
+        if chosen and chosen > positions:
+            raise LmkitError(f"{flag} {chosen} is more than the model's {positions} positions")
+        return chosen or min(usual or positions, positions)
+
+
+def task_of(bundle: Bundle) -> Task:
+    """The task that a model was trained for, as it was set up then."""
+    kind = tasks[bundle.purpose.task or bundle.family.objective]
+    return kind(Given(bundle.purpose.options).take(kind.Options), bundle)
+
+
+def report_cut(count: int, total: int, what: str, limit: int) -> None:
+    if count:
+        log.warning(f"{count:,} of {total:,} {what} are cut to fit in {limit} tokens")

@@ -1,0 +1,70 @@
+"""Next-token prediction: GPT's objective, and BERT's left-to-right ablation."""
+
+import numpy as np
+
+from lmkit.data.chunks import Corpus, Stream
+from lmkit.data.examples import NO_TARGET, Example, Examples, LazyRandom, Sequence, joined
+from lmkit.data.store import Columns
+from lmkit.decoding.settings import Search
+from lmkit.errors import LmkitError
+from lmkit.registry import register_task
+from lmkit.tasks.pretraining import Pretraining
+
+_ROOM_FOR_OUTPUT = 128
+
+
+@register_task("causal-lm", "language-modeling")
+class CausalLm(Pretraining):
+    continues = True
+
+    def prepare(self, train: Columns) -> None:
+        if self.bundle.config.decoder_layers:
+            raise LmkitError("--task causal-lm needs a single stack, as GPT and BERT have")
+        self.bundle.require_roles("eos")
+        self.bundle.reconfigure(causal=True)
+        self.bundle.purpose.generation |= {"end_token": self.tokenizer["eos"]}
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        stream, length = Stream(Corpus(columns), self.tokenizer["eos"]), self.length
+
+        def build(index: int, _: LazyRandom) -> Example:
+            window = stream.window(index * length, (index + 1) * length + 1)
+            return Example([Sequence(window[:-1], targets=window[1:])])
+
+        starts = np.arange(0, len(stream) - 1, length)
+        return Examples(np.minimum(len(stream) - 1 - starts, length), build)
+
+    @property
+    def _separator(self) -> list[int]:
+        """What stands between documents. GPT-1 has no such token."""
+        return [self.tokenizer["eos"]] if self.bundle.has_role("eos") else []
+
+    def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
+        positions = self.bundle.config.positions
+        longest = positions + 1 - min(search.max_len or _ROOM_FOR_OUTPUT, positions // 2)
+        # A long prompt loses its start, since the output continues its end.
+        prompts = [ids[-longest:] if len(ids) else joined(self._separator) for ids in inputs]
+        return [Sequence(ids) for ids in prompts], sum(len(ids) > longest for ids in inputs)
+
+    def text_of(self, prompt: Sequence, output: list[int]) -> str:
+        """Decoded after the prompt's last token, so that a leading space is kept."""
+        before = self.tokenizer.decode(prompt.ids[-1:])
+        whole = self.tokenizer.decode([prompt.ids[-1], *output])
+        return (
+            whole.removeprefix(before)
+            if whole.startswith(before)
+            else super().text_of(prompt, output)
+        )
+
+    def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
+        """Each text is a document. One that is longer than the model is read in windows."""
+        size, examples = self.bundle.config.positions, []
+        contexts = inputs if targets is not None else [joined([])] * len(inputs)
+        for context, text in zip(contexts, inputs if targets is None else targets, strict=True):
+            given = joined(self._separator, context)
+            ids = joined(given, text, self._separator)
+            gold = np.where(np.arange(len(ids)) < len(given), NO_TARGET, ids)[1:]
+            for start in range(0, len(gold), size):
+                window = slice(start, start + size)
+                examples.append(Example([Sequence(ids[:-1][window], targets=gold[window])]))
+        return Examples.of(examples)

@@ -1,0 +1,114 @@
+"""BART's objective: write the clean text, given a damaged copy."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+
+from lmkit.data.chunks import Corpus
+from lmkit.data.examples import Examples, Sequence, joined
+from lmkit.data.noise import Noised, substitutes
+from lmkit.data.store import Columns
+from lmkit.decoding.settings import Search
+from lmkit.models.bart import shifted
+from lmkit.options import option
+from lmkit.registry import register_task
+from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.tasks.seq2seq import Seq2seq, Seq2seqOptions
+
+
+@dataclass(frozen=True)
+class DenoisingOptions(SampleOptions):
+    """Objective"""
+
+    noise: tuple[Literal["mask", "delete", "infill", "permute", "rotate"], ...] = option(
+        ("infill", "permute"), "Repeat it, or separate several by commas."
+    )
+    mask_prob: float = option(
+        0.3, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
+    )
+    poisson_lambda: float = option(
+        3.0, "Mean length of an infilled span.", minimum=0.01, maximum=1000
+    )
+    mask_whole_words: bool = option(True, "Hide words, and not their pieces.")
+    random_token_prob: float = option(
+        0.0,
+        "Share of masks that a random token replaces.",
+        aliases=("--mask-random",),
+        minimum=0,
+        maximum=1,
+    )
+    dropout_until: float = option(
+        0.9, "Share of all updates that have dropout.", minimum=0, maximum=1
+    )
+
+
+@register_task("denoising")
+class Denoising(Pretraining):
+    Options = DenoisingOptions
+    needs_decoder = True
+
+    @property
+    def dropout_until(self) -> float:
+        return self.options.dropout_until
+
+    @property
+    def _as_seq2seq(self) -> Seq2seq:
+        return Seq2seq(Seq2seqOptions(), self.bundle)
+
+    def prepare(self, train: Columns) -> None:
+        super().prepare(train)
+        self.bundle.purpose.generation |= self._as_seq2seq.conventions()
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        return self.per_chunk(columns, self._build)
+
+    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+        text, tokenizer = corpus.text(start, end), self.tokenizer
+        origins = self._noise(text, corpus.breaks(start, end) - start, rng).origins
+        masks = np.flatnonzero(origins == Noised.MASK)
+        source = text[origins]
+        source[masks] = substitutes(
+            source[masks],
+            tokenizer["mask"],
+            tokenizer.ordinary_ids,
+            0,
+            self.options.random_token_prob,
+            rng,
+        )
+        # Inserted masks can make the source longer than the text that it came from.
+        if (excess := len(source) + 2 - self.length) > 0:
+            source = np.delete(source, masks[:excess])
+        hidden = np.zeros(len(text) + 2, bool)
+        hidden[1:-1] = True
+        hidden[origins + 1] = False
+        target = self.framed(text)
+        return Sequence(shifted(target), targets=target, hidden=hidden, source=self.framed(source))
+
+    def _noise(self, text: np.ndarray, breaks: np.ndarray, rng: Generator) -> Noised:
+        kinds, share = self.options.noise, self.options.mask_prob
+        by_word = self.options.mask_whole_words
+        starts_word = self.tokenizer.word_starts[text] if by_word else np.ones(len(text), bool)
+        starts_word[0] = starts_word[breaks] = True
+        noised = Noised.clean(len(text))
+        if "permute" in kinds:
+            noised = noised.permute(breaks, rng)
+        if "delete" in kinds:
+            noised = noised.delete(share, starts_word, rng)
+        if "infill" in kinds:
+            noised = noised.infill(share, self.options.poisson_lambda, starts_word, rng)
+        if "mask" in kinds:
+            noised = noised.mask(share, starts_word, rng)
+        return noised.rotate(rng) if "rotate" in kinds else noised
+
+    def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
+        if not self.bundle.has_role("mask"):
+            return super().encode_inputs(texts)
+        return [joined(self.tokenizer.encode_with_masks(text)) for text in texts]
+
+    def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
+        return self._as_seq2seq.prompts(inputs, search)
+
+    def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
+        return self._as_seq2seq.scored(inputs, targets)

@@ -1,0 +1,134 @@
+"""BERT's objective: fill in chosen tokens, and tell whether two spans follow each other."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor
+
+from lmkit.data.chunks import Corpus
+from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom, Sequence
+from lmkit.data.noise import choose_for_masking, substitutes
+from lmkit.data.sentence_pairs import draw_pair, shorten
+from lmkit.data.store import Columns
+from lmkit.errors import LmkitError
+from lmkit.models.model import Model
+from lmkit.options import option
+from lmkit.registry import register_task
+from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.text.tokenizer import Tokenizer
+
+_SHORT_PHASE, _SHORT_LENGTH = 0.9, 128
+
+
+@dataclass(frozen=True)
+class MaskOptions(SampleOptions):
+    """Objective"""
+
+    mask_prob: float = option(
+        0.15, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
+    )
+    mask_whole_words: bool = option(False, "Hide words, and not their pieces.")
+
+
+@dataclass(frozen=True)
+class MaskedLmOptions(MaskOptions):
+    """Objective"""
+
+    leave_unmasked_prob: float = option(
+        0.1, "Share of chosen tokens that stay.", minimum=0, maximum=1
+    )
+    random_token_prob: float = option(
+        0.1,
+        "Share of masks that a random token replaces.",
+        aliases=("--mask-random",),
+        minimum=0,
+        maximum=1,
+    )
+    sentence_task: Literal["nsp", "sop", "none"] | None = option(
+        None, "Next-sentence or sentence-order prediction. Default: nsp for BERT, none for RoBERTa."
+    )
+    short_seq_prob: float = option(
+        0.1, "Share of sentence pairs that are shortened.", minimum=0, maximum=1
+    )
+
+
+def masked(
+    sequence: Sequence,
+    tokenizer: Tokenizer,
+    options: MaskOptions,
+    rng: Generator,
+    keep: float = 0.0,
+    random: float = 0.0,
+) -> Sequence:
+    clean = sequence.ids
+    candidates = np.flatnonzero((clean != tokenizer["bos"]) & (clean != tokenizer["eos"]))
+    budget = max(round(options.mask_prob * len(clean)), 1)
+    starts_word = tokenizer.word_starts[clean] if options.mask_whole_words else None
+    chosen = choose_for_masking(candidates, budget, starts_word, rng)
+    ids, targets = clean.copy(), np.full(len(clean), NO_TARGET)
+    targets[chosen] = clean[chosen]
+    ids[chosen] = substitutes(
+        clean[chosen], tokenizer["mask"], tokenizer.ordinary_ids, keep, random, rng
+    )
+    return replace(sequence, ids=ids, targets=targets, hidden=ids != clean)
+
+
+@register_task("masked-lm")
+class MaskedLm(Pretraining):
+    Options = MaskedLmOptions
+    criteria = ("masked-lm", "cross-entropy", "label-smoothed-cross-entropy")
+
+    @property
+    def sentence_task(self) -> str:
+        return self.options.sentence_task or (
+            "nsp" if self.bundle.config.family == "bert" else "none"
+        )
+
+    @property
+    def phases(self) -> tuple[float, ...]:
+        chosen = self.options.tokens_per_sample
+        in_two = self.bundle.config.family == "bert" and not chosen and self.length > _SHORT_LENGTH
+        return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
+
+    def fitting_criteria(self) -> tuple[str, ...]:
+        return self.criteria if self.sentence_task == "none" else self.criteria[:1]
+
+    def prepare(self, train: Columns) -> None:
+        if self.options.leave_unmasked_prob + self.options.random_token_prob > 1:
+            raise LmkitError("--leave-unmasked-prob and --random-token-prob add up to more than 1")
+        super().prepare(train)
+
+    def heads(self) -> dict[str, int]:
+        return super().heads() | ({} if self.sentence_task == "none" else {"sentence": 2})
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return model.heads["sentence"](model.pooler(states[batch.read_rows]))
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        corpus, family, options = Corpus(columns), self.bundle.family, self.options
+        length = self.length if phase == len(self.phases) - 1 else _SHORT_LENGTH
+        in_pairs = self.sentence_task != "none"
+        overhead = family.template(self.tokenizer).overhead(2 if in_pairs else 1)
+        limit = length - overhead
+        edges = corpus.chunks(limit)
+        rooms = np.diff(edges)
+        if self.sentence_task == "nsp":
+            # A random continuation may be somewhat longer than the true one.
+            rooms = np.minimum(rooms + rooms // 4 + 4, limit)
+
+        def build(index: int, make_rng: LazyRandom) -> Example:
+            rng, (start, end), label = make_rng(), edges[index : index + 2].tolist(), None
+            spans = [(start, end)]
+            if in_pairs:
+                if rng.random() < options.short_seq_prob:
+                    end = shorten(corpus, start, end, limit, rng)
+                *spans, label = draw_pair(
+                    corpus, start, end, int(rooms[index]), self.sentence_task, rng
+                )
+            clean = family.frame(self.tokenizer, [corpus.text(*span) for span in spans])
+            shares = options.leave_unmasked_prob, options.random_token_prob
+            return Example([masked(clean, self.tokenizer, options, rng, *shares)], label)
+
+        return Examples(rooms + overhead, build)

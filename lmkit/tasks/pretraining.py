@@ -1,0 +1,81 @@
+"""What all pre-training tasks share: one stored corpus serves them all."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from lmkit.data.chunks import Corpus
+from lmkit.data.examples import Example, Examples, Sequence, joined
+from lmkit.data.store import Columns
+from lmkit.errors import LmkitError
+from lmkit.options import option
+from lmkit.tasks.base import Schema, Task, token_column
+from lmkit.text.corpus import read_corpus
+from lmkit.text.inputs import Inputs
+from lmkit.text.tokenizer import Tokenizer
+
+TEXT = "text"
+"""The name of a corpus in `preprocess --task`."""
+
+
+class CorpusSchema(Schema):
+    read_options = ("layout", "text_column", "header")
+    token_columns = ("text",)
+
+    def read(self, inputs: Inputs) -> Iterator[tuple[str, bool]]:
+        return read_corpus(inputs)
+
+    def texts(self, record: tuple[str, bool]) -> tuple[str, ...]:
+        return record[:1]
+
+    def encode(self, records: list[tuple[str, bool]], tokenizer: Tokenizer) -> Columns:
+        sentences, opens = zip(*records, strict=True)
+        return {"text": token_column(list(sentences), tokenizer), "opens_document": np.array(opens)}
+
+
+@dataclass(frozen=True)
+class SampleOptions:
+    """Objective"""
+
+    tokens_per_sample: int | None = option(
+        None,
+        "Longest example. Default: 512, but 128 for the first 90% of BERT's updates.",
+        minimum=8,
+    )
+
+
+class Pretraining(Task):
+    Options: ClassVar[type] = SampleOptions
+    schema = CorpusSchema()
+    pretraining = True
+    needs_decoder: ClassVar[bool] = False
+
+    @property
+    def length(self) -> int:
+        return self.length_limit(self.options.tokens_per_sample, "--tokens-per-sample", 512)
+
+    def prepare(self, train: Columns) -> None:
+        config = self.bundle.config
+        if self.needs_decoder and not config.decoder_layers:
+            raise LmkitError("this --task needs an encoder and a decoder, as BART has")
+        if not self.needs_decoder and (config.decoder_layers or config.family == "gpt"):
+            raise LmkitError("this --task needs one bidirectional stack, as BERT and RoBERTa have")
+        self.bundle.require_roles("bos", "eos", "mask")
+        self.bundle.reconfigure(causal=False)
+
+    def framed(self, text: np.ndarray) -> np.ndarray:
+        return joined(self.tokenizer["bos"], text, self.tokenizer["eos"])
+
+    def per_chunk(
+        self, columns: Columns, build: Callable[[Corpus, int, int, Generator], Sequence]
+    ) -> Examples:
+        """An example for each run of whole sentences that fits between two special tokens."""
+        corpus = Corpus(columns)
+        edges = corpus.chunks(self.length - 2)
+        return Examples(
+            np.diff(edges) + 2,
+            lambda index, rng: Example([build(corpus, edges[index], edges[index + 1], rng())]),
+        )

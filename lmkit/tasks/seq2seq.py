@@ -1,0 +1,217 @@
+"""Text to text. The source goes into the encoder, or stands before the target in one stack."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lmkit.data.examples import (
+    NO_TARGET,
+    Example,
+    Examples,
+    Sequence,
+    joined,
+    with_queries,
+)
+from lmkit.data.store import Columns, Ragged
+from lmkit.decoding.engine import Engine
+from lmkit.decoding.settings import MAX_BEAM, Search, resolve_search
+from lmkit.errors import LmkitError
+from lmkit.models.family import Template
+from lmkit.options import Given, option
+from lmkit.registry import register_task
+from lmkit.tasks.base import Schema, Task, report_cut, token_column
+from lmkit.text.inputs import Inputs
+from lmkit.text.pairs import read_pairs
+from lmkit.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram", "min_len", "max_len")
+
+
+class PairSchema(Schema):
+    read_options = ("source_column", "target_column", "header")
+    token_columns = ("source", "target")
+
+    def read(self, inputs: Inputs) -> Iterator[tuple[str, str]]:
+        return read_pairs(inputs)
+
+    def texts(self, record: tuple[str, str]) -> tuple[str, ...]:
+        return record
+
+    def encode(self, records: list[tuple[str, str]], tokenizer: Tokenizer) -> Columns:
+        sources, targets = map(list, zip(*records, strict=True))
+        return {
+            "source": token_column(sources, tokenizer),
+            "target": token_column(targets, tokenizer),
+            # Metrics need the target as it was written, which a tokenizer may not give back.
+            "reference": Ragged.of_texts(targets),
+        }
+
+
+@dataclass(frozen=True)
+class Seq2seqOptions:
+    """Text to text"""
+
+    max_source_positions: int | None = option(
+        None, "Longer sources are cut. Default: what fits.", minimum=8
+    )
+    max_target_positions: int | None = option(
+        None, "Longer targets are cut. Default: what fits.", minimum=4
+    )
+    source_as_prefix: bool = option(
+        False, "BART's decoder reads the source before the target, as a single stack always does."
+    )
+    beam: int | None = option(
+        None, "For validation, and stored with the model. Default: 5.", minimum=1, maximum=MAX_BEAM
+    )
+    lenpen: float | None = option(
+        None, "Likewise; see `lmkit generate --help`.", minimum=-10, maximum=10
+    )
+    no_repeat_ngram: int | None = option(
+        None, "Likewise.", aliases=("--no-repeat-ngram-size",), minimum=0
+    )
+    min_len: int | None = option(None, "Likewise.", minimum=0)
+    max_len: int | None = option(None, "Likewise. Default: twice the longest target.", minimum=1)
+
+
+@register_task("seq2seq", "summarization")
+class Seq2seq(Task):
+    Options: Any = Seq2seqOptions
+    schema = PairSchema()
+    criteria = ("label-smoothed-cross-entropy", "cross-entropy")
+    compares = "text"
+
+    @property
+    def _has_decoder(self) -> bool:
+        return self.bundle.config.decoder_layers > 0
+
+    @property
+    def _in_one_stack(self) -> bool:
+        return self.options.source_as_prefix or not self._has_decoder
+
+    @property
+    def _two_stream(self) -> bool:
+        """A model that was pre-trained to fill in a position does not predict the next one."""
+        return not self._has_decoder and not self.bundle.config.causal
+
+    @cached_property
+    def _template(self) -> Template:
+        return self.bundle.family.template(self.tokenizer)
+
+    def training_defaults(self) -> dict[str, Any]:
+        if not self._has_decoder:
+            return {}
+        return {
+            "lr": 3e-5,
+            "max_epoch": 5,
+            "warmup_ratio": 0.025,
+            "adam_betas": "0.9,0.999",
+            "clip_norm": 0.1,
+        }
+
+    def conventions(self) -> dict[str, Any]:
+        """The special tokens that generation must use as training did."""
+        ends = {"end_token": self._template.closing[0], "force_end": True}
+        if self._in_one_stack:
+            return ends | {"query_token": self.tokenizer["mask"] if self._two_stream else None}
+        return ends | {"start_token": self.tokenizer["eos"], "first_token": self.tokenizer["bos"]}
+
+    def prepare(self, train: Columns) -> None:
+        self.bundle.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
+        earlier = self.bundle.purpose.generation
+        # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
+        inherited = {
+            name: earlier[name] for name in ("lenpen", "no_repeat_ngram") if name in earlier
+        }
+        usual = {"beam": 5, "max_len": 2 * int(train["target"].lengths.max()) + 10, **inherited}
+        chosen = Given({name: getattr(self.options, name) for name in _SEARCH_SETTINGS})
+        search = resolve_search(chosen, usual)
+        settings = {name: getattr(search, name) for name in _SEARCH_SETTINGS}
+        self.bundle.purpose.generation = settings | self.conventions()
+        log.info("the model will generate with %s", search)
+
+    def _limits(self) -> tuple[int, int]:
+        """The most tokens of source and of target, special tokens left out."""
+        source = self.length_limit(self.options.max_source_positions, "--max-source-positions")
+        target = self.length_limit(self.options.max_target_positions, "--max-target-positions")
+        if not self._in_one_stack:
+            return source - 2, target - 2
+        room = self.bundle.config.positions - self._template.overhead(2)
+        if not self.options.max_target_positions:
+            longest = self.bundle.purpose.generation.get("max_len") or room
+            target = max(room - source, min(longest, room // 2)) + 2
+        if room - (target - 2) < 1:
+            raise LmkitError("--max-target-positions leaves no room for a source in the same stack")
+        return min(source - 2, room - (target - 2)), target - 2
+
+    def _prompt(self, source: np.ndarray, start: int | None = None) -> Sequence:
+        template = self._template
+        if not self._in_one_stack:
+            start = template.closing[0] if start is None else start
+            return Sequence(joined(start), source=template.fill([source]))
+        ids = joined(template.opening, source, template.between)
+        # BART's decoder needs something to attend to, so its encoder reads an empty text.
+        empty = template.fill([source[:0]]) if self._has_decoder else None
+        return Sequence(ids, source=empty, read=len(ids) - 1)
+
+    def _example(self, source: np.ndarray, target: np.ndarray) -> Example:
+        prompt = self._prompt(source)
+        opening = [] if self._in_one_stack else self._template.opening
+        ids, given = joined(prompt.ids, opening, target, self._template.closing), len(prompt.ids)
+        if self._two_stream:
+            ranks = np.maximum(np.arange(len(ids)) - given + 2, 0)
+            asked = np.arange(given, len(ids))
+            return Example([with_queries(ids, ranks, asked, self.tokenizer["mask"], len(ids) - 1)])
+        targets = joined(np.full(given - 1, NO_TARGET), ids[given:])
+        return Example([Sequence(ids[:-1], targets=targets, source=prompt.source)])
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        sources, targets = columns["source"], columns["target"]
+        source_limit, target_limit = self._limits()
+        report_cut(
+            int((sources.lengths > source_limit).sum()), len(sources), "sources", source_limit
+        )
+        report_cut(
+            int((targets.lengths > target_limit).sum()), len(targets), "targets", target_limit
+        )
+        source, target = (
+            sources.lengths.clip(max=source_limit),
+            targets.lengths.clip(max=target_limit),
+        )
+        if self._in_one_stack:
+            sizes = (
+                source + target + self._template.overhead(2) - 1 + self._two_stream * (target + 1)
+            )
+        else:
+            sizes = np.maximum(source, target) + 2
+        return Examples(
+            sizes, lambda i, _: self._example(sources[i][:source_limit], targets[i][:target_limit])
+        )
+
+    def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
+        limit, _ = self._limits()
+        prompts = [self._prompt(ids[:limit], search.start_token) for ids in inputs]
+        return prompts, sum(len(ids) > limit for ids in inputs)
+
+    def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
+        if targets is None:
+            raise LmkitError("this model scores targets given inputs; name the targets with --ref")
+        return self.examples(
+            {"source": Ragged.of(inputs, np.int64), "target": Ragged.of(targets, np.int64)}
+        )
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        search = resolve_search(Given({}), self.bundle.purpose.generation)
+        numbers = list(range(len(columns["source"])))
+        prompts, _ = self.prompts([columns["source"][number] for number in numbers], search)
+        found = engine.generate(prompts, numbers, search)
+        texts = [
+            self.text_of(prompt, best.tokens)
+            for prompt, (best, *_) in zip(prompts, found, strict=True)
+        ]
+        return texts, [[reference] for reference in columns["reference"].texts()]

@@ -1,0 +1,154 @@
+"""Fills in what the user left out: the paper's values, scaled for small models and short runs."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lmkit.data.batching import BatchSize, count_updates
+from lmkit.errors import LmkitError
+from lmkit.models.model import Model
+from lmkit.nn.config import ModelConfig
+from lmkit.options import Given, flag
+from lmkit.tasks.base import Task
+from lmkit.training.options import BatchOptions, DurationOptions, OptimizerOptions, Settings
+
+_PAPER_WIDTH = 768
+_COMMON = {"lr_scheduler": "linear", "adam_betas": "0.9,0.999", "adam_eps": 1e-8, "clip_norm": 1.0}
+_FROM_SCRATCH = {
+    "batch_size": 256,
+    "max_epoch": 10,
+    "lr": 3e-4,
+    "warmup_updates": 4000,
+    "adam_betas": "0.9,0.98",
+}
+_PRETRAINING_EPOCHS = 40
+_MOST_FINETUNING_EPOCHS = 50
+_FEWEST_FINETUNING_UPDATES = 200
+_FEWEST_UPDATES_AN_EPOCH = 100
+_SMALLEST_BATCH = 16
+# Larger micro-batches fall out of a CPU's caches, and gain nothing.
+_CPU_MICRO_BATCH = 4096
+
+
+def paper_values(task: Task, from_scratch: bool, architecture: dict[str, Any]) -> dict[str, Any]:
+    family, width = task.bundle.family, task.bundle.config.width
+    if task.pretraining:
+        values = _COMMON | family.pretraining
+    elif from_scratch:
+        values = _COMMON | _FROM_SCRATCH
+    else:
+        values = _COMMON | family.finetuning | task.training_defaults()
+    if width < _PAPER_WIDTH and (from_scratch or task.pretraining):
+        values |= {"lr": min(0.256 / width, 2e-3), "adam_betas": "0.9,0.98", "clip_norm": 1.0}
+    elif width < _PAPER_WIDTH:
+        values["lr"] = min(values["lr"] * (_PAPER_WIDTH / width) ** 1.5, 1e-3)
+    if task.pretraining and not from_scratch:
+        # The rate that trains random weights would wash out trained ones.
+        values["lr"] /= 4
+    return values | architecture
+
+
+def batch_size(
+    options: BatchOptions,
+    paper: dict[str, Any],
+    sizes: np.ndarray,
+    config: ModelConfig,
+    workers: int,
+    fitting: int,
+) -> BatchSize:
+    per_device = [name for name in ("batch_size", "max_tokens") if getattr(options, name)]
+    total = [name for name in ("total_batch_size", "total_tokens") if getattr(options, name)]
+    if total and (options.batch_size or options.update_freq > 1):
+        raise LmkitError(f"{flag(total[0])} takes the place of --batch-size and --update-freq")
+    if total:
+        return BatchSize(
+            options.total_batch_size, options.total_tokens, 1, options.max_tokens or fitting
+        )
+    if per_device:
+        return BatchSize(options.batch_size, options.max_tokens, options.update_freq * workers)
+    examples = paper["batch_size"]
+    if examples > 2 * _SMALLEST_BATCH:
+        examples = min(examples, max(len(sizes) // _FEWEST_UPDATES_AN_EPOCH, _SMALLEST_BATCH))
+        if config.width < _PAPER_WIDTH:
+            examples = min(examples, max(round(32 * config.width / sizes.mean()), 4))
+    return BatchSize(examples, None, options.update_freq, fitting)
+
+
+def total_updates(
+    options: DurationOptions,
+    paper: dict[str, Any],
+    pretraining: bool,
+    sizes: np.ndarray,
+    batch: BatchSize,
+    seed: int,
+) -> int:
+    if options.max_epoch:
+        return min(
+            count_updates(sizes, batch, seed, options.max_epoch), options.max_update or 1 << 62
+        )
+    if options.max_update:
+        return options.max_update
+    an_epoch = count_updates(sizes, batch, seed, 1)
+    if pretraining:
+        return min(
+            an_epoch * paper.get("max_epoch", _PRETRAINING_EPOCHS), paper.get("max_update", 1 << 62)
+        )
+    enough = min(math.ceil(_FEWEST_FINETUNING_UPDATES / an_epoch), _MOST_FINETUNING_EPOCHS)
+    return count_updates(sizes, batch, seed, max(paper["max_epoch"], enough))
+
+
+def optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> OptimizerOptions:
+    """With the warm-up as a number of updates."""
+    chosen = given.among(OptimizerOptions)
+    if "warmup_updates" in chosen and "warmup_ratio" in chosen:
+        raise LmkitError("give --warmup-updates or --warmup-ratio, not both")
+    options = given.take(OptimizerOptions, paper)
+    if "warmup_updates" in chosen:
+        warmup = options.warmup_updates
+    elif options.warmup_ratio is not None:
+        warmup = round(options.warmup_ratio * updates)
+    else:
+        warmup = min(paper["warmup_updates"], updates // 10)
+    return replace(
+        options,
+        warmup_updates=warmup,
+        warmup_ratio=None,
+        adam_betas=",".join(map(str, options.betas)),
+    )
+
+
+def fitting_tokens(model: Model, longest: int, memory: int, on_cpu: bool, recomputed: bool) -> int:
+    """About how many tokens' activations fit beside the weights and the optimiser."""
+    config = model.config
+    block = 4 * (14 * config.width + 3 * config.ffn_width + on_cpu * 3 * config.heads * longest)
+    blocks = config.layers + 1.6 * config.decoder_layers
+    a_token = 2 * block + 4 * config.width * blocks if recomputed else block * blocks
+    spare = 0.65 * memory - 20 * sum(weight.numel() for weight in model.parameters())
+    tokens = max(int(spare / a_token), longest)
+    return min(tokens, max(_CPU_MICRO_BATCH, longest)) if on_cpu else tokens
+
+
+def memory_advice(settings: Settings, workers: int) -> str:
+    """Options that need less memory and leave the size of an update as it is."""
+    batch, remedies = settings.batch, []
+    if batch.fitting_tokens:
+        limits = {"--total-batch-size": batch.examples, "--total-tokens": batch.tokens}
+        total = " ".join(f"{name} {size * batch.count}" for name, size in limits.items() if size)
+        remedies.append(f"{total} --max-tokens {max(batch.fitting_tokens // 2, 1)}")
+    elif batch.examples != 1:
+        size = batch.examples or 2
+        parts = next(divisor for divisor in range(2, size + 1) if size % divisor == 0)
+        limits = {"--batch-size": batch.examples, "--max-tokens": batch.tokens}
+        smaller = " ".join(f"{name} {size // parts}" for name, size in limits.items() if size)
+        remedies.append(f"{smaller} --update-freq {parts * batch.count // workers}")
+    if not settings.scale.checkpoint_activations:
+        remedies.append("--checkpoint-activations")
+    if workers > 1 and settings.scale.sharding != "fsdp":
+        remedies.append("--sharding fsdp")
+    if not remedies:
+        return "out of memory with one example at a time; use shorter examples or a smaller model"
+    return (
+        f"out of memory. To keep the same effective batch, run again with {', or '.join(remedies)}"
+    )

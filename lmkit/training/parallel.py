@@ -1,0 +1,99 @@
+"""Wraps a model for training: its loss, compilation, recomputation, and DDP or FSDP2."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
+
+from lmkit.criteria.base import Criterion
+from lmkit.data.examples import Batch
+from lmkit.models.model import Model
+from lmkit.nn.block import Block, FeedForward, Residual
+from lmkit.training.options import ScaleOptions
+from lmkit.training.workers import Workers
+
+
+class Objective(nn.Module):
+    """Model and loss as one module, so that the tied token table is used inside `forward`."""
+
+    def __init__(self, model: Model, criterion: Criterion) -> None:
+        super().__init__()
+        self.model, self.criterion = model, criterion
+
+    def forward(self, batch: Batch, scales: dict[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
+        """The batch's share of the loss, and the sum of each term."""
+        sums = self.criterion(self.model, self.model(batch.tokens, batch.source), batch)
+        parts = [scales[name] * total for name, total in sums.items() if name in scales]
+        return torch.stack(parts).sum(), {name: total.detach() for name, total in sums.items()}
+
+
+class Parallel:
+    def __init__(self, objective: Objective, options: ScaleOptions, workers: Workers) -> None:
+        self.sharded = options.sharding == "fsdp" and workers.count > 1
+        blocks = [module for module in objective.modules() if isinstance(module, Block)]
+        if options.compile:
+            _compile(objective)
+        if options.checkpoint_activations:
+            for block in blocks:
+                block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+        self.module: nn.Module = objective
+        if self.sharded:
+            _shard([*blocks, objective], workers)
+            return
+        objective.to(workers.device)
+        if workers.count > 1:
+            # A task may leave weights unused, as tagging does BERT's pooler.
+            self.module = DistributedDataParallel(
+                objective, find_unused_parameters=True, gradient_as_bucket_view=True
+            )
+
+    @contextmanager
+    def accumulating(self, more_to_come: bool) -> Iterator[None]:
+        """DDP exchanges gradients after the last micro-batch. FSDP2 has no room to wait."""
+        module = self.module
+        waits = more_to_come and isinstance(module, DistributedDataParallel)
+        with module.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            yield
+
+    def release(self) -> None:
+        """FSDP2 keeps the outermost weights whole after a forward pass that has no backward."""
+        if self.sharded:
+            self.module.reshard()  # type: ignore[operator]
+
+
+def _compile(objective: Objective) -> None:
+    """All but attention itself, whose groups of sequences change with every batch."""
+    for part in objective.modules():
+        if isinstance(part, Residual):
+            part.merge = torch.compile(part.merge, dynamic=True)  # type: ignore[method-assign]
+        if isinstance(part, FeedForward):
+            part.branch = torch.compile(part.branch, dynamic=True)  # type: ignore[method-assign]
+
+
+def _shard(modules: list[nn.Module], workers: Workers) -> None:
+    # Imported here, as it takes a second.
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(workers.device.type, (workers.count,))
+    for module in modules:
+        fully_shard(module, mesh=mesh)
+
+
+def whole(tensor: Any) -> Tensor:
+    """A tensor that may be sharded, in one piece. All workers must ask together."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def laid_out_like(tensor: Tensor, weight: Any) -> Tensor:
+    """This worker's part of a whole tensor, on the weight's device."""
+    if not hasattr(weight, "device_mesh"):
+        return tensor.to(weight.device)
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)

@@ -1,0 +1,144 @@
+"""A run's folder: its lock, its identity and its checkpoints."""
+
+import logging
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import filelock
+from torch import Tensor
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_json, read_versioned, recover, replacing, write_json
+from lmkit.interop.locate import BEST, LAST
+from lmkit.models.bundle import CONFIG, Bundle
+from lmkit.models.weights import TensorFiles, save_tensors
+from lmkit.options import flag
+from lmkit.training.state import State, Tally
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+METRICS = "metrics.jsonl"
+_RUN, _STATE, _OPTIMIZER, _LOCK = "run.json", "training.json", "optimizer.safetensors", ".lock"
+
+
+class SaveFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.last = path, path / LAST
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies. An unused new folder is removed."""
+        is_new = not self.path.exists()
+        if (self.path / CONFIG).exists() or self.path.is_file():
+            raise LmkitError(f"--save-dir {self.path} is a model or a file; choose a new folder")
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise LmkitError(
+                f"another run is writing to {self.path}; wait, or choose another --save-dir"
+            ) from None
+        except OSError as error:
+            raise LmkitError(f"cannot write to --save-dir {self.path}: {error.strerror}") from error
+        try:
+            for leftover in list(self.path.glob(".checkpoint_*.*")):
+                recover(self.path / leftover.stem[1:])
+            yield
+        finally:
+            if is_new and [file.name for file in self.path.iterdir()] in ([_LOCK], []):
+                shutil.rmtree(self.path, ignore_errors=True)
+            lock.release()
+
+    def earlier_run(self) -> dict[str, Any] | None:
+        """The record of a run that has left a checkpoint here."""
+        if not (self.last.exists() or (self.path / BEST).exists()):
+            return None
+        if not (self.path / _RUN).exists():
+            raise LmkitError(
+                f"{self.path} holds checkpoints but no {_RUN}; choose another --save-dir"
+            )
+        return read_versioned(self.path / _RUN, FORMAT_VERSION)
+
+    def require_same(self, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Refuse a change to what makes this run the run that it is."""
+        if changed := changes(earlier, now):
+            raise LmkitError(
+                f"{self.path} holds a different run ({'; '.join(changed)}). "
+                "Resume it with its own options, or choose another --save-dir"
+            )
+
+    def record(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
+        run = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
+        with self._explaining():
+            write_json(self.path / _RUN, run)
+
+    def read_state(self) -> State:
+        saved = read_json(self.last / _STATE)
+        try:
+            return State(**saved | {"recent": Tally(**saved["recent"])})
+        except (KeyError, TypeError) as error:
+            raise LmkitError(f"{self.last / _STATE} is damaged: {error}") from error
+
+    def read_optimizer(self) -> Mapping[str, Tensor]:
+        return TensorFiles(self.last / _OPTIMIZER)
+
+    def save_model(self, name: str, bundle: Bundle, weights: Mapping[str, Tensor]) -> None:
+        with self._explaining(), replacing(self.path / name) as folder:
+            bundle.save(folder, weights)
+
+    def save_last(
+        self,
+        bundle: Bundle,
+        weights: Mapping[str, Tensor],
+        optimizer: Mapping[str, Tensor],
+        state: State,
+    ) -> None:
+        with self._explaining(), replacing(self.last) as folder:
+            bundle.save(folder, weights)
+            save_tensors(optimizer, folder / _OPTIMIZER)
+            write_json(folder / _STATE, asdict(state))
+
+    def keep_latest(self, count: int) -> None:
+        numbered = [
+            path for path in self.path.iterdir() if re.fullmatch(r"checkpoint_\d+", path.name)
+        ]
+        for old in sorted(numbered, key=lambda path: int(path.name.split("_")[1]))[:-count]:
+            # Renamed first, so that half of a model never has a checkpoint's name.
+            shutil.rmtree(old.rename(old.with_name(f".{old.name}.partial")))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+
+
+def cannot_write(folder: Path, error: OSError) -> LmkitError:
+    kept = (
+        " The previous checkpoint is intact, and the same command resumes from it."
+        * (folder / LAST).exists()
+    )
+    return LmkitError(f"cannot save to {folder}: {error.strerror or error}.{kept}")
+
+
+def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    def shown(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        return "unset" if value is None else str(value)
+
+    # An option that the earlier release did not have cannot have changed.
+    pairs = {name: (shown(earlier[name]), shown(now[name])) for name in now if name in earlier}
+    return [
+        f"{name} differs" if " " in name else f"{flag(name)} was {old} and is now {new}"
+        for name, (old, new) in pairs.items()
+        if old != new
+    ]

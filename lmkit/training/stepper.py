@@ -1,0 +1,147 @@
+"""The arithmetic of training: one update, and the loss of a validation set."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.criteria.base import Criterion
+from lmkit.data.batching import BatchSize, by_length
+from lmkit.data.examples import Batch, Examples
+from lmkit.devices import Placement
+from lmkit.models.model import Model
+from lmkit.training.feed import PADDING, Update, share_of
+from lmkit.training.optimizer import Optimizer, learning_rate
+from lmkit.training.options import Settings
+from lmkit.training.parallel import Objective, Parallel
+from lmkit.training.state import State, Tally
+from lmkit.training.workers import Workers
+
+_STEADY_UPDATES_BEFORE_DOUBLING = 2000
+_SMALLEST_LOSS_SCALE = 2.0**-10
+
+
+class Stepper:
+    def __init__(
+        self,
+        model: Model,
+        criterion: Criterion,
+        sample: Batch,
+        settings: Settings,
+        placement: Placement,
+        workers: Workers,
+    ) -> None:
+        self._criterion, self._settings = criterion, settings
+        self._placement, self._workers = placement, workers
+        self.terms = list(criterion.counts(sample))
+        self._objective = Objective(model, criterion)
+        self._parallel = Parallel(self._objective, settings.scale, workers)
+        self.sharded = self._parallel.sharded
+        self.optimizer = Optimizer(model, settings.optimizer)
+
+    def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
+        """Advances the state, and returns the rate and the gradient's norm."""
+        numbers = [number for number, _ in update.shares]
+        real = [
+            batch
+            for number, batch in zip(numbers, update.batches, strict=True)
+            if number != PADDING
+        ]
+        counts, tokens = self._counts(real)
+        scaled = self._placement.dtype == torch.float16
+        loss_scale = state.loss_scale if scaled else 1.0
+        # The workers' gradients are averaged, where their sum is wanted.
+        factor = loss_scale * self._workers.count
+        weights = self._criterion.weights
+        scales = {
+            name: factor * weights[name] / max(counts[name], 1)
+            for name in counts
+            if name in weights
+        }
+
+        self._objective.train(dropout)
+        sums = self._no_sums()
+        for place, (number, batch) in enumerate(zip(numbers, update.batches, strict=True), 1):
+            self._seed_dropout(state.update, max(number, 0))
+            with self._parallel.accumulating(place < len(numbers)):
+                used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
+                loss, terms = self._forward(self._parallel.module, batch, used)
+                loss.backward()
+            if number != PADDING:
+                sums += terms
+
+        state.update += 1
+        state.phase, state.epoch, state.position = update.phase, update.epoch, update.position
+        state.tokens += tokens
+        rate = learning_rate(self._settings.optimizer, state.update, self._settings.updates)
+        norm = self.optimizer.step(rate, loss_scale)
+        _count_overflow(state, math.isfinite(norm), scaled)
+        if math.isfinite(norm):
+            state.recent.add(self._named(sums), counts)
+        return {"lr": rate, "grad_norm": norm}
+
+    @torch.no_grad()
+    def losses(self, examples: Examples) -> dict[str, float]:
+        """Every example counts once, with the same noise each time."""
+        batch = self._settings.batch
+        limits = BatchSize(None, batch.fitting_tokens) if batch.fitting_tokens else batch
+        module = self._parallel.module if self.sharded else self._objective
+        self._objective.eval()
+        sums, counts = self._no_sums(), np.zeros(len(self.terms))
+        for number, indices in share_of(by_length(examples.sizes, limits), self._workers):
+            built = examples.batch(0, 0, indices)
+            _, terms = self._forward(module, built, self._criterion.weights)
+            if number != PADDING:
+                sums += terms
+                counts += [self._criterion.counts(built)[name] for name in self.terms]
+        self._parallel.release()
+        tally = Tally(self._named(sums), self._named(counts.tolist()))
+        return tally.means(self._criterion.weights)
+
+    def _forward(
+        self, module: torch.nn.Module, batch: Batch, scales: dict[str, float]
+    ) -> tuple[Tensor, Tensor]:
+        with self._placement.autocast():
+            loss, terms = module(batch.to(self._placement.device), scales)
+        return loss, torch.stack([terms[name].float() for name in self.terms])
+
+    def _counts(self, batches: list[Batch]) -> tuple[dict[str, float], int]:
+        each = [self._criterion.counts(batch) for batch in batches]
+        mine = [float(sum(counts[name] for counts in each)) for name in self.terms]
+        *totals, tokens = self._workers.total([*mine, sum(batch.input_tokens for batch in batches)])
+        return dict(zip(self.terms, totals, strict=True)), int(tokens)
+
+    def _no_sums(self) -> Tensor:
+        device = self._placement.device
+        return torch.zeros(
+            len(self.terms),
+            device=device,
+            dtype=torch.float32 if device.type == "mps" else torch.float64,
+        )
+
+    def _named(self, values: Tensor | list[float]) -> dict[str, float]:
+        return dict(zip(self.terms, self._workers.total(values), strict=True))
+
+    def _seed_dropout(self, update: int, micro_batch: int) -> None:
+        seed = int(
+            np.random.SeedSequence([self._settings.seed, update, micro_batch]).generate_state(1)[0]
+        )
+        if self._placement.device.type == "cpu":
+            # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+
+def _count_overflow(state: State, finite: bool, scaled: bool) -> None:
+    if finite:
+        state.failing, state.steady = 0, state.steady + 1
+        if scaled and state.steady >= _STEADY_UPDATES_BEFORE_DOUBLING:
+            state.loss_scale, state.steady = 2 * state.loss_scale, 0
+        return
+    state.skipped += 1
+    if scaled and state.loss_scale > _SMALLEST_LOSS_SCALE:
+        state.loss_scale, state.steady = state.loss_scale / 2, 0
+    else:
+        state.failing += 1

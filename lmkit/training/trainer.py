@@ -1,0 +1,240 @@
+"""The training loop: when to update, log, validate, save and stop."""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+
+from lmkit import progress
+from lmkit.criteria.base import Criterion
+from lmkit.data.examples import Examples
+from lmkit.data.store import Columns
+from lmkit.decoding.engine import Engine
+from lmkit.devices import Placement
+from lmkit.errors import Interrupted, LmkitError
+from lmkit.interop.locate import BEST
+from lmkit.metrics.base import Metric
+from lmkit.models.bundle import skeleton
+from lmkit.tasks.base import Task
+from lmkit.training.feed import Feed, Update
+from lmkit.training.logs import Logs
+from lmkit.training.options import Settings
+from lmkit.training.parallel import whole
+from lmkit.training.save_folder import SaveFolder
+from lmkit.training.signals import catching_signals
+from lmkit.training.state import State, Tally
+from lmkit.training.stepper import Stepper
+from lmkit.training.workers import Workers
+
+log = logging.getLogger(__name__)
+
+_FAILURES_BEFORE_STOPPING = 10
+
+
+@dataclass(frozen=True)
+class Validation:
+    columns: Columns
+    phases: list[Examples]
+    metrics: list[Metric]
+    best_by: str
+
+    def improves(self, value: float, best: float | None) -> bool:
+        sign = -1 if self.best_by.endswith("loss") else 1
+        return math.isfinite(value) and (best is None or sign * value > sign * best)
+
+
+def is_finished(state: State, settings: Settings) -> bool:
+    patience = settings.duration.patience
+    return state.update >= settings.updates or bool(patience and state.stalled >= patience)
+
+
+@dataclass
+class Trainer:
+    task: Task
+    criterion: Criterion
+    phases: list[Examples]
+    validation: Validation | None
+    settings: Settings
+    folder: SaveFolder
+    placement: Placement
+    workers: Workers
+    state: State
+
+    def __post_init__(self) -> None:
+        sample = self.phases[0].batch(0, 0, self.phases[0].sizes.argmin(keepdims=True))
+        model, saving = self.task.bundle.model, self.settings.saving
+        self._stepper = Stepper(
+            model, self.criterion, sample, self.settings, self.placement, self.workers
+        )
+        if self.state.update:
+            self._stepper.optimizer.load(self.folder.read_optimizer())
+        first = self.workers.is_first
+        self._logs = (
+            Logs(self.folder.path, saving.tensorboard_logdir, self.state) if first else None
+        )
+        self._started = self._saved_at = time.monotonic()
+        self._logged_at = (self.state.tokens, self.state.seconds)
+
+    def run(self) -> None:
+        state, settings = self.state, self.settings
+        updates = Feed(self.phases, self.task.phases, settings, self.workers).updates(state)
+        shown = progress.track("training", settings.updates, state.update)
+        with (
+            catching_signals() as stop,
+            shown if self.workers.is_first else nullcontext() as report,
+        ):
+            while not is_finished(state, settings):
+                began = time.perf_counter()
+                update = next(updates)
+                figures = self._update(update)
+                state.seconds += time.perf_counter() - began
+                if report:
+                    report(state.update, self._note())
+                if (
+                    state.update % settings.saving.log_interval == 0
+                    or state.update == settings.updates
+                ):
+                    self._log(figures)
+                self._validate_and_save(update)
+                if self._should_stop(stop.signal):
+                    return
+        if state.update < settings.updates:
+            log.info("stopped early: %d validations in a row brought no new best", state.stalled)
+
+    def _update(self, update: Update) -> dict[str, float]:
+        state = self.state
+        if update.phase != state.phase:
+            log.info(
+                "update %d: examples are now up to %d tokens long",
+                state.update + 1,
+                self.phases[update.phase].sizes.max(),
+            )
+            # Losses at different lengths cannot be compared.
+            state.best, state.stalled = None, 0
+        with_dropout = round(self.task.dropout_until * self.settings.updates)
+        if state.update == with_dropout:
+            log.info("update %d: dropout is off from here on", state.update + 1)
+        figures = self._stepper.update(update, state, dropout=state.update < with_dropout)
+        if state.failing:
+            log.warning("update %d skipped: its gradient is not finite", state.update)
+        at_end = state.update == self.settings.updates
+        if state.failing >= (2 if at_end else _FAILURES_BEFORE_STOPPING):
+            raise self._diverged(f"the last {state.failing} gradients were not finite")
+        return figures
+
+    def _diverged(self, sign: str) -> LmkitError:
+        return LmkitError(
+            f"training has diverged by update {self.state.update}: {sign}. These weights were not "
+            "saved. Try a lower --lr, a longer warm-up or a higher --precision"
+        )
+
+    def _speed(self) -> float:
+        tokens, seconds = self._logged_at
+        return (self.state.tokens - tokens) / max(self.state.seconds - seconds, 1e-9)
+
+    def _note(self) -> str:
+        loss = self.state.recent.means(self.criterion.weights).get("loss", math.nan)
+        return f"loss {loss:.3f}  {self._speed():,.0f} tokens/s"
+
+    def _log(self, figures: dict[str, float]) -> None:
+        state = self.state
+        figures = (
+            state.recent.means(self.criterion.weights)
+            | figures
+            | {"tokens_per_second": self._speed()}
+        )
+        self._write("train", figures | ({"skipped": state.skipped} if state.skipped else {}))
+        state.recent, self._logged_at = Tally(), (state.tokens, state.seconds)
+
+    def _write(self, split: str, figures: dict[str, float]) -> None:
+        if self._logs:
+            self._logs.write(split, self.state, figures)
+
+    def _validate_and_save(self, update: Update) -> None:
+        state, saving = self.state, self.settings.saving
+        due = (
+            state.update == self.settings.updates
+            or (update.ends_epoch and _divides(saving.save_interval, state.epoch))
+            or _divides(saving.save_interval_updates, state.update)
+        )
+        if self.validation and (due or _divides(saving.validate_interval_updates, state.update)):
+            self._validate(self.validation)
+        if due or is_finished(state, self.settings):
+            self._save(keep=saving.keep_checkpoints)
+
+    def _should_stop(self, received: int) -> bool:
+        """The workers vote, since signals and clocks differ among them."""
+        now, hours = time.monotonic(), self.settings.duration.stop_time_hours
+        minutes = self.settings.saving.save_interval_minutes
+        out_of_time = hours is not None and now - self._started > 3600 * hours
+        overdue = bool(minutes) and now - self._saved_at > 60 * minutes
+        votes = self.workers.total([float(bool(received)), float(out_of_time), float(overdue)])
+        if not any(votes) or is_finished(self.state, self.settings):
+            return False
+        saved = self._save()
+        if saved and any(votes[:2]):
+            log.info("saved at update %d; the same command continues from there", self.state.update)
+        if votes[0]:
+            raise Interrupted(received or signal.SIGTERM)
+        return bool(votes[1])
+
+    def _validate(self, validation: Validation) -> None:
+        state, bundle = self.state, self.task.bundle
+        figures = self._stepper.losses(validation.phases[state.phase])
+        if validation.metrics and math.isfinite(figures["loss"]):
+            model = bundle.model
+            if self._stepper.sharded:
+                # Workers need different numbers of steps here, so each uses a whole copy.
+                model = skeleton(bundle.config, bundle.purpose.heads).eval()
+                weights = {
+                    name: whole(weight) for name, weight in bundle.model.state_dict().items()
+                }
+                model.load_state_dict(weights, assign=True)
+            engine = Engine([model], self.placement, spread=self.workers.spread)
+            outputs = self.task.outputs(validation.columns, engine)
+            for metric in validation.metrics:
+                figures |= metric(*outputs)
+        self._write("valid", figures)
+        if not math.isfinite(figures["loss"]) and not state.failing:
+            raise self._diverged("the validation loss is not finite")
+        state.stalled += 1
+        if validation.improves(value := figures.get(validation.best_by, math.nan), state.best):
+            state.best, state.stalled = value, 0
+            self.workers.on_first(partial(self.folder.save_model, BEST, bundle, self._weights()))
+
+    def _save(self, keep: int = 0) -> bool:
+        """While gradients keep failing, the earlier checkpoint is the better one to come back to."""
+        state, bundle, folder = self.state, self.task.bundle, self.folder
+        if state.failing and not is_finished(state, self.settings):
+            return False
+        weights, optimizer = self._weights(), self._gather(self._stepper.optimizer.state())
+
+        def write() -> None:
+            if not all(weight.isfinite().all() for weight in weights.values()):
+                raise self._diverged("some weights are not finite")
+            if keep:
+                folder.save_model(f"checkpoint_{state.update}", bundle, weights)
+                folder.keep_latest(keep)
+            folder.save_last(bundle, weights, optimizer, state)
+
+        self.workers.on_first(write)
+        self._saved_at = time.monotonic()
+        return True
+
+    def _weights(self) -> dict[str, Tensor]:
+        return self._gather(self.task.bundle.model.state_dict().items())
+
+    def _gather(self, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        """Whole tensors on the first worker's host, one at a time so that no device fills up."""
+        pieces = ((name, whole(tensor)) for name, tensor in tensors)
+        return {name: tensor.cpu() for name, tensor in pieces if self.workers.is_first}
+
+
+def _divides(interval: int, number: int) -> bool:
+    return interval > 0 and number % interval == 0

@@ -1,0 +1,82 @@
+"""The processes that torchrun started. Without torchrun there is one, and all this costs nothing."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from lmkit.errors import LmkitError
+
+T = TypeVar("T")
+
+# The others wait while the first worker prepares data or writes a checkpoint.
+_PATIENCE = timedelta(hours=2)
+_LOST_CONTACT = ("gloo", "Connection closed by peer", "Connection reset by peer")
+
+
+@dataclass(frozen=True)
+class Workers:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def total(self, values: torch.Tensor | list[float]) -> list[float]:
+        """Each value, summed over the workers."""
+        if self.count == 1:
+            return values if isinstance(values, list) else values.tolist()
+        tensor = torch.as_tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(tensor)
+        return tensor.tolist()
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def spread(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
+        """Like `map`, with each item done by one worker."""
+        shares = self.gather([work(item) for item in items[self.rank :: self.count]])
+        return [shares[number % self.count][number // self.count] for number in range(len(items))]
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Only the first worker does it. All get its result, or its error."""
+        result: Any = None
+        try:
+            result = work() if self.is_first else None
+        except LmkitError as error:
+            result = error
+        if isinstance(result := self.gather(result)[0], LmkitError):
+            raise result
+        return result
+
+
+@contextmanager
+def join_workers(device: torch.device) -> Iterator[Workers]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Workers(device)
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    workers = Workers(device, dist.get_rank(), dist.get_world_size())
+    if not workers.is_first:
+        logging.getLogger("lmkit").setLevel(logging.ERROR)
+    try:
+        yield workers
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or any(sign in str(error) for sign in _LOST_CONTACT):
+            raise LmkitError(
+                "lost contact with another worker; the same command resumes from the last checkpoint"
+            ) from error
+        raise
+    # Only after success: with a worker gone, an orderly end would wait for it.
+    dist.destroy_process_group()
