@@ -21,6 +21,7 @@ from rich.text import Text
 from lmkit import progress
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False)
+_CURVE_COLOURS = ("blue", "red", "green", "magenta", "cyan", "yellow")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -75,3 +76,15 @@ def show_scores(scores: dict[str, Any]) -> None:
         digits = 4 if name.endswith(("loss", "p_value")) else 2
         shown = f"{value:.{digits}f}" if isinstance(value, float) else plain(str(value))
         print(f"{name:<{width}}  {shown}{' nats' if name.endswith('loss') else ''}")
+
+
+def show_report(lines: list[list[tuple[str, str]]]) -> None:
+    console = Console(soft_wrap=True, highlight=False)
+    for line in lines:
+        console.print(Text.assemble(*((plain(text), _style(role)) for text, role in line)))
+
+
+def _style(role: str) -> str:
+    if role.startswith("curve"):
+        return _CURVE_COLOURS[int(role.removeprefix("curve")) % len(_CURVE_COLOURS)]
+    return {"heading": "bold", "noise": "bold red", "target": "green"}.get(role, "")

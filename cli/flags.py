@@ -36,10 +36,7 @@ def parameters(
             declared.setdefault(option.name, []).append(option)
             panels.setdefault(option.name, (group.__doc__ or "Options").splitlines()[0])
     return [
-        *(
-            parameter(name, str, typer.Argument(help=text, show_default=False))
-            for name, text in arguments
-        ),
+        *(_argument(name, text) for name, text in arguments),
         *(_flag(same, panels[name]) for name, same in declared.items()),
     ]
 
@@ -48,6 +45,13 @@ def parameter(name: str, kind: Any, details: Any) -> inspect.Parameter:
     annotation = Annotated[kind | None, details]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _argument(name: str, text: str) -> inspect.Parameter:
+    kind = list[str] if name == "targets" else str
+    return parameter(
+        name, kind, typer.Argument(help=text, show_default=False, metavar=name.upper())
     )
 
 

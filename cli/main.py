@@ -52,6 +52,8 @@ def _command(name: str) -> Any:
             print(json.dumps(result, ensure_ascii=False))
         elif name == "score":
             display.show_scores(result)
+        elif name == "inspect":
+            display.show_report(result.lines)
 
     run.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in declared}

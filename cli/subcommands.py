@@ -38,10 +38,15 @@ SUBCOMMANDS = {
         (("data", "A data folder to read instead of --input."),),
     ),
     "score": Subcommand(
-        "Score outputs against references, or take a model's perplexity.",
+        "Score outputs, or take a model's perplexity.",
         (
             "--metric rouge --sys summaries.txt --ref highlights.txt",
             "--model gpt2 --input held.txt",
         ),
+    ),
+    "inspect": Subcommand(
+        "List names; show examples, a model or runs' curves.",
+        ("", "data-bin --task denoising --noise delete,rotate", "run1 run2 --plot loss.png"),
+        (("targets", "A data folder, a model, or save folders."),),
     ),
 }

@@ -3,7 +3,11 @@
 import importlib
 from typing import Any
 
+from lmkit.allocator import prefer_huge_pages
+
 __version__ = "0.1.0"
+
+prefer_huge_pages()
 
 # Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
 _HOMES = {
@@ -14,6 +18,7 @@ _HOMES = {
     "finetune": "commands.finetune",
     "generate": "commands.generate",
     "score": "commands.score",
+    "inspect": "commands.inspect",
     "register_architecture": "registry",
     "register_criterion": "registry",
     "register_metric": "registry",

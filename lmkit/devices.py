@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import torch
 
+from lmkit.allocator import keep_freed_memory
 from lmkit.errors import LmkitError
 from lmkit.options import option
 
@@ -53,6 +54,8 @@ class Placement:
 
 def place(options: DeviceOptions) -> Placement:
     device = _device(options.device)
+    if device.type == "cpu":
+        keep_freed_memory()
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return Placement(device, _DTYPES[options.precision or ("bf16" if has_bf16 else "fp32")])
 

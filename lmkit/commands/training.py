@@ -230,6 +230,7 @@ class Run:
         optimizer = defaults.optimizer_options(given, paper, updates)
         self.identify({"bias_correction": optimizer.bias_correction})
         self.adjustable = asdict(duration) | asdict(batches) | asdict(optimizer)
+        del self.adjustable["stop_time_hours"]
         return Settings(seed, updates, batch, duration, optimizer, self.saving, scale)
 
     def _validation(self, task: Task, criterion: Criterion, data: DataFolder) -> Validation | None:

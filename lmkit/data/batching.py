@@ -53,12 +53,17 @@ def by_length(sizes: np.ndarray, limits: BatchSize) -> list[np.ndarray]:
     return batches_of(sizes, np.argsort(-sizes, kind="stable"), limits)
 
 
+def shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    # The last entry keeps this generator apart from those of the epoch's examples.
+    return np.random.default_rng([seed, epoch, 0, 1]).permutation(count)
+
+
 class Epoch:
     """One pass over the examples, in an order that the seed and the epoch's number decide."""
 
     def __init__(self, sizes: np.ndarray, limits: BatchSize, seed: int, number: int) -> None:
         self._sizes, self._limits = sizes, limits
-        self._order = np.random.default_rng([seed, number]).permutation(len(sizes))
+        self._order = shuffled(len(sizes), seed, number)
 
     def update_at(self, position: int, workers: int) -> list[np.ndarray]:
         """The micro-batches of the update that starts after `position` examples."""
@@ -79,5 +84,5 @@ class Epoch:
 def count_updates(sizes: np.ndarray, limits: BatchSize, seed: int, epochs: int) -> int:
     if limits.tokens is None:
         return epochs * math.ceil(len(sizes) / ((limits.examples or len(sizes)) * limits.count))
-    orders = (Epoch(sizes, limits, seed, number)._order for number in range(1, epochs + 1))
+    orders = (shuffled(len(sizes), seed, number) for number in range(1, epochs + 1))
     return sum(math.ceil(len(batches_of(sizes, order, limits)) / limits.count) for order in orders)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lmkit.nn.linear import linear
 
-_CPU_LOGITS_PER_CHUNK = 1 << 23
+_CPU_LOGITS_PER_CHUNK = 1 << 22
 _GPU_LOGITS_PER_CHUNK = 1 << 27
 # Each chunk adds to the whole table's gradient, so very short chunks waste time.
 _MIN_ROWS_PER_CHUNK = 256

@@ -66,7 +66,9 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Workers(device)
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    # A script that trains several times in a row makes the group itself, once.
+    if ours := not dist.is_initialized():
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     workers = Workers(device, dist.get_rank(), dist.get_world_size())
     if not workers.is_first:
         logging.getLogger("lmkit").setLevel(logging.ERROR)
@@ -79,4 +81,5 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
             ) from error
         raise
     # Only after success: with a worker gone, an orderly end would wait for it.
-    dist.destroy_process_group()
+    if ours:
+        dist.destroy_process_group()

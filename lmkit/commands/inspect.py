@@ -1,0 +1,162 @@
+"""Look at the names that lmkit knows, a data folder's examples, a model, or runs."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lmkit.commands.curves import draw_in_text, draw_picture, read_curves
+from lmkit.commands.preprocess import schema_of
+from lmkit.commands.report import Report
+from lmkit.commands.show_examples import show_example
+from lmkit.data.batching import shuffled
+from lmkit.data.store import MANIFEST, DataFolder
+from lmkit.errors import LmkitError
+from lmkit.interop.locate import load_bundle
+from lmkit.models.bundle import Bundle, family_of, skeleton
+from lmkit.options import Given, option
+from lmkit.registry import architectures, criteria, metrics, tasks
+from lmkit.tasks.pretraining import TEXT
+from lmkit.training.save_folder import METRICS
+
+_ARCHITECTURE_FOR = {"causal-lm": "gpt", "denoising": "bart", "masked-seq2seq": "bart"}
+
+
+@dataclass(frozen=True)
+class ExampleOptions:
+    """A data folder's examples"""
+
+    task: str | None = option(None, "Default: the architecture's objective, or the data's task.")
+    arch: str | None = option(None, "Lay them out for this architecture.", aliases=("-a",))
+    model: str | None = option(None, "Or for this model.")
+    split: str | None = option(None, "Default: the first one.")
+    examples: int = option(3, "How many to show.", minimum=0, maximum=100_000)
+    seed: int = option(1, "The run's seed. The examples are its first ones.", minimum=0)
+
+
+@dataclass(frozen=True)
+class CurveOptions:
+    """Runs"""
+
+    figure: str = option("loss", "The figure in metrics.jsonl to draw.")
+    plot: str | None = option(None, "Also draw the curves into this file, such as loss.png.")
+
+
+def option_groups() -> list[type]:
+    return [ExampleOptions, *(task.Options for task in tasks.entries().values()), CurveOptions]
+
+
+def inspect(
+    targets: str | PathLike[str] | Iterable[str | PathLike[str]] = (), **options: Any
+) -> Report:
+    """Takes the options of `lmkit inspect`. Print the result to read it."""
+    given, report = Given(options), Report()
+    paths = [
+        Path(each) for each in ([targets] if isinstance(targets, str | PathLike) else targets or ())
+    ]
+    if not paths and "model" in given.values and not given.values.keys() & {"task", "examples"}:
+        paths = [Path(given.values.pop("model"))]
+    elif not paths and given.values:
+        paths = [Path("checkpoints" if given.among(CurveOptions) else "data-bin")]
+    if not paths:
+        _list_names(report)
+    elif all((path / METRICS).is_file() for path in paths):
+        _show_runs(report, paths, given)
+    elif len(paths) > 1:
+        stranger = next(path for path in paths if not (path / METRICS).is_file())
+        raise LmkitError(f"only runs can be inspected together, and {stranger} has no {METRICS}")
+    elif (paths[0] / MANIFEST).is_file() or given.among(ExampleOptions):
+        _show_data(report, DataFolder(paths[0]), given)
+    else:
+        given.finish("a model")
+        _show_model(report, str(paths[0]))
+    return report
+
+
+def _list_names(report: Report) -> None:
+    rows: dict[str, object] = {}
+    for name, architecture in architectures.entries().items():
+        config = architecture.config
+        size = sum(weight.numel() for weight in skeleton(config, {}).parameters())
+        layers = (
+            f"{config.layers}+{config.decoder_layers}" if config.decoder_layers else config.layers
+        )
+        rows[name] = f"{layers:>5} layers, width {config.width:>4}, {size:>11,} parameters"
+    report.heading("Architectures (at the paper's vocabulary size, without heads)")
+    report.table(rows)
+    for title, pretraining in (("Pre-training tasks", True), ("Fine-tuning tasks", False)):
+        report.heading(f"{title}, and their criteria")
+        own = {
+            name: task for name, task in tasks.entries().items() if task.pretraining == pretraining
+        }
+        report.table({name: ", ".join(task.criteria) for name, task in own.items()})
+    for title, registry in (("Criteria", criteria), ("Metrics", metrics)):
+        report.heading(title)
+        report.add("  " + ", ".join(sorted(registry.entries())))
+
+
+def _show_runs(report: Report, runs: list[Path], given: Given) -> None:
+    options = given.take(CurveOptions)
+    given.finish("runs")
+    curves = read_curves(runs, options.figure)
+    draw_in_text(report, curves, options.figure)
+    if options.plot:
+        draw_picture(Path(options.plot), curves, options.figure)
+
+
+def _show_model(report: Report, name: str) -> None:
+    bundle = load_bundle(name)
+    size = sum(weight.numel() for weight in bundle.model.parameters())
+    report.heading(f"{name}: {size:,} parameters")
+    report.table(asdict(bundle.config) | {"tokenizer": bundle.tokenizer.fingerprint})
+    report.heading("Trained for")
+    report.table({name: value for name, value in asdict(bundle.purpose).items() if value})
+
+
+def _show_data(report: Report, data: DataFolder, given: Given) -> None:
+    options = given.take(ExampleOptions)
+    report.heading(f"{data.path}: for --task {data.task}, vocabulary of {len(data.tokenizer):,}")
+    counts = {name: split["counts"].items() for name, split in data.splits.items()}
+    report.table(
+        {name: ", ".join(f"{n:,} {what}" for what, n in each) for name, each in counts.items()}
+    )
+
+    name = options.task or (None if data.task == TEXT else data.task)
+    bundle = _bundle_for(options, name and tasks.resolve(name), data)
+    name = tasks.resolve(name or family_of(bundle.config).objective)
+    if tasks[name].schema is not schema_of(data.task):
+        raise LmkitError(f"{data.path} was made for --task {data.task}, not {name}")
+    task = tasks[name](given.take(tasks[name].Options), bundle)
+    given.finish(f"the examples of --task {name}")
+    task.prepare(data.open("train" if "train" in data.splits else next(iter(data.splits))))
+    examples = task.examples(data.open(options.split or next(iter(data.splits))))
+    order = shuffled(len(examples), options.seed, 1)
+    for index in order[: options.examples].tolist():
+        report.heading(f"{name}, example {index:,} of {len(examples):,}")
+        show_example(report, examples.example(options.seed, 1, index), bundle)
+
+
+def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> Bundle:
+    if options.model and options.arch:
+        raise LmkitError("give --arch or --model, not both")
+    if options.model:
+        bundle = load_bundle(options.model)
+        data.require_tokenizer(bundle.tokenizer, options.model)
+        return bundle
+    usual = (
+        "bart"
+        if not task or tasks[task].compares == "text"
+        else _ARCHITECTURE_FOR.get(task, "bert")
+    )
+    config = architectures[options.arch or usual].config
+    # Examples do not depend on the weights, so the smallest ones will do.
+    slim = replace(
+        config,
+        layers=1,
+        decoder_layers=min(config.decoder_layers, 1),
+        width=2,
+        heads=1,
+        ffn_width=2,
+    )
+    return Bundle.new(slim, data.tokenizer)

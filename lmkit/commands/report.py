@@ -1,0 +1,27 @@
+"""What `inspect` returns: lines of text whose parts a front end may colour."""
+
+from dataclasses import dataclass, field
+
+Span = tuple[str, str]
+"""Text, and its role: "", "heading", "noise", "target", or "curve0", "curve1" and so on."""
+
+
+@dataclass
+class Report:
+    lines: list[list[Span]] = field(default_factory=list)
+
+    def add(self, *spans: str | Span) -> None:
+        self.lines.append([(span, "") if isinstance(span, str) else span for span in spans])
+
+    def heading(self, text: str) -> None:
+        if self.lines:
+            self.add()
+        self.add((text, "heading"))
+
+    def table(self, rows: dict[str, object]) -> None:
+        width = max(map(len, rows), default=0)
+        for name, value in rows.items():
+            self.add(f"  {name:<{width}}  {value}")
+
+    def __str__(self) -> str:
+        return "\n".join("".join(text for text, _ in line) for line in self.lines)

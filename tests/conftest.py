@@ -1,0 +1,136 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from lmkit_cli.main import main
+
+import lmkit
+from lmkit.interop.hf_files import HfFiles
+from tests.support import ROOT, corpus_text
+
+torch.set_num_threads(1)
+
+
+def unavailable(reason):
+    """Skips the test, except where everything has to run."""
+    if os.environ.get("LMKIT_TEST_STRICT"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = ROOT / os.environ.get("LMKIT_TEST_DATA", "../shared/data")
+    if not folder.is_dir():
+        unavailable("needs the public data sets; set LMKIT_TEST_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def hub():
+    def require(name):
+        try:
+            if HfFiles(name, local=False).find("config.json"):
+                return name
+        except lmkit.LmkitError:
+            pass
+        return unavailable(f"cannot get {name} from the model hub")
+
+    return require
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def lines(self):
+        return self.out.splitlines()
+
+
+class CommandLine:
+    """Runs lmkit in this process. Text is split at spaces; paths and lists are taken whole."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def run(self, *parts):
+        words = []
+        for part in parts:
+            words += (
+                part.split()
+                if isinstance(part, str)
+                else part
+                if isinstance(part, list)
+                else [part]
+            )
+        self._capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main([str(word) for word in words])
+        return Result(exit.value.code, *self._capsys.readouterr())
+
+    def __call__(self, *parts):
+        result = self.run(*parts)
+        assert result.code == 0, result.err
+        return result
+
+    def fails(self, *parts):
+        """The one message of a command that has to be refused."""
+        result = self.run(*parts)
+        messages = [line for line in result.err.splitlines() if line.lower().startswith("error: ")]
+        assert result.code != 0
+        assert len(messages) == 1, result.err
+        assert not result.out
+        return messages[0]
+
+
+@pytest.fixture
+def cli(capsys):
+    return CommandLine(capsys)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A data folder of made-up sentences."""
+    folder = tmp_path_factory.mktemp("corpus")
+    (folder / "train.txt").write_text(corpus_text(60))
+    (folder / "valid.txt").write_text(corpus_text(7, seed=1))
+    files = {split: folder / f"{split}.txt" for split in ("train", "valid")}
+    return Path(lmkit.preprocess(**files, vocab_size=72, destdir=folder / "data"))
+
+
+@pytest.fixture(scope="session")
+def pretrained(corpus, tmp_path_factory):
+    """A briefly pre-trained save folder for a family's name."""
+    root = tmp_path_factory.mktemp("pretrained")
+
+    def run(family):
+        size = {"layers": 2, "width": 48, "heads": 2, "positions": 96, "device": "cpu"}
+        return lmkit.pretrain(
+            corpus,
+            arch=f"{family}-tiny",
+            **size,
+            max_update=20,
+            batch_size=4,
+            save_dir=root / family,
+        )
+
+    return run

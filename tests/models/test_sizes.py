@@ -1,0 +1,43 @@
+import pytest
+
+from lmkit.models.bundle import skeleton
+from lmkit.registry import architectures
+
+PUBLISHED = {
+    "gpt": (116_534_784, 116_534_784),
+    "gpt2": (124_439_808, 124_439_808),
+    "bert-base": (109_482_240, 110_106_428),
+    "bert-large": (335_141_888, 336_226_108),
+    "roberta-base": (124_054_272, 124_696_665),
+    "roberta-large": (354_309_120, 355_411_033),
+    "bart-base": (139_420_416, 139_420_416),
+    "bart_large": (406_291_456, 406_291_456),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_parameter_counts_are_the_papers(name):
+    config = architectures[name].config
+    heads = {"vocabulary": 0} | ({"sentence": 2} if config.family == "bert" else {})
+    counts = [sum(w.numel() for w in skeleton(config, each).parameters()) for each in ({}, heads)]
+    assert tuple(counts) == PUBLISHED[name]
+
+
+@pytest.mark.parametrize("family", ["gpt", "bert", "bart"])
+def test_small_sizes(family):
+    configs = [architectures[f"{family}-{size}"].config for size in ("tiny", "mini", "small")]
+    assert [(config.layers, config.width) for config in configs] == [(2, 128), (4, 256), (4, 512)]
+    assert all(c.decoder_layers == (c.layers if family == "bart" else 0) for c in configs)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "heads"), [("transformer-base", 512, 8), ("transformer-large", 1024, 16)]
+)
+def test_translation_baselines_have_only_blocks_and_a_token_table(name, width, heads):
+    config = architectures[name].config
+    blocks = 12 * (12 * width**2 + 13 * width) + 6 * (4 * width**2 + 6 * width)
+    assert (config.heads, config.activation, config.scale_embeddings) == (heads, "relu", True)
+    assert (
+        sum(w.numel() for w in skeleton(config, {}).parameters())
+        == blocks + config.vocab_size * width
+    )

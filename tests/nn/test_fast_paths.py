@@ -1,0 +1,98 @@
+"""Each fast path against a plain reference, gradients included."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lmkit.nn import attention, linear
+from lmkit.nn import vocabulary_loss as chunked
+from lmkit.nn.dropout import dropout
+from lmkit.nn.packed import NEVER_A_KEY, Packed
+
+needs_onednn = pytest.mark.skipif(not linear.has_onednn(), reason="this torch has no oneDNN")
+
+
+def assert_agree(ours, reference, inputs):
+    torch.testing.assert_close(ours, reference, rtol=1e-4, atol=1e-4)
+    direction = torch.randn_like(ours)
+    grads = [torch.autograd.grad(output, inputs, direction) for output in (ours, reference)]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
+def leaves(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+@needs_onednn
+def test_onednn_linear():
+    inputs = leaves((37, 24), (50, 24), (50,))
+    assert_agree(linear.OneDnnLinear.apply(*inputs), F.linear(*inputs), inputs)
+
+
+@needs_onednn
+def test_prepacked_linear():
+    model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
+    expected = model(x)
+    linear.prepack(model)
+    assert isinstance(model[0], linear.Prepacked)
+    torch.testing.assert_close(model(x), expected)
+
+
+def test_without_onednn_layers_stay_as_they_are(monkeypatch):
+    monkeypatch.setattr(linear, "has_onednn", lambda: False)
+    model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
+    linear.prepack(model)
+    assert torch.equal(model(x), F.linear(x, model[0].weight, model[0].bias))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_vocabulary_loss(smoothing, weighted, monkeypatch):
+    monkeypatch.setattr(chunked, "_CPU_LOGITS_PER_CHUNK", 1)
+    inputs = leaves((600, 8), (30, 8), (30,))
+    targets, weights = torch.randint(30, (600,)), torch.rand(600) if weighted else None
+    loss, each = chunked.vocabulary_loss(*inputs, targets, smoothing, weights)
+    logits = F.linear(*inputs)
+    reference = F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+    torch.testing.assert_close(each, F.cross_entropy(logits, targets, reduction="none"))
+    assert_agree(loss, (reference * weights if weighted else reference).sum(), inputs)
+
+
+@pytest.mark.parametrize("order", ["bidirectional", "causal", "ranked"])
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+def test_grouped_attention_is_one_mask_over_all_tokens(order, rate, monkeypatch):
+    # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
+    monkeypatch.setattr(attention, "dropout", lambda x, rate: x)
+    lengths = [3, 200, 1, 17, 190, 17, 60]
+    tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
+    positions = tokens.positions.numpy()
+    as_query = as_key = positions * (order == "causal")
+    if order == "ranked":
+        as_query = np.random.default_rng(0).integers(5, size=len(owner)) * (positions > 0)
+        as_key = np.where(positions % 4 == 3, NEVER_A_KEY, as_query)
+        tokens = replace(tokens, ranks=np.stack([as_query, as_key]))
+    (qkv,) = leaves((len(owner), 3, 2, 4))
+    plan = attention.WholeSequences(tokens, order == "causal")
+    assert len(plan.padding.rows) > 1
+    visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
+    query, key, value = qkv.permute(1, 2, 0, 3)
+    weights = (query @ key.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1)
+    assert_agree(plan.attend(0, qkv, rate), (weights @ value).transpose(0, 1), [qkv])
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    x = torch.ones(999, 1001, requires_grad=True)
+    y = dropout(x, rate)
+    dropped = (y == 0).flatten()
+    assert dropped.float().mean() == pytest.approx(rate, abs=0.002)
+    assert y.mean().item() == pytest.approx(1, abs=0.004)
+    for lane in range(4):
+        assert dropped[lane::4].float().mean() == pytest.approx(rate, abs=0.004)
+    assert (dropped[1:] & dropped[:-1]).float().mean() == pytest.approx(rate**2, abs=0.002)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)

@@ -1,0 +1,64 @@
+"""Small inputs of our own, and ways to look at what lmkit wrote."""
+
+import json
+import os
+import random
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+ROOT = Path(__file__).parent.parent
+LMKIT = [sys.executable, "-m", "lmkit_cli"]
+SMALL = ["--layers", "1", "--width", "32", "--heads", "2"]
+
+ANIMALS = ["cat", "dog", "owl", "fox", "bee", "elk", "hen", "yak"]
+ACTIONS = ["sees", "follows", "greets", "ignores", "draws", "feeds"]
+PLACES = ["river", "market", "garden", "harbour", "meadow", "station"]
+COLOURS = ["red", "green", "quiet", "small", "clever"]
+
+
+def sentence(rng):
+    subject, thing = rng.sample(ANIMALS, 2)
+    place = f" near the {rng.choice(PLACES)}" * rng.randint(0, 1)
+    return f"The {rng.choice(COLOURS)} {subject} {rng.choice(ACTIONS)} the {thing}{place}."
+
+
+def sentences(count, seed=0):
+    rng = random.Random(seed)
+    return [sentence(rng) for _ in range(count)]
+
+
+def corpus_text(documents, seed=0):
+    """A sentence a line, with blank lines between documents."""
+    rng = random.Random(seed)
+    texts = ["\n".join(sentence(rng) for _ in range(rng.randint(2, 14))) for _ in range(documents)]
+    return "\n\n".join(texts) + "\n"
+
+
+def write_lines(path, lines):
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def logged(run, split):
+    lines = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if line["split"] == split]
+
+
+def weights_of(run, checkpoint="checkpoint_last"):
+    return {k: v.clone() for k, v in load_file(Path(run, checkpoint, "model.safetensors")).items()}
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    torch.testing.assert_close(weights_of(first), weights_of(second), rtol=0, atol=tolerance)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def one_thread():
+    """The environment for a subprocess that must round as the tests' own process does."""
+    return os.environ | {"OMP_NUM_THREADS": "1"}

@@ -1,0 +1,207 @@
+"""Real torchrun processes over gloo."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import lmkit
+from tests.support import (
+    SMALL,
+    assert_same_weights,
+    logged,
+    one_thread,
+    sentences,
+    weights_of,
+    write_lines,
+)
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+# Several runs share one start of the workers, since starting takes most of the time.
+DRIVER = """
+import json, os, sys, lmkit
+from lmkit.tasks.masked_lm import MaskedLm
+from lmkit.registry import register_task
+
+@register_task("partly-frozen")
+class PartlyFrozen(MaskedLm):
+    def examples(self, columns, phase=0):
+        self.bundle.model.stack.blocks[0].attention.requires_grad_(False)
+        self.bundle.model.stack.positions.requires_grad_(False)
+        return super().examples(columns, phase)
+
+import torch.distributed as dist
+if "WORLD_SIZE" in os.environ:
+    dist.init_process_group("gloo")
+for command, options in json.loads(sys.argv[1]):
+    getattr(lmkit, command)(**options)
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def torchrun(*options):
+    return [*TORCHRUN, "--master-addr", "127.0.0.1", "--master-port", free_port(), *options]
+
+
+@pytest.fixture(scope="module")
+def runs(corpus, tmp_path_factory):
+    """Each case by one process with --update-freq 2, and by two under DDP and under FSDP2."""
+    root = tmp_path_factory.mktemp("distributed")
+    (root / "driver.py").write_text(DRIVER)
+    pairs = write_lines(
+        root / "pairs.tsv", ["source\ttarget", *(f"{s}\t{s[:12]}" for s in sentences(9))]
+    )
+    # An odd width and vocabulary make uneven shards. An epoch ends with one worker left idle.
+    common = {
+        "layers": 2,
+        "width": 21,
+        "heads": 3,
+        "batch_size": 4,
+        "max_epoch": 2,
+        "log_interval": 1,
+        "adam_eps": 1e-4,
+    }
+    text = {"data": str(corpus), "tokens_per_sample": 100}
+    cases = {
+        "denoising": (
+            "pretrain",
+            text
+            | {
+                "arch": "bart-tiny",
+                "batch_size": None,
+                "max_tokens": 1100,
+                "checkpoint_activations": True,
+            },
+        ),
+        "frozen": (
+            "pretrain",
+            text
+            | {
+                "arch": "bert-tiny",
+                "task": "partly-frozen",
+                "sentence_task": "none",
+                "batch_size": 17,
+            },
+        ),
+        "translation": (
+            "finetune",
+            {
+                "arch": "bart-tiny",
+                "task": "translation",
+                "train": str(pairs),
+                "valid": str(pairs),
+                "max_len": 5,
+            },
+        ),
+    }
+
+    def listed(way, **options):
+        return [
+            (command, common | own | options | {"save_dir": str(root / f"{case}-{way}")})
+            for case, (command, own) in cases.items()
+        ]
+
+    driver = str(root / "driver.py")
+    subprocess.run(
+        [sys.executable, driver, json.dumps(listed("one", update_freq=2))],
+        env=one_thread(),
+        check=True,
+    )
+    # The sharded runs stop and resume on the way, the last time under DDP.
+    plan = (
+        listed("ddp")
+        + listed("fsdp", sharding="fsdp", stop_time_hours=0) * 2
+        + listed("fsdp", sharding="fsdp")
+    )
+    plan += listed("mixed", sharding="fsdp", stop_time_hours=0) + listed("mixed")
+    command = torchrun("--nproc-per-node", "2", driver, json.dumps(plan))
+    subprocess.run(
+        command, env=one_thread() | {"CUDA_VISIBLE_DEVICES": ""}, check=True, timeout=400
+    )
+    return root
+
+
+@pytest.mark.xdist_group("torchrun")
+@pytest.mark.parametrize("case", ["denoising", "frozen", "translation"])
+@pytest.mark.parametrize("way", ["ddp", "fsdp", "mixed"])
+def test_two_workers_make_the_updates_of_one(case, way, runs):
+    one, two = runs / f"{case}-one", runs / f"{case}-{way}"
+    assert_same_weights(one, two, 1e-5)
+    for split in ("train", "valid"):
+        for alone, together in zip(logged(one, split), logged(two, split), strict=True):
+            for name in alone.keys() - {"seconds", "tokens_per_second"}:
+                assert together[name] == pytest.approx(alone[name], rel=1e-4), name
+
+
+@pytest.mark.xdist_group("torchrun")
+def test_frozen_weights_stay_and_a_sharded_model_loads_on_one_device(runs):
+    weights = weights_of(runs / "frozen-fsdp")
+    assert torch.equal(weights["stack.blocks.0.attention.norm.weight"], torch.ones(21))
+    assert not torch.equal(weights["stack.blocks.1.attention.norm.weight"], torch.ones(21))
+    outputs = [
+        lmkit.load(runs / f"translation-{way}").generate("The cat.") for way in ("one", "fsdp")
+    ]
+    assert outputs[0] == outputs[1]
+
+
+def test_two_nodes_end_when_a_worker_dies_and_then_resume(corpus, cli):
+    options = [
+        "pretrain",
+        str(corpus),
+        "--arch",
+        "gpt-tiny",
+        *SMALL,
+        "--tokens-per-sample",
+        "32",
+        "--batch-size",
+        "2",
+    ]
+    options += ["--max-update", "150", "--save-interval-updates", "5", "--adam-eps", "1e-4"]
+
+    def start_nodes():
+        base = torchrun("--nnodes", "2", "--nproc-per-node", "1")
+        return [
+            subprocess.Popen(
+                [*base, "--node-rank", rank, "-m", "lmkit_cli", *options],
+                env=one_thread(),
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            for rank in "01"
+        ]
+
+    nodes = start_nodes()
+    try:
+        deadline = time.monotonic() + 120
+        while not Path("checkpoints/checkpoint_last").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        worker = subprocess.run(
+            ["pgrep", "-P", str(nodes[1].pid)], capture_output=True, check=True
+        ).stdout
+        os.kill(int(worker), signal.SIGKILL)
+        assert "lost contact with another worker" in nodes[0].communicate(timeout=60)[1]
+        nodes[1].communicate(timeout=60)
+        assert all(node.returncode for node in nodes)
+
+        nodes = start_nodes()
+        errors = [node.communicate(timeout=200)[1] for node in nodes]
+        assert [node.returncode for node in nodes] == [0, 0], errors
+        assert "resuming from" in errors[0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    cli(options, "--update-freq 2 --save-dir alone")
+    assert_same_weights("alone", "checkpoints", 1e-5)

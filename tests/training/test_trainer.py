@@ -1,0 +1,243 @@
+import math
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lmkit.criteria.cross_entropy import CrossEntropy
+from lmkit.training.optimizer import Optimizer, learning_rate
+from lmkit.training.options import OptimizerOptions
+from lmkit.training.parallel import Objective
+from tests.support import SMALL, assert_same_weights, logged, snapshot, weights_of
+
+
+@pytest.fixture
+def pretrain(corpus, cli):
+    def run(*options, runner=cli):
+        return runner(
+            "pretrain",
+            corpus,
+            "--arch bart-tiny --tokens-per-sample 32 --log-interval 1",
+            SMALL,
+            *options,
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("arch", ["bart-tiny", "bert-tiny"])
+@pytest.mark.parametrize(
+    "split", ["--batch-size 3 --update-freq 4", "--total-batch-size 12 --max-tokens 70"]
+)
+def test_an_update_does_not_depend_on_how_it_is_split(arch, split, pretrain):
+    common = f"--arch {arch} --dropout 0 --max-update 3 --adam-eps 1e-3"
+    pretrain(common, "--batch-size 12 --save-dir one")
+    pretrain(common, split, "--save-dir many")
+    assert_same_weights("one", "many", 1e-6)
+    for one, many in zip(logged("one", "train"), logged("many", "train"), strict=True):
+        assert (one["loss"], one["grad_norm"]) == pytest.approx(
+            (many["loss"], many["grad_norm"]), rel=1e-5
+        )
+
+
+@pytest.mark.parametrize("option", ["--checkpoint-activations", "--num-workers 2"])
+def test_options_that_change_nothing_but_cost(option, pretrain):
+    pretrain("--max-update 4 --save-dir plain")
+    pretrain("--max-update 4 --save-dir other", option)
+    assert_same_weights("plain", "other")
+
+
+def test_compiled_training_agrees(pretrain):
+    common = "--arch gpt-tiny --max-update 3 --dropout 0 --adam-eps 1e-3"
+    pretrain(common, "--save-dir plain")
+    pretrain(common, "--save-dir compiled --compile")
+    assert_same_weights("plain", "compiled", 1e-5)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_follows_fp32(precision, pretrain):
+    pretrain("--max-update 12 --batch-size 4 --save-dir full")
+    pretrain("--max-update 12 --batch-size 4 --save-dir half --precision", precision)
+    full, half = (logged(run, "valid")[-1]["loss"] for run in ("full", "half"))
+    assert half != full
+    assert half == pytest.approx(full, rel=0.03)
+    assert {weight.dtype for weight in weights_of("half").values()} == {torch.float32}
+
+
+def spoil(monkeypatch, calls):
+    """Make the loss infinite in these training steps."""
+    original, seen = CrossEntropy.__call__, []
+
+    def spoiled(self, *arguments):
+        seen.extend([None] * torch.is_grad_enabled())
+        factor = math.inf if torch.is_grad_enabled() and len(seen) in calls else 1
+        return {name: total * factor for name, total in original(self, *arguments).items()}
+
+    monkeypatch.setattr(CrossEntropy, "__call__", spoiled)
+
+
+def test_a_bad_gradient_skips_its_update(pretrain, monkeypatch):
+    spoil(monkeypatch, {2})
+    result = pretrain("--max-update 4 --batch-size 4")
+    assert "update 2 skipped" in result.err
+    assert logged("checkpoints", "train")[-1]["skipped"] == 1
+    assert (
+        load_file("checkpoints/checkpoint_last/optimizer.safetensors")["embedding.weight.step"] == 3
+    )
+
+
+def test_lasting_bad_gradients_stop_the_run_and_keep_the_good_checkpoint(
+    pretrain, cli, monkeypatch
+):
+    pretrain("--max-update 50 --batch-size 4 --stop-time-hours 0")
+    before = snapshot("checkpoints/checkpoint_last")
+    spoil(monkeypatch, range(100))
+    assert "diverged" in pretrain(
+        "--max-update 50 --batch-size 4 --save-interval-updates 2", runner=cli.fails
+    )
+    assert snapshot("checkpoints/checkpoint_last") == before
+
+
+def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
+    monkeypatch.setattr("lmkit.training.stepper._STEADY_UPDATES_BEFORE_DOUBLING", 1)
+    pretrain("--max-update 25 --batch-size 2 --precision fp16")
+    lines = logged("checkpoints", "train")
+    assert 0 < lines[-1]["skipped"] < 20
+    assert all(line["grad_norm"] is None or line["grad_norm"] < 100 for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("--batch-size 8 --update-freq 3", "--batch-size 4 --update-freq 6"),
+        ("--batch-size 9", "--batch-size 3 --update-freq 3"),
+        ("--max-tokens 400", "--max-tokens 200 --update-freq 2"),
+        ("", "--total-batch-size 16 --max-tokens 2048"),
+    ],
+)
+def test_running_out_of_memory_gives_advice_that_works(options, advice, pretrain, cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Objective, "forward", lambda *_: torch.empty(1 << 50))
+        assert advice in pretrain("--max-update 1", options, runner=cli.fails)
+    pretrain("--max-update 1", advice)
+
+
+def test_dropout_is_off_for_the_last_tenth_of_denoising(pretrain, monkeypatch):
+    original, modes = Objective.forward, []
+
+    def watched(self, *arguments):
+        modes.extend([any(module.training for module in self.modules())] * torch.is_grad_enabled())
+        return original(self, *arguments)
+
+    monkeypatch.setattr(Objective, "forward", watched)
+    pretrain("--max-update 20 --batch-size 2")
+    assert modes == [True] * 18 + [False] * 2
+
+
+def test_bert_has_two_phases_under_one_schedule(cli):
+    Path("long.txt").write_text("The cat sees the dog.\n" * 3000)
+    cli("preprocess --train long.txt")
+    cli(
+        "pretrain --arch bert-tiny --max-update 20 --batch-size 4 --short-seq-prob 0 --log-interval 1",
+        SMALL,
+    )
+    lines = logged("checkpoints", "train")
+    lengths = [(b["tokens"] - a["tokens"]) / 4 for a, b in zip(lines, lines[1:], strict=False)]
+    assert max(lengths[:17]) <= 128 < 300 < min(lengths[17:]) <= 512
+    assert [line["lr"] for line in lines[2:]] == sorted(
+        (line["lr"] for line in lines[2:]), reverse=True
+    )
+    assert lines[0]["loss"] == pytest.approx(lines[0]["mlm_loss"] + lines[0]["sentence_loss"])
+    assert not Path("checkpoints/checkpoint_best").exists()
+
+
+def test_early_stopping_keeps_the_best(pretrain):
+    options = "--max-update 50 --lr 0 --patience 2 --validate-interval-updates 2"
+    assert "stopped early" in pretrain(options).err
+    assert [line["update"] for line in logged("checkpoints", "valid")] == [2, 4, 6]
+    assert "is finished" in pretrain(options).err
+
+
+def test_best_and_kept_checkpoints(pretrain):
+    pretrain(
+        "--max-update 12 --batch-size 2 --save-interval-updates 2 --keep-checkpoints 5 --lr 0.3 --lr-scheduler constant"
+    )
+    kept = sorted(int(name[11:]) for name in os.listdir("checkpoints") if name[11:].isdigit())
+    assert kept == [4, 6, 8, 10, 12]
+    best = min(logged("checkpoints", "valid"), key=lambda line: line["loss"])["update"]
+    torch.testing.assert_close(
+        weights_of("checkpoints", "checkpoint_best"),
+        weights_of("checkpoints", f"checkpoint_{best}"),
+    )
+
+
+def test_tensorboard_gets_the_logged_figures(pretrain):
+    pretrain("--max-update 3 --tensorboard-logdir board")
+    events = EventAccumulator("board").Reload().Scalars("train/loss")
+    assert [e.value for e in events] == pytest.approx(
+        [line["loss"] for line in logged("checkpoints", "train")]
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("linear", [0.5, 1, 1, 0.5, 1 / 90]),
+        ("cosine", [0.5, 1, 1, 0.5, 0.0003]),
+        ("inverse-sqrt", [0.5, 1, (10 / 11) ** 0.5, (10 / 56) ** 0.5, 0.1**0.5]),
+        ("constant", [0.5, 1, 1, 1, 1]),
+        ("bert", [0.5, 1, 0.9, 0.45, 0.01]),
+        ("gpt-linear", [0.5 * 0.96, 0.91, 0.9, 0.45, 0.01]),
+    ],
+)
+def test_schedules(kind, expected):
+    options = OptimizerOptions(lr=1.0, warmup_updates=10, lr_scheduler=kind)
+    rates = [learning_rate(options, update, 100) for update in (5, 10, 11, 56, 100)]
+    assert rates == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("corrected", [True, False])
+@pytest.mark.parametrize("decay_all", [True, False])
+def test_optimizer_against_the_formulas(corrected, decay_all):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(3, 2)
+    options = OptimizerOptions(
+        adam_betas="(0.9, 0.99)",
+        adam_eps=1e-6,
+        weight_decay=0.5,
+        clip_norm=0.1,
+        bias_correction=corrected,
+        decay_all=decay_all,
+    )
+    optimizer, weights = Optimizer(layer, options), list(layer.parameters())
+    expected = [weight.detach().clone() for weight in weights]
+    first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    for step in (1, 2, 3):
+        grads = [torch.randn_like(weight) for weight in weights]
+        norm = math.sqrt(sum(grad.square().sum() for grad in grads))
+        for weight, grad, value, m, v in zip(weights, grads, expected, first, second, strict=True):
+            weight.grad = 8 * grad
+            m.lerp_(grad * 0.1 / norm, 0.1)
+            v.lerp_((grad * 0.1 / norm) ** 2, 0.01)
+            value *= 1 - 0.01 * 0.5 * (decay_all or weight.ndim > 1)
+            value -= (
+                0.01
+                * (m / (1 - corrected * 0.9**step))
+                / ((v / (1 - corrected * 0.99**step)).sqrt() + 1e-6)
+            )
+        assert optimizer.step(0.01, loss_scale=8) == pytest.approx(norm)
+    torch.testing.assert_close([weight.detach() for weight in weights], expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_gpu_follows_cpu(arch, precision, pretrain):
+    common = f"--arch {arch} --max-update 20 --dropout 0 --batch-size 8"
+    pretrain(common, "--device cpu --save-dir cpu")
+    pretrain(common, f"--device cuda --precision {precision} --save-dir gpu")
+    cpu, gpu = (logged(run, "valid")[-1]["loss"] for run in ("cpu", "gpu"))
+    assert gpu == pytest.approx(cpu, rel=0.03)
