@@ -44,6 +44,15 @@ SUBCOMMANDS = {
             "--model gpt2 --input held.txt",
         ),
     ),
+    "predict": Subcommand(
+        "Apply a model to each record of a file.",
+        ("--model clf --input new.csv", "--model roberta-base --task fill-mask < masked.txt"),
+    ),
+    "convert": Subcommand(
+        "Write a model as a folder of its own.",
+        ("facebook/bart-base bart-base", "lora-run merged"),
+        (("source", "Anything that --model takes."), ("dest", "The folder to make.")),
+    ),
     "inspect": Subcommand(
         "List names; show examples, a model or runs' curves.",
         ("", "data-bin --task denoising --noise delete,rotate", "run1 run2 --plot loss.png"),

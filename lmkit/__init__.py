@@ -18,6 +18,8 @@ _HOMES = {
     "finetune": "commands.finetune",
     "generate": "commands.generate",
     "score": "commands.score",
+    "predict": "commands.predict",
+    "convert": "commands.convert",
     "inspect": "commands.inspect",
     "register_architecture": "registry",
     "register_criterion": "registry",

@@ -118,6 +118,10 @@ class Given:
         self._taken.update(each.name for each in options)
         return group(**{each.name: each.check(values[each.name]) for each in options})
 
+    def take_one(self, name: str) -> Any:
+        self._taken.add(name)
+        return self.values.get(name)
+
     def among(self, group: type) -> list[str]:
         """The names in a group that the user gave."""
         return [name for name in names(group) if name in self.values]

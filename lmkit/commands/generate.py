@@ -19,8 +19,9 @@ from lmkit.data.store import DataFolder
 from lmkit.decoding.settings import SearchOptions
 from lmkit.errors import LmkitError
 from lmkit.options import Given, option, refuse
-from lmkit.text.inputs import EncodingOptions
-from lmkit.text.lines import STDIN, find_files, read_lines
+from lmkit.text.inputs import EncodingOptions, Inputs, ReadOptions
+from lmkit.text.lines import STDIN, find_files
+from lmkit.text.pairs import read_side
 
 log = logging.getLogger(__name__)
 
@@ -36,19 +37,30 @@ class GenerateOptions(StreamOptions):
     format: Literal["text", "jsonl"] = option("text", "jsonl adds scores, and keeps line breaks.")
 
 
+@dataclass(frozen=True)
+class SourceOptions(EncodingOptions):
+    """Reading"""
+
+    dataset: str | None = option(None, "A known layout, such as convai2.")
+    source_column: str | None = option(
+        None, "Read a table, and use the column of this name or position."
+    )
+    header: bool | None = option(None, "The table starts with column names.")
+
+
 def option_groups() -> list[type]:
-    return [GenerateOptions, EncodingOptions, SearchOptions, *LOADING_GROUPS]
+    return [GenerateOptions, SourceOptions, SearchOptions, *LOADING_GROUPS]
 
 
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     """Takes the options of `lmkit generate`, and writes to `output` or standard output."""
     given = Given(options)
-    own, encoding = given.take(GenerateOptions), given.take(EncodingOptions).encoding
+    own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
     if given.take(SearchOptions).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
     from_folder = data or "gen_subset" in given.values
     if from_folder:
-        refuse([name for name in ("input", "encoding") if name in given.values], "a data folder")
+        refuse([*given.among(SourceOptions), *{"input"} & given.values.keys()], "a data folder")
     folder = DataFolder(Path(data or "data-bin")) if from_folder else None
     files = [] if folder else find_files([own.input])
     own.check_output(files)
@@ -60,7 +72,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if folder:
         windows = _stored_sources(folder, own, runner)
     else:
-        lines = (line for path in files for line in read_lines(path, encoding))
+        lines = read_side(Inputs(reading, (own.input,)), targets=False)
         windows = (
             _encode(texts, runner) for texts in in_windows(lines, own.window(files == [STDIN]))
         )

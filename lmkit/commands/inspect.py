@@ -1,5 +1,6 @@
 """Look at the names that lmkit knows, a data folder's examples, a model, or runs."""
 
+import textwrap
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
@@ -7,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from lmkit.commands.curves import draw_in_text, draw_picture, read_curves
-from lmkit.commands.preprocess import schema_of
 from lmkit.commands.report import Report
 from lmkit.commands.show_examples import show_example
 from lmkit.data.batching import shuffled
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.interop.locate import load_bundle
-from lmkit.models.bundle import Bundle, family_of, skeleton
+from lmkit.models.building import family_of, skeleton
+from lmkit.models.bundle import Bundle
 from lmkit.options import Given, option
 from lmkit.registry import architectures, criteria, metrics, tasks
-from lmkit.tasks.pretraining import TEXT
+from lmkit.tasks.pretraining import TEXT, schema_of
+from lmkit.text.datasets import DATASETS
 from lmkit.training.save_folder import METRICS
 
 _ARCHITECTURE_FOR = {"causal-lm": "gpt", "denoising": "bart", "masked-seq2seq": "bart"}
@@ -44,7 +46,11 @@ class CurveOptions:
 
 
 def option_groups() -> list[type]:
-    return [ExampleOptions, *(task.Options for task in tasks.entries().values()), CurveOptions]
+    return [
+        ExampleOptions,
+        *(task.Options for task in tasks.entries().values() if task.criteria),
+        CurveOptions,
+    ]
 
 
 def inspect(
@@ -88,12 +94,23 @@ def _list_names(report: Report) -> None:
     for title, pretraining in (("Pre-training tasks", True), ("Fine-tuning tasks", False)):
         report.heading(f"{title}, and their criteria")
         own = {
-            name: task for name, task in tasks.entries().items() if task.pretraining == pretraining
+            name: task
+            for name, task in tasks.entries().items()
+            if task.pretraining == pretraining and task.criteria
         }
         report.table({name: ", ".join(task.criteria) for name, task in own.items()})
-    for title, registry in (("Criteria", criteria), ("Metrics", metrics)):
+    lists = {
+        "Tasks that predict with any model": [
+            name for name, task in tasks.entries().items() if task.fits_any_model
+        ],
+        "Criteria": criteria.entries(),
+        "Metrics": [*metrics.entries(), "perplexity"],
+        "Data sets": DATASETS,
+    }
+    for title, names in lists.items():
         report.heading(title)
-        report.add("  " + ", ".join(sorted(registry.entries())))
+        for line in textwrap.wrap(", ".join(sorted(names)), 76, break_on_hyphens=False):
+            report.add(f"  {line}")
 
 
 def _show_runs(report: Report, runs: list[Path], given: Given) -> None:
@@ -125,11 +142,13 @@ def _show_data(report: Report, data: DataFolder, given: Given) -> None:
     name = options.task or (None if data.task == TEXT else data.task)
     bundle = _bundle_for(options, name and tasks.resolve(name), data)
     name = tasks.resolve(name or family_of(bundle.config).objective)
-    if tasks[name].schema is not schema_of(data.task):
+    if type(tasks[name].schema) is not type(schema_of(data.task)):
         raise LmkitError(f"{data.path} was made for --task {data.task}, not {name}")
     task = tasks[name](given.take(tasks[name].Options), bundle)
     given.finish(f"the examples of --task {name}")
-    task.prepare(data.open("train" if "train" in data.splits else next(iter(data.splits))))
+    train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
+    bundle.purpose.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]
+    task.prepare(train)
     examples = task.examples(data.open(options.split or next(iter(data.splits))))
     order = shuffled(len(examples), options.seed, 1)
     for index in order[: options.examples].tolist():

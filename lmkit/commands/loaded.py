@@ -1,12 +1,17 @@
 """`lmkit.load`: a model to use from Python."""
 
+import json
+import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
+from lmkit import progress
 from lmkit.commands.runner import Runner, report_cuts
 from lmkit.options import Given
+from lmkit.text.inputs import Inputs, ReadOptions
 
 
 class LoadedModel:
@@ -29,6 +34,30 @@ class LoadedModel:
         ]
         return results[0] if isinstance(inputs, str) else results
 
+    def predict(self, inputs: Any, task: str | None = None, **options: Any) -> Any:
+        """What `lmkit predict` writes, for a list of inputs or for one that is not a list.
+
+        An input is a text, a tuple of two, or a dictionary like a line of a JSON Lines file.
+        """
+        given, several = Given(options), isinstance(inputs, list)
+        chosen = self._runner.predicting_task(task, given)
+        given.finish(f"predicting with the task {chosen.name}")
+        with tempfile.TemporaryDirectory() as folder, progress.quiet("lmkit.text"):
+            path = Path(folder, "inputs.jsonl")
+            path.write_text(
+                "".join(
+                    json.dumps(_as_row(each)) + "\n" for each in (inputs if several else [inputs])
+                )
+            )
+            familiar = tuple(self._runner.bundle.purpose.columns)
+            records = list(
+                chosen.schema.read(
+                    Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
+                )
+            )
+        found = self._runner.predict(records) if records else []
+        return found if several else found[0]
+
     def score(
         self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None
     ) -> dict[str, float]:
@@ -36,6 +65,16 @@ class LoadedModel:
         return self._runner.perplexity(
             _listed(inputs), None if targets is None else _listed(targets)
         )
+
+
+def _as_row(given: str | tuple[str, str] | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(given, dict):
+        return given
+    return (
+        {"text": given}
+        if isinstance(given, str)
+        else dict(zip(("text1", "text2"), given, strict=True))
+    )
 
 
 def _listed(inputs: str | Iterable[str]) -> list[str]:

@@ -16,7 +16,8 @@ from lmkit.interop.locate import load_tokenizer
 from lmkit.options import Given, option, refuse
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.base import Schema
-from lmkit.tasks.pretraining import TEXT, Pretraining
+from lmkit.tasks.pretraining import TEXT, schema_of
+from lmkit.text.datasets import dataset_name, dataset_of
 from lmkit.text.inputs import FileOptions, Inputs, ReadOptions, find_inputs
 from lmkit.text.tokenizer import Tokenizer
 from lmkit.text.vocabulary import VocabularyOptions, train_tokenizer
@@ -63,10 +64,6 @@ def preprocess(**options: Any) -> Path:
     return Path(own.destdir)
 
 
-def schema_of(task: str) -> Schema:
-    return Pretraining.schema if task == TEXT else tasks[task].schema
-
-
 @dataclass(frozen=True)
 class RawData:
     """The user's files, and the task that they are for."""
@@ -80,6 +77,7 @@ class RawData:
         splits = find_inputs(files, reading)
         if not splits:
             raise LmkitError("name the input with --train, or with --trainpref, -s and -t")
+        task = task or dataset_of(reading.dataset).task
         if not task and (files.target_lang or reading.source_column or reading.target_column):
             task = "seq2seq"
         if not (task := task or ("classification" if reading.label_column else usual)):
@@ -103,7 +101,10 @@ class RawData:
                     split: _store_split(folder, split, inputs, schema, tokenizer)
                     for split, inputs in self.splits.items()
                 }
-                write_manifest(folder, self.task, tokenizer, entries)
+                reading = next(iter(self.splits.values())).options
+                dataset = reading.dataset and dataset_name(reading.dataset)
+                named = tuple(name for name in reading.text_column if not name.isdecimal())
+                write_manifest(folder, self.task, tokenizer, entries, dataset, named)
         except OSError as error:
             raise LmkitError(f"cannot write {destination}: {error.strerror}") from error
         log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")

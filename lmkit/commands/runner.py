@@ -4,7 +4,9 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -18,7 +20,8 @@ from lmkit.errors import LmkitError
 from lmkit.interop.locate import DEFAULT_SAVE_DIR, load_bundle
 from lmkit.models.model import Model
 from lmkit.options import Given, option
-from lmkit.tasks.base import task_of
+from lmkit.registry import tasks
+from lmkit.tasks.base import Prediction, Task, task_of
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +60,35 @@ class Runner:
                     "they differ in tokenizer, family, task or labels"
                 )
         self.name, self.task = names[0], task_of(self.bundle)
-        self.engine = Engine([bundle.model for bundle in bundles], placement, limits)
-        self.engine.optimise()
+        self._bundles, self._engine_options = bundles, (placement, limits)
+
+    @cached_property
+    def engine(self) -> Engine:
+        engine = Engine([bundle.model for bundle in self._bundles], *self._engine_options)
+        engine.optimise()
+        return engine
+
+    def predicting_task(self, name: str | None, given: Given) -> Task:
+        """Choose what `predict` does: the model's own task, or one that any model can do."""
+        purpose = self.bundle.purpose
+        own = type(task_of(self.bundle))
+        kind = tasks[name] if name else own
+        if kind.predict is Task.predict or not (kind is own or kind.fits_any_model):
+            others = [name for name, each in tasks.entries().items() if each.fits_any_model]
+            advice = "use `lmkit generate`, or " if own.generates() else "fine-tune it first, or "
+            raise LmkitError(
+                f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: {', '.join(others)}"
+            )
+        stored = purpose.options if kind is own else {}
+        changed = asdict(given.take(kind.PredictOptions, stored))
+        self.task = kind(Given(stored | changed).take(kind.Options), self.bundle)
+        self.task.prepare_to_predict()
+        return self.task
+
+    def predict(self, records: list[Any]) -> list[Prediction]:
+        return self.task.predict(
+            self.task.schema.encode(records, self.bundle.tokenizer), self.engine
+        )
 
     def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""
@@ -137,5 +167,4 @@ def report_cuts(cuts: Counter[str], total: int) -> None:
 
 
 def _losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-    ends = np.searchsorted(batch.target_rows.cpu().numpy(), batch.tokens.starts[1:])
-    return token_losses(model, states, batch)[1].tensor_split(ends.tolist())
+    return token_losses(model, states, batch)[1].split(batch.target_counts.tolist())

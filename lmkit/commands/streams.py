@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from lmkit.errors import LmkitError
 from lmkit.options import option
@@ -51,26 +52,26 @@ def in_windows(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 @contextmanager
-def open_output(name: str) -> Iterator[Callable[[list[str]], None]]:
-    """Yields a function that writes lines. A file is not touched until there is something to say."""
-    mode = "w"
+def open_output(name: str) -> Iterator[Callable[[Iterable[str]], None]]:
+    """Yields a function that writes lines. A file is not touched before the first results."""
+    with ExitStack() as stack:
 
-    def write(lines: list[str]) -> None:
-        nonlocal mode
-        try:
-            opened = (
-                nullcontext(sys.stdout)
-                if name == "-"
-                else Path(name).open(mode, encoding="utf-8", newline="\n")
-            )
-            with opened as file:
-                file.writelines(line + "\n" for line in lines)
-                file.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise LmkitError(f"cannot write --output {name}: {error.strerror}") from error
-        mode = "a"
+        @cache
+        def target() -> TextIO:
+            if name == "-":
+                return sys.stdout
+            return stack.enter_context(Path(name).open("w", encoding="utf-8", newline="\n"))
 
-    yield write
-    write([])
+        def write(lines: Iterable[str]) -> None:
+            try:
+                target().writelines(line + "\n" for line in lines)
+                target().flush()
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                with suppress(OSError):
+                    stack.close()
+                raise LmkitError(f"cannot write --output {name}: {error.strerror}") from error
+
+        yield write
+        write([])

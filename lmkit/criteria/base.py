@@ -22,6 +22,8 @@ class Criterion:
     """
 
     Options: ClassVar[type] = NoOptions
+    fits: ClassVar[tuple[str, ...]] = ()
+    """Tasks that it fits although they do not name it, as they cannot name a plug-in."""
     needs_vocabulary: ClassVar[bool] = False
     """It predicts tokens even in a task that predicts labels."""
 

@@ -28,7 +28,7 @@ class CrossEntropy(Criterion):
         return counts
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        if len(batch.labels):
+        if batch.is_labelled:
             logits = self.readout(model, states, batch)
             loss = label_loss(logits, batch.labels, self.smoothing)
             terms = {"nll_loss": label_loss(logits, batch.labels)}

@@ -65,6 +65,10 @@ class Examples:
     def example(self, seed: int, epoch: int, index: int) -> Example:
         return self.build(index, lambda: np.random.default_rng([seed, epoch, index]))
 
+    def smallest(self) -> "Batch":
+        """A cheap batch, for finding out what batches hold."""
+        return self.batch(0, 0, self.sizes.argmin(keepdims=True))
+
     def batch(self, seed: int, epoch: int, indices: np.ndarray) -> "Batch":
         return Batch.of([self.example(seed, epoch, int(index)) for index in indices])
 
@@ -87,8 +91,14 @@ class Batch:
     owners: Tensor
     """The example that each sequence belongs to."""
     labels: Tensor
+    """The examples' labels, end to end."""
+    sequence_counts: np.ndarray
+    """For each example."""
+    target_counts: np.ndarray
+    """For each sequence."""
     size: int
     """The number of examples."""
+    is_labelled: bool
 
     @classmethod
     def of(cls, examples: list[Example]) -> Self:
@@ -98,7 +108,9 @@ class Batch:
         rows = np.flatnonzero(targets != NO_TARGET)
         hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
         counts = [len(example.sequences) for example in examples]
-        labels = [example.label for example in examples if example.label is not None]
+        labels = np.hstack(
+            [each.label for each in examples if each.label is not None] or [np.zeros(0, int)]
+        )
         return cls(
             tokens=tokens,
             source=pack_sources(sequences),
@@ -108,8 +120,13 @@ class Batch:
             hidden_count=int(hidden.sum()),
             read_rows=as_indices(tokens.starts + [sequence.read for sequence in sequences]),
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
-            labels=torch.tensor(labels),
+            labels=torch.tensor(
+                labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64
+            ),
+            sequence_counts=np.array(counts),
+            target_counts=np.diff(rows.searchsorted([*tokens.starts, len(targets)])),
             size=len(examples),
+            is_labelled=examples[0].label is not None,
         )
 
     @property

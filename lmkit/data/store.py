@@ -63,6 +63,12 @@ Columns = dict[str, Any]
 """Names to `Ragged` columns, or to plain arrays where a record has a single number."""
 
 
+def grouped(rows: list[list[int]], counts: list[int], dtype: Any) -> tuple[Ragged, Ragged]:
+    """For records that have several rows each: their values together, and the rows' lengths."""
+    flat, edges = Ragged.of(rows, dtype), np.cumsum([0, *counts], dtype=_OFFSET)
+    return Ragged(flat.values, flat.offsets[edges]), Ragged(flat.lengths.astype("<u4"), edges)
+
+
 def token_dtype(tokenizer: Tokenizer) -> np.dtype:
     return np.dtype("<u2" if len(tokenizer) <= 1 << 16 else "<u4")
 
@@ -95,12 +101,19 @@ def write_split(folder: Path, split: str, blocks: Iterable[Columns]) -> dict[str
 
 
 def write_manifest(
-    folder: Path, task: str, tokenizer: Tokenizer, splits: dict[str, dict[str, Any]]
+    folder: Path,
+    task: str,
+    tokenizer: Tokenizer,
+    splits: dict[str, dict[str, Any]],
+    dataset: str | None = None,
+    text_columns: tuple[str, ...] = (),
 ) -> None:
     tokenizer.save(folder)
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": task,
+        "dataset": dataset,
+        "text_columns": text_columns,
         "tokenizer_fingerprint": tokenizer.fingerprint,
         "splits": splits,
     }
@@ -116,6 +129,8 @@ class DataFolder:
         self.path = path
         try:
             self.task: str = manifest["task"]
+            self.dataset: str | None = manifest["dataset"]
+            self.text_columns: list[str] = manifest["text_columns"]
             self.splits: dict[str, dict[str, Any]] = manifest["splits"]
             self.digests = {name: split["digest"] for name, split in self.splits.items()}
         except (KeyError, TypeError, AttributeError) as error:

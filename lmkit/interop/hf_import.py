@@ -12,8 +12,10 @@ from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
 from lmkit.interop.hf_layouts import ACTIVATIONS, LAYOUTS, Layout
+from lmkit.interop.hf_purpose import fine_tuned_purpose
 from lmkit.interop.hf_tokenizer import import_tokenizer
-from lmkit.models.bundle import Bundle, Purpose, checked_config, family_of, initialise, skeleton
+from lmkit.models.building import checked_config, family_of, initialise, skeleton
+from lmkit.models.bundle import Bundle, Purpose
 from lmkit.nn.config import ModelConfig
 
 log = logging.getLogger(__name__)
@@ -36,17 +38,21 @@ def import_bundle(files: HfFiles) -> Bundle:
     try:
         config = _config(files.config, layout)
         generation = import_generation(files, config)
-    except (LmkitError, TypeError, ValueError) as error:
+        purpose = fine_tuned_purpose(files)
+    except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer = import_tokenizer(files)
     weights = _Renamed(files, layout)
-    heads = {
-        name: outputs
-        for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
-        if weights.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
-    }
-    weights.select(skeleton(config, heads), config)
-    purpose = Purpose(family_of(config).objective, heads=heads, generation=generation)
+    if purpose is None:
+        heads = {
+            name: outputs
+            for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
+            if weights.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
+        }
+        purpose = Purpose(family_of(config).objective, heads=heads, generation=generation)
+    weights.select(
+        skeleton(config, purpose.heads), config, needs_pooler="classifier" in purpose.heads
+    )
     return Bundle.assemble(config, weights, tokenizer, purpose, files.name)
 
 
@@ -101,16 +107,21 @@ class _Renamed(Mapping[str, Tensor]):
     def has_all(self, part: str, model: torch.nn.Module) -> bool:
         return not any(self._missing(name) for name in model.state_dict() if name.startswith(part))
 
-    def select(self, model: Any, config: ModelConfig) -> None:
+    def select(self, model: Any, config: ModelConfig, needs_pooler: bool) -> None:
         """Offer exactly this model's weights."""
         self._names = list(model.state_dict())
-        if not self.has_all("pooler.", model):
+        if not needs_pooler and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.
-            log.info("newly initialised: the pooler, which %s lacks", self._origin)
+            log.info("%s has no pooler; a task that needs one gets a new one", self._origin)
             with torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
             self._made = model.pooler.state_dict(prefix="pooler.")
+        if "score.weight" in self._stored and "classifier" in model.heads:
+            # Their GPT classifier has no bias.
+            self._made["heads.classifier.output.bias"] = torch.zeros(
+                model.heads["classifier"].output.out_features
+            )
         missing = [
             each for name in self._names if name not in self._made for each in self._missing(name)
         ]

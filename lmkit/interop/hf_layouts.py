@@ -74,11 +74,14 @@ _GPT_SETTINGS = {
     "dropout": "resid_pdrop",
     "attention_dropout": "attn_pdrop",
 }
+_TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
+_GPT_HEADS = {"heads.classifier.output": "score", **_TOKEN_HEADS}
 _GPT1 = Layout(
     GPT,
     _GPT_SETTINGS | {"activation": "afn"},
     "transformer.",
     {"embedding": "tokens_embed", "stack.positions": "positions_embed", **_GPT_BLOCKS},
+    _GPT_HEADS,
     transposed=True,
 )
 _GPT2 = Layout(
@@ -86,6 +89,7 @@ _GPT2 = Layout(
     _GPT_SETTINGS | {"activation": "activation_function", "ffn_width": "n_inner"},
     "transformer.",
     {"embedding": "wte", "stack.positions": "wpe", "stack.output_norm": "ln_f", **_GPT_BLOCKS},
+    _GPT_HEADS,
     fixed={"scale_attn_weights": (True,), "scale_attn_by_inverse_layer_idx": (False,)},
     transposed=True,
 )
@@ -132,6 +136,8 @@ _BERT = Layout(
         "heads.vocabulary.transform.dense": "cls.predictions.transform.dense",
         "heads.vocabulary.transform.norm": "cls.predictions.transform.LayerNorm",
         "heads.sentence": "cls.seq_relationship",
+        "heads.classifier.output": "classifier",
+        **_TOKEN_HEADS,
     },
     fixed={"position_embedding_type": ("absolute",)},
 )
@@ -143,6 +149,9 @@ _ROBERTA = replace(
         "heads.vocabulary": "lm_head",
         "heads.vocabulary.transform.dense": "lm_head.dense",
         "heads.vocabulary.transform.norm": "lm_head.layer_norm",
+        "heads.classifier.dense": "classifier.dense",
+        "heads.classifier.output": "classifier.out_proj",
+        **_TOKEN_HEADS,
     },
 )
 
@@ -184,6 +193,11 @@ _BART = Layout(
         "stack.input_norm": "decoder.layernorm_embedding",
         **_blocks("encoder", "encoder.layers", _BART_BLOCK),
         **_blocks("stack", "decoder.layers", _BART_BLOCK),
+    },
+    {
+        "heads.classifier.dense": "classification_head.dense",
+        "heads.classifier.output": "classification_head.out_proj",
+        **_TOKEN_HEADS,
     },
 )
 

@@ -39,7 +39,9 @@ def _locate(name: str) -> Path | HfFiles:
 
 def load_bundle(name: str) -> Bundle:
     found = _locate(name)
-    return Bundle.load(found) if isinstance(found, Path) else import_bundle(found)
+    bundle = Bundle.load(found, load_bundle) if isinstance(found, Path) else import_bundle(found)
+    bundle.merge_adapters()
+    return bundle
 
 
 def load_tokenizer(name: str) -> Tokenizer:

@@ -15,9 +15,12 @@ class Metric:
     Options: ClassVar[type] = NoOptions
     compares: ClassVar[Kind] = "text"
     keys: ClassVar[tuple[str, ...]]
-    """The names of its scores, the main one first."""
+    """The names of its scores."""
+    main: ClassVar[str] = ""
+    """The score that chooses a best checkpoint, if that is not the first."""
 
-    def __init__(self, options: Any = None) -> None:
+    def __init__(self, options: Any = None, device: str | None = None) -> None:
+        """`device` is for a metric that runs a model."""
         self.options = options or self.Options()
 
     def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:

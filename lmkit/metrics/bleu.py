@@ -31,7 +31,7 @@ class Bleu(Metric):
     Options = BleuOptions
     keys = ("bleu",)
 
-    def __init__(self, options: Any = None) -> None:
+    def __init__(self, options: Any = None, device: str | None = None) -> None:
         # Imported here, as every command loads this module for its options.
         from sacrebleu import BLEU
 

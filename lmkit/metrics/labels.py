@@ -18,7 +18,7 @@ class _LabelMetric(Metric):
 
     compares = "label"
 
-    def __init__(self, options: Any = None) -> None:
+    def __init__(self, options: Any = None, device: str | None = None) -> None:
         super().__init__(options)
         self.numbers: dict[str, int] = {}
 
@@ -66,7 +66,7 @@ class F1(_LabelMetric):
             if chosen not in self.numbers:
                 raise unknown("--positive-label", chosen, self.numbers)
             return chosen
-        usual = [label for label in self.numbers if label.lower() in _POSITIVE]
+        usual = [label for label in self.numbers if str(label).lower() in _POSITIVE]
         return usual[0] if len(self.numbers) <= 2 and len(usual) == 1 else None
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:

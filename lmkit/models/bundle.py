@@ -1,30 +1,28 @@
 """A model with all that it needs to work alone, and its folder."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
+from lmkit.models import adapters
+from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.models.weights import TensorFiles, save_tensors
 from lmkit.nn.config import ModelConfig
-from lmkit.options import Given
-from lmkit.registry import families
 from lmkit.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, ADAPTER = "config.json", "model.safetensors", "adapter.safetensors"
 
 
 @dataclass
@@ -37,6 +35,13 @@ class Purpose:
     """Each head's number of outputs; 0 where that is the vocabulary."""
     labels: list[str] = field(default_factory=list)
     generation: dict[str, Any] = field(default_factory=dict)
+    dataset: str | None = None
+    columns: list[str] = field(default_factory=list)
+    """The text columns that the user named."""
+    fitted: dict[str, Any] = field(default_factory=dict)
+    """Numbers that the task took from its data, such as a threshold."""
+    base: dict[str, Any] = field(default_factory=dict)
+    """For LoRA: the `name`, `digest` and number of `tokens` of the model that was adapted."""
 
 
 @dataclass
@@ -91,18 +96,36 @@ class Bundle:
         return cls(model.eval(), tokenizer, purpose)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, find: Callable[[str], "Bundle"] | None = None) -> Self:
+        """`find` loads the base model of a LoRA folder that has only its adapter."""
         saved = read_versioned(folder / CONFIG, FORMAT_VERSION)
         try:
             config, purpose = checked_config(saved["model"]), Purpose(**saved["purpose"])
         except (KeyError, TypeError, AttributeError, LmkitError) as error:
             raise LmkitError(f"{folder / CONFIG} is damaged: {error}") from error
-        weights = TensorFiles(folder / WEIGHTS)
+        weights: Mapping[str, Tensor]
+        if config.lora_rank and find and not (folder / WEIGHTS).exists():
+            base = find(purpose.base["name"]).model
+            if adapters.digest_of(base) != purpose.base["digest"]:
+                raise LmkitError(
+                    f"{purpose.base['name']} is no longer the model that {folder} adapts"
+                )
+            weights = base.state_dict()
+        else:
+            weights = TensorFiles(folder / WEIGHTS)
+        if config.lora_rank:
+            weights = adapters.combine(
+                weights, TensorFiles(folder / ADAPTER), "vocabulary" in purpose.heads
+            )
         return cls.assemble(config, weights, Tokenizer.load(folder), purpose, str(folder))
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
         """`weights` stand in for the model's own, where those are spread over several workers."""
-        save_tensors(self.model.state_dict() if weights is None else weights, folder / WEIGHTS)
+        weights = self.model.state_dict() if weights is None else weights
+        if self.config.lora_rank:
+            weights, added = adapters.divide(weights, self.purpose.base["tokens"])
+            save_tensors(added, folder / ADAPTER)
+        save_tensors(weights, folder / WEIGHTS)
         self.tokenizer.save(folder)
         settings = {"model": asdict(self.config), "purpose": asdict(self.purpose)}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **settings})
@@ -111,11 +134,40 @@ class Bundle:
         """Equal for models whose outputs can be averaged."""
         config, purpose = self.config, self.purpose
         tokens = (self.tokenizer.fingerprint, self.tokenizer.ids, config.vocab_size)
-        return (*tokens, config.family, config.causal, purpose.task, purpose.labels)
+        return (
+            *tokens,
+            config.family,
+            config.causal,
+            purpose.task,
+            purpose.labels,
+            purpose.fitted.get("mean"),
+        )
 
     def reconfigure(self, **changes: Any) -> None:
-        """Change settings that the weights do not depend on."""
-        self._rebuild(replace(self.config, **changes), self.model.state_dict())
+        """Change settings that no weights depend on, but for a BiLSTM's, which is then dropped."""
+        config = replace(self.config, **changes)
+        if config.output_layers != self.config.output_layers:
+            self.use_heads(
+                {name: size for name, size in self.purpose.heads.items() if name != "bilstm"}
+            )
+        self._rebuild(config, self.model.state_dict())
+
+    def attach_adapters(self, options: adapters.LoraOptions, base: str, tokens: int) -> None:
+        """`base` names the model as it was loaded, when it had that many tokens."""
+        self.purpose.base = {
+            "name": base,
+            "digest": adapters.digest_of(self.model),
+            "tokens": tokens,
+        }
+        config = options.apply(self.config)
+        self._rebuild(
+            config, self.model.state_dict() | adapters.fresh_adapters(skeleton(config, {}))
+        )
+
+    def merge_adapters(self) -> None:
+        if self.config.lora_rank:
+            self._rebuild(replace(self.config, lora_rank=0), adapters.merged_weights(self.model))
+            self.purpose.base = {}
 
     def has_role(self, role: str) -> bool:
         return self.tokenizer.ids.get(role, self.config.vocab_size) < self.config.vocab_size
@@ -135,6 +187,8 @@ class Bundle:
         weights = self.model.state_dict()
         rows = torch.empty(extra, self.config.width)
         self.family.draw("embedding.weight", rows)
+        # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
+        rows += weights["embedding.weight"].mean(0)
         for name, more in (
             ("embedding.weight", rows),
             ("heads.vocabulary.bias", torch.zeros(extra)),
@@ -157,53 +211,5 @@ class Bundle:
         self.model.heads, self.purpose.heads = heads, dict(wanted)
 
     def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
-        self.model = skeleton(config, self.purpose.heads)
+        self.model = skeleton(config, self.purpose.heads).eval()
         self.model.load_state_dict(weights, assign=True)
-
-
-def family_of(config: ModelConfig) -> Family:
-    return families[config.family](config)
-
-
-def checked_config(values: Mapping[str, Any]) -> ModelConfig:
-    given = Given(values)
-    config = given.take(ModelConfig)
-    given.finish("a model")
-    families.resolve(config.family)
-    if config.width % config.heads:
-        raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
-    return config
-
-
-class _NoInitialisation(TorchFunctionMode):
-    """Drawing values for a meta tensor makes torch import its compiler, which takes a second."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__module__", None) == "torch.nn.init":
-            return None
-        return func(*args, **(kwargs or {}))
-
-
-@contextmanager
-def _without_storage() -> Iterator[None]:
-    with torch.device("meta"), _NoInitialisation():
-        yield
-
-
-def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
-    """A model whose parameters have shapes but take no memory."""
-    family = family_of(config)
-    with _without_storage():
-        model = family.body()
-        model.heads.update({name: family.head(name, outputs) for name, outputs in heads.items()})
-    return model
-
-
-def initialise(module: nn.Module, family: Family) -> None:
-    weights = {name: torch.zeros(slot.shape) for name, slot in module.state_dict().items()}
-    for name, weight in weights.items():
-        if weight.ndim > 1:
-            family.draw(name, weight)
-        elif name.endswith("norm.weight"):
-            weight.fill_(1)
-    module.load_state_dict(weights, assign=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from lmkit.models.bundle import checked_config
+from lmkit.models.building import checked_config
 from lmkit.models.family import resized
 from lmkit.nn.config import ModelConfig
 from lmkit.options import option

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from lmkit.data.examples import Sequence, joined
+from lmkit.nn.bilstm import BiLstm
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.dropout import Dropout
 from lmkit.nn.linear import Linear
@@ -51,13 +52,25 @@ class Family:
         """Each kind of head is made by the method `NAME_head`."""
         return getattr(self, f"{name}_head")(outputs)
 
-    def classifier_head(self, outputs: int) -> nn.Module:
-        """Reads the one state that stands for a sequence."""
+    def tagger_head(self, outputs: int) -> nn.Module:
         dropout, output = Dropout(self.config.head_dropout), Linear(self.config.width, outputs)
         return nn.Sequential(OrderedDict(dropout=dropout, output=output))
 
+    def classifier_head(self, outputs: int) -> nn.Module:
+        """Reads the one state that stands for a sequence."""
+        return self.tagger_head(outputs)
+
     def sentence_head(self, outputs: int) -> nn.Module:
         return Linear(self.config.width, outputs)
+
+    span_head = sentence_head
+
+    def pair_head(self, outputs: int) -> nn.Module:
+        """Sentence-BERT's, on two vectors and their difference."""
+        return Linear(3 * self.config.width, outputs)
+
+    def bilstm_head(self, outputs: int) -> nn.Module:
+        return BiLstm(self.config.width * max(len(self.config.output_layers), 1), self.config.width)
 
     def draw(self, name: str, weight: Tensor) -> None:
         """Give a matrix its first values."""

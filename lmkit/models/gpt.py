@@ -51,10 +51,14 @@ class Gpt(Family):
         nn.init.normal_(weight, std=INIT_DEVIATION / branches**0.5)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return Template([tokenizer["start"]], [tokenizer["delimiter"]], [tokenizer["extract"]])
+        """A model that was never fine-tuned here has none of the three tokens, and needs none."""
+        roles = self.template_roles
+        return Template(*([tokenizer[role]] if role in tokenizer.ids else [] for role in roles))
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         ids = self.template(tokenizer).fill(texts)
+        if not len(ids):
+            ids = joined(tokenizer.ids.get("eos", 0))
         return Sequence(ids, targets=joined(ids[1:], NO_TARGET), read=len(ids) - 1)
 
 

@@ -43,7 +43,7 @@ class Model(nn.Module):
 class SingleStack(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
-        self.stack = Stack(config, config.layers)
+        self.stack = Stack(config, config.layers, output_layers=config.output_layers)
 
     def forward(self, tokens: Packed, source: None = None) -> Tensor:
         return self.run(tokens, WholeSequences(tokens, self.config.causal))
@@ -53,7 +53,9 @@ class EncoderDecoder(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
         self.encoder = Stack(config, config.layers)
-        self.stack = Stack(config, config.decoder_layers, reads_source=True)
+        self.stack = Stack(
+            config, config.decoder_layers, reads_source=True, output_layers=config.output_layers
+        )
 
     def encode(self, source: Packed) -> Tensor:
         return self.encoder(self.embedding(source.ids), source, WholeSequences(source, False))

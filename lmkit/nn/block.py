@@ -114,8 +114,15 @@ class Sinusoids(nn.Module):
 class Stack(nn.Module):
     """Adds positions and segments to token vectors, and runs the blocks over them."""
 
-    def __init__(self, config: ModelConfig, layers: int, reads_source: bool = False) -> None:
+    def __init__(
+        self,
+        config: ModelConfig,
+        layers: int,
+        reads_source: bool = False,
+        output_layers: tuple[int, ...] = (),
+    ) -> None:
         super().__init__()
+        self.output_layers = [layer % (layers + 1) for layer in output_layers or (-1,)]
         self.offset = config.position_offset
         self.scale = config.width**0.5 if config.scale_embeddings else 1.0
         self.positions = (
@@ -135,6 +142,10 @@ class Stack(nn.Module):
         if self.segments is not None:
             x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
         x = self.dropout(self.input_norm(x))
-        for block in self.blocks:
-            x = block(x, plan)
-        return self.output_norm(x)
+        states = {0: x}
+        for layer in range(1, max(self.output_layers) + 1):
+            x = self.blocks[layer - 1](x, plan)
+            if layer in self.output_layers:
+                states[layer] = self.output_norm(x) if layer == len(self.blocks) else x
+        outputs = [states[layer] for layer in self.output_layers]
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)

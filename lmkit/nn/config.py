@@ -34,3 +34,10 @@ class ModelConfig:
     attention_dropout: float = option(0.1, "On attention weights.", minimum=0, maximum=1)
     activation_dropout: float = option(0.0, "Inside the feed-forward layer.", minimum=0, maximum=1)
     head_dropout: float = option(0.0, "In a task's head.", minimum=0, maximum=1)
+    output_layers: tuple[int, ...] = option(
+        (), "Layers whose states are joined as the output; 0 is the embeddings. Empty: the last."
+    )
+    lora_rank: int = option(0, "Of the low-rank adapters; 0 is none.", minimum=0, maximum=4096)
+    lora_alpha: float = option(0.0, "Adapters are scaled by alpha / rank.", minimum=0)
+    lora_dropout: float = option(0.0, "On an adapter's input.", minimum=0, maximum=1)
+    lora_targets: tuple[str, ...] = option((), "The matrices that have adapters.")

@@ -16,10 +16,14 @@ from lmkit.models.bundle import Bundle
 from lmkit.models.model import Model
 from lmkit.options import Given, NoOptions
 from lmkit.registry import tasks
+from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import Inputs
 from lmkit.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+Prediction = dict[str, Any]
+"""One line of `predict`'s output."""
 
 
 class Schema:
@@ -39,6 +43,10 @@ class Schema:
     def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
         raise NotImplementedError
 
+    def can_start_window(self, record: Any) -> bool:
+        """Whether `predict` may handle this record apart from those before it."""
+        return True
+
 
 def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
     return Ragged.of(tokenizer.encode(texts), token_dtype(tokenizer))
@@ -46,26 +54,45 @@ def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
 
 class Task:
     Options: ClassVar[type] = NoOptions
+    PredictOptions: ClassVar[type] = NoOptions
+    """Those of its options that `predict` can set too."""
     schema: ClassVar[Schema]
     pretraining: ClassVar[bool] = False
     criteria: ClassVar[tuple[str, ...]] = ("cross-entropy", "label-smoothed-cross-entropy")
-    """The losses that fit, the default first."""
+    """The losses that fit, the default first. A task with none only predicts."""
     metrics: ClassVar[tuple[str, ...]] = ()
     """Taken at each validation. The first chooses the best checkpoint."""
     compares: ClassVar[str | None] = None
     """The kind of metric that can score its outputs."""
+    answer: ClassVar[str] = ""
+    """The field of a prediction that a metric gets."""
     continues: ClassVar[bool] = False
     """It generates by continuing its input."""
+    fits_any_model: ClassVar[bool] = False
+    """It can predict with a model that was trained for something else."""
 
     def __init__(self, options: Any, bundle: Bundle) -> None:
         self.options, self.bundle = options, bundle
+        self.criterion = ""
+        """The name of the loss, while the task is being trained."""
+
+    @property
+    def name(self) -> str:
+        return next(name for name, kind in tasks.entries().items() if kind is type(self))
 
     @property
     def tokenizer(self) -> Tokenizer:
         return self.bundle.tokenizer
 
-    def fitting_criteria(self) -> tuple[str, ...]:
+    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         return self.criteria
+
+    def validation_metrics(self) -> tuple[str, ...]:
+        return dataset_of(self.bundle.purpose.dataset).metrics_for(self.name) or self.metrics
+
+    def trains(self, name: str) -> bool:
+        """Whether the weight of this name is trained, or frozen."""
+        return True
 
     def training_defaults(self) -> dict[str, Any]:
         """Its paper's training options, where they differ from the family's."""
@@ -94,9 +121,24 @@ class Task:
         """What a criterion compares with the batch's labels."""
         raise NotImplementedError
 
-    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
-        """The model's output for each record, and the references for it."""
+    def prepare_to_predict(self) -> None:
+        """Ready a loaded model, before it is reworked for speed."""
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         raise NotImplementedError
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        raise NotImplementedError
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        """For validation: the model's output for each record, and the references for it."""
+        return [each[self.answer] for each in self.predict(columns, engine)], self.references(
+            columns
+        )
+
+    @classmethod
+    def generates(cls) -> bool:
+        return cls.prompts is not Task.prompts
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         return [np.array(ids, np.int64) for ids in self.tokenizer.encode(texts)]
@@ -128,6 +170,6 @@ def task_of(bundle: Bundle) -> Task:
     return kind(Given(bundle.purpose.options).take(kind.Options), bundle)
 
 
-def report_cut(count: int, total: int, what: str, limit: int) -> None:
+def report_cut(count: int, total: int, what: str, limit: int, advice: str = "") -> None:
     if count:
-        log.warning(f"{count:,} of {total:,} {what} are cut to fit in {limit} tokens")
+        log.warning(f"{count:,} of {total:,} {what} are cut to fit in {limit} tokens{advice}")

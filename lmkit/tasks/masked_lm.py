@@ -92,7 +92,7 @@ class MaskedLm(Pretraining):
         in_two = self.bundle.config.family == "bert" and not chosen and self.length > _SHORT_LENGTH
         return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
 
-    def fitting_criteria(self) -> tuple[str, ...]:
+    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         return self.criteria if self.sentence_task == "none" else self.criteria[:1]
 
     def prepare(self, train: Columns) -> None:

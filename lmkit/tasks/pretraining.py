@@ -12,6 +12,7 @@ from lmkit.data.examples import Example, Examples, Sequence, joined
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.options import option
+from lmkit.registry import tasks
 from lmkit.tasks.base import Schema, Task, token_column
 from lmkit.text.corpus import read_corpus
 from lmkit.text.inputs import Inputs
@@ -79,3 +80,8 @@ class Pretraining(Task):
             np.diff(edges) + 2,
             lambda index, rng: Example([build(corpus, edges[index], edges[index + 1], rng())]),
         )
+
+
+def schema_of(task: str) -> Schema:
+    """For the task that a data folder was made for."""
+    return Pretraining.schema if task == TEXT else tasks[task].schema

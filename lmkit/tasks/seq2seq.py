@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram", "min_len", "max_len")
 
 
 class PairSchema(Schema):
-    read_options = ("source_column", "target_column", "header")
+    read_options = ("dataset", "source_column", "target_column", "header")
     token_columns = ("source", "target")
 
     def read(self, inputs: Inputs) -> Iterator[tuple[str, str]]:
@@ -63,6 +63,9 @@ class Seq2seqOptions:
     max_target_positions: int | None = option(
         None, "Longer targets are cut. Default: what fits.", minimum=4
     )
+    keep_source_end: bool | None = option(
+        None, "A long source loses its start and not its end. Default: for ConvAI2's dialogues."
+    )
     source_as_prefix: bool = option(
         False, "BART's decoder reads the source before the target, as a single stack always does."
     )
@@ -81,7 +84,7 @@ class Seq2seqOptions:
 
 @register_task("seq2seq", "summarization")
 class Seq2seq(Task):
-    Options: Any = Seq2seqOptions
+    Options: ClassVar[type] = Seq2seqOptions
     schema = PairSchema()
     criteria = ("label-smoothed-cross-entropy", "cross-entropy")
     compares = "text"
@@ -123,6 +126,7 @@ class Seq2seq(Task):
 
     def prepare(self, train: Columns) -> None:
         self.bundle.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
+        self.bundle.purpose.labels = []
         earlier = self.bundle.purpose.generation
         # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
         inherited = {
@@ -148,6 +152,11 @@ class Seq2seq(Task):
         if room - (target - 2) < 1:
             raise LmkitError("--max-target-positions leaves no room for a source in the same stack")
         return min(source - 2, room - (target - 2)), target - 2
+
+    def _cut(self, source: np.ndarray, limit: int) -> np.ndarray:
+        chosen = self.options.keep_source_end
+        from_start = self.bundle.purpose.dataset == "convai2" if chosen is None else chosen
+        return source[-limit:] if from_start else source[:limit]
 
     def _prompt(self, source: np.ndarray, start: int | None = None) -> Sequence:
         template = self._template
@@ -190,12 +199,15 @@ class Seq2seq(Task):
         else:
             sizes = np.maximum(source, target) + 2
         return Examples(
-            sizes, lambda i, _: self._example(sources[i][:source_limit], targets[i][:target_limit])
+            sizes,
+            lambda i, _: self._example(
+                self._cut(sources[i], source_limit), targets[i][:target_limit]
+            ),
         )
 
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
         limit, _ = self._limits()
-        prompts = [self._prompt(ids[:limit], search.start_token) for ids in inputs]
+        prompts = [self._prompt(self._cut(ids, limit), search.start_token) for ids in inputs]
         return prompts, sum(len(ids) > limit for ids in inputs)
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:

@@ -10,8 +10,9 @@ import regex
 
 from lmkit.text.inputs import Inputs
 from lmkit.text.lines import read_lines, suffix_of
+from lmkit.text.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.text.sentences import split_sentences
-from lmkit.text.tables import Columns, is_json_object, read_table
+from lmkit.text.tables import Role, Table, each_alone
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def sniff_layout(path: Path, head: list[str], one_of_many: bool) -> str:
     text = [line for line in lines if line]
     if not text:
         return "lines"
-    if suffix_of(path) in (".jsonl", ".ndjson", ".json", ".csv", ".tsv") or is_json_object(text[0]):
+    if suffix_of(path) in TABLE_SUFFIXES or is_json_object(text[0]):
         return "jsonl"
     if any(_TITLE.fullmatch(line) for line in text[:3]):
         return "headings"
@@ -132,9 +133,8 @@ def _unwrapped(lines: Iterable[str]) -> _Paragraphs:
 
 
 def _records(path: Path, lines: Iterable[str], inputs: Inputs) -> _Paragraphs:
-    usual = tuple((name,) for name in _TEXT_NAMES)
-    columns = Columns("--text-column", inputs.options.text_column, usual)
-    for cells in read_table(path, [columns], inputs.options, lines):
+    role = Role("--text-column", inputs.options.text_column, each_alone(*_TEXT_NAMES))
+    for _, (cells,) in Table(path, inputs.options, lines).read(role):
         if not any(cell.strip() for cell in cells):
             inputs.counts["dropped as empty"] += 1
         yield from "\n".join(cells).split("\n")

@@ -40,6 +40,9 @@ class EncodingOptions:
 class ReadOptions(EncodingOptions):
     """Reading"""
 
+    dataset: str | None = option(
+        None, "A known layout, such as glue/mrpc; `lmkit inspect` lists them."
+    )
     layout: Layout = option("auto", "How a corpus marks its documents; see docs/data.md.")
     text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
     label_column: str | None = option(None, "Name or position of the labels.")
@@ -57,6 +60,11 @@ class Inputs:
     options: ReadOptions
     names: tuple[str, ...] = ()
     parallel: tuple[tuple[Path, Path], ...] = ()
+    answers: Literal["needed", "unplaced", "optional", "ignored"] = "needed"
+    """Training needs them; scoring needs them but not their place in a context. A test set may
+    have none. Prediction keeps every record, and reads no answers."""
+    familiar: tuple[str, ...] = ()
+    """Text columns that a model was trained on, to be looked for first."""
     counts: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
@@ -87,7 +95,9 @@ def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
             parallel = ()
             names += tuple(str(_side(each, source)) if source else each for each in prefixes)
         if names or parallel:
-            found[split] = Inputs(options, names, parallel)
+            found[split] = Inputs(
+                options, names, parallel, "optional" if split == "test" else "needed"
+            )
     return found
 
 

@@ -1,38 +1,104 @@
-"""Reads sources with their targets, from parallel files or from tables."""
+"""Reads sources with their targets: parallel files, tables, news stories and dialogues."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from pathlib import Path
 
-from lmkit.text.inputs import Inputs, read_parallel
-from lmkit.text.tables import Columns, read_table
+from lmkit.errors import LmkitError
+from lmkit.text.datasets import dataset_name
+from lmkit.text.inputs import Inputs, ReadOptions, read_parallel
+from lmkit.text.lines import name_of, read_lines, suffix_of
+from lmkit.text.tables import Role, Table, each_alone, table_or_lines
 
-_SOURCES = (
-    "source",
-    "src",
-    "article",
-    "document",
-    "input",
-    "question",
-    "prompt",
-    "dialogue",
-    "text",
+_SOURCES = each_alone(
+    "source", "src", "article", "document", "input", "question", "prompt", "dialogue", "text"
 )
-_TARGETS = ("target", "tgt", "highlights", "summary", "output", "answer", "response", "completion")
+_TARGETS = each_alone(
+    *("target", "tgt", "highlights", "summary", "output", "answer", "answer_paragraph"),
+    *("response", "completion", "reference"),
+)
+_TURN_BREAK = " | "
+_SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
 
 def read_pairs(inputs: Inputs) -> Iterator[tuple[str, str]]:
     options = inputs.options
-    roles = [
-        Columns.one("--source-column", options.source_column, *_SOURCES),
-        Columns.one("--target-column", options.target_column, *_TARGETS),
-    ]
     rows: Iterable[Iterable[str]] = chain(
         *(read_parallel(list(paths), options.encoding) for paths in inputs.parallel),
-        *(read_table(path, roles, options) for path in inputs.files),
+        *(_own_layout(path, options) or _columns(path, options) for path in inputs.files),
     )
     for source, target in rows:
-        if source.strip() and target.strip():
+        # A test set keeps its empty lines, so that outputs stay beside their references.
+        if (source.strip() and target.strip()) or inputs.answers != "needed":
             inputs.counts["pairs"] += 1
             yield source.strip(), target.strip()
         else:
             inputs.counts["dropped for an empty side"] += 1
+
+
+def read_side(inputs: Inputs, targets: bool) -> Iterator[str]:
+    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line."""
+    options = inputs.options
+    role = _roles(options)[targets]
+    if targets:
+        role = Role(role.flag, role.chosen, (*role.usual, ("text",)))
+    for path in inputs.files:
+        if pairs := _own_layout(path, options):
+            yield from (pair[targets] for pair in pairs)
+        elif isinstance(table := table_or_lines(path, options, role), Table):
+            yield from (cells[0] for _, (cells,) in table.read(role))
+        else:
+            yield from table
+
+
+def _roles(options: ReadOptions) -> tuple[Role, Role]:
+    return Role("--source-column", options.source_column, _SOURCES), Role(
+        "--target-column", options.target_column, _TARGETS
+    )
+
+
+def _columns(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
+    for _, ((source,), (target,)) in Table(path, options).read(*_roles(options)):
+        yield source, target
+
+
+def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
+    if suffix_of(path) == ".story":
+        return _story(path, options.encoding)
+    if options.dataset and dataset_name(options.dataset) == "convai2":
+        return _dialogues(path, options.encoding)
+    return None
+
+
+def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """An article, then each highlight after a line that says @highlight."""
+    lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
+    first = lines.index("@highlight") if "@highlight" in lines else len(lines)
+    # Highlights have no full stops, without which ROUGE could not find the sentences.
+    highlights = [
+        line if line.endswith(_SENTENCE_ENDS) else f"{line}."
+        for line in lines[first:]
+        if line != "@highlight"
+    ]
+    yield " ".join(lines[:first]), " ".join(highlights)
+
+
+def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """ParlAI's numbered lines. A reply's source is the persona and all that was said before."""
+    history: list[str] = []
+    for count, line in enumerate(read_lines(path, encoding), 1):
+        number, _, text = line.strip().partition(" ")
+        if not number:
+            continue
+        if not number.isdecimal():
+            raise LmkitError(
+                f"{name_of(path)}, line {count}: a ConvAI2 line starts with its number"
+            )
+        if int(number) == 1:
+            history = []
+        said, tab, rest = text.partition("\t")
+        history.append(said)
+        if tab:
+            reply = rest.partition("\t")[0]
+            yield _TURN_BREAK.join(history), reply
+            history.append(reply)

@@ -59,6 +59,11 @@ class Tokenizer:
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
 
+    def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
+        """With each token's first character and the one after its last, as (tokens, 2)."""
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
+
     def encode_with_masks(self, text: str) -> list[int]:
         """For inference, where the user writes the mask token to ask for a filling."""
         *before, last = text.split(self.roles["mask"])

@@ -1,5 +1,6 @@
 """Fills in what the user left out: the paper's values, scaled for small models and short runs."""
 
+import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,26 @@ from typing import Any
 import numpy as np
 
 from lmkit.data.batching import BatchSize, count_updates
+from lmkit.data.examples import Examples
+from lmkit.devices import Placement
 from lmkit.errors import LmkitError
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.options import Given, flag
+from lmkit.registry import architectures
 from lmkit.tasks.base import Task
-from lmkit.training.options import BatchOptions, DurationOptions, OptimizerOptions, Settings
+from lmkit.training.options import (
+    BatchOptions,
+    DurationOptions,
+    ObjectiveOptions,
+    OptimizerOptions,
+    SavingOptions,
+    ScaleOptions,
+    Settings,
+)
+from lmkit.training.workers import Workers
+
+log = logging.getLogger(__name__)
 
 _PAPER_WIDTH = 768
 _COMMON = {"lr_scheduler": "linear", "adam_betas": "0.9,0.999", "adam_eps": 1e-8, "clip_norm": 1.0}
@@ -32,8 +47,32 @@ _SMALLEST_BATCH = 16
 _CPU_MICRO_BATCH = 4096
 
 
-def paper_values(task: Task, from_scratch: bool, architecture: dict[str, Any]) -> dict[str, Any]:
-    family, width = task.bundle.family, task.bundle.config.width
+def settle(
+    given: Given,
+    task: Task,
+    phases: list[Examples],
+    arch: str | None,
+    placement: Placement,
+    workers: Workers,
+) -> Settings:
+    """`arch` is set where training starts from random weights."""
+    model, seed = task.bundle.model, given.take(ObjectiveOptions).seed
+    duration, batches = given.take(DurationOptions), given.take(BatchOptions)
+    saving, scale = given.take(SavingOptions), given.take(ScaleOptions)
+    paper = _paper_values(task, arch)
+    sizes, longest = phases[0].sizes, max(int(phase.sizes.max()) for phase in phases)
+    if batches.max_tokens and longest > batches.max_tokens:
+        log.warning("examples over --max-tokens (up to %d) get a batch of their own", longest)
+    # Workers may differ in memory, but must divide an update alike.
+    fitting = min(workers.gather(_fitting_tokens(model, longest, placement, scale)))
+    batch = _batch_size(batches, paper, sizes, model.config, workers.count, fitting)
+    updates = _total_updates(duration, paper, task.pretraining, sizes, batch, seed)
+    optimizer = _optimizer_options(given, paper, updates)
+    return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
+
+
+def _paper_values(task: Task, arch: str | None) -> dict[str, Any]:
+    family, width, from_scratch = task.bundle.family, task.bundle.config.width, bool(arch)
     if task.pretraining:
         values = _COMMON | family.pretraining
     elif from_scratch:
@@ -47,10 +86,12 @@ def paper_values(task: Task, from_scratch: bool, architecture: dict[str, Any]) -
     if task.pretraining and not from_scratch:
         # The rate that trains random weights would wash out trained ones.
         values["lr"] /= 4
-    return values | architecture
+    if task.bundle.config.lora_rank:
+        values["lr"] = min(10 * values["lr"], 3e-3)
+    return values | (architectures[arch].training if arch else {})
 
 
-def batch_size(
+def _batch_size(
     options: BatchOptions,
     paper: dict[str, Any],
     sizes: np.ndarray,
@@ -76,7 +117,7 @@ def batch_size(
     return BatchSize(examples, None, options.update_freq, fitting)
 
 
-def total_updates(
+def _total_updates(
     options: DurationOptions,
     paper: dict[str, Any],
     pretraining: bool,
@@ -99,7 +140,7 @@ def total_updates(
     return count_updates(sizes, batch, seed, max(paper["max_epoch"], enough))
 
 
-def optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> OptimizerOptions:
+def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> OptimizerOptions:
     """With the warm-up as a number of updates."""
     chosen = given.among(OptimizerOptions)
     if "warmup_updates" in chosen and "warmup_ratio" in chosen:
@@ -119,13 +160,17 @@ def optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> Opti
     )
 
 
-def fitting_tokens(model: Model, longest: int, memory: int, on_cpu: bool, recomputed: bool) -> int:
+def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: ScaleOptions) -> int:
     """About how many tokens' activations fit beside the weights and the optimiser."""
-    config = model.config
+    config, on_cpu = model.config, placement.device.type == "cpu"
     block = 4 * (14 * config.width + 3 * config.ffn_width + on_cpu * 3 * config.heads * longest)
     blocks = config.layers + 1.6 * config.decoder_layers
-    a_token = 2 * block + 4 * config.width * blocks if recomputed else block * blocks
-    spare = 0.65 * memory - 20 * sum(weight.numel() for weight in model.parameters())
+    a_token = (
+        2 * block + 4 * config.width * blocks if scale.checkpoint_activations else block * blocks
+    )
+    spare = 0.65 * placement.memory() - sum(
+        weight.numel() * (20 if weight.requires_grad else 6) for weight in model.parameters()
+    )
     tokens = max(int(spare / a_token), longest)
     return min(tokens, max(_CPU_MICRO_BATCH, longest)) if on_cpu else tokens
 

@@ -35,7 +35,9 @@ class Logs:
         except OSError as error:
             raise cannot_write(self._path.parent, error) from error
         shown = [
-            f"{name} {value:.4g}" for name, value in figures.items() if _is_shown(name, figures)
+            f"{name} {value:{',.0f' if value >= 1000 else '.4g'}}"
+            for name, value in figures.items()
+            if _is_shown(name, figures)
         ]
         log.info(
             "%s | update %d | epoch %d | %s", split, state.update, state.epoch, " | ".join(shown)

@@ -1,7 +1,7 @@
 """Options that every training run has. Where no default is shown, the paper's value is used."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from lmkit.data.batching import BatchSize
 from lmkit.errors import LmkitError
@@ -131,6 +131,9 @@ class ScaleOptions:
     )
 
 
+SETTING_GROUPS = [DurationOptions, BatchOptions, OptimizerOptions, SavingOptions, ScaleOptions]
+
+
 @dataclass(frozen=True)
 class Settings:
     """A run's options with every default filled in."""
@@ -139,6 +142,12 @@ class Settings:
     updates: int
     batch: BatchSize
     duration: DurationOptions
+    batches: BatchOptions
     optimizer: OptimizerOptions
     saving: SavingOptions
     scale: ScaleOptions
+
+    def adjustable(self) -> dict[str, Any]:
+        """The options that shape the result, and may still change when a run resumes."""
+        options = asdict(self.duration) | asdict(self.batches) | asdict(self.optimizer)
+        return {name: value for name, value in options.items() if name != "stop_time_hours"}

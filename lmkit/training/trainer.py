@@ -14,13 +14,11 @@ from torch import Tensor
 from lmkit import progress
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Examples
-from lmkit.data.store import Columns
 from lmkit.decoding.engine import Engine
 from lmkit.devices import Placement
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.interop.locate import BEST
-from lmkit.metrics.base import Metric
-from lmkit.models.bundle import skeleton
+from lmkit.models.building import skeleton
 from lmkit.tasks.base import Task
 from lmkit.training.feed import Feed, Update
 from lmkit.training.logs import Logs
@@ -30,23 +28,12 @@ from lmkit.training.save_folder import SaveFolder
 from lmkit.training.signals import catching_signals
 from lmkit.training.state import State, Tally
 from lmkit.training.stepper import Stepper
+from lmkit.training.validation import Validation
 from lmkit.training.workers import Workers
 
 log = logging.getLogger(__name__)
 
 _FAILURES_BEFORE_STOPPING = 10
-
-
-@dataclass(frozen=True)
-class Validation:
-    columns: Columns
-    phases: list[Examples]
-    metrics: list[Metric]
-    best_by: str
-
-    def improves(self, value: float, best: float | None) -> bool:
-        sign = -1 if self.best_by.endswith("loss") else 1
-        return math.isfinite(value) and (best is None or sign * value > sign * best)
 
 
 def is_finished(state: State, settings: Settings) -> bool:
@@ -67,7 +54,7 @@ class Trainer:
     state: State
 
     def __post_init__(self) -> None:
-        sample = self.phases[0].batch(0, 0, self.phases[0].sizes.argmin(keepdims=True))
+        sample = self.phases[0].smallest()
         model, saving = self.task.bundle.model, self.settings.saving
         self._stepper = Stepper(
             model, self.criterion, sample, self.settings, self.placement, self.workers
@@ -197,9 +184,8 @@ class Trainer:
                 }
                 model.load_state_dict(weights, assign=True)
             engine = Engine([model], self.placement, spread=self.workers.spread)
-            outputs = self.task.outputs(validation.columns, engine)
-            for metric in validation.metrics:
-                figures |= metric(*outputs)
+            with progress.quiet("lmkit.tasks"):
+                figures |= validation.scores(self.task, engine)
         self._write("valid", figures)
         if not math.isfinite(figures["loss"]) and not state.failing:
             raise self._diverged("the validation loss is not finite")

@@ -1,6 +1,6 @@
 import pytest
 
-from lmkit.models.bundle import skeleton
+from lmkit.models.building import skeleton
 from lmkit.registry import architectures
 
 PUBLISHED = {

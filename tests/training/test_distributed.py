@@ -32,10 +32,8 @@ from lmkit.registry import register_task
 
 @register_task("partly-frozen")
 class PartlyFrozen(MaskedLm):
-    def examples(self, columns, phase=0):
-        self.bundle.model.stack.blocks[0].attention.requires_grad_(False)
-        self.bundle.model.stack.positions.requires_grad_(False)
-        return super().examples(columns, phase)
+    def trains(self, name):
+        return not name.startswith(("stack.blocks.0.attention", "stack.positions"))
 
 import torch.distributed as dist
 if "WORLD_SIZE" in os.environ:

@@ -1,0 +1,115 @@
+"""Apply a fine-tuned model to a file, or take embeddings, features or fillings from any model."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from lmkit import progress
+from lmkit.commands.runner import LOADING_GROUPS, Runner
+from lmkit.commands.streams import StreamOptions, open_output
+from lmkit.errors import LmkitError
+from lmkit.options import Given, option, refuse
+from lmkit.registry import tasks
+from lmkit.tasks.base import Prediction, Schema
+from lmkit.text.datasets import dataset_of
+from lmkit.text.inputs import Inputs, ReadOptions
+from lmkit.text.lines import STDIN
+
+# A document is kept in one window, for its context's sake, unless it is absurdly long.
+_LONGEST_WINDOW = 16
+
+
+@dataclass(frozen=True)
+class PredictOptions(StreamOptions):
+    """Input and output"""
+
+    task: str | None = option(
+        None, "Default: the model's own. Also fill-mask, embedding, features."
+    )
+    format: Literal["jsonl", "glue", "squad"] = option(
+        "jsonl", "The last two are the benchmarks' submission formats."
+    )
+
+
+def option_groups() -> list[type]:
+    own = [task.PredictOptions for task in tasks.entries().values()]
+    return [PredictOptions, ReadOptions, *LOADING_GROUPS, *own]
+
+
+def predict(**options: Any) -> None:
+    """Takes the options of `lmkit predict`, and writes to `output` or standard output."""
+    given = Given(options)
+    own, reading = given.take(PredictOptions), given.take(ReadOptions)
+    inputs = Inputs(reading, (own.input,), answers="ignored")
+    own.check_output(inputs.files)
+    runner = Runner(given)
+    task = runner.predicting_task(own.task, given)
+    given.finish(f"predicting with --task {task.name}")
+    used = ("encoding", *task.schema.read_options)
+    refuse([name for name in given.among(ReadOptions) if name not in used], f"--task {task.name}")
+    if own.format != "jsonl" and task.name not in _SUBMITTED[own.format]:
+        raise LmkitError(
+            f"--format {own.format} is for --task {' or '.join(_SUBMITTED[own.format])}"
+        )
+    purpose = runner.bundle.purpose
+    if task.name == purpose.task:
+        inputs.options = replace(reading, dataset=reading.dataset or purpose.dataset)
+        inputs.familiar = tuple(purpose.columns)
+
+    window = own.window(inputs.files == [STDIN])
+    results = _results(runner, task.schema.read(inputs), window)
+    with open_output(own.output) as write:
+        if own.format == "squad":
+            answers = {each["id"]: each["answer"] for _, found in results for each in found}
+            write([json.dumps(answers, ensure_ascii=False, indent=0)])
+            return
+        for number, (records, found) in enumerate(results):
+            if own.format == "jsonl":
+                write(
+                    json.dumps(each, ensure_ascii=False, default=np.ndarray.tolist)
+                    for each in found
+                )
+            else:
+                write(["index\tprediction"] * (number == 0) + _glue_lines(records, found, inputs))
+
+
+_SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
+
+
+def _results(
+    runner: Runner, records: Iterable[Any], window: int
+) -> Iterator[tuple[list[Any], list[Prediction]]]:
+    done = 0
+    with progress.track("predicting") as report:
+        for block in _windows(records, window, runner.task.schema):
+            yield block, runner.predict(block)
+            report(done := done + len(block), "inputs")
+
+
+def _windows(records: Iterable[Any], size: int, schema: Schema) -> Iterator[list[Any]]:
+    block: list[Any] = []
+    for record in records:
+        if len(block) >= size * (1 if schema.can_start_window(record) else _LONGEST_WINDOW):
+            yield block
+            block = []
+        block.append(record)
+        if size == 1:
+            yield block
+            block = []
+    if block:
+        yield block
+
+
+def _glue_lines(records: list[Any], found: list[Prediction], inputs: Inputs) -> list[str]:
+    # GLUE's server refuses a similarity outside the scale of STS-B.
+    low, high = (
+        (0, 5) if dataset_of(inputs.options.dataset).submission == "STS-B" else (-np.inf, np.inf)
+    )
+    answers = [
+        each["label"] if "label" in each else f"{np.clip(each['value'], low, high):.3f}"
+        for each in found
+    ]
+    return [f"{record.id}\t{answer}" for record, answer in zip(records, answers, strict=True)]

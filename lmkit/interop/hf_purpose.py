@@ -1,0 +1,67 @@
+"""What a Hugging Face model was fine-tuned for, from its config and the files beside it."""
+
+import json
+from typing import Any
+
+from lmkit.errors import LmkitError
+from lmkit.interop.hf_files import HfFiles
+from lmkit.models.bundle import Purpose
+
+_POOLINGS = {
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+}
+
+
+def fine_tuned_purpose(files: HfFiles) -> Purpose | None:
+    config = files.config
+    kind = str(next(iter(config.get("architectures") or []), "")).partition("For")[2]
+    names = config.get("id2label") or {
+        str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))
+    }
+    labels = [str(names[str(number)]) for number in range(len(names))]
+    if (
+        kind == "SequenceClassification"
+        and config.get("problem_type") == "multi_label_classification"
+    ):
+        raise LmkitError("it is a multi-label classifier, and lmkit gives one label for an input")
+    if kind == "SequenceClassification" and len(labels) == 1:
+        return Purpose("regression", {"symmetric": False}, {"classifier": 1})
+    if kind == "SequenceClassification":
+        return Purpose("classification", heads={"classifier": len(labels)}, labels=labels)
+    if kind == "TokenClassification":
+        return Purpose("tagging", heads={"tagger": len(labels)}, labels=labels)
+    if kind == "QuestionAnswering":
+        return Purpose("span-qa", heads={"span": 2})
+    if kind == "MultipleChoice":
+        return Purpose("multiple-choice", heads={"classifier": 1})
+    if (
+        not kind
+        and config.get("model_type") in ("bert", "roberta")
+        and (modules := files.find("modules.json"))
+    ):
+        return Purpose(
+            "embedding", _embedding_options(files, json.loads(modules.read_text(encoding="utf-8")))
+        )
+    return None
+
+
+def _embedding_options(files: HfFiles, modules: list[dict[str, str]]) -> dict[str, Any]:
+    """For the layout of sentence-transformers."""
+    folders = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
+    if strange := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
+        raise LmkitError(f"its modules.json has a {min(strange)} module, which lmkit lacks")
+    pooling = files.json(f"{folders.get('Pooling', '1_Pooling')}/config.json")
+    modes = [
+        _POOLINGS.get(name, name)
+        for name, used in pooling.items()
+        if name.startswith("pooling_mode_") and used
+    ]
+    if (
+        len(modes := modes or [pooling.get("pooling_mode", "mean")]) > 1
+        or modes[0] not in _POOLINGS.values()
+    ):
+        raise LmkitError(f"it pools by {' and '.join(modes)}; lmkit has one of mean, cls and max")
+    longest = files.json("sentence_bert_config.json").get("max_seq_length")
+    return {"pooling": modes[0], "normalize": "Normalize" in folders, "max_positions": longest}

@@ -1,0 +1,65 @@
+"""Word overlap between short answers: SQuAD's and ConvAI2's."""
+
+import re
+import string
+from collections import Counter
+
+import numpy as np
+
+from lmkit.metrics.base import Metric, f_score
+from lmkit.registry import register_metric
+
+_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
+_DELETED = str.maketrans("", "", string.punctuation)
+_SPACED = str.maketrans(string.punctuation, " " * len(string.punctuation))
+
+
+def _words(text: str, punctuation: dict) -> list[str]:
+    return _ARTICLE.sub(" ", text.lower().translate(punctuation)).split()
+
+
+def _overlap(output: list[str], gold: list[str]) -> float:
+    return f_score((Counter(output) & Counter(gold)).total(), len(output), len(gold))
+
+
+@register_metric("squad")
+class Squad(Metric):
+    """A question with no references is unanswerable. An output of None is missing, and scores 0."""
+
+    compares = "answer"
+    keys = ("exact_match", "f1")
+    main = "f1"
+
+    def statistics(self, outputs: list[str | None], references: list[list[str]]) -> np.ndarray:
+        # The scripts for 1.1 and 2.0 differ on answers that normalise to nothing.
+        second_version = not all(references)
+        rows = np.zeros((len(outputs), 2))
+        for row, output, answers in zip(rows, outputs, references, strict=True):
+            if output is None:
+                continue
+            words, golds = (
+                _words(output, _DELETED),
+                [_words(answer, _DELETED) for answer in answers],
+            )
+            if second_version:
+                golds = [gold for gold in golds if gold] or [[]]
+            row[0] = words in golds
+            row[1] = (
+                row[0]
+                if second_version and not words
+                else max(_overlap(words, gold) for gold in golds)
+            )
+        return rows
+
+
+@register_metric("unigram-f1")
+class UnigramF1(Metric):
+    keys = ("unigram_f1",)
+
+    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
+        return np.array(
+            [
+                [max(_overlap(_words(output, _SPACED), _words(gold, _SPACED)) for gold in golds)]
+                for output, golds in zip(outputs, references, strict=True)
+            ]
+        )

@@ -1,0 +1,106 @@
+"""BERTScore (Zhang et al., 2020), without importance weights or rescaling."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Example, Examples, joined
+from lmkit.decoding.engine import Engine
+from lmkit.devices import DeviceOptions, place
+from lmkit.errors import LmkitError
+from lmkit.interop.locate import load_bundle
+from lmkit.metrics.base import Metric
+from lmkit.models.model import Model
+from lmkit.options import option
+from lmkit.registry import register_metric
+
+log = logging.getLogger(__name__)
+
+# The layers that the authors chose on WMT16.
+_LAYERS = {
+    "roberta-large": 17,
+    "roberta-base": 10,
+    "bert-large-uncased": 18,
+    "bert-base-uncased": 9,
+    "bert-base-multilingual-cased": 9,
+}
+
+
+@dataclass(frozen=True)
+class BertScoreOptions:
+    """BERTScore"""
+
+    bertscore_model: str = option("FacebookAI/roberta-large", "A BERT or RoBERTa model.")
+    bertscore_layer: int | None = option(
+        None, "Default: the authors' choice for the model, else three quarters up.", minimum=0
+    )
+
+
+@register_metric("bertscore")
+class BertScore(Metric):
+    Options = BertScoreOptions
+    keys = ("bertscore", "bertscore_precision", "bertscore_recall")
+
+    def __init__(self, options: Any = None, device: str | None = None) -> None:
+        super().__init__(options, device)
+        name = self.options.bertscore_model
+        with torch.random.fork_rng([]):
+            self._bundle = bundle = load_bundle(name)
+        if bundle.config.family not in ("bert", "roberta"):
+            raise LmkitError(f"--bertscore-model {name} is neither a BERT nor a RoBERTa")
+        usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))
+        self._layer = (
+            usual if self.options.bertscore_layer is None else self.options.bertscore_layer
+        )
+        if self._layer > bundle.config.layers:
+            raise LmkitError(
+                f"--bertscore-layer {self._layer}: {name} has {bundle.config.layers} layers"
+            )
+        bundle.reconfigure(output_layers=(self._layer,))
+        self._engine = Engine([bundle.model], place(DeviceOptions(device, "fp32")))
+        self._engine.optimise()
+
+    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
+        bundle, cut, examples = self._bundle, 0, []
+        room = bundle.config.positions - 2
+        for output, golds in zip(outputs, references, strict=True):
+            # The authors put a space first, so that RoBERTa spells every word alike.
+            encoded = bundle.tokenizer.encode(
+                [f" {text.strip()}".rstrip() for text in (output, *golds)]
+            )
+            cut += sum(len(ids) > room for ids in encoded)
+            examples.append(
+                Example(
+                    [bundle.family.frame(bundle.tokenizer, [joined(ids[:room])]) for ids in encoded]
+                )
+            )
+        if cut:
+            log.warning("BERTScore reads only the first %d tokens of %d texts", room, cut)
+        return np.array(self._engine.outputs(Examples.of(examples), _scores))
+
+    def notes(self) -> dict[str, str]:
+        return {
+            "bertscore_settings": f"{self.options.bertscore_model}|layer:{self._layer}|idf:no|rescale:no"
+        }
+
+
+def _scores(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
+    texts = iter(F.normalize(states).split(batch.tokens.lengths.tolist()))
+    for count in batch.sequence_counts.tolist():
+        output, *golds = (next(texts) for _ in range(count))
+        yield torch.stack([_match(output, gold) for gold in golds]).amax(0)
+
+
+def _match(output: Tensor, gold: Tensor) -> Tensor:
+    """The special tokens at both ends can be matched, but are not themselves scored."""
+    if min(len(output), len(gold)) == 2:
+        return output.new_zeros(3)
+    similarity = output @ gold.T
+    precision, recall = similarity.amax(1)[1:-1].mean(), similarity.amax(0)[1:-1].mean()
+    return torch.stack([2 * precision * recall / (precision + recall), precision, recall])

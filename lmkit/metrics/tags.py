@@ -1,0 +1,63 @@
+"""Metrics for tagging."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lmkit.metrics.base import Metric, f_score
+from lmkit.registry import register_metric
+
+
+def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
+    """Each one's type, start and end, by conlleval's rules, for IOB1, BIO, BIOES and BILOU."""
+    found, open_type, start = set(), None, 0
+    for place, tag in enumerate([*tags, "O"]):
+        mark, _, kind = tag.partition("-")
+        if mark not in ("B", "I", "E", "L", "S", "U", "O"):
+            mark, kind = "I", tag
+        if open_type is not None and not (mark in "IEL" and kind == open_type):
+            found.add((open_type, start, place))
+            open_type = None
+        if mark != "O" and open_type is None:
+            open_type, start = kind, place
+        if mark in "ELSU":
+            found.add((kind, start, place + 1))
+            open_type = None
+    return found
+
+
+@register_metric("entity-f1")
+class EntityF1(Metric):
+    compares = "tags"
+    keys = ("precision", "recall", "f1")
+    main = "f1"
+
+    def statistics(self, outputs: list[list[str]], references: list[list[list[str]]]) -> np.ndarray:
+        pairs = (
+            (entities(tags), entities(golds[0]))
+            for tags, golds in zip(outputs, references, strict=True)
+        )
+        return np.array([[len(found & gold), len(found), len(gold)] for found, gold in pairs])
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        right, found, gold = statistics.sum(0).tolist()
+        scores = right / max(found, 1), right / max(gold, 1), f_score(right, found, gold)
+        return {key: 100 * score for key, score in zip(self.keys, scores, strict=True)}
+
+
+@register_metric("tag-accuracy")
+class TagAccuracy(Metric):
+    compares = "tags"
+    keys = ("accuracy",)
+
+    def statistics(self, outputs: list[list[str]], references: list[list[list[str]]]) -> np.ndarray:
+        return np.array(
+            [
+                [sum(tag == gold for tag, gold in zip(tags, golds[0], strict=True)), len(tags)]
+                for tags, golds in zip(outputs, references, strict=True)
+            ]
+        )
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        right, words = statistics.sum(0).tolist()
+        return {"accuracy": 100 * right / max(words, 1)}

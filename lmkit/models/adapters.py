@@ -1,0 +1,103 @@
+"""LoRA for a whole model: attach it, merge it, and keep its few weights in a file of their own."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lmkit.models.model import Model
+from lmkit.nn.config import ModelConfig
+from lmkit.nn.lora import adapted_layers, is_adapter
+from lmkit.options import option
+
+_TABLES = ("embedding.weight", "heads.vocabulary.bias")
+_ADDED = "added."
+
+
+@dataclass(frozen=True)
+class LoraOptions:
+    """LoRA"""
+
+    lora_rank: int | None = option(
+        None, "Train only adapters of this rank, and the task's head.", minimum=1, maximum=4096
+    )
+    lora_alpha: float | None = option(
+        None, "Adapters are scaled by alpha / rank. Default: 2 x rank.", minimum=0
+    )
+    lora_dropout: float = option(0.0, "On an adapter's input.", minimum=0, maximum=0.99)
+    lora_targets: tuple[Literal["query", "key", "value", "output", "feed-forward"], ...] = option(
+        ("query", "value"), "The matrices to adapt."
+    )
+
+    def apply(self, config: ModelConfig) -> ModelConfig:
+        alpha = 2.0 * (self.lora_rank or 0) if self.lora_alpha is None else self.lora_alpha
+        return replace(config, **asdict(self) | {"lora_alpha": alpha})
+
+
+def is_trained_with_adapters(name: str) -> bool:
+    in_task_head = name.startswith(("heads.", "pooler.")) and not name.startswith(
+        "heads.vocabulary"
+    )
+    return is_adapter(name) or in_task_head
+
+
+def fresh_adapters(model: Model) -> dict[str, Tensor]:
+    layers = adapted_layers(model).items()
+    return {
+        f"{at}.{name}": weight
+        for at, layer in layers
+        for name, weight in layer.fresh_adapters().items()
+    }
+
+
+def merged_weights(model: Model) -> dict[str, Tensor]:
+    weights = {name: weight for name, weight in model.state_dict().items() if not is_adapter(name)}
+    return weights | {
+        f"{at}.weight": layer.merged_weight() for at, layer in adapted_layers(model).items()
+    }
+
+
+def divide(
+    weights: Mapping[str, Tensor], base_tokens: int
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """What the base model has, and what fine-tuning added to it: rows for new tokens included."""
+    base = {name: weight for name, weight in weights.items() if not is_trained_with_adapters(name)}
+    added = {name: weight for name, weight in weights.items() if name not in base}
+    for name in base.keys() & _TABLES:
+        base[name], added[_ADDED + name] = (
+            base[name][:base_tokens],
+            base[name][base_tokens:].clone(),
+        )
+    return base, added
+
+
+def combine(
+    base: Mapping[str, Tensor], added: Mapping[str, Tensor], with_vocabulary: bool
+) -> dict[str, Tensor]:
+    unused = ("pooler.", "heads.")
+    weights = {
+        name: base[name]
+        for name in base
+        if not name.startswith(unused) or (with_vocabulary and name.startswith("heads.vocabulary"))
+    }
+    for name in added:
+        own = name.removeprefix(_ADDED)
+        weights[own] = (
+            torch.cat([weights[own], added[name]])
+            if own != name and own in weights
+            else added[name]
+        )
+    return weights
+
+
+def digest_of(model: Model) -> str:
+    """Tells base models apart. A part of each matrix is enough for that."""
+    matrices = (
+        w for name, w in model.stack.state_dict().items() if w.ndim > 1 and not is_adapter(name)
+    )
+    return hashlib.sha256(
+        b"".join(weight[-1].numpy().tobytes() for weight in matrices)
+    ).hexdigest()[:16]

@@ -1,0 +1,67 @@
+"""From a configuration to a model: first its shapes, then, if need be, its first weights."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from lmkit.errors import LmkitError
+from lmkit.models.family import Family
+from lmkit.models.model import Model
+from lmkit.nn.config import ModelConfig
+from lmkit.nn.lora import add_adapters
+from lmkit.options import Given
+from lmkit.registry import families
+
+
+def family_of(config: ModelConfig) -> Family:
+    return families[config.family](config)
+
+
+def checked_config(values: Mapping[str, Any]) -> ModelConfig:
+    given = Given(values)
+    config = given.take(ModelConfig)
+    given.finish("a model")
+    families.resolve(config.family)
+    if config.width % config.heads:
+        raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
+    return config
+
+
+class _NoInitialisation(TorchFunctionMode):
+    """Drawing values for a meta tensor makes torch import its compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return None
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _without_storage() -> Iterator[None]:
+    with torch.device("meta"), _NoInitialisation():
+        yield
+
+
+def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
+    """A model whose parameters have shapes but take no memory."""
+    family = family_of(config)
+    with _without_storage():
+        model = family.body()
+        if config.lora_rank:
+            add_adapters(model, config)
+        model.heads.update({name: family.head(name, outputs) for name, outputs in heads.items()})
+    return model
+
+
+def initialise(module: nn.Module, family: Family) -> None:
+    weights = {name: torch.zeros(slot.shape) for name, slot in module.state_dict().items()}
+    for name, weight in weights.items():
+        if weight.ndim > 1:
+            family.draw(name, weight)
+        elif name.endswith("norm.weight"):
+            weight.fill_(1)
+    module.load_state_dict(weights, assign=True)

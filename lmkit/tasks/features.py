@@ -1,0 +1,69 @@
+"""The states of chosen layers, for every token."""
+
+from dataclasses import dataclass
+
+from lmkit.data.examples import Example, Examples
+from lmkit.data.store import Columns
+from lmkit.decoding.engine import Engine
+from lmkit.errors import LmkitError
+from lmkit.options import option
+from lmkit.registry import register_task
+from lmkit.tasks.base import Prediction, Task, report_cut
+from lmkit.tasks.labelled import LabelledSchema, texts_of, truncate_pair
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    """Features"""
+
+    layers: str = option(
+        "-1",
+        "Layers whose states are joined, such as -1,-2. The embeddings are 0; the last is -1.",
+        aliases=("--layer",),
+    )
+
+
+@register_task("features")
+class Features(Task):
+    Options = PredictOptions = FeatureOptions
+    schema = LabelledSchema()
+    criteria = ()
+    fits_any_model = True
+
+    def prepare_to_predict(self) -> None:
+        depth = len(self.bundle.model.stack.blocks)
+        known = {str(layer): layer for layer in range(-depth - 1, depth + 1)}
+        names = self.options.layers.replace(",", " ").split()
+        if not names or not set(names) <= known.keys():
+            raise LmkitError(
+                f"--layers takes numbers from {-depth - 1} to {depth}, not {self.options.layers!r}"
+            )
+        self.bundle.reconfigure(output_layers=tuple(known[name] for name in names))
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        if len(engine.models) > 1:
+            raise LmkitError("--task features takes one --model")
+        texts, family, limit = texts_of(columns), self.bundle.family, self.bundle.config.positions
+        room = limit - family.template(self.tokenizer).overhead(len(texts))
+        sequences, cut = [], 0
+        for index in range(len(texts[0])):
+            parts = [column[index] for column in texts]
+            kept = truncate_pair(len(parts[0]), sum(map(len, parts[1:])), room)
+            cut += sum(map(len, parts)) > room
+            sequences.append(
+                family.frame(
+                    self.tokenizer, [part[:size] for part, size in zip(parts, kept, strict=False)]
+                )
+            )
+        report_cut(cut, len(sequences), "inputs", limit)
+        examples = Examples.of([Example([sequence]) for sequence in sequences])
+        found = engine.outputs(
+            examples, lambda _, states, batch: states.split(batch.tokens.lengths.tolist())
+        )
+        return [
+            {
+                "tokens": self.tokenizer.pieces(each.ids if each.source is None else each.source),
+                "features": states,
+            }
+            for each, states in zip(sequences, found, strict=True)
+        ]

@@ -1,0 +1,125 @@
+"""Pick one of several answers. Each is read with the context, and one head scores them all."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from lmkit.data.examples import Batch, Example, Examples, LazyRandom, joined
+from lmkit.data.store import Columns, Ragged, grouped, token_dtype
+from lmkit.decoding.engine import Engine
+from lmkit.models.model import Model
+from lmkit.registry import register_task
+from lmkit.tasks.base import Prediction, Schema, Task, report_cut, token_column
+from lmkit.tasks.labelled import LengthOptions, truncate_pair, with_auxiliary_lm
+from lmkit.text.choices import read_choices
+from lmkit.text.inputs import Inputs
+from lmkit.text.records import Choice
+from lmkit.text.tokenizer import Tokenizer
+
+
+class ChoiceSchema(Schema):
+    read_options = ("dataset", "text_column", "label_column", "header")
+    token_columns = ("context", "question", "choices")
+
+    def read(self, inputs: Inputs) -> Iterator[Choice]:
+        return read_choices(inputs)
+
+    def texts(self, record: Choice) -> tuple[str, ...]:
+        return (record.context, record.question, *record.choices)
+
+    def encode(self, records: list[Choice], tokenizer: Tokenizer) -> Columns:
+        # The spaces make these read as running text for a byte-level tokenizer.
+        questions = [f" {record.question}".rstrip() for record in records]
+        choices = tokenizer.encode(
+            [f" {choice}" for record in records for choice in record.choices]
+        )
+        tokens, lengths = grouped(
+            choices, [len(record.choices) for record in records], token_dtype(tokenizer)
+        )
+        return {
+            "context": token_column([record.context for record in records], tokenizer),
+            "question": token_column(questions, tokenizer),
+            "choices": tokens,
+            "choice_lengths": lengths,
+            "answer": np.array(
+                [-1 if record.answer is None else record.answer for record in records], "<i4"
+            ),
+        }
+
+
+@register_task("multiple-choice")
+class MultipleChoice(Task):
+    Options = PredictOptions = LengthOptions
+    schema = ChoiceSchema()
+    criteria = ("cross-entropy", "auxiliary-lm")
+    metrics = ("accuracy",)
+    compares = "label"
+    answer = "choice"
+
+    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
+        return with_auxiliary_lm(self)
+
+    def training_defaults(self) -> dict[str, Any]:
+        return {"lr": 2e-5, "batch_size": 16} if self.bundle.config.family == "bert" else {}
+
+    def prepare(self, train: Columns) -> None:
+        self.bundle.require_roles(*self.bundle.family.template_roles)
+        self.bundle.purpose.labels = []
+
+    def heads(self) -> dict[str, int]:
+        return {"classifier": 1}
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        scores = model.heads["classifier"](model.pooler(states[batch.read_rows]))[:, 0]
+        each = scores.split(batch.sequence_counts.tolist())
+        return pad_sequence(list(each), batch_first=True, padding_value=-torch.inf)
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        family, limit = (
+            self.bundle.family,
+            self.length_limit(self.options.max_positions, "--max-positions"),
+        )
+        overhead = family.template(self.tokenizer).overhead(2)
+        lengths: Ragged = columns["choice_lengths"]
+
+        def build(index: int, _: LazyRandom) -> Example:
+            context, question = columns["context"][index], columns["question"][index]
+            choices = np.split(columns["choices"][index], lengths[index].cumsum()[:-1])
+            # All the choices get the same context, which gives way before the question does.
+            given, answer = truncate_pair(
+                len(context) + len(question), max(map(len, choices)), limit - overhead
+            )
+            first = joined(context[: max(given - len(question), 0)], question)[:given]
+            sequences = [
+                family.frame(self.tokenizer, [first, choice[:answer]]) for choice in choices
+            ]
+            return Example(sequences, max(int(columns["answer"][index]), 0))
+
+        shared = np.repeat(
+            columns["context"].lengths + columns["question"].lengths + overhead, lengths.lengths
+        )
+        whole = shared + lengths.values
+        report_cut(
+            int((np.maximum.reduceat(whole, lengths.offsets[:-1]) > limit).sum()),
+            len(lengths),
+            "questions",
+            limit,
+        )
+        return Examples(np.add.reduceat(whole.clip(max=limit), lengths.offsets[:-1]), build)
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        found = engine.outputs(
+            self.examples(columns), lambda *given: self.readout(*given).float().softmax(1)
+        )
+        counts = columns["choice_lengths"].lengths
+        return [
+            {"choice": int(shares.argmax()), "scores": shares[:count].tolist()}
+            for shares, count in zip(found, counts, strict=True)
+        ]
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        return [[answer] for answer in columns["answer"].tolist()]

@@ -1,0 +1,54 @@
+"""One number for a text, or for a pair of texts."""
+
+from typing import Any
+
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Examples
+from lmkit.data.store import Columns
+from lmkit.decoding.engine import Engine
+from lmkit.models.model import Model
+from lmkit.registry import register_task
+from lmkit.tasks.base import Prediction
+from lmkit.tasks.labelled import LabelledSchema, WholeInput, bilstm_head, values_of
+
+
+@register_task("regression")
+class Regression(WholeInput):
+    """The head learns standardised values, so that prices train as well as ratings do."""
+
+    schema = LabelledSchema(numeric=True)
+    criteria = ("mse", "auxiliary-lm")
+    metrics = ("pearson", "spearman")
+    compares = "value"
+    answer = "value"
+    is_similarity = True
+
+    @property
+    def _scale(self) -> tuple[float, float]:
+        fitted = self.bundle.purpose.fitted
+        return fitted.get("mean", 0.0), fitted.get("deviation", 1.0)
+
+    def prepare(self, train: Columns) -> None:
+        super().prepare(train)
+        values, purpose = values_of(train), self.bundle.purpose
+        purpose.labels = []
+        purpose.fitted |= {"mean": float(values.mean()), "deviation": float(values.std()) or 1.0}
+
+    def heads(self) -> dict[str, int]:
+        return {"classifier": 1} | bilstm_head(self.options.bilstm)
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return super().readout(model, states, batch)[:, 0]
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        mean, deviation = self._scale
+        return self.inputs(columns, ((values_of(columns) - mean) / deviation).tolist())
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        mean, deviation = self._scale
+        found = engine.outputs(self.inputs(columns), self.readout)
+        return [{"value": float(value) * deviation + mean} for value in found]
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        return [[value] for value in values_of(columns).tolist()]

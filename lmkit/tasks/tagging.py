@@ -1,0 +1,208 @@
+"""A tag for every word, read from the state of its first sub-token."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise
+from typing import Any, Literal
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
+from lmkit.data.store import Columns, Ragged, grouped, token_dtype
+from lmkit.decoding.engine import Engine
+from lmkit.errors import LmkitError
+from lmkit.models.model import Model
+from lmkit.nn.packed import starts_of
+from lmkit.options import option
+from lmkit.registry import register_task
+from lmkit.tasks.base import Prediction, Schema, Task
+from lmkit.tasks.labelled import LengthOptions, bilstm_head, through_bilstm
+from lmkit.text.conll import as_bio, read_tagged
+from lmkit.text.inputs import Inputs
+from lmkit.text.records import Tagged
+from lmkit.text.tokenizer import Tokenizer
+
+
+class TaggedSchema(Schema):
+    read_options = ("dataset", "text_column", "label_column")
+    token_columns = ("text",)
+
+    def read(self, inputs: Inputs) -> Iterator[Tagged]:
+        for record in read_tagged(inputs):
+            tags = record.tags and as_bio(record.tags)
+            if tags != record.tags:
+                inputs.counts["of them rewritten from IOB1 to BIO"] += 1
+            yield replace(record, tags=tags)
+
+    def texts(self, record: Tagged) -> tuple[str, ...]:
+        return (" ".join(record.words),)
+
+    def can_start_window(self, record: Tagged) -> bool:
+        return record.opens_document
+
+    def encode(self, records: list[Tagged], tokenizer: Tokenizer) -> Columns:
+        words = list(dict.fromkeys(word for record in records for word in record.words))
+        # A word that the tokenizer drops, such as a zero-width space, still needs a state.
+        stand_in = [tokenizer.ids.get("unk", tokenizer.ordinary_ids[0])]
+        ids = {
+            word: each or stand_in
+            for word, each in zip(
+                words, tokenizer.encode([f" {word}" for word in words]), strict=True
+            )
+        }
+        pieces = [ids[word] for record in records for word in record.words]
+        tokens, lengths = grouped(
+            pieces, [len(record.words) for record in records], token_dtype(tokenizer)
+        )
+        return {
+            "text": tokens,
+            "word_lengths": lengths,
+            "words": Ragged.of_texts([json.dumps(record.words) for record in records]),
+            "tags": Ragged.of_texts([json.dumps(record.tags or []) for record in records]),
+            "opens_document": np.array([record.opens_document for record in records]),
+        }
+
+
+@dataclass(frozen=True)
+class ContextOptions(LengthOptions):
+    """Tagging"""
+
+    context: Literal["sentence", "document"] = option(
+        "sentence", "How much the model sees around a word."
+    )
+
+
+@dataclass(frozen=True)
+class TaggingOptions(ContextOptions):
+    """Tagging"""
+
+    bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
+    feature_based: bool = option(
+        False, "Freeze the model, and train a BiLSTM on its last four layers."
+    )
+
+
+def _lists(column: Ragged) -> list[list[str]]:
+    return [json.loads(text) for text in column.texts()]
+
+
+@register_task("tagging", "ner")
+class Tagging(Task):
+    Options = TaggingOptions
+    PredictOptions = ContextOptions
+    schema = TaggedSchema()
+    compares = "tags"
+    answer = "tags"
+
+    def training_defaults(self) -> dict[str, Any]:
+        if self.options.feature_based:
+            return {"lr": 1e-3, "max_epoch": 10}
+        # With its document, an example holds some ten times as many words.
+        return {"lr": 5e-5, "batch_size": 4 if self.options.context == "document" else 32}
+
+    def validation_metrics(self) -> tuple[str, ...]:
+        has_entities = any(
+            tag[:2] in ("B-", "I-", "S-", "U-") for tag in self.bundle.purpose.labels
+        )
+        return ("entity-f1", "tag-accuracy") if has_entities else ("tag-accuracy",)
+
+    def prepare(self, train: Columns) -> None:
+        bundle = self.bundle
+        bundle.require_roles(*bundle.family.template_roles)
+        tags = {tag for sentence in _lists(train["tags"]) for tag in sentence}
+        if not tags <= set(bundle.purpose.labels):
+            bundle.purpose.labels = sorted(tags)
+        if self.options.feature_based:
+            layers = tuple(range(-1, -1 - min(4, len(bundle.model.stack.blocks)), -1))
+            bundle.reconfigure(
+                output_layers=layers, dropout=0.0, attention_dropout=0.0, activation_dropout=0.0
+            )
+
+    def heads(self) -> dict[str, int]:
+        return {"tagger": len(self.bundle.purpose.labels)} | bilstm_head(
+            self.options.bilstm or self.options.feature_based
+        )
+
+    def trains(self, name: str) -> bool:
+        return name.startswith("heads.") or not self.options.feature_based
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return model.heads["tagger"](
+            through_bilstm(model, states[batch.target_rows], batch.target_counts)
+        )
+
+    def _windows(self, columns: Columns, room: int) -> np.ndarray:
+        """Rows of four token positions: a window's start, the start and end of the part whose
+        words it tags, and its end. Each token is in the tagged part of exactly one window."""
+        edges = columns["text"].offsets
+        if self.options.context == "document":
+            edges = edges[np.r_[0, np.flatnonzero(columns["opens_document"]), len(edges) - 1]]
+        windows = []
+        for start, end in pairwise(np.unique(edges).tolist()):
+            step = room if end - start <= room else max(room // 2, 1)
+            for first in range(start, end, step):
+                last = min(first + step, end)
+                left = max(min(first - (room - step) // 2, end - room), start)
+                windows.append((left, first, last, min(left + room, end)))
+        return np.array(windows, int).reshape(-1, 4)
+
+    def _examples(self, columns: Columns, tags: np.ndarray) -> Examples:
+        """`tags` has a number for each word, or NO_TARGET to leave it out."""
+        family, tokens = self.bundle.family, columns["text"].values
+        template = family.template(self.tokenizer)
+        room = self.length_limit(self.options.max_positions, "--max-positions") - template.overhead(
+            1
+        )
+        windows = self._windows(columns, room)
+        at_token = np.full(len(tokens), NO_TARGET)
+        at_token[starts_of(columns["word_lengths"].values.astype(int))] = tags
+
+        def build(index: int, _: LazyRandom) -> Example:
+            left, first, last, right = windows[index]
+            sequence = family.frame(self.tokenizer, [tokens[left:right]])
+            targets, own = np.full(len(sequence.ids), NO_TARGET), at_token[first:last]
+            targets[len(template.opening) + first - left :][: len(own)] = own
+            return Example([replace(sequence, targets=targets)], own[own != NO_TARGET])
+
+        return Examples(windows[:, 3] - windows[:, 0] + template.overhead(1), build)
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        """A tag that training never saw is left out of the loss. The metrics count it as missed."""
+        numbers = {name: number for number, name in enumerate(self.bundle.purpose.labels)}
+        tags = np.array(
+            [
+                numbers.get(tag, NO_TARGET)
+                for sentence in _lists(columns["tags"])
+                for tag in sentence
+            ]
+        )
+        if (tags == NO_TARGET).all():
+            raise LmkitError(
+                "the validation data has none of the training data's tags; check --label-column"
+            )
+        return self._examples(columns, tags)
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
+            return (
+                self.readout(model, states, batch)
+                .float()
+                .softmax(1)
+                .split(batch.target_counts.tolist())
+            )
+
+        every_word = np.zeros(len(columns["word_lengths"].values), int)
+        found, names = (
+            engine.outputs(self._examples(columns, every_word), shares),
+            self.bundle.purpose.labels,
+        )
+        tags = (names[number] for window in found for number in window.argmax(1))
+        return [
+            {"words": words, "tags": list(islice(tags, len(words)))}
+            for words in _lists(columns["words"])
+        ]
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        return [[tags] for tags in _lists(columns["tags"])]

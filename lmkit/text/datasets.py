@@ -1,0 +1,90 @@
+"""What `--dataset` knows of public data sets, beyond what their files say themselves."""
+
+from dataclasses import dataclass
+
+from lmkit.errors import unknown
+
+
+@dataclass(frozen=True)
+class Dataset:
+    task: str
+    metrics: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    symmetric: bool = False
+    """The order of a pair means nothing."""
+    columns: tuple[str, ...] = ()
+    """Names for a file that has this many columns and no header."""
+    ragged: bool = False
+    """Rows may be longer than the header. The last cell still belongs to the last name."""
+    submission: str = ""
+    """GLUE's name for its predictions."""
+    dev_file: str = ""
+    """Where GLUE's download keeps its validation set."""
+
+    def metrics_for(self, task: str) -> tuple[str, ...]:
+        """For validation. Generating at each one is slow, so that has to be asked for."""
+        return self.metrics if task == self.task != "seq2seq" else ()
+
+
+NO_CONSENSUS = "-"
+"""The label of the rows of SNLI and MNLI that are left out of training and scoring."""
+
+_BINARY = ("0", "1")
+_ENTAILMENT = ("entailment", "not_entailment")
+_NLI = ("contradiction", "entailment", "neutral")
+_PAIR = ("sentence1", "sentence2", "label")
+
+
+def _glue(name: str, folder: str = "", file: str = "dev.tsv", **facts: object) -> Dataset:
+    usual = {"task": "classification", "metrics": ("accuracy",), "labels": _BINARY}
+    return Dataset(**usual | facts, submission=name, dev_file=f"{folder or name}/{file}")  # type: ignore[arg-type]
+
+
+DATASETS = {
+    "glue/cola": _glue(
+        "CoLA", metrics=("matthews", "accuracy"), columns=("origin", "label", "mark", "sentence")
+    ),
+    "glue/sst-2": _glue("SST-2"),
+    "glue/mrpc": _glue("MRPC", metrics=("accuracy", "f1"), symmetric=True),
+    "glue/sts-b": _glue(
+        "STS-B", task="regression", metrics=("pearson", "spearman"), labels=(), symmetric=True
+    ),
+    "glue/qqp": _glue("QQP", metrics=("accuracy", "f1"), symmetric=True),
+    "glue/mnli": _glue("MNLI-m", "MNLI", "dev_matched.tsv", labels=_NLI, ragged=True),
+    "glue/mnli-mm": _glue("MNLI-mm", "MNLI", "dev_mismatched.tsv", labels=_NLI, ragged=True),
+    "glue/qnli": _glue("QNLI", labels=_ENTAILMENT),
+    "glue/rte": _glue("RTE", labels=_ENTAILMENT),
+    "glue/wnli": _glue("WNLI"),
+    "snli": Dataset("classification", ("accuracy",), _NLI, columns=_PAIR, ragged=True),
+    "scitail": Dataset("classification", ("accuracy",), ("entails", "neutral"), columns=_PAIR),
+    "swag": Dataset("multiple-choice", ("accuracy",)),
+    "race": Dataset("multiple-choice", ("accuracy",)),
+    "story-cloze": Dataset("multiple-choice", ("accuracy",)),
+    "squad": Dataset("span-qa", ("squad",)),
+    "conll2003": Dataset("tagging", ("entity-f1",)),
+    "cnn-dm": Dataset("seq2seq", ("rouge",), columns=("article", "highlights")),
+    "xsum": Dataset("seq2seq", ("rouge",), columns=("document", "summary")),
+    "eli5": Dataset("seq2seq", ("rouge",), columns=("question", "answer")),
+    "convai2": Dataset("seq2seq", ("unigram-f1",)),
+}
+_ALIASES = {"cnndailymail": "cnn-dm", "conll": "conll2003", "gluemnlim": "glue/mnli"}
+_ALIASES |= dict.fromkeys(
+    ["squad1", "squad11", "squadv1", "squadv11", "squad2", "squad20", "squadv2", "squadv20"],
+    "squad",
+)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def dataset_name(given: str) -> str:
+    """Case, punctuation and the prefix `glue/` may be left out."""
+    known = {_letters(name): name for name in DATASETS} | _ALIASES
+    if name := known.get(_letters(given)) or known.get(f"glue{_letters(given)}"):
+        return name
+    raise unknown("--dataset", given, DATASETS)
+
+
+def dataset_of(name: str | None) -> Dataset:
+    return DATASETS[dataset_name(name)] if name else Dataset("")

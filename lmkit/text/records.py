@@ -1,0 +1,36 @@
+"""What the readers give. An answer is None where a file has none, as in test sets."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Labelled:
+    texts: tuple[str, ...]
+    label: str | None
+    id: str
+    where: str = ""
+    """The file and line, for messages."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    context: str
+    question: str
+    choices: tuple[str, ...]
+    answer: int | None
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    question: str
+    context: str
+    answers: tuple[tuple[str, int], ...] | None
+    """Each one's text and first character. Empty if the context has no answer."""
+
+
+@dataclass(frozen=True)
+class Tagged:
+    words: tuple[str, ...]
+    tags: tuple[str, ...] | None
+    opens_document: bool = False

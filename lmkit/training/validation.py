@@ -1,0 +1,55 @@
+"""What is measured on the validation set, and which figure chooses the best checkpoint."""
+
+import math
+from dataclasses import dataclass
+
+from lmkit.criteria.base import Criterion
+from lmkit.data.examples import Examples
+from lmkit.data.store import Columns
+from lmkit.decoding.engine import Engine
+from lmkit.errors import unknown
+from lmkit.metrics.base import Metric
+from lmkit.options import Given
+from lmkit.registry import metrics
+from lmkit.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class Validation:
+    columns: Columns
+    phases: list[Examples]
+    metrics: list[Metric]
+    best_by: str
+
+    def scores(self, task: Task, engine: Engine) -> dict[str, float]:
+        outputs = task.outputs(self.columns, engine)
+        return {key: value for metric in self.metrics for key, value in metric(*outputs).items()}
+
+    def improves(self, value: float, best: float | None) -> bool:
+        sign = -1 if self.best_by.endswith("loss") else 1
+        return math.isfinite(value) and (best is None or sign * value > sign * best)
+
+
+def plan_validation(
+    task: Task, criterion: Criterion, columns: Columns, wanted: str | None, given: Given
+) -> Validation:
+    """`wanted` names a loss, a score, or a metric for its main score."""
+    phases = [task.examples(columns, phase) for phase in range(len(task.phases))]
+    losses = ["loss", *criterion.counts(phases[0].smallest())]
+    taken = list(task.validation_metrics())
+    compared = metrics[taken[0]].compares if taken else task.compares
+    fitting = [name for name, kind in metrics.entries().items() if kind.compares == compared]
+    makers = {key: name for name in [*fitting, *taken[::-1]] for key in metrics[name].keys}
+
+    best_by = wanted or (taken[0] if taken else "loss")
+    if best_by in fitting:
+        best_by = metrics[best_by].main or metrics[best_by].keys[0]
+    if best_by in makers:
+        taken.append(makers[best_by])
+    elif best_by not in losses:
+        raise unknown("--best-checkpoint-metric", best_by, [*losses, *makers])
+    kinds = [metrics[name] for name in dict.fromkeys(taken)]
+    device = given.take_one("device")
+    return Validation(
+        columns, phases, [kind(given.take(kind.Options), device) for kind in kinds], best_by
+    )
