@@ -1,5 +1,6 @@
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,7 @@ def pretrained(corpus, tmp_path_factory):
     """A briefly pre-trained save folder for a family's name."""
     root = tmp_path_factory.mktemp("pretrained")
 
+    @cache
     def run(family):
         size = {"layers": 2, "width": 48, "heads": 2, "positions": 96, "device": "cpu"}
         return lmkit.pretrain(

@@ -88,7 +88,7 @@ def sniff_layout(path: Path, head: list[str], one_of_many: bool) -> str:
     )
     whole_file = len(head) < _SNIFFED_LINES and sum(map(len, head)) < _SNIFFED_CHARACTERS
     sentences_a_line = sum(len(split_sentences(line)) for line in text) / len(text)
-    if one_of_many and whole_file and (len(text) < 2 * blocks or sentences_a_line >= 1.5):
+    if one_of_many and whole_file and (len(text) < 2 * blocks or sentences_a_line >= 1.2):
         return "files" if sentences_a_line < 12 else "documents"
     return "documents" if blocks == 1 and sentences_a_line >= 2 else "lines"
 

@@ -94,7 +94,9 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
     assert "resuming from" in cli(command, "--save-dir", folder).err
     assert_same_weights("whole", folder)
     assert without_times("whole") == without_times(folder)
-    assert sorted(os.listdir(folder)) == sorted(os.listdir("whole"))
+    assert {path.name for path in folder.iterdir()} == {
+        path.name for path in Path("whole").iterdir()
+    }
 
 
 def test_a_kill_between_the_two_renames_loses_nothing(corpus, cli):

@@ -1,5 +1,5 @@
 import math
-import os
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -145,7 +145,7 @@ def test_bert_has_two_phases_under_one_schedule(cli):
         SMALL,
     )
     lines = logged("checkpoints", "train")
-    lengths = [(b["tokens"] - a["tokens"]) / 4 for a, b in zip(lines, lines[1:], strict=False)]
+    lengths = [(b["tokens"] - a["tokens"]) / 4 for a, b in pairwise(lines)]
     assert max(lengths[:17]) <= 128 < 300 < min(lengths[17:]) <= 512
     assert [line["lr"] for line in lines[2:]] == sorted(
         (line["lr"] for line in lines[2:]), reverse=True
@@ -165,7 +165,7 @@ def test_best_and_kept_checkpoints(pretrain):
     pretrain(
         "--max-update 12 --batch-size 2 --save-interval-updates 2 --keep-checkpoints 5 --lr 0.3 --lr-scheduler constant"
     )
-    kept = sorted(int(name[11:]) for name in os.listdir("checkpoints") if name[11:].isdigit())
+    kept = sorted(int(path.name[11:]) for path in Path("checkpoints").glob("checkpoint_[0-9]*"))
     assert kept == [4, 6, 8, 10, 12]
     best = min(logged("checkpoints", "valid"), key=lambda line: line["loss"])["update"]
     torch.testing.assert_close(

@@ -1,0 +1,19 @@
+# shellcheck shell=bash
+# Source this file, then call `use_lmkit [EXTRAS]`. It installs this checkout into .venv, or into
+# $LMKIT_VENV, unless that has been done, and activates it.
+
+use_lmkit() {
+    local root venv stamp wanted
+    root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+    venv=${LMKIT_VENV:-$root/.venv}
+    stamp=$venv/lmkit-installed${1:+-$1}
+    wanted="$root $(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)"
+    [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
+    if [[ $(cat "$stamp" 2> /dev/null) != "$wanted" ]]; then
+        echo "Installing lmkit into $venv" >&2
+        "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" \
+            --editable "$root${1:+[$1]}" >&2
+        echo "$wanted" > "$stamp"
+    fi
+    export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
+}
