@@ -96,7 +96,8 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     print(f"transformers, batch {best}: {their_seconds:.1f} s, {their_memory:.2f} GB")
     print(f"lmkit: {before[1]:.1f} s and {after[1]:.1f} s, {after[2]:.2f} GB")
     print(
-        f"speed-up: {2 * their_seconds / (before[1] + after[1]):.2f}; same text: {same} of {options.count}"
+        f"speed-up: {2 * their_seconds / (before[1] + after[1]):.2f}; same text: "
+        f"{same} of {options.count}"
     )
 
 

@@ -115,7 +115,8 @@ class RawData:
         inputs = self.splits["train"]
         if pipes := [path for path in inputs.paths if not path.is_file()]:
             raise LmkitError(
-                f"training a tokenizer reads {pipes[0]} twice; save it as a file, or pass --tokenizer"
+                f"training a tokenizer reads {pipes[0]} twice; save it as a file, "
+                "or pass --tokenizer"
             )
         # The second reading says what there is to say about the files.
         with progress.quiet("lmkit.text"), progress.track("sampling text") as report:

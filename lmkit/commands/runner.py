@@ -77,7 +77,8 @@ class Runner:
             others = [name for name, each in tasks.entries().items() if each.fits_any_model]
             advice = "use `lmkit generate`, or " if own.generates() else "fine-tune it first, or "
             raise LmkitError(
-                f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: {', '.join(others)}"
+                f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: "
+                f"{', '.join(others)}"
             )
         stored = purpose.options if kind is own else {}
         changed = asdict(given.take(kind.PredictOptions, stored))

@@ -36,7 +36,8 @@ class ScoreOptions:
 
     metric: tuple[str, ...] = option(
         (),
-        "Repeatable; `lmkit inspect` lists them. Default: the --dataset's, perplexity with --model, else bleu.",
+        "Repeatable; `lmkit inspect` lists them. Default: the --dataset's, "
+        "perplexity with --model, else bleu.",
     )
     sys: tuple[str, ...] = option(
         ("-",), "The outputs; - is standard input. Twice: compare two systems.", aliases=("-s",)
@@ -180,7 +181,8 @@ def _labelled_only(
     for name, outputs in zip(own.sys, systems, strict=True):
         if len(set(outputs)) > 1 and not labels & set(outputs):
             raise LmkitError(
-                f"{name} has labels such as {outputs[0]!r}, but {own.ref[0]} has {references[kept[0]][0]!r}"
+                f"{name} has labels such as {outputs[0]!r}, "
+                f"but {own.ref[0]} has {references[kept[0]][0]!r}"
             )
     return [[outputs[number] for number in kept] for outputs in systems], [
         references[number] for number in kept

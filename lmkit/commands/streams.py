@@ -26,7 +26,8 @@ class StreamOptions:
     overwrite: bool = option(False, "Replace an existing --output.")
     buffer_size: int | None = option(
         None,
-        "Inputs that are read, sorted by length and answered together. Default: 1024, or 1 at a terminal.",
+        "Inputs that are read, sorted by length and answered together. Default: 1024, "
+        "or 1 at a terminal.",
         minimum=1,
     )
 

@@ -68,7 +68,8 @@ def run_search(
             found = _best(log_probs, sums)
         if np.isnan(found.sums).any():
             raise LmkitError(
-                "the model's scores are not numbers: its weights are damaged, or --precision is too low"
+                "the model's scores are not numbers: its weights are damaged, "
+                "or --precision is too low"
             )
 
         ends = (found.tokens == search.end_token) | at_limit[:, None]

@@ -85,9 +85,8 @@ class BertScore(Metric):
         return np.array(self._engine.outputs(Examples.of(examples), _scores))
 
     def notes(self) -> dict[str, str]:
-        return {
-            "bertscore_settings": f"{self.options.bertscore_model}|layer:{self._layer}|idf:no|rescale:no"
-        }
+        model = self.options.bertscore_model
+        return {"bertscore_settings": f"{model}|layer:{self._layer}|idf:no|rescale:no"}
 
 
 def _scores(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:

@@ -51,7 +51,8 @@ class FillMask(Task):
         sequence = family.frame(self.tokenizer, [ids])
         if sequence.size > self.bundle.config.positions:
             raise LmkitError(
-                f"the input {text[:40]!r}... has {sequence.size} tokens; the model reads {self.bundle.config.positions}"
+                f"the input {text[:40]!r}... has {sequence.size} tokens; "
+                f"the model reads {self.bundle.config.positions}"
             )
         shown = sequence.ids if sequence.source is None else sequence.source
         return Example([replace(sequence, targets=np.where(shown == mask, mask, NO_TARGET))])

@@ -70,7 +70,8 @@ def label_numbers(columns: Columns, names: list[str]) -> list[int]:
     numbers, labels = {name: number for number, name in enumerate(names)}, columns["label"].texts()
     if strange := set(labels) - numbers.keys():
         raise LmkitError(
-            f"the validation label {min(strange)!r} is not among the training labels: {', '.join(names[:20])}"
+            f"the validation label {min(strange)!r} is not among the training labels: "
+            f"{', '.join(names[:20])}"
         )
     return [numbers[label] for label in labels]
 
@@ -148,7 +149,8 @@ class WholeInput(Task):
         texts, family = texts_of(columns), self.bundle.family
         if len(texts) != (trained := self.bundle.purpose.fitted.get("texts", len(texts))):
             raise LmkitError(
-                f"the model reads {trained} text(s) for each input, but this data has {len(texts)}; see --text-column"
+                f"the model reads {trained} text(s) for each input, "
+                f"but this data has {len(texts)}; see --text-column"
             )
         limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(len(texts))

@@ -107,7 +107,8 @@ def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
     names = inputs.options.text_column[1:] or _choice_columns(table)
     if table.header and len(names) < 2:
         raise LmkitError(
-            f"{table.name}: cannot find the choices; give --text-column for the context, and again for each choice"
+            f"{table.name}: cannot find the choices; give --text-column for the context, "
+            "and again for each choice"
         )
     # Answers count as the columns do: from 0 for SWAG's ending0, from 1 for Story Cloze's Quiz1.
     first = int(

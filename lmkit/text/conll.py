@@ -101,7 +101,8 @@ def _columns(path: Path, lines: Iterable[str], inputs: Inputs, conllu: bool) -> 
         needed = max(word + 1, *([tag + 1, 2] if inputs.answers == "needed" else [1]))
         if len(cells) != width or width < needed:
             raise LmkitError(
-                f"{name_of(path)}, line {number}: {len(cells)} columns, where {max(width, needed)} are expected"
+                f"{name_of(path)}, line {number}: {len(cells)} columns, "
+                f"where {max(width, needed)} are expected"
             )
         rows.append(cells)
 

@@ -81,7 +81,8 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 inputs.counts["dropped for having no label"] += 1
             elif dataset.labels and record.label not in (None, *dataset.labels):
                 raise LmkitError(
-                    f"{record.where}: the label {record.label!r} is not one of {', '.join(dataset.labels)}"
+                    f"{record.where}: "
+                    f"the label {record.label!r} is not one of {', '.join(dataset.labels)}"
                 )
             else:
                 inputs.counts["examples"] += 1

@@ -27,6 +27,10 @@ MAX_LINE = 1 << 28
 
 _BLOCK = 1 << 20
 _SAMPLE = 1 << 16
+_IN_COMMON_USE = [
+    *(f"cp125{number}" for number in range(8)),
+    *("koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
+]
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
@@ -183,11 +187,8 @@ def _unmarked_utf16(block: bytes) -> str | None:
 
 def _guess(sample: bytes) -> str:
     """A few accents fit many code pages equally well. Windows-1252 is then the likeliest."""
-    matches = charset_normalizer.from_bytes(sample, cp_exclusion=["utf_16_be", "utf_16_le"])
-    best = matches.best()
+    best = charset_normalizer.from_bytes(sample, cp_isolation=_IN_COMMON_USE).best()
     western = charset_normalizer.from_bytes(sample, cp_isolation=["cp1252"]).best()
-    if best is None:
-        return "cp1252" if western else "latin-1"
-    if western and western.chaos <= best.chaos + 0.02 and western.coherence >= best.coherence - 0.1:
+    if western and (best is None or western.coherence >= best.coherence - 0.05):
         return "cp1252"
-    return best.encoding
+    return best.encoding if best else "latin-1"

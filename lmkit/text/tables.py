@@ -124,7 +124,8 @@ class Table:
             if len(matches) != 1:
                 problem = "more than one column" if matches else "no column"
                 raise LmkitError(
-                    f"{self.name} has {problem} {name!r} for {role.flag}. The columns are: {self._listed()}"
+                    f"{self.name} has {problem} {name!r} for {role.flag}. The columns are: "
+                    f"{self._listed()}"
                 )
         return [matches[0] for matches in found]
 

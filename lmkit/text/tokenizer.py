@@ -97,7 +97,8 @@ class Tokenizer:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
-        saved = json.loads(self.backend.to_str())
+        # The last digit of a unigram score can change each time that the library reads it.
+        saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
         words = [token for token in saved["added_tokens"] if not token["special"]]
         rules = [saved[part] or {} for part in ("normalizer", "pre_tokenizer", "model")]
         rules = [{key: value for key, value in rule.items() if value} for rule in rules]

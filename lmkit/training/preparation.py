@@ -32,7 +32,8 @@ def choose_task(
         raise LmkitError(f"--task {name} belongs to `lmkit {home}`")
     if type(kind.schema) is not type(schema_of(data.task)):
         raise LmkitError(
-            f"{data.path} was made for --task {data.task}; run `lmkit preprocess --task {name}` to make data for {name}"
+            f"{data.path} was made for --task {data.task}; "
+            f"run `lmkit preprocess --task {name}` to make data for {name}"
         )
     return kind
 
@@ -43,7 +44,8 @@ def choose_criterion(name: str | None, task: Task, train: Columns, given: Given)
     kind = criteria[task.criterion]
     if task.criterion not in fitting and task.name not in kind.fits:
         raise LmkitError(
-            f"--criterion {name} does not fit this task, model and data; choose from: {', '.join(fitting)}"
+            f"--criterion {name} does not fit this task, model and data; choose from: "
+            f"{', '.join(fitting)}"
         )
     return kind(given.take(kind.Options), task.readout)
 

@@ -195,7 +195,7 @@ class Trainer:
             self.workers.on_first(partial(self.folder.save_model, BEST, bundle, self._weights()))
 
     def _save(self, keep: int = 0) -> bool:
-        """While gradients keep failing, the earlier checkpoint is the better one to come back to."""
+        """While gradients keep failing, the earlier checkpoint is the better one to keep."""
         state, bundle, folder = self.state, self.task.bundle, self.folder
         if state.failing and not is_finished(state, self.settings):
             return False

@@ -1,4 +1,4 @@
-"""The processes that torchrun started. Without torchrun there is one, and all this costs nothing."""
+"""The processes that torchrun started. Without torchrun there is just one."""
 
 import logging
 import os
@@ -77,7 +77,8 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or any(sign in str(error) for sign in _LOST_CONTACT):
             raise LmkitError(
-                "lost contact with another worker; the same command resumes from the last checkpoint"
+                "lost contact with another worker; "
+                "the same command resumes from the last checkpoint"
             ) from error
         raise
     # Only after success: with a worker gone, an orderly end would wait for it.

@@ -182,7 +182,10 @@ def test_a_mistake_gets_one_message_and_changes_nothing(
 
 
 def test_help_does_not_import_torch():
-    code = "import sys, atexit, lmkit_cli.main as m; atexit.register(lambda: print('torch' in sys.modules)); m.main(['--help'])"
+    code = (
+        "import sys, atexit, lmkit_cli.main as m\n"
+        "atexit.register(lambda: print('torch' in sys.modules)); m.main(['--help'])"
+    )
     output = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout

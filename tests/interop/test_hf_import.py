@@ -124,7 +124,9 @@ def test_mask_in_input_is_encoded_as_transformers_does(hub):
 
 def test_loading_does_not_import_transformers(tmp_path):
     random_peer("bart", tmp_path)
-    code = f"import sys, lmkit; lmkit.load({str(tmp_path)!r}); assert 'transformers' not in sys.modules"
+    code = (
+        "import sys, lmkit; lmkit.load('.').generate(''); assert 'transformers' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

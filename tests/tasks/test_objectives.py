@@ -153,7 +153,7 @@ def test_masked_seq2seq_hides_one_span_of_half_the_text(corpus):
     "noise", ["mask", "delete", "infill", "permute", "rotate", "mask,delete,infill,permute,rotate"]
 )
 def test_denoising_damages_the_source_and_leaves_the_target_whole(noise, corpus):
-    task, columns = set_up(corpus, "bart-tiny", "denoising", noise=noise)
+    task, columns = set_up(corpus, "bart-tiny", "denoising", noise=noise, tokens_per_sample=160)
     sequences, ends = sequences_of(task, columns), [task.tokenizer["bos"], task.tokenizer["eos"]]
     assert (
         np.concatenate([each.targets[1:-1] for each in sequences]).tolist()

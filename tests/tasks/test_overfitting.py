@@ -35,7 +35,8 @@ def write_rows(rows, name="data.jsonl"):
 def learn(cli, pretrained):
     def run(family, options, updates=60):
         cli(
-            "finetune --train data.jsonl --valid data.jsonl --save-dir run --lr 3e-3 --dropout 0 --save-interval 0",
+            "finetune --train data.jsonl --valid data.jsonl --save-dir run --lr 3e-3 --dropout 0 "
+            "--save-interval 0",
             f"--max-update {updates} {options} --model",
             pretrained(family),
         )
@@ -228,7 +229,8 @@ def test_lora_trains_a_small_adapter_that_merges_exactly(family, task, learn, cl
     assert outputs[0] == outputs[1]
     # Training saw the adapters apart from the weights; the merged model has to give the same loss.
     cli(
-        f"finetune --task {task} --model merged --train data.jsonl --valid data.jsonl --lr 0 --max-update 1 --save-dir again"
+        f"finetune --task {task} --model merged --train data.jsonl --valid data.jsonl --lr 0 "
+        "--max-update 1 --save-dir again"
     )
     best = min(
         logged("run", "valid"),

@@ -61,7 +61,8 @@ def test_layouts_are_recognised(text, tmp_path):
 
 
 def test_titles_open_documents_and_sections_do_not(tmp_path):
-    article = " \n = Owls = \n \n They hunt . \n = x + y = \n They sleep . \n \n = = Diet = = \n \n Mice . \n"
+    article = " \n = Owls = \n \n They hunt . \n = x + y = \n They sleep . \n"
+    article += " \n = = Diet = = \n \n Mice . \n"
     (tmp_path / "wiki").write_text(article * 2)
     expected = ["= Owls =", "They hunt .", "= x + y =", "They sleep .", "= = Diet = =", "Mice ."]
     assert documents_in(tmp_path / "wiki") == [expected] * 2

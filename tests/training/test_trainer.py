@@ -141,7 +141,8 @@ def test_bert_has_two_phases_under_one_schedule(cli):
     Path("long.txt").write_text("The cat sees the dog.\n" * 3000)
     cli("preprocess --train long.txt")
     cli(
-        "pretrain --arch bert-tiny --max-update 20 --batch-size 4 --short-seq-prob 0 --log-interval 1",
+        "pretrain --arch bert-tiny --max-update 20 --batch-size 4 --short-seq-prob 0 "
+        "--log-interval 1",
         SMALL,
     )
     lines = logged("checkpoints", "train")
@@ -163,7 +164,8 @@ def test_early_stopping_keeps_the_best(pretrain):
 
 def test_best_and_kept_checkpoints(pretrain):
     pretrain(
-        "--max-update 12 --batch-size 2 --save-interval-updates 2 --keep-checkpoints 5 --lr 0.3 --lr-scheduler constant"
+        "--max-update 12 --batch-size 2 --save-interval-updates 2 --keep-checkpoints 5 --lr 0.3 "
+        "--lr-scheduler constant"
     )
     kept = sorted(int(path.name[11:]) for path in Path("checkpoints").glob("checkpoint_[0-9]*"))
     assert kept == [4, 6, 8, 10, 12]
