@@ -6,7 +6,7 @@ set -euo pipefail
 recipes=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=environment.sh
 source "$recipes/environment.sh"
-use_lmkit
+use_lmkit ""
 mkdir -p "${1:-quickstart}"
 cd "${1:-quickstart}"
 

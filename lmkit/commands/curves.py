@@ -24,7 +24,8 @@ class Curve:
 
 
 def read_curves(runs: list[Path], figure: str) -> list[Curve]:
-    curves, known = [], {}
+    curves = []
+    known: dict[str, None] = {}
     for run in runs:
         lines = _read_metrics(run / METRICS)
         known |= {name: None for line in lines for name in line if name != "split"}

@@ -94,7 +94,7 @@ class Run:
         resuming = self.folder.last.exists()
         self.identify({"arch": self._arch, "model": self._model, "seed": self._objective.seed})
         for group in (SizeOptions, DropoutOptions, LoraOptions):
-            self.identify(asdict(self.given.take(group)))
+            self.identify(vars(self.given.take(group)))
         torch.manual_seed(self._objective.seed)
         bundle = Bundle.load(self.folder.last) if resuming else None
         if not bundle and self._model:

@@ -67,7 +67,7 @@ class Epoch:
 
     def update_at(self, position: int, workers: int) -> list[np.ndarray]:
         """The micro-batches of the update that starts after `position` examples."""
-        batches = []
+        batches: list[np.ndarray] = []
         while len(batches) < self._limits.count and position < len(self._order):
             end = take(self._sizes, self._order, position, self._limits)
             batches.append(self._order[position:end])

@@ -67,7 +67,7 @@ class Examples:
 
     def smallest(self) -> "Batch":
         """A cheap batch, for finding out what batches hold."""
-        return self.batch(0, 0, self.sizes.argmin(keepdims=True))
+        return self.batch(0, 0, self.sizes.argmin(0, keepdims=True))
 
     def batch(self, seed: int, epoch: int, indices: np.ndarray) -> "Batch":
         return Batch.of([self.example(seed, epoch, int(index)) for index in indices])

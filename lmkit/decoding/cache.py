@@ -46,8 +46,9 @@ class SourceCache:
     def keep(self, kept: np.ndarray) -> None:
         for number, part in reversed(list(enumerate(np.split(kept, np.cumsum(self._sizes)[:-1])))):
             if not part.any():
-                for entries in (self._sizes, self._biases, *self._layers):
-                    del entries[number]
+                del self._sizes[number], self._biases[number]
+                for groups in self._layers:
+                    del groups[number]
             elif not part.all():
                 members = send(np.flatnonzero(part), self._states.device)
                 self._sizes[number] = len(members)

@@ -113,7 +113,7 @@ class Engine:
         room = np.array(
             [positions - len(prompt.ids) + (search.query_token is None) for prompt in prompts], int
         )
-        limits = room.clip(max=search.max_len and search.max_len + search.force_end)
+        limits = room.clip(max=(search.max_len or positions) + search.force_end)
 
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())

@@ -23,7 +23,7 @@ def window_count(lengths: np.ndarray, room: np.ndarray, stride: int) -> np.ndarr
 def ranked_spans(windows: list[Window], longest: int) -> list[tuple[float, int, int]]:
     """Each span's score, first token and last token, best first."""
     homes = _max_context(windows)
-    spans = []
+    spans: list[tuple[float, int, int]] = []
     for number, window in enumerate(windows):
         starts, ends = np.argsort(-window.logits, axis=0, kind="stable")[:_CANDIDATES].T
         starts = starts[homes[window.start + starts] == number]

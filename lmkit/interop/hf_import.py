@@ -70,7 +70,7 @@ def _config(theirs: dict[str, Any], layout: Layout) -> ModelConfig:
         # In GPT-1's config alone, "gelu" is the tanh form.
         tanh = activation == "gelu" and layout.settings["activation"] == "afn"
         found["activation"] = "gelu-tanh" if tanh else ACTIVATIONS.get(activation, activation)
-    values = asdict(layout.defaults) | found
+    values: dict[str, Any] = asdict(layout.defaults) | found
     if values["family"] == "gpt":
         values["ffn_width"] = found.get("ffn_width", 4 * values["width"])
     if values["family"] in ("bert", "roberta"):

@@ -3,6 +3,7 @@
 import re
 import string
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Squad(Metric):
     keys = ("exact_match", "f1")
     main = "f1"
 
-    def statistics(self, outputs: list[str | None], references: list[list[str]]) -> np.ndarray:
+    def statistics(self, outputs: list[Any], references: list[list[str]]) -> np.ndarray:
         # The scripts for 1.1 and 2.0 differ on answers that normalise to nothing.
         second_version = not all(references)
         rows = np.zeros((len(outputs), 2))

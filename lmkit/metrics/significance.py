@@ -14,9 +14,8 @@ def p_values(
     """
 
     def gaps(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return np.abs(
-            np.subtract(*(list(metric.summarise(each).values()) for each in (one, other)))
-        )
+        ours, theirs = metric.summarise(one), metric.summarise(other)
+        return np.array([abs(ours[key] - theirs[key]) for key in ours])
 
     observed, rng = gaps(first, second), np.random.default_rng(0)
     as_large = np.zeros(len(observed))

@@ -34,7 +34,7 @@ class LoraOptions:
 
     def apply(self, config: ModelConfig) -> ModelConfig:
         alpha = 2.0 * (self.lora_rank or 0) if self.lora_alpha is None else self.lora_alpha
-        return replace(config, **asdict(self) | {"lora_alpha": alpha})
+        return replace(config, **asdict(replace(self, lora_alpha=alpha)))
 
 
 def is_trained_with_adapters(name: str) -> bool:

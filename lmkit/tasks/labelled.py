@@ -169,7 +169,7 @@ class WholeInput(Task):
         lengths = np.sum([column.lengths for column in texts], axis=0)
         sizes = (np.minimum(lengths, room) + overhead) * len(orders)
         if in_windows:
-            for index in np.flatnonzero(lengths > room):
+            for index in np.flatnonzero(lengths > room).tolist():
                 sizes[index] = sum(sequence.size for sequence in build(index).sequences)
         else:
             report_cut(

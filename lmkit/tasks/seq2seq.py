@@ -129,7 +129,7 @@ class Seq2seq(Task):
         self.bundle.purpose.labels = []
         earlier = self.bundle.purpose.generation
         # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
-        inherited = {
+        inherited: dict[str, Any] = {
             name: earlier[name] for name in ("lenpen", "no_repeat_ngram") if name in earlier
         }
         usual = {"beam": 5, "max_len": 2 * int(train["target"].lengths.max()) + 10, **inherited}

@@ -91,7 +91,7 @@ def _is_quoted_tsv(head: list[str]) -> bool:
     text = "\n".join(head)
     if '"' not in text:
         return False
-    rows = []
+    rows: list[list[str]] = []
     try:
         rows.extend(csv.reader((line + "\n" for line in head), delimiter="\t", strict=True))
     except csv.Error as error:

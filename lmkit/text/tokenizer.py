@@ -36,7 +36,8 @@ class Tokenizer:
         backend.encode_special_tokens = True
         self.backend = backend
         self.roles = dict(roles)
-        self.ids = {role: backend.token_to_id(spelling) for role, spelling in roles.items()}
+        specials = _specials(backend)
+        self.ids = {role: specials[spelling] for role, spelling in roles.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The backend forgets `encode_special_tokens` when it is copied.
@@ -52,7 +53,7 @@ class Tokenizer:
     def add_role(self, role: str) -> None:
         self.roles[role] = SPELLINGS[role]
         self.backend.add_special_tokens([SPELLINGS[role]])
-        self.ids[role] = self.backend.token_to_id(SPELLINGS[role])
+        self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
         self.__dict__.pop("word_starts", None)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -75,7 +76,7 @@ class Tokenizer:
         return self.backend.decode([int(each) for each in ids])
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
-        return [self.backend.id_to_token(int(each)) for each in ids]
+        return [self.backend.id_to_token(int(each)) or "" for each in ids]
 
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
@@ -85,7 +86,7 @@ class Tokenizer:
     @cached_property
     def word_starts(self) -> np.ndarray:
         """For each id, whether its token opens a word."""
-        pieces = [piece or "" for piece in self.pieces(range(len(self)))]
+        pieces = self.pieces(range(len(self)))
         if prefix := getattr(self.backend.model, "continuing_subword_prefix", None):
             return np.array([not piece.startswith(prefix) for piece in pieces])
         # Byte-level BPE spells a space and a line feed as Ġ and Ċ. Chinese and Japanese have no

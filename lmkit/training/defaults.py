@@ -30,8 +30,13 @@ from lmkit.training.workers import Workers
 log = logging.getLogger(__name__)
 
 _PAPER_WIDTH = 768
-_COMMON = {"lr_scheduler": "linear", "adam_betas": "0.9,0.999", "adam_eps": 1e-8, "clip_norm": 1.0}
-_FROM_SCRATCH = {
+_COMMON: dict[str, Any] = {
+    "lr_scheduler": "linear",
+    "adam_betas": "0.9,0.999",
+    "adam_eps": 1e-8,
+    "clip_norm": 1.0,
+}
+_FROM_SCRATCH: dict[str, Any] = {
     "batch_size": 256,
     "max_epoch": 10,
     "lr": 3e-4,

@@ -82,7 +82,8 @@ class SaveFolder:
     def read_state(self) -> State:
         saved = read_json(self.last / _STATE)
         try:
-            return State(**saved | {"recent": Tally(**saved["recent"])})
+            saved["recent"] = Tally(**saved["recent"])
+            return State(**saved)
         except (KeyError, TypeError) as error:
             raise LmkitError(f"{self.last / _STATE} is damaged: {error}") from error
 

@@ -44,7 +44,7 @@ def peer(request, tmp_path_factory):
         )
         last.bias *= 0.2
         end = model.get_input_embeddings().weight[END]
-        last.bias += 1.2 * end / end.square().sum()
+        last.bias += (1.2 if request.param == "gpt2" else 2.0) * end / end.square().sum()
     model.save_pretrained(folder)
     return model, folder
 

@@ -139,7 +139,7 @@ def test_two_workers_make_the_updates_of_one(case, way, runs):
     assert_same_weights(one, two, 1e-5)
     for split in ("train", "valid"):
         for alone, together in zip(logged(one, split), logged(two, split), strict=True):
-            for name in alone.keys() - {"seconds", "tokens_per_second"}:
+            for name in alone.keys() - {"split", "seconds", "tokens_per_second"}:
                 assert together[name] == pytest.approx(alone[name], rel=1e-4), name
 
 
