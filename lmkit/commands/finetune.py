@@ -13,6 +13,7 @@ from lmkit.commands.preprocess import DEFAULT_DATA, RawData
 from lmkit.commands.training import Run, train, training_groups
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
+from lmkit.models.adapters import LoraOptions
 from lmkit.models.bundle import Bundle
 from lmkit.options import Given, refuse
 from lmkit.text.inputs import FileOptions, ReadOptions
@@ -28,13 +29,16 @@ def option_groups() -> list[type]:
 def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes the options of `lmkit finetune`, and returns the save folder."""
     given = Given(options)
+    adds_encoder = given.values.get("stage") == 1
+    if adds_encoder:
+        refuse(given.among(LoraOptions), "--stage 1, which trains a whole new encoder")
     if not given.among(FileOptions):
         refuse(given.among(ReadOptions) + given.among(VocabularyOptions), "a data folder")
         folder = DataFolder(Path(data or DEFAULT_DATA))
         return train(given, False, lambda run, bundle: folder)
     if data:
         raise LmkitError(f"give the data folder {data} or raw files, not both")
-    if "model" in given.values:
+    if "model" in given.values and not adds_encoder:
         refuse(given.among(VocabularyOptions), "a --model, which has its own tokenizer")
     raw = RawData.named_by(given, given.values.get("task"), None)
     if "train" not in raw.splits:
@@ -52,7 +56,7 @@ def _own_data(raw: RawData, run: Run, bundle: Bundle | None) -> DataFolder:
     def store() -> None:
         if not (run.earlier and folder.exists()):
             shutil.rmtree(folder, ignore_errors=True)
-            raw.store(folder, bundle.tokenizer if bundle else vocabulary)
+            raw.store(folder, bundle.tokenizer if bundle else None, vocabulary)
 
     run.workers.on_first(store)
     return DataFolder(folder)
@@ -61,6 +65,7 @@ def _own_data(raw: RawData, run: Run, bundle: Bundle | None) -> DataFolder:
 def _digest(raw: RawData, reading: dict[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
     for split, inputs in raw.splits.items():
+        digest.update(b"+" * len(inputs.backtranslated))
         for path in inputs.paths:
             if not path.is_file():
                 raise LmkitError(f"a run must be able to read {path} again; save it as a file")

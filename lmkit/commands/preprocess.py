@@ -17,6 +17,7 @@ from lmkit.options import Given, option, refuse
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.base import Schema
 from lmkit.tasks.pretraining import TEXT, schema_of
+from lmkit.tasks.translation import StageOptions
 from lmkit.text.datasets import dataset_name, dataset_of
 from lmkit.text.inputs import FileOptions, Inputs, ReadOptions, find_inputs
 from lmkit.text.tokenizer import Tokenizer
@@ -45,7 +46,7 @@ class PreprocessOptions:
 
 
 def option_groups() -> list[type]:
-    return [FileOptions, ReadOptions, PreprocessOptions, VocabularyOptions]
+    return [FileOptions, ReadOptions, PreprocessOptions, VocabularyOptions, StageOptions]
 
 
 def preprocess(**options: Any) -> Path:
@@ -58,9 +59,12 @@ def preprocess(**options: Any) -> Path:
     require_vacant(Path(own.destdir), "--destdir")
     if own.workers:
         os.environ["RAYON_NUM_THREADS"] = str(own.workers)
-    if own.tokenizer:
+    if raw.stage and not own.tokenizer:
+        raise LmkitError("--stage needs the model that will be trained, as --tokenizer")
+    if own.tokenizer and raw.stage != 1:
         refuse(given.among(VocabularyOptions), "a --tokenizer that is reused")
-    raw.store(Path(own.destdir), load_tokenizer(own.tokenizer) if own.tokenizer else vocabulary)
+    reused = load_tokenizer(own.tokenizer) if own.tokenizer else None
+    raw.store(Path(own.destdir), reused, vocabulary)
     return Path(own.destdir)
 
 
@@ -70,6 +74,8 @@ class RawData:
 
     task: str
     splits: dict[str, Inputs]
+    stage: int | None
+    """Of translation. The first gives the sources a tokenizer of their own."""
 
     @classmethod
     def named_by(cls, given: Given, task: str | None, usual: str | None) -> "RawData":
@@ -77,7 +83,8 @@ class RawData:
         splits = find_inputs(files, reading)
         if not splits:
             raise LmkitError("name the input with --train, or with --trainpref, -s and -t")
-        task = task or dataset_of(reading.dataset).task
+        stage = given.take(StageOptions).stage
+        task = task or ("translation" if stage else dataset_of(reading.dataset).task)
         if not task and (files.target_lang or reading.source_column or reading.target_column):
             task = "seq2seq"
         if not (task := task or ("classification" if reading.label_column else usual)):
@@ -87,16 +94,22 @@ class RawData:
         unused = [name for name in given.among(ReadOptions) if name not in used]
         if files.target_lang and "source_column" not in used:
             unused.append("target_lang")
+        if stage and task != "translation":
+            unused.append("stage")
         refuse(unused, f"--task {task}")
-        return cls(task, splits)
+        return cls(task, splits, stage)
 
-    def store(self, destination: Path, tokenizer: Tokenizer | VocabularyOptions) -> None:
-        """With a tokenizer, or the options to train one. The folder appears whole or not at all."""
+    def store(self, destination: Path, reused: Tokenizer | None, new: VocabularyOptions) -> None:
+        """The folder appears whole or not at all. `new` describes any tokenizer to be trained."""
         schema = schema_of(self.task)
         try:
             with replacing(destination) as folder:
-                if isinstance(tokenizer, VocabularyOptions):
-                    tokenizer = train_tokenizer(self._training_text(schema), tokenizer)
+                tokenizer = reused or train_tokenizer(self._training_text(schema), new)
+                if self.stage == 1 and not tokenizer.source:
+                    # Nothing is written in this vocabulary, so it loses nothing by one spelling.
+                    new = replace(new, romanian_letters=new.romanian_letters is not False)
+                    source = train_tokenizer(self._training_text(schema, sides=1), new)
+                    tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source)
                 entries = {
                     split: _store_split(folder, split, inputs, schema, tokenizer)
                     for split, inputs in self.splits.items()
@@ -109,7 +122,7 @@ class RawData:
             raise LmkitError(f"cannot write {destination}: {error.strerror}") from error
         log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
 
-    def _training_text(self, schema: Schema) -> Iterator[str]:
+    def _training_text(self, schema: Schema, sides: int | None = None) -> Iterator[str]:
         if "train" not in self.splits:
             raise LmkitError("there is no --train text to make a tokenizer from; pass --tokenizer")
         inputs = self.splits["train"]
@@ -121,7 +134,7 @@ class RawData:
         # The second reading says what there is to say about the files.
         with progress.quiet("lmkit.text"), progress.track("sampling text") as report:
             for count, record in enumerate(schema.read(replace(inputs, counts=Counter()))):
-                yield from schema.texts(record)
+                yield from schema.texts(record)[:sides]
                 if count % 10_000 == 0:
                     report(count, "")
 
@@ -138,7 +151,8 @@ def _store_split(
                 yield (columns := schema.encode(records, tokenizer))
                 for name in columns.keys() & schema.token_columns:
                     tokens += len(columns[name].values)
-                    unknown += int((columns[name].values == tokenizer.ids.get("unk", -1)).sum())
+                    ids = (tokenizer.for_sources if name == "source" else tokenizer).ids
+                    unknown += int((columns[name].values == ids.get("unk", -1)).sum())
                 report(tokens, "tokens")
 
     entry = write_split(folder, split, blocks())

@@ -21,7 +21,8 @@ def _show_sequence(report: Report, sequence: Sequence, bundle: Bundle) -> None:
     mask = bundle.tokenizer.ids.get("mask", -1)
 
     def spelled(ids: np.ndarray, marked: np.ndarray, role: str) -> list[Span]:
-        pieces = zip(bundle.tokenizer.pieces(ids), marked, strict=True)
+        tokenizer = bundle.tokenizer.for_sources if ids is sequence.source else bundle.tokenizer
+        pieces = zip(tokenizer.pieces(ids), marked, strict=True)
         return [span for piece, mark in pieces for span in ((" ", ""), (piece, role * bool(mark)))]
 
     ids, targets = sequence.ids, sequence.targets

@@ -103,7 +103,7 @@ class Run:
         self.identify({f"the {name} data": data.digests.get(name) for name in ("train", "valid")})
         if bundle:
             data.require_tokenizer(
-                bundle.tokenizer, self.given.values.get("model", self.folder.last)
+                bundle.tokenizer, self.given.values.get("model", self.folder.last), training=True
             )
 
         train = data.open("train")

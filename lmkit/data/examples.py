@@ -65,6 +65,10 @@ class Examples:
     def example(self, seed: int, epoch: int, index: int) -> Example:
         return self.build(index, lambda: np.random.default_rng([seed, epoch, index]))
 
+    def picked(self, indices: np.ndarray) -> "Examples":
+        """These examples alone, each as often as it is listed."""
+        return Examples(self.sizes[indices], lambda index, rng: self.build(indices[index], rng))
+
     def smallest(self) -> "Batch":
         """A cheap batch, for finding out what batches hold."""
         return self.batch(0, 0, self.sizes.argmin(0, keepdims=True))

@@ -140,8 +140,10 @@ class DataFolder:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer.load(self.path)
 
-    def require_tokenizer(self, tokenizer: Tokenizer, model: str) -> None:
-        if tokenizer.fingerprint != self.tokenizer.fingerprint:
+    def require_tokenizer(self, tokenizer: Tokenizer, model: str, training: bool = False) -> None:
+        """In training, a model with no source vocabulary may be about to get the data's."""
+        sides = 1 if training and not tokenizer.source else 2
+        if tokenizer.fingerprints[:sides] != self.tokenizer.fingerprints[:sides]:
             raise LmkitError(
                 f"the data in {self.path} and the model {model} have different tokenizers; "
                 f"run `lmkit preprocess` again with --tokenizer {model}"

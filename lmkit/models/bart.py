@@ -52,14 +52,15 @@ class Bart(Family):
     def draw(self, name: str, weight: Tensor) -> None:
         if not self.config.scale_embeddings:
             super().draw(name, weight)
-        elif name == "embedding.weight":
+        elif name.endswith("embedding.weight"):
             # Once scaled, token vectors are then about as large as the sinusoids.
             nn.init.normal_(weight, std=self.config.width**-0.5)
         else:
             nn.init.xavier_uniform_(weight)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return Template([tokenizer["bos"]], [tokenizer["eos"]] * 2, [tokenizer["eos"]])
+        between = [tokenizer["eos"]] * self.config.separators
+        return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         source = self.template(tokenizer).fill(texts)

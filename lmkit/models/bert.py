@@ -94,7 +94,8 @@ class Roberta(_Masked):
         return two_layer_classifier(self.config, outputs)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        return Template([tokenizer["bos"]], [tokenizer["eos"]] * 2, [tokenizer["eos"]])
+        between = [tokenizer["eos"]] * self.config.separators
+        return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
 
 BERT = ModelConfig(

@@ -28,6 +28,8 @@ def checked_config(values: Mapping[str, Any]) -> ModelConfig:
     families.resolve(config.family)
     if config.width % config.heads:
         raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
+    if config.source_vocab_size and not config.decoder_layers:
+        raise LmkitError("sources with a vocabulary of their own need an encoder, as BART has")
     return config
 
 

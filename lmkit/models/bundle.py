@@ -60,7 +60,8 @@ class Bundle:
 
     @classmethod
     def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:
-        model = skeleton(replace(config, vocab_size=len(tokenizer)), {})
+        sizes = {"vocab_size": len(tokenizer), "source_vocab_size": len(tokenizer.source or ())}
+        model = skeleton(checked_config(asdict(config) | sizes), {})
         initialise(model, family_of(config))
         return cls(model, tokenizer, Purpose())
 
@@ -90,8 +91,14 @@ class Bundle:
                     f"{origin}: {name} has the shape {list(loaded[name].shape)}, "
                     f"but its {CONFIG} calls for {list(slot.shape)}"
                 )
-        if tokenizer.ordinary_ids.max(initial=0) >= config.vocab_size:
-            raise LmkitError(f"{origin}: the tokenizer has more tokens than the model has rows")
+        if bool(tokenizer.source) != bool(config.source_vocab_size):
+            raise LmkitError(f"{origin}: only one of model and tokenizer has a source vocabulary")
+        for side, rows in (
+            (tokenizer, config.vocab_size),
+            (tokenizer.for_sources, config.source_vocab_size or config.vocab_size),
+        ):
+            if side.ordinary_ids.max(initial=0) >= rows:
+                raise LmkitError(f"{origin}: the tokenizer has more tokens than the model has rows")
         model.load_state_dict(loaded, assign=True)
         return cls(model.eval(), tokenizer, purpose)
 
@@ -133,7 +140,7 @@ class Bundle:
     def interface(self) -> tuple[Any, ...]:
         """Equal for models whose outputs can be averaged."""
         config, purpose = self.config, self.purpose
-        tokens = (self.tokenizer.fingerprint, self.tokenizer.ids, config.vocab_size)
+        tokens = (self.tokenizer.fingerprints, self.tokenizer.ids, config.vocab_size)
         return (
             *tokens,
             config.family,
@@ -151,6 +158,14 @@ class Bundle:
                 {name: size for name, size in self.purpose.heads.items() if name != "bilstm"}
             )
         self._rebuild(config, self.model.state_dict())
+
+    def add_source_encoder(self, layers: int) -> None:
+        """For the source vocabulary that the tokenizer has been given."""
+        size = len(self.tokenizer.for_sources)
+        config = replace(self.config, source_vocab_size=size, source_layers=layers)
+        encoder = skeleton(config, {}).get_submodule("source")
+        initialise(encoder, self.family)
+        self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
 
     def attach_adapters(self, options: adapters.LoraOptions, base: str, tokens: int) -> None:
         """`base` names the model as it was loaded, when it had that many tokens."""

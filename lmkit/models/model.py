@@ -49,16 +49,32 @@ class SingleStack(Model):
         return self.run(tokens, WholeSequences(tokens, self.config.causal))
 
 
+class SourceEncoder(nn.Module):
+    """Stands in for the encoder's token lookup, where sources have a vocabulary of their own."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(config.source_vocab_size, config.width)
+        self.stack = Stack(config, config.source_layers) if config.source_layers else None
+
+    def forward(self, source: Packed, plan: Plan) -> Tensor:
+        vectors = self.embedding(source.ids)
+        return self.stack(vectors, source, plan) if self.stack else vectors
+
+
 class EncoderDecoder(Model):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(config)
+        self.source = SourceEncoder(config) if config.source_vocab_size else None
         self.encoder = Stack(config, config.layers)
         self.stack = Stack(
             config, config.decoder_layers, reads_source=True, output_layers=config.output_layers
         )
 
     def encode(self, source: Packed) -> Tensor:
-        return self.encoder(self.embedding(source.ids), source, WholeSequences(source, False))
+        plan = WholeSequences(source, False)
+        vectors = self.source(source, plan) if self.source else self.embedding(source.ids)
+        return self.encoder(vectors, source, plan)
 
     def forward(self, tokens: Packed, source: Packed) -> Tensor:
         encoded = Source(self.encode(source), source.lengths, tokens.lengths)

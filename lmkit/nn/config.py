@@ -17,6 +17,12 @@ class ModelConfig:
     vocab_size: int = option(50265, "Rows of the token table.", minimum=1, maximum=1 << 24)
     layers: int = option(6, "Blocks in the stack or encoder.", minimum=1, maximum=_MAX_LAYERS)
     decoder_layers: int = option(0, "Blocks in the decoder.", minimum=0, maximum=_MAX_LAYERS)
+    source_vocab_size: int = option(
+        0, "Rows of the sources' own token table; 0 is none.", minimum=0, maximum=1 << 24
+    )
+    source_layers: int = option(
+        0, "Blocks between that table and the encoder.", minimum=0, maximum=_MAX_LAYERS
+    )
     width: int = option(768, "Size of a token's state.", minimum=1, maximum=_MAX_WIDTH)
     heads: int = option(12, "Attention heads.", minimum=1, maximum=_MAX_WIDTH)
     ffn_width: int = option(3072, "Feed-forward size.", minimum=1, maximum=4 * _MAX_WIDTH)
@@ -24,6 +30,7 @@ class ModelConfig:
     position_offset: int = option(2, "Table row of the first position.", minimum=0, maximum=1024)
     sinusoidal: bool = option(False, "Fixed positions instead of learned ones.")
     segments: int = option(0, "Rows of the segment table.", minimum=0, maximum=1024)
+    separators: int = option(2, "RoBERTa's and BART's ends between texts.", minimum=1, maximum=2)
     scale_embeddings: bool = option(False, "Multiply token vectors by the width's square root.")
     embedding_norm: bool = option(True, "Normalise the summed embeddings.")
     pre_norm: bool = option(False, "Normalise before each branch, and after the last block.")

@@ -72,6 +72,10 @@ class Task:
     """It can predict with a model that was trained for something else."""
 
     def __init__(self, options: Any, bundle: Bundle) -> None:
+        if bundle.config.source_vocab_size and self.compares != "text":
+            raise LmkitError(
+                "this model reads one vocabulary and writes another: it only generates"
+            )
         self.options, self.bundle = options, bundle
         self.criterion = ""
         """The name of the loss, while the task is being trained."""
@@ -141,7 +145,7 @@ class Task:
         return cls.prompts is not Task.prompts
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
-        return [np.array(ids, np.int64) for ids in self.tokenizer.encode(texts)]
+        return [np.array(ids, np.int64) for ids in self.tokenizer.for_sources.encode(texts)]
 
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
         """What generation starts from, and how many inputs had to be cut."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -26,6 +26,7 @@ from lmkit.registry import register_task
 from lmkit.tasks.base import Schema, Task, report_cut, token_column
 from lmkit.text.inputs import Inputs
 from lmkit.text.pairs import read_pairs
+from lmkit.text.records import Pair
 from lmkit.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -37,19 +38,20 @@ class PairSchema(Schema):
     read_options = ("dataset", "source_column", "target_column", "header")
     token_columns = ("source", "target")
 
-    def read(self, inputs: Inputs) -> Iterator[tuple[str, str]]:
+    def read(self, inputs: Inputs) -> Iterator[Pair]:
         return read_pairs(inputs)
 
-    def texts(self, record: tuple[str, str]) -> tuple[str, ...]:
-        return record
+    def texts(self, record: Pair) -> tuple[str, ...]:
+        return record.source, record.target
 
-    def encode(self, records: list[tuple[str, str]], tokenizer: Tokenizer) -> Columns:
-        sources, targets = map(list, zip(*records, strict=True))
+    def encode(self, records: list[Pair], tokenizer: Tokenizer) -> Columns:
+        targets = [record.target for record in records]
         return {
-            "source": token_column(sources, tokenizer),
+            "source": token_column([record.source for record in records], tokenizer.for_sources),
             "target": token_column(targets, tokenizer),
             # Metrics need the target as it was written, which a tokenizer may not give back.
             "reference": Ragged.of_texts(targets),
+            "backtranslated": np.array([record.backtranslated for record in records]),
         }
 
 
@@ -68,6 +70,13 @@ class Seq2seqOptions:
     )
     source_as_prefix: bool = option(
         False, "BART's decoder reads the source before the target, as a single stack always does."
+    )
+    add_bos: bool = option(True, "BART's texts open with <s>, which fairseq's translations lack.")
+    backtranslated_ratio: float | None = option(
+        None,
+        "Back-translated pairs for each real one; the scarcer kind is repeated. Default: as given.",
+        minimum=0.001,
+        maximum=1000,
     )
     beam: int | None = option(
         None, "For validation, and stored with the model. Default: 5.", minimum=1, maximum=MAX_BEAM
@@ -104,7 +113,15 @@ class Seq2seq(Task):
 
     @cached_property
     def _template(self) -> Template:
-        return self.bundle.family.template(self.tokenizer)
+        return self._template_of(self.tokenizer)
+
+    @cached_property
+    def _source_template(self) -> Template:
+        return self._template_of(self.tokenizer.for_sources)
+
+    def _template_of(self, tokenizer: Tokenizer) -> Template:
+        template = self.bundle.family.template(tokenizer)
+        return template if self.options.add_bos else replace(template, opening=[])
 
     def training_defaults(self) -> dict[str, Any]:
         if not self._has_decoder:
@@ -122,9 +139,14 @@ class Seq2seq(Task):
         ends = {"end_token": self._template.closing[0], "force_end": True}
         if self._in_one_stack:
             return ends | {"query_token": self.tokenizer["mask"] if self._two_stream else None}
-        return ends | {"start_token": self.tokenizer["eos"], "first_token": self.tokenizer["bos"]}
+        first = self.tokenizer["bos"] if self.options.add_bos else None
+        return ends | {"start_token": self.tokenizer["eos"], "first_token": first}
 
     def prepare(self, train: Columns) -> None:
+        if self._in_one_stack and (self.tokenizer.source or not self.options.add_bos):
+            raise LmkitError("a source vocabulary and --no-add-bos need BART's two stacks")
+        if self.options.backtranslated_ratio and not np.any(train.get("backtranslated", False)):
+            raise LmkitError("--backtranslated-ratio needs data made with --backtranslated")
         self.bundle.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
         self.bundle.purpose.labels = []
         earlier = self.bundle.purpose.generation
@@ -162,7 +184,7 @@ class Seq2seq(Task):
         template = self._template
         if not self._in_one_stack:
             start = template.closing[0] if start is None else start
-            return Sequence(joined(start), source=template.fill([source]))
+            return Sequence(joined(start), source=self._source_template.fill([source]))
         ids = joined(template.opening, source, template.between)
         # BART's decoder needs something to attend to, so its encoder reads an empty text.
         empty = template.fill([source[:0]]) if self._has_decoder else None
@@ -198,12 +220,14 @@ class Seq2seq(Task):
             )
         else:
             sizes = np.maximum(source, target) + 2
-        return Examples(
+        examples = Examples(
             sizes,
             lambda i, _: self._example(
                 self._cut(sources[i], source_limit), targets[i][:target_limit]
             ),
         )
+        ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
+        return examples.picked(_mixed(made, ratio)) if ratio and np.any(made) else examples
 
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
         limit, _ = self._limits()
@@ -227,3 +251,15 @@ class Seq2seq(Task):
             for prompt, (best, *_) in zip(prompts, found, strict=True)
         ]
         return texts, [[reference] for reference in columns["reference"].texts()]
+
+
+def _mixed(backtranslated: np.ndarray, ratio: float) -> np.ndarray:
+    """An epoch's pairs: every one of them, and as many repeats as the ratio calls for."""
+    rng = np.random.default_rng(0)
+    real, made = (
+        rng.permutation(np.flatnonzero(each)) for each in (~backtranslated, backtranslated)
+    )
+    if not len(real):
+        raise LmkitError("--backtranslated-ratio needs real pairs too; name them with --trainpref")
+    count = max(len(real), len(made) / ratio)
+    return np.r_[np.resize(real, round(count)), np.resize(made, round(count * ratio))]

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import zip_longest
+from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -25,8 +25,13 @@ class FileOptions:
     trainpref: tuple[str, ...] = option((), "Parallel training files PREFIX.SOURCE and .TARGET.")
     validpref: tuple[str, ...] = option((), "The same for validation.")
     testpref: tuple[str, ...] = option((), "The same for testing.")
-    source_lang: str | None = option(None, "Suffix of the source files.", aliases=("-s",))
-    target_lang: str | None = option(None, "Suffix of the target files.", aliases=("-t",))
+    backtranslated: tuple[str, ...] = option(
+        (), "Like --trainpref, for pairs whose sources were generated."
+    )
+    source_lang: str | None = option(
+        None, "Suffix of the source files, or their column.", aliases=("-s",)
+    )
+    target_lang: str | None = option(None, "The same for the targets.", aliases=("-t",))
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,7 @@ class Inputs:
     have none. Prediction keeps every record, and reads no answers."""
     familiar: tuple[str, ...] = ()
     """Text columns that a model was trained on, to be looked for first."""
+    backtranslated: tuple[tuple[Path, Path], ...] = ()
     counts: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
@@ -72,7 +78,7 @@ class Inputs:
 
     @property
     def paths(self) -> list[Path]:
-        return [*self.files, *(path for pair in self.parallel for path in pair)]
+        return [*self.files, *chain(*self.parallel, *self.backtranslated)]
 
     def __str__(self) -> str:
         return ", ".join([*self.names, *(str(path) for pair in self.parallel for path in pair)])
@@ -81,10 +87,15 @@ class Inputs:
 def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
     """The inputs of each split that was named. A missing file fails here, before any work."""
     source, target = files.source_lang, files.target_lang
-    if (source or target) and not (files.trainpref or files.validpref or files.testpref):
-        raise LmkitError("-s and -t go with --trainpref, --validpref or --testpref")
     if target and not source:
         raise LmkitError("-t needs -s")
+    if files.backtranslated and not (target and (files.train or files.trainpref)):
+        raise LmkitError("--backtranslated goes with -s, -t and real training pairs")
+    if source and target and not (options.source_column or options.target_column):
+        if files.train or files.valid or files.test:
+            options = replace(options, source_column=source, target_column=target)
+    elif source and not (files.trainpref or files.validpref or files.testpref):
+        raise LmkitError("-s goes with --trainpref, --validpref or --testpref")
     found = {}
     for split in SPLITS:
         names = getattr(files, split)
@@ -98,6 +109,10 @@ def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
             found[split] = Inputs(
                 options, names, parallel, "optional" if split == "test" else "needed"
             )
+    if source and target and files.backtranslated:
+        found["train"].backtranslated = tuple(
+            (_side(each, source), _side(each, target)) for each in files.backtranslated
+        )
     return found
 
 

@@ -1,13 +1,13 @@
 """Reads sources with their targets: parallel files, tables, news stories and dialogues."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 from lmkit.errors import LmkitError
 from lmkit.text.datasets import dataset_name
 from lmkit.text.inputs import Inputs, ReadOptions, read_parallel
 from lmkit.text.lines import name_of, read_lines, suffix_of
+from lmkit.text.records import Pair
 from lmkit.text.tables import Role, Table, each_alone, table_or_lines
 
 _SOURCES = each_alone(
@@ -21,19 +21,23 @@ _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
 
-def read_pairs(inputs: Inputs) -> Iterator[tuple[str, str]]:
+def read_pairs(inputs: Inputs) -> Iterator[Pair]:
     options = inputs.options
-    rows: Iterable[Iterable[str]] = chain(
-        *(read_parallel(list(paths), options.encoding) for paths in inputs.parallel),
-        *(_own_layout(path, options) or _columns(path, options) for path in inputs.files),
-    )
-    for source, target in rows:
-        # A test set keeps its empty lines, so that outputs stay beside their references.
-        if (source.strip() and target.strip()) or inputs.answers != "needed":
-            inputs.counts["pairs"] += 1
-            yield source.strip(), target.strip()
+    every: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
+    for paths in [*every, *inputs.backtranslated]:
+        rows: Iterable[Iterable[str]]
+        if isinstance(paths, Path):
+            rows = _own_layout(paths, options) or _columns(paths, options)
         else:
-            inputs.counts["dropped for an empty side"] += 1
+            rows = read_parallel(list(paths), options.encoding)
+        made = paths in inputs.backtranslated
+        for source, target in rows:
+            # A test set keeps its empty lines, so that outputs stay beside their references.
+            if (source.strip() and target.strip()) or inputs.answers != "needed":
+                inputs.counts["back-translated pairs" if made else "pairs"] += 1
+                yield Pair(source.strip(), target.strip(), made)
+            else:
+                inputs.counts["dropped for an empty side"] += 1
 
 
 def read_side(inputs: Inputs, targets: bool) -> Iterator[str]:

@@ -13,6 +13,13 @@ class Labelled:
 
 
 @dataclass(frozen=True)
+class Pair:
+    source: str
+    target: str
+    backtranslated: bool = False
+
+
+@dataclass(frozen=True)
 class Choice:
     context: str
     question: str

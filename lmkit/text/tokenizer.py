@@ -26,22 +26,36 @@ SPELLINGS = {
 """The roles of special tokens, and how lmkit spells one that it has to add."""
 
 
+_SOURCE = "source_"
+
+
 class Tokenizer:
     """Encodes text as text: the spelling of a special token never gives its id."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, roles: dict[str, str]) -> None:
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        roles: dict[str, str],
+        source: "Tokenizer | None" = None,
+    ) -> None:
         backend.no_padding()
         backend.no_truncation()
-        backend.add_special_tokens([*set(roles.values()) - _specials(backend).keys()])
+        # An unknown word that is not marked as special stays in decoded text.
+        shown = _added(backend).keys() & {roles.get("unk")}
+        backend.add_special_tokens(sorted(set(roles.values()) - _specials(backend).keys() - shown))
         backend.encode_special_tokens = True
-        self.backend = backend
-        self.roles = dict(roles)
-        specials = _specials(backend)
-        self.ids = {role: specials[spelling] for role, spelling in roles.items()}
+        self.backend, self.roles = backend, dict(roles)
+        self.ids = {role: _added(backend)[spelling] for role, spelling in roles.items()}
+        self.source = source
+        """The tokenizer of a model's sources, where they have one of their own."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The backend forgets `encode_special_tokens` when it is copied.
-        return type(self), (self.backend, self.roles)
+        return type(self), (self.backend, self.roles, self.source)
+
+    @property
+    def for_sources(self) -> "Tokenizer":
+        return self.source or self
 
     def __len__(self) -> int:
         return self.backend.get_vocab_size()
@@ -105,16 +119,26 @@ class Tokenizer:
         rules = [{key: value for key, value in rule.items() if value} for rule in rules]
         return hashlib.sha256(json.dumps([rules, words], sort_keys=True).encode()).hexdigest()[:16]
 
-    def save(self, folder: Path) -> None:
-        (folder / "tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
+    @property
+    def fingerprints(self) -> tuple[str, str]:
+        return self.fingerprint, self.for_sources.fingerprint
+
+    def save(self, folder: Path, prefix: str = "") -> None:
+        (folder / f"{prefix}tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
         roles = {f"{role}_token": spelling for role, spelling in self.roles.items()}
-        write_json(folder / "tokenizer_config.json", roles)
+        write_json(folder / f"{prefix}tokenizer_config.json", roles)
+        if self.source:
+            self.source.save(folder, _SOURCE)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        saved = read_json(folder / "tokenizer_config.json")
+    def load(cls, folder: Path, prefix: str = "") -> Self:
+        saved = read_json(path := folder / f"{prefix}tokenizer_config.json")
         roles = {role: saved[f"{role}_token"] for role in SPELLINGS if f"{role}_token" in saved}
-        return cls(read_backend(folder / "tokenizer.json"), roles)
+        if not all(spelling and isinstance(spelling, str) for spelling in roles.values()):
+            raise LmkitError(f"{path} is damaged: a special token is not text")
+        has_source = not prefix and (folder / f"{_SOURCE}tokenizer.json").exists()
+        source = cls.load(folder, _SOURCE) if has_source else None
+        return cls(read_backend(folder / f"{prefix}tokenizer.json"), roles, source)
 
 
 def read_backend(path: Path) -> tokenizers.Tokenizer:
@@ -122,6 +146,10 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
         return tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.
         raise LmkitError(f"cannot read the tokenizer {path}: {error}") from error
+
+
+def _added(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    return {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
 
 
 def _specials(backend: tokenizers.Tokenizer) -> dict[str, int]:

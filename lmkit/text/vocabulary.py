@@ -27,6 +27,7 @@ _LONGEST_TEXT = 4000
 _SIZE_FOR_BYTES = 1000
 # sentencepiece's sums depend on the number of threads, so it must not follow the machine.
 _THREADS = 8
+_CEDILLAS, _COMMAS = "şţŞŢ", "șțȘȚ"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class VocabularyOptions:
     vocab_size: int | None = option(
         None, "Default: 32000, and less for a small corpus.", minimum=8, maximum=1 << 20
     )
+    romanian_letters: bool | None = option(
+        None, "Read ş and ţ as ș and ț. Default: if the text has Romanian in it."
+    )
 
 
 def train_tokenizer(texts: Iterable[str], options: VocabularyOptions) -> Tokenizer:
@@ -49,12 +53,23 @@ def train_tokenizer(texts: Iterable[str], options: VocabularyOptions) -> Tokeniz
     fitting = max(_SIZE_FOR_BYTES, int(round(4 * math.sqrt(characters), -3)))
     size = options.vocab_size or (fitting if characters < _SAMPLE_CHARACTERS // 2 else _USUAL_SIZE)
     log.info("training a %s tokenizer on %s characters", options.tokenizer_type, f"{characters:,}")
+    romanian = options.romanian_letters
+    if romanian is None and (romanian := _has_romanian(sample, characters)):
+        log.warning(
+            "the tokenizer reads ş and ţ as ș and ț; --no-romanian-letters keeps them apart"
+        )
+    spelling = [normalizers.NFC(), *map(normalizers.Replace, _CEDILLAS, _COMMAS)]
+    if romanian:
+        sample = list(map(normalizers.Sequence(spelling).normalize_str, sample))
     if options.tokenizer_type == "wordpiece":
         tokenizer = _wordpiece(sample, size)
     elif options.tokenizer_type == "byte-bpe":
         tokenizer = _byte_bpe(sample, size)
     else:
         tokenizer = _sentencepiece(sample, size, options.tokenizer_type)
+    if romanian:
+        own = tokenizer.backend.normalizer
+        tokenizer.backend.normalizer = normalizers.Sequence([*spelling, *([own] if own else [])])
     if options.vocab_size and len(tokenizer) > size:
         raise LmkitError(
             f"--vocab-size {size} cannot hold this text's characters; use {len(tokenizer)} or more"
@@ -66,6 +81,11 @@ def train_tokenizer(texts: Iterable[str], options: VocabularyOptions) -> Tokeniz
             len(tokenizer),
         )
     return tokenizer
+
+
+def _has_romanian(sample: list[str], characters: int) -> bool:
+    """Turkish shares the ş, but hardly any other language has a mark under its t."""
+    return sum(text.count("ţ") + text.count("ț") for text in sample) > characters / 2000
 
 
 def _sample(texts: Iterable[str]) -> list[str]:

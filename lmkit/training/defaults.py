@@ -169,7 +169,7 @@ def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: Sca
     """About how many tokens' activations fit beside the weights and the optimiser."""
     config, on_cpu = model.config, placement.device.type == "cpu"
     block = 4 * (14 * config.width + 3 * config.ffn_width + on_cpu * 3 * config.heads * longest)
-    blocks = config.layers + 1.6 * config.decoder_layers
+    blocks = config.source_layers + config.layers + 1.6 * config.decoder_layers
     a_token = (
         2 * block + 4 * config.width * blocks if scale.checkpoint_activations else block * blocks
     )

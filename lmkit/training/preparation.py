@@ -65,7 +65,13 @@ def prepare(task: Task, criterion: Criterion, data: DataFolder, train: Columns) 
         purpose.labels = []
     if bundle.config.output_layers and not getattr(task.options, "feature_based", False):
         bundle.reconfigure(output_layers=())
+    bundle.tokenizer.source = data.tokenizer.source
     task.prepare(train)
+    if data.tokenizer.source and not bundle.config.source_vocab_size:
+        raise LmkitError(
+            f"the sources in {data.path} have a vocabulary that the model lacks; "
+            "train with --task translation --stage 1"
+        )
 
     heads = task.heads() | ({"vocabulary": 0} if criterion.needs_vocabulary else {})
     # A head of the right size is still the wrong one if its outputs meant something else.
