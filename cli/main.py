@@ -6,12 +6,14 @@ import io
 import json
 import signal
 import sys
+from itertools import pairwise
 from typing import Annotated, Any
 
 import typer
 
 import lmkit
-from lmkit.errors import Interrupted, LmkitError
+from lmkit.errors import Interrupted, LmkitError, is_out_of_memory
+from lmkit.interop import fairseq_flags
 
 from . import display
 from .flags import GroupedHelp, parameter, parameters
@@ -33,15 +35,20 @@ def _root(
     """GPT-1, BERT and BART: pre-train, fine-tune, generate and score."""
 
 
-def _command(name: str) -> Any:
+def _declared(name: str) -> list[inspect.Parameter]:
     module = importlib.import_module(f"lmkit.commands.{name}")
     declared = parameters(module.option_groups(), SUBCOMMANDS[name].arguments)
     if name == "score":
-        declared.append(
-            parameter("as_json", bool, typer.Option("--json", help="Print one JSON object."))
-        )
+        as_json = typer.Option("--json", help="Print one JSON object.")
+        declared.append(parameter("as_json", bool, as_json))
+    plugins = typer.Option("--user-dir", help="Import a plug-in's folder or file.", metavar="PATH")
+    return [*declared, parameter("user_dir", list[str], plugins)]
 
-    def run(as_json: bool | None = None, **options: Any) -> None:
+
+def _command(name: str) -> Any:
+    module, declared = importlib.import_module(f"lmkit.commands.{name}"), _declared(name)
+
+    def run(as_json: bool | None = None, user_dir: Any = None, **options: Any) -> None:
         try:
             result = getattr(module, name)(
                 **{key: value for key, value in options.items() if value != []}
@@ -79,15 +86,43 @@ def build_app(chosen: str | None) -> typer.Typer:
     return app
 
 
+def _load_plugins(arguments: list[str]) -> None:
+    """Before parsing, since a plug-in adds flags."""
+    for word, following in pairwise([*arguments, ""]):
+        name, equals, value = word.partition("=")
+        if name == "--user-dir" and (folder := value if equals else following):
+            lmkit.load_plugins(folder)
+
+
+def _in_own_spelling(arguments: list[str], command: Any) -> list[str]:
+    chosen, *rest = arguments or [""]
+    if chosen in fairseq_flags.COMMANDS:
+        raise LmkitError(f"for fairseq-{chosen}, use {fairseq_flags.COMMANDS[chosen]}")
+    if chosen not in SUBCOMMANDS:
+        return arguments
+    declared = command.commands[chosen].params
+    own = {flag for each in declared for flag in (*each.opts, *each.secondary_opts)}
+    return [chosen, *fairseq_flags.translate(rest, own)]
+
+
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     display.install()
     try:
-        build_app(arguments[0] if arguments else None)(arguments, prog_name="lmkit")
+        _load_plugins(arguments)
+        chosen = arguments[0] if arguments else ""
+        command = typer.main.get_command(build_app(chosen))
+        command(_in_own_spelling(arguments, command), prog_name="lmkit")
     except LmkitError as error:
         display.say(str(error), "error", "bold red")
+        sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = "try a smaller model, --batch-size, --max-tokens or --beam"
+        display.say(f"out of memory; {advice}", "error", "bold red")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

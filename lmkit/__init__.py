@@ -25,6 +25,18 @@ _HOMES = {
     "register_criterion": "registry",
     "register_metric": "registry",
     "register_task": "registry",
+    "load_plugins": "plugins",
+    "option": "options",
+    "Architecture": "models.family",
+    "ModelConfig": "nn.config",
+    "Criterion": "criteria.base",
+    "Metric": "metrics.base",
+    "Task": "tasks.base",
+    "Pretraining": "tasks.pretraining",
+    "SampleOptions": "tasks.pretraining",
+    "Example": "data.examples",
+    "Examples": "data.examples",
+    "Sequence": "data.examples",
 }
 __all__ = list(_HOMES)
 

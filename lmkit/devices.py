@@ -27,9 +27,23 @@ class DeviceOptions:
 
 
 @dataclass(frozen=True)
+class InferenceDeviceOptions(DeviceOptions):
+    """Device"""
+
+    precision: Literal["fp32", "bf16", "fp16", "int8"] | None = option(  # type: ignore[assignment]
+        None, "Arithmetic; int8 is for a CPU. Default: bf16 on a GPU that has it, else fp32."
+    )
+
+
+@dataclass(frozen=True)
 class Placement:
     device: torch.device
-    dtype: torch.dtype
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """With int8, only the products inside linear layers are in integers."""
+        return _DTYPES.get(self.precision, torch.float32)
 
     def autocast(self, wanted: bool = True) -> AbstractContextManager[Any]:
         """Mixed precision for training, where the weights stay in fp32."""
@@ -40,16 +54,19 @@ class Placement:
         """The device's total memory in bytes. Free memory would make runs unrepeatable."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_properties(self.device).total_memory
-        if not hasattr(os, "sysconf"):
-            return 8 << 30
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-            total = min(total, int(limit))
-        return total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return host_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
     def __str__(self) -> str:
-        precision = next(name for name, dtype in _DTYPES.items() if dtype == self.dtype)
-        return f"{self.device} in {precision}"
+        return f"{self.device} in {self.precision}"
+
+
+def host_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return 8 << 30
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        total = min(total, int(limit))
+    return total
 
 
 def place(options: DeviceOptions) -> Placement:
@@ -57,7 +74,10 @@ def place(options: DeviceOptions) -> Placement:
     if device.type == "cpu":
         keep_freed_memory()
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return Placement(device, _DTYPES[options.precision or ("bf16" if has_bf16 else "fp32")])
+    precision: str = options.precision or ("bf16" if has_bf16 else "fp32")
+    if precision == "int8" and device.type != "cpu":
+        raise LmkitError(f"--precision int8 is for --device cpu; on {device}, use bf16 or fp16")
+    return Placement(device, precision)
 
 
 def _device(name: str | None) -> torch.device:
@@ -77,10 +97,3 @@ def _device(name: str | None) -> torch.device:
         return torch.device(kind)
     torch.cuda.set_device(int(number))
     return torch.device(kind, int(number))
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an exception of its own."""
-    signs = ("can't allocate memory", "out of memory", "bad_alloc")
-    known = isinstance(error, torch.OutOfMemoryError | MemoryError)
-    return known or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs))

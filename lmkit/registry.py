@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lmkit.errors import LmkitError, unknown
+from lmkit.plugins import load_installed
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ class Registry:
 
     def __init__(self, kind: str, package: str) -> None:
         self.kind = kind
-        self._package = package
+        self._package, self._imported = package, False
         self._entries: dict[str, Any] = {}
         self._aliases: dict[str, str] = {}
 
@@ -35,9 +36,12 @@ class Registry:
         return add
 
     def entries(self) -> dict[str, Any]:
-        package = importlib.import_module(self._package)
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{self._package}.{module.name}")
+        if not self._imported:
+            # Set first, as a plug-in may look up a name while it is being imported.
+            package, self._imported = importlib.import_module(self._package), True
+            for module in pkgutil.iter_modules(package.__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+            load_installed()
         return dict(self._entries)
 
     def resolve(self, name: str) -> str:
@@ -45,7 +49,8 @@ class Registry:
         entries = self.entries()
         resolved = self._aliases.get(canonical(name), canonical(name))
         if resolved not in entries:
-            raise unknown(self.kind, name, sorted(entries))
+            known = unknown(self.kind, name, sorted(entries))
+            raise LmkitError(f"{known}. A plug-in's names need its --user-dir")
         return resolved
 
     def __getitem__(self, name: str) -> Any:

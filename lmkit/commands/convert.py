@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from lmkit.errors import LmkitError
 from lmkit.files import replacing, require_vacant
+from lmkit.interop.hf_export import export_bundle
 from lmkit.interop.locate import load_bundle
 from lmkit.options import Given, option
+from lmkit.tasks.base import task_of
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +20,7 @@ log = logging.getLogger(__name__)
 class ConvertOptions:
     """Output"""
 
-    to: Literal["lmkit"] = option("lmkit", "The format to write.")
+    to: Literal["lmkit", "hf"] = option("lmkit", "hf is the format of transformers.")
 
 
 def option_groups() -> list[type]:
@@ -32,7 +34,7 @@ def convert(
 ) -> Path:
     """Takes the arguments of `lmkit convert`, and returns the new folder."""
     given = Given(options)
-    given.take(ConvertOptions)
+    own = given.take(ConvertOptions)
     given.finish("convert")
     if not (source and dest):
         raise LmkitError("name the model to read, and then the folder to write")
@@ -40,7 +42,10 @@ def convert(
     bundle = load_bundle(fspath(source))
     try:
         with replacing(Path(dest)) as folder:
-            bundle.save(folder)
+            if own.to == "hf":
+                export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
+            else:
+                bundle.save(folder)
     except OSError as error:
         raise LmkitError(f"cannot write {dest}: {error.strerror or error}") from error
     log.info("wrote %s", dest)

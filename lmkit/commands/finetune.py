@@ -9,13 +9,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lmkit.commands.preprocess import DEFAULT_DATA, RawData
+from lmkit.commands.preprocess import RawData
 from lmkit.commands.training import Run, train, training_groups
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
+from lmkit.interop.locate import LanguageOptions, open_data
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.bundle import Bundle
-from lmkit.options import Given, refuse
+from lmkit.options import Given, names, refuse
 from lmkit.text.inputs import FileOptions, ReadOptions
 from lmkit.text.vocabulary import VocabularyOptions
 
@@ -32,10 +33,9 @@ def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     adds_encoder = given.values.get("stage") == 1
     if adds_encoder:
         refuse(given.among(LoraOptions), "--stage 1, which trains a whole new encoder")
-    if not given.among(FileOptions):
+    if not set(given.among(FileOptions)) - set(names(LanguageOptions)):
         refuse(given.among(ReadOptions) + given.among(VocabularyOptions), "a data folder")
-        folder = DataFolder(Path(data or DEFAULT_DATA))
-        return train(given, False, lambda run, bundle: folder)
+        return train(given, False, open_data(data, given))
     if data:
         raise LmkitError(f"give the data folder {data} or raw files, not both")
     if "model" in given.values and not adds_encoder:

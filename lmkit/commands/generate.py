@@ -2,31 +2,30 @@
 
 import json
 import logging
-import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from lmkit import progress
+from lmkit.commands.resumable import Bookmark
 from lmkit.commands.runner import LOADING_GROUPS, Output, Runner, report_cuts
 from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.data.store import DataFolder
 from lmkit.decoding.settings import SearchOptions
 from lmkit.errors import LmkitError
+from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
+from lmkit.interop.locate import LanguageOptions, open_data
 from lmkit.options import Given, option, refuse
 from lmkit.text.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.text.lines import STDIN, find_files
+from lmkit.text.lines import STDIN, find_files, on_one_line
 from lmkit.text.pairs import read_side
 
 log = logging.getLogger(__name__)
 
-# Everything that some program or other takes for the end of a line.
-_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,12 @@ class GenerateOptions(StreamOptions):
     """Input and output"""
 
     gen_subset: str = option("test", "The split of a data folder to read.")
-    format: Literal["text", "jsonl"] = option("text", "jsonl adds scores, and keeps line breaks.")
+    format: Literal["text", "jsonl", "fairseq"] = option(
+        "text", "jsonl adds scores, and keeps line breaks. fairseq is its S, T, H, D and P lines."
+    )
+    remove_bpe: str | None = option(
+        None, "For a fairseq dictionary: the mark that joins pieces (@@), or sentencepiece."
+    )
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,16 @@ class SourceOptions(EncodingOptions):
     header: bool | None = option(None, "The table starts with column names.")
 
 
+class _Input(NamedTuple):
+    source: str | list[int]
+    reference: str | None = None
+
+    def size(self) -> int:
+        return len(self.source) * (1 if isinstance(self.source, str) else _CHARACTERS_PER_TOKEN)
+
+
 def option_groups() -> list[type]:
-    return [GenerateOptions, SourceOptions, SearchOptions, *LOADING_GROUPS]
+    return [GenerateOptions, SourceOptions, SearchOptions, *LOADING_GROUPS, LanguageOptions]
 
 
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
@@ -58,52 +70,78 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
     if given.take(SearchOptions).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
-    from_folder = data or "gen_subset" in given.values
-    if from_folder:
-        refuse([*given.among(SourceOptions), *{"input"} & given.values.keys()], "a data folder")
-    folder = DataFolder(Path(data or "data-bin")) if from_folder else None
-    files = [] if folder else find_files([own.input])
-    own.check_output(files)
-    runner = Runner(given)
+    folder = open_data(data, given) if data or "gen_subset" in given.values else None
+    # With --input, as for fairseq-interactive, the data only supplies a dictionary.
+    stored = folder if "input" not in given.values else None
+    if stored:
+        refuse(given.among(SourceOptions), "a data folder")
+    else:
+        refuse({"gen_subset"} & given.values.keys(), "--input")
+    files = [] if stored else find_files([own.input])
+    bookmark = Bookmark(own.output, own.overwrite)
+    own.check_output(files, bookmark.resumes)
+    runner = Runner(given, folder)
     search = runner.search_settings(given)
     given.finish("generate")
-    log.info("%s on %s: %s", runner.name, runner.engine.placement, search)
+    log.info("%s on %s: %s", runner.name, runner.placement, search)
 
-    if folder:
-        windows = _stored_sources(folder, own, runner)
+    if stored:
+        inputs = _stored(stored, own.gen_subset, runner)
     else:
-        lines = read_side(Inputs(reading, (own.input,)), targets=False)
-        windows = (
-            _encode(texts, runner) for texts in in_windows(lines, own.window(files == [STDIN]))
-        )
-    done, cuts = 0, Counter[str]()
-    with open_output(own.output) as write, progress.track("generating") as report:
-        for inputs in windows:
-            counter = progress.counter(report, done, "inputs")
-            found = runner.generate_from_ids(inputs, done, search, cuts, counter)
-            write([_formatted(outputs, own.format, "nbest" in given.values) for outputs in found])
-            done += len(inputs)
-    report_cuts(cuts, done)
+        inputs = map(_Input, read_side(Inputs(reading, (own.input,)), targets=False))
+    with_nbest = "nbest" in given.values
+    settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
+    inputs = bookmark.remaining(inputs, repr(settings))
+    fairseq = None
+    if own.format == "fairseq":
+        fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
+    limits = own.window(files == [STDIN], runner.placement.device.type)
+    with open_output(own.output, bookmark.resumes) as write, progress.track("generating") as report:
+        for window in in_windows(inputs, _Input.size, *limits):
+            ids, counter = (
+                _encoded(window, runner),
+                progress.counter(report, bookmark.done, "inputs"),
+            )
+            found = runner.generate_from_ids(ids, bookmark.done, search, bookmark.tallies, counter)
+            lines = []
+            for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
+                outputs = [replace(o, text=without_bpe(o.text, own.remove_bpe)) for o in outputs]
+                if fairseq:
+                    pairs = [(output.text, output.hypothesis) for output in outputs]
+                    lines += fairseq.lines(bookmark.done + number, source, each.reference, pairs)
+                else:
+                    lines.append(_formatted(outputs, own.format, with_nbest))
+            write(lines)
+            bookmark.advance(window)
+        if fairseq:
+            write(fairseq.closing(own.gen_subset, search.beam))
+    bookmark.finish()
+    report_cuts(bookmark.tallies, bookmark.done)
 
 
-def _encode(texts: list[str], runner: Runner) -> list[np.ndarray]:
+def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
     """Training strips a source, so generation does too. A prompt's spaces are part of it."""
+    if not (texts := [each.source for each in window if isinstance(each.source, str)]):
+        return [np.array(each.source, np.int64) for each in window]
     return runner.task.encode_inputs(
         texts if runner.task.continues else [text.strip() for text in texts]
     )
 
 
-def _stored_sources(
-    folder: DataFolder, own: GenerateOptions, runner: Runner
-) -> Iterator[list[np.ndarray]]:
+def _stored(folder: DataFolder, split: str, runner: Runner) -> Iterator[_Input]:
     folder.require_tokenizer(runner.bundle.tokenizer, runner.name)
-    if (sources := folder.open(own.gen_subset).get("source")) is None:
+    columns = folder.open(split)
+    if (sources := columns.get("source")) is None:
         raise LmkitError(f"{folder.path} holds no sources to generate from; pass --input")
-    return in_windows((sources[index] for index in range(len(sources))), own.window(False))
+    references = columns.get("reference")
+    return (
+        _Input(sources[index].tolist(), references.text(index) if references else None)
+        for index in range(len(sources))
+    )
 
 
 def _formatted(outputs: list[Output], form: str, with_nbest: bool) -> str:
     if form == "text":
-        return _LINE_BREAK.sub(" ", outputs[0].text)
-    nbest = {"nbest": [asdict(output) for output in outputs]} if with_nbest else {}
-    return json.dumps(asdict(outputs[0]) | nbest, ensure_ascii=False)
+        return on_one_line(outputs[0].text)
+    listed = [{"text": output.text, "score": output.hypothesis.score} for output in outputs]
+    return json.dumps(listed[0] | ({"nbest": listed} if with_nbest else {}), ensure_ascii=False)

@@ -13,7 +13,7 @@ from lmkit.commands.show_examples import show_example
 from lmkit.data.batching import shuffled
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.interop.locate import load_bundle
+from lmkit.interop.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.bundle import Bundle
 from lmkit.options import Given, option
@@ -72,12 +72,16 @@ def inspect(
     elif len(paths) > 1:
         stranger = next(path for path in paths if not (path / METRICS).is_file())
         raise LmkitError(f"only runs can be inspected together, and {stranger} has no {METRICS}")
-    elif (paths[0] / MANIFEST).is_file() or given.among(ExampleOptions):
-        _show_data(report, DataFolder(paths[0]), given)
+    elif _holds_data(paths[0]) or given.among(ExampleOptions):
+        _show_data(report, open_data(paths[0], given), given)
     else:
         given.finish("a model")
         _show_model(report, str(paths[0]))
     return report
+
+
+def _holds_data(path: Path) -> bool:
+    return (path / MANIFEST).is_file() or any(path.glob("*.idx")) or (path / "input0").is_dir()
 
 
 def _list_names(report: Report) -> None:
@@ -160,7 +164,7 @@ def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> 
     if options.model and options.arch:
         raise LmkitError("give --arch or --model, not both")
     if options.model:
-        bundle = load_bundle(options.model)
+        bundle = load_bundle(options.model, data)
         data.require_tokenizer(bundle.tokenizer, options.model)
         return bundle
     usual = (

@@ -9,17 +9,14 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.commands.runner import LOADING_GROUPS, Runner
-from lmkit.commands.streams import StreamOptions, open_output
+from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.errors import LmkitError
 from lmkit.options import Given, option, refuse
 from lmkit.registry import tasks
-from lmkit.tasks.base import Prediction, Schema
+from lmkit.tasks.base import Prediction
 from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.lines import STDIN
-
-# A document is kept in one window, for its context's sake, unless it is absurdly long.
-_LONGEST_WINDOW = 16
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,9 @@ def predict(**options: Any) -> None:
         inputs.options = replace(reading, dataset=reading.dataset or purpose.dataset)
         inputs.familiar = tuple(purpose.columns)
 
-    window = own.window(inputs.files == [STDIN])
-    results = _results(runner, task.schema.read(inputs), window)
+    limits, schema = own.window(inputs.files == [STDIN], runner.placement.device.type), task.schema
+    windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
+    results = _results(runner, windows)
     with open_output(own.output) as write:
         if own.format == "squad":
             answers = {each["id"]: each["answer"] for _, found in results for each in found}
@@ -80,27 +78,13 @@ _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    runner: Runner, records: Iterable[Any], window: int
+    runner: Runner, windows: Iterable[list[Any]]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     done = 0
     with progress.track("predicting") as report:
-        for block in _windows(records, window, runner.task.schema):
+        for block in windows:
             yield block, runner.predict(block)
             report(done := done + len(block), "inputs")
-
-
-def _windows(records: Iterable[Any], size: int, schema: Schema) -> Iterator[list[Any]]:
-    block: list[Any] = []
-    for record in records:
-        if len(block) >= size * (1 if schema.can_start_window(record) else _LONGEST_WINDOW):
-            yield block
-            block = []
-        block.append(record)
-        if size == 1:
-            yield block
-            block = []
-    if block:
-        yield block
 
 
 def _glue_lines(records: list[Any], found: list[Prediction], inputs: Inputs) -> list[str]:

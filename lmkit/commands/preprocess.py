@@ -2,17 +2,19 @@
 
 import logging
 import os
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lmkit import progress
+from lmkit.commands.streams import in_windows
 from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
 from lmkit.files import replacing, require_vacant
-from lmkit.interop.locate import load_tokenizer
+from lmkit.interop.locate import DEFAULT_DATA, load_tokenizer
 from lmkit.options import Given, option, refuse
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.base import Schema
@@ -25,8 +27,8 @@ from lmkit.text.vocabulary import VocabularyOptions, train_tokenizer
 
 log = logging.getLogger(__name__)
 
-DEFAULT_DATA = "data-bin"
-_CHARACTERS_PER_BLOCK = 1 << 20
+_BLOCK = 1 << 20
+"""Characters that are tokenised at once."""
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ def _store_split(
     def blocks() -> Iterator[Columns]:
         nonlocal tokens, unknown
         with progress.track(f"tokenising {split}") as report:
-            for records in in_blocks(schema.read(inputs), schema):
+            for records in in_windows(schema.read(inputs), schema.size, sys.maxsize, _BLOCK):
                 yield (columns := schema.encode(records, tokenizer))
                 for name in columns.keys() & schema.token_columns:
                     tokens += len(columns[name].values)
@@ -163,15 +165,3 @@ def _store_split(
         f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown, none truncated"
     )
     return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
-
-
-def in_blocks(records: Iterable[Any], schema: Schema) -> Iterator[list[Any]]:
-    block, size = [], 0
-    for record in records:
-        block.append(record)
-        size += sum(map(len, schema.texts(record))) + 1
-        if size >= _CHARACTERS_PER_BLOCK:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block

@@ -4,9 +4,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lmkit.commands.preprocess import DEFAULT_DATA
 from lmkit.commands.training import train, training_groups
-from lmkit.data.store import DataFolder
+from lmkit.interop.locate import open_data
 from lmkit.options import Given
 
 
@@ -16,5 +15,5 @@ def option_groups() -> list[type]:
 
 def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes a data folder and the options of `lmkit pretrain`, and returns the save folder."""
-    folder = DataFolder(Path(data or DEFAULT_DATA))
-    return train(Given(options), True, lambda run, bundle: folder)
+    given = Given(options)
+    return train(given, True, open_data(data, given))

@@ -13,11 +13,14 @@ from torch import Tensor
 
 from lmkit.criteria.base import token_losses
 from lmkit.data.examples import Batch
+from lmkit.data.store import DataFolder
 from lmkit.decoding.engine import Engine, InferenceBatchOptions
-from lmkit.decoding.settings import Search, resolve_search
-from lmkit.devices import DeviceOptions, place
+from lmkit.decoding.search import Hypothesis
+from lmkit.decoding.settings import Search
+from lmkit.devices import InferenceDeviceOptions, place
 from lmkit.errors import LmkitError
 from lmkit.interop.locate import DEFAULT_SAVE_DIR, load_bundle
+from lmkit.models.adapters import digest_of
 from lmkit.models.model import Model
 from lmkit.options import Given, option
 from lmkit.registry import tasks
@@ -37,22 +40,23 @@ class ModelOptions:
     )
 
 
-LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, DeviceOptions]
+LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, InferenceDeviceOptions]
 
 
 @dataclass(frozen=True)
 class Output:
     text: str
-    score: float
+    hypothesis: Hypothesis
 
 
 class Runner:
     """Serves `generate`, `predict` and `score`."""
 
-    def __init__(self, given: Given) -> None:
+    def __init__(self, given: Given, data: DataFolder | None = None) -> None:
         names = given.take(ModelOptions).model
-        placement, limits = place(given.take(DeviceOptions)), given.take(InferenceBatchOptions)
-        self.bundle, *others = bundles = [load_bundle(name) for name in names]
+        self.placement = place(given.take(InferenceDeviceOptions))
+        self._limits = given.take(InferenceBatchOptions)
+        self.bundle, *others = bundles = [load_bundle(name, data) for name in names]
         for name, other in zip(names[1:], others, strict=True):
             if other.interface() != self.bundle.interface():
                 raise LmkitError(
@@ -60,13 +64,18 @@ class Runner:
                     "they differ in tokenizer, family, task or labels"
                 )
         self.name, self.task = names[0], task_of(self.bundle)
-        self._bundles, self._engine_options = bundles, (placement, limits)
+        self._bundles = bundles
+        self._digests = [digest_of(bundle.model) for bundle in bundles]
 
     @cached_property
     def engine(self) -> Engine:
-        engine = Engine([bundle.model for bundle in self._bundles], *self._engine_options)
+        engine = Engine([bundle.model for bundle in self._bundles], self.placement, self._limits)
         engine.optimise()
         return engine
+
+    def identity(self) -> tuple[list[str], str]:
+        """Equal for runners that give the same outputs."""
+        return self._digests, self.placement.precision
 
     def predicting_task(self, name: str | None, given: Given) -> Task:
         """Choose what `predict` does: the model's own task, or one that any model can do."""
@@ -114,7 +123,7 @@ class Runner:
             raise LmkitError(f"{self.name} has no head for predicting tokens")
 
     def search_settings(self, given: Given) -> Search:
-        search = resolve_search(given, self.bundle.purpose.generation)
+        search = self.task.search(given)
         self.task.prompts([], search)
         self._require_vocabulary()
         config = self.bundle.config
@@ -146,11 +155,10 @@ class Runner:
         found = self.engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
         )
-        outputs = [[Output("", 0.0)] for _ in inputs]
+        outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]
         for i, hypotheses in zip(asked, found, strict=True):
             outputs[i] = [
-                Output(self.task.text_of(prompts[i], each.tokens), each.score)
-                for each in hypotheses
+                Output(self.task.text_of(prompts[i], each.tokens), each) for each in hypotheses
             ]
             cuts["outputs"] += hypotheses[0].cut
         return outputs

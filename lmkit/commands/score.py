@@ -162,7 +162,9 @@ def _aligned(
 def _labelled_only(
     systems: list[list[str]], references: list[list[str]], own: ScoreOptions, reading: ReadOptions
 ) -> tuple[list[list[Any]], list[list[Any]]]:
-    labels = {golds[0] for golds in references}
+    spelling: dict[str, str] = {}
+    references = [[spelling.setdefault(g.casefold(), g) for g in golds] for golds in references]
+    labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
     if not kept:
@@ -173,11 +175,7 @@ def _labelled_only(
             len(references) - len(kept),
             own.ref[0],
         )
-    spelling = {label.casefold(): label for label in labels}
-    systems = [
-        [label if label in labels else spelling.get(label.casefold(), label) for label in each]
-        for each in systems
-    ]
+    systems = [[spelling.get(label.casefold(), label) for label in each] for each in systems]
     for name, outputs in zip(own.sys, systems, strict=True):
         if len(set(outputs)) > 1 and not labels & set(outputs):
             raise LmkitError(

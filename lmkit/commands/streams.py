@@ -1,13 +1,13 @@
 """Reading inputs a window at a time, and writing results as they come."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from lmkit.errors import LmkitError
 from lmkit.options import option
@@ -15,6 +15,9 @@ from lmkit.options import option
 T = TypeVar("T")
 
 _WINDOW = 1024
+_LONGEST_OVERRUN = 16
+# Long inputs come in smaller windows, so that their results do not keep the user waiting.
+_CPU_CHARACTERS, _GPU_CHARACTERS = 1 << 17, 1 << 21
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,18 @@ class StreamOptions:
     buffer_size: int | None = option(
         None,
         "Inputs that are read, sorted by length and answered together. Default: 1024, "
-        "or 1 at a terminal.",
+        "fewer if they are long, and 1 at a terminal.",
         minimum=1,
     )
 
-    def window(self, from_stdin: bool) -> int:
-        return self.buffer_size or (1 if from_stdin and sys.stdin.isatty() else _WINDOW)
+    def window(self, from_stdin: bool, device: str) -> tuple[int, float]:
+        """The most inputs, and the most characters."""
+        if self.buffer_size:
+            return self.buffer_size, math.inf
+        count = 1 if from_stdin and sys.stdin.isatty() else _WINDOW
+        return count, _CPU_CHARACTERS if device == "cpu" else _GPU_CHARACTERS
 
-    def check_output(self, inputs: list[Path]) -> None:
+    def check_output(self, inputs: list[Path], resuming: bool = False) -> None:
         if self.output == "-":
             return
         path = Path(self.output)
@@ -42,18 +49,37 @@ class StreamOptions:
             raise LmkitError(f"--output {path} must be a file in a folder that exists")
         if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
             raise LmkitError(f"--output {path} is also the input")
-        if path.is_file() and path.stat().st_size and not self.overwrite:
+        if path.is_file() and path.stat().st_size and not (self.overwrite or resuming):
             raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
 
 
-def in_windows(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while window := list(islice(remaining, size)):
+def in_windows(
+    items: Iterable[T],
+    size_of: Callable[[T], int],
+    count: int,
+    size: float,
+    can_start: Callable[[T], bool] | None = None,
+) -> Iterator[list[T]]:
+    """A window ends at either limit, or later if the next item cannot start one."""
+    window: list[T] = []
+    filled = 0.0
+    for item in items:
+        fullness = max(len(window) / count, filled / size)
+        if can_start and fullness >= (1 if can_start(item) else _LONGEST_OVERRUN):
+            yield window
+            window, filled = [], 0
+        window.append(item)
+        filled += size_of(item)
+        # Without waiting for the next item, which a person may have yet to type.
+        if count == 1 or (not can_start and (len(window) >= count or filled >= size)):
+            yield window
+            window, filled = [], 0
+    if window:
         yield window
 
 
 @contextmanager
-def open_output(name: str) -> Iterator[Callable[[Iterable[str]], None]]:
+def open_output(name: str, append: bool = False) -> Iterator[Callable[[Iterable[str]], None]]:
     """Yields a function that writes lines. A file is not touched before the first results."""
     with ExitStack() as stack:
 
@@ -61,7 +87,8 @@ def open_output(name: str) -> Iterator[Callable[[Iterable[str]], None]]:
         def target() -> TextIO:
             if name == "-":
                 return sys.stdout
-            return stack.enter_context(Path(name).open("w", encoding="utf-8", newline="\n"))
+            mode: Any = "a" if append else "w"
+            return stack.enter_context(Path(name).open(mode, encoding="utf-8", newline="\n"))
 
         def write(lines: Iterable[str]) -> None:
             try:

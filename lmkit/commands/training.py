@@ -11,8 +11,8 @@ import torch
 
 from lmkit.criteria.base import Criterion
 from lmkit.data.store import Columns, DataFolder
-from lmkit.devices import DeviceOptions, Placement, is_out_of_memory, place
-from lmkit.errors import LmkitError
+from lmkit.devices import DeviceOptions, Placement, place
+from lmkit.errors import LmkitError, is_out_of_memory
 from lmkit.interop.locate import load_bundle
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.bundle import Bundle
@@ -30,8 +30,8 @@ from lmkit.training.workers import Workers, join_workers
 
 log = logging.getLogger(__name__)
 
-FindData = Callable[["Run", Bundle | None], DataFolder]
-"""Takes the run, and its model unless that starts from random weights."""
+Data = DataFolder | Callable[["Run", Bundle | None], DataFolder]
+"""A folder, or a way to make one from the run and its model, unless that has random weights."""
 
 
 def training_groups(pretraining: bool) -> list[type]:
@@ -50,12 +50,12 @@ def training_groups(pretraining: bool) -> list[type]:
     )
 
 
-def train(given: Given, pretraining: bool, find_data: FindData) -> Path:
+def train(given: Given, pretraining: bool, data: Data) -> Path:
     placement = place(given.take(DeviceOptions))
     with join_workers(placement.device) as workers, ExitStack() as stack:
         run = Run(given, placement, workers)
         workers.on_first(lambda: stack.enter_context(run.folder.locked()))
-        run.carry_out(pretraining, find_data)
+        run.carry_out(pretraining, data)
     return run.folder.path
 
 
@@ -89,7 +89,7 @@ class Run:
         if self.earlier:
             self.folder.require_same(self.earlier["identity"], facts)
 
-    def carry_out(self, pretraining: bool, find_data: FindData) -> None:
+    def carry_out(self, pretraining: bool, data: Data) -> None:
         self.earlier = self.folder.earlier_run()
         resuming = self.folder.last.exists()
         self.identify({"arch": self._arch, "model": self._model, "seed": self._objective.seed})
@@ -98,8 +98,8 @@ class Run:
         torch.manual_seed(self._objective.seed)
         bundle = Bundle.load(self.folder.last) if resuming else None
         if not bundle and self._model:
-            bundle = load_bundle(self._model)
-        data = find_data(self, bundle)
+            bundle = load_bundle(self._model, None if callable(data) else data)
+        data = data(self, bundle) if callable(data) else data
         self.identify({f"the {name} data": data.digests.get(name) for name in ("train", "valid")})
         if bundle:
             data.require_tokenizer(

@@ -149,9 +149,12 @@ class DataFolder:
                 f"run `lmkit preprocess` again with --tokenizer {model}"
             )
 
-    def open(self, split: str) -> Columns:
+    def require_split(self, split: str) -> None:
         if split not in self.splits:
             raise LmkitError(f"{self.path} has no {split} split, only {', '.join(self.splits)}")
+
+    def open(self, split: str) -> Columns:
+        self.require_split(split)
         entry, columns = self.splits[split], {}
         for name, column in entry["columns"].items():
             values: Any = self._map(

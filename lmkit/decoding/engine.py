@@ -15,8 +15,9 @@ from lmkit.decoding.decoder import Decoder, Ensemble
 from lmkit.decoding.search import Hypothesis, run_search
 from lmkit.decoding.settings import Search
 from lmkit.devices import Placement
+from lmkit.errors import LmkitError
 from lmkit.models.model import Model
-from lmkit.nn.linear import Prepacked, can_prepack, prepack
+from lmkit.nn.linear import for_inference, int8_levels, prepack
 from lmkit.options import option
 
 T = TypeVar("T")
@@ -54,23 +55,23 @@ class Engine:
         self.models, self.placement = models, placement
         self._limits, self._spread = limits, spread
         self._on_cpu = placement.device.type == "cpu"
-        self._prepacked = False
+        self._int8, self._prepacked = placement.precision == "int8", False
 
     def optimise(self) -> None:
         """Rework the models for inference alone. They can then be neither trained nor saved."""
+        if self._int8 and not int8_levels():
+            raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
         for model in self.models:
-            prepack(
-                model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)
-            )
+            model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)
+            prepack(model, self._int8)
         self._prepacked = True
 
     @cached_property
     def _logits(self) -> list[Callable[[Tensor], Tensor]]:
         def fastest(model: Model) -> Callable[[Tensor], Tensor]:
             head, table = model.vocabulary_head, model.embedding.weight
-            if not (self._prepacked and can_prepack(table)):
-                return model.logits
-            return torch.nn.Sequential(head.transform, Prepacked(table, head.bias))
+            faster = self._prepacked and for_inference(table, head.bias, self._int8)
+            return torch.nn.Sequential(head.transform, faster) if faster else model.logits
 
         return [fastest(model) for model in self.models]
 
@@ -113,7 +114,9 @@ class Engine:
         room = np.array(
             [positions - len(prompt.ids) + (search.query_token is None) for prompt in prompts], int
         )
-        limits = room.clip(max=(search.max_len or positions) + search.force_end)
+        sizes = np.array([prompt.size for prompt in prompts], int)
+        longest = (search.max_len_a * sizes).astype(int) + (search.max_len or positions)
+        limits = np.minimum(room, longest + search.force_end)
 
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
@@ -131,7 +134,6 @@ class Engine:
             on_batch(len(indices))
             return outputs
 
-        sizes = np.array([prompt.size for prompt in prompts], int)
         if given := self._given_limits():
             return self._in_order(work, by_length(sizes, given))
         entries = sizes + search.width * int(limits.max(initial=0))

@@ -17,17 +17,23 @@ def apply_rules(
     """Banned tokens get minus infinity, and the others are not normalised again."""
     if search.no_repeat_ngram:
         block_repeats(log_probs, history, search.no_repeat_ngram)
+    if search.rules == "fairseq" and search.pad_token is not None:
+        log_probs[:, :, search.pad_token] = -torch.inf
+    if search.unkpen and search.unknown_token is not None:
+        log_probs[:, :, search.unknown_token] -= search.unkpen
     if step < search.min_len and search.end_token is not None:
         log_probs[:, :, search.end_token] = -torch.inf
     if step == 0 and search.first_token is not None:
-        _force(log_probs, slice(None), search.first_token)
+        _force(log_probs, slice(None), search.first_token, search)
     if search.force_end and search.end_token is not None and at_limit.any():
-        _force(log_probs, send(np.flatnonzero(at_limit), log_probs.device), search.end_token)
+        inputs = send(np.flatnonzero(at_limit), log_probs.device)
+        _force(log_probs, inputs, search.end_token, search)
 
 
-def _force(log_probs: Tensor, inputs: slice | Tensor, token: int) -> None:
+def _force(log_probs: Tensor, inputs: slice | Tensor, token: int, search: Search) -> None:
+    cost = log_probs[inputs, :, token].clone() if search.rules == "fairseq" else 0
     log_probs[inputs] = -torch.inf
-    log_probs[inputs, :, token] = 0
+    log_probs[inputs, :, token] = cost
 
 
 def block_repeats(log_probs: Tensor, history: np.ndarray, size: int) -> None:

@@ -25,6 +25,8 @@ class Hypothesis:
     """The sum of natural logarithms, over the length to the power of the penalty."""
     cut: bool
     """It ran into the length limit."""
+    log_probs: list[float]
+    """For each token."""
 
 
 class Candidates(NamedTuple):
@@ -54,6 +56,7 @@ def run_search(
     sums = np.zeros((len(prompts), width), np.float32)
     if not search.sampling:
         sums[:, 1:] = -np.inf
+    trails = np.zeros((len(prompts), width, 1), np.float32)  # Each beam's sum after each step.
     chances = [np.random.default_rng([search.seed, number]) for number in numbers]
     finished: list[list[Hypothesis]] = [[] for _ in prompts]
     active = np.arange(len(prompts))
@@ -75,12 +78,11 @@ def run_search(
         ends = (found.tokens == search.end_token) | at_limit[:, None]
         # An ending counts only among the best `width` candidates.
         for row, rank in np.argwhere((ends & (found.sums > -np.inf))[:, :width]):
-            tokens = [
-                *history[row, found.parents[row, rank], start:].tolist(),
-                int(found.tokens[row, rank]),
-            ]
+            parent = found.parents[row, rank]
+            tokens = [*history[row, parent, start:].tolist(), int(found.tokens[row, rank])]
+            trail = np.append(trails[row, parent], found.sums[row, rank])
             cut = bool(at_limit[row]) and (search.force_end or tokens[-1] != search.end_token)
-            _record(finished[active[row]], tokens, found.sums[row, rank], cut, search)
+            _record(finished[active[row]], tokens, trail, cut, search)
 
         open_sums = np.where(ends, -np.inf, found.sums)
         order = np.argsort(-open_sums, axis=1, kind="stable")[:, :width]
@@ -96,20 +98,20 @@ def run_search(
         for row in np.flatnonzero(~kept):
             if not finished[active[row]]:
                 # The rules have banned every token, so the best beam ends where it stands.
-                _record(
-                    finished[active[row]],
-                    history[row, 0, start:].tolist(),
-                    sums[row, 0],
-                    True,
-                    search,
-                )
+                tokens = history[row, 0, start:].tolist()
+                _record(finished[active[row]], tokens, trails[row, 0], True, search)
         if not kept.any():
             break
         decoder.follow(following.parents, kept)
-        history = np.take_along_axis(history, following.parents[:, :, None], axis=1)
-        history = np.concatenate([history, following.tokens[:, :, None]], axis=2)[kept]
+        history = _extended(history, following.parents, following.tokens)[kept]
+        trails = _extended(trails, following.parents, following.sums)[kept]
         sums, active = following.sums[kept], active[kept]
     return [outputs[: search.nbest] for outputs in finished]
+
+
+def _extended(paths: np.ndarray, parents: np.ndarray, latest: np.ndarray) -> np.ndarray:
+    inherited = np.take_along_axis(paths, parents[:, :, None], axis=1)
+    return np.concatenate([inherited, latest[:, :, None]], axis=2)
 
 
 def _best(log_probs: Tensor, sums: np.ndarray) -> Candidates:
@@ -130,9 +132,12 @@ def _sample(log_probs: Tensor, sums: np.ndarray, draws: np.ndarray, search: Sear
 
 
 def _record(
-    outputs: list[Hypothesis], tokens: list[int], total: float, cut: bool, search: Search
+    outputs: list[Hypothesis], tokens: list[int], trail: np.ndarray, cut: bool, search: Search
 ) -> None:
-    outputs.append(Hypothesis(tokens, float(total) / max(len(tokens), 1) ** search.lenpen, cut))
+    if search.rules == "fairseq" and len(outputs) == search.width:
+        return
+    score = float(trail[-1]) / max(len(tokens), 1) ** search.lenpen
+    outputs.append(Hypothesis(tokens, score, cut, np.diff(trail).tolist()))
     outputs.sort(key=lambda hypothesis: -hypothesis.score)
     del outputs[search.width :]
 

@@ -38,6 +38,10 @@ class SearchOptions:
         minimum=1,
         maximum=_MAX_LENGTH,
     )
+    max_len_a: float = option(
+        0.0, "Allow this many more for each input token.", minimum=0, maximum=_MAX_LENGTH
+    )
+    unkpen: float = option(0.0, "Taken from the unknown token's log-probability.")
     stop_when: Literal["enough", "unpromising", "hopeless"] = option(
         "unpromising",
         "Beam search stops once it has `beam` outputs; or once no open beam scores better as it "
@@ -66,7 +70,13 @@ class Search(SearchOptions):
     first_token: int | None = option(None, "Forced as the first output.", minimum=0)
     end_token: int | None = option(None, "Ends an output.", minimum=0)
     query_token: int | None = option(None, "Asks a two-stream model for the next token.", minimum=0)
-    force_end: bool = option(False, "An output at the length limit gets the end token, for free.")
+    force_end: bool = option(False, "An output at the length limit gets the end token.")
+    pad_token: int | None = option(None, "Never written under fairseq's rules.", minimum=0)
+    unknown_token: int | None = option(None, "For `unkpen`.", minimum=0)
+    rules: Literal["transformers", "fairseq"] = option(
+        "transformers",
+        "In fairseq a forced token costs its probability, and a finished output is never replaced.",
+    )
 
     @property
     def width(self) -> int:
@@ -90,6 +100,8 @@ def resolve_search(given: Given, own: dict[str, Any]) -> Search:
     search = given.take(Search, own)
     if search.sampling and "sampling" not in chosen and "beam" in chosen:
         search = replace(search, sampling=False)
+    if search.max_len_a and search.max_len is None:
+        raise LmkitError("--max-len-a adds to a limit; set one with --max-len")
     if not search.sampling:
         refuse([name for name in _SAMPLING_ONLY if name in chosen], "a search without --sampling")
         if search.nbest > search.beam:

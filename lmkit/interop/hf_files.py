@@ -1,17 +1,16 @@
 """The files of a Hugging Face model, in a folder or on the hub."""
 
-import pickle
 import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json
+from lmkit.interop.pickles import unpickle
 from lmkit.models.weights import TensorFiles
 
 
@@ -85,12 +84,7 @@ class HfFiles:
 
 
 def _unpickle(path: Path) -> dict[str, Tensor]:
-    try:
-        tensors = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError) as error:
-        raise LmkitError(
-            f"{path} is damaged, or holds more than tensors; lmkit runs no code from a model file"
-        ) from error
+    tensors = unpickle(path)
     if not isinstance(tensors, dict) or not all(isinstance(t, Tensor) for t in tensors.values()):
         raise LmkitError(f"{path} does not hold a table of tensors")
-    return tensors
+    return {name: tensor.clone() for name, tensor in tensors.items()}

@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from lmkit.interop.hf_files import HfFiles
+from lmkit.models.bundle import Bundle
 from lmkit.nn.config import ModelConfig
 
 log = logging.getLogger(__name__)
@@ -54,3 +55,28 @@ def import_generation(files: HfFiles, config: ModelConfig) -> dict[str, Any]:
     if steps := theirs.get("max_new_tokens", theirs.get("max_length", 1) - 1):
         ours["max_len"] = steps - ours["force_end"]
     return ours
+
+
+def export_generation(bundle: Bundle) -> dict[str, Any]:
+    ours = bundle.purpose.generation
+    if ours.get("rules") == "fairseq":
+        log.warning("transformers ranks beams a little differently from fairseq")
+    theirs = {their_name: ours.get(name) for name, their_name in _SAME_MEANING.items()}
+    # transformers refuses settings that the chosen kind of search does not use.
+    unused = [] if ours.get("sampling") else ["temperature", "top_k", "top_p"]
+    stopping = {name: value for value, name in _STOPPING.items()}
+    theirs["early_stopping"] = stopping[ours.get("stop_when", "unpromising")]
+    unused += ["length_penalty", "early_stopping"] * (ours.get("beam", 1) == 1)
+    theirs |= {f"{role}_token_id": bundle.tokenizer.ids.get(role) for role in ("bos", "pad")}
+    theirs["eos_token_id"], forced = ours.get("end_token"), ours.get("force_end", False)
+    theirs["forced_eos_token_id"] = theirs["eos_token_id"] if forced else None
+    if bundle.config.decoder_layers:
+        steps = (ours.get("max_len") or bundle.config.positions) + forced
+        theirs["max_length"] = min(steps, bundle.config.positions) + 1
+        theirs["min_length"] = ours.get("min_len") and ours["min_len"] + 1
+    else:
+        theirs["max_new_tokens"] = ours.get("max_len") and ours["max_len"] + forced
+        theirs["min_new_tokens"] = ours.get("min_len") or None
+    return {
+        name: value for name, value in theirs.items() if value is not None and name not in unused
+    }

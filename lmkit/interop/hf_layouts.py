@@ -45,14 +45,14 @@ class Layout:
         return self.transposed and ".blocks." in ours and dimensions == 2
 
 
-def _blocks(ours: str, theirs: str, parts: dict[str, str]) -> dict[str, str]:
+def blocks(ours: str, theirs: str, parts: dict[str, str]) -> dict[str, str]:
     return {
         f"{ours}.blocks.#.{part}": "|".join(f"{theirs}.#.{name}" for name in names.split("|"))
         for part, names in parts.items()
     }
 
 
-_GPT_BLOCKS = _blocks(
+_GPT_BLOCKS = blocks(
     "stack",
     "h",
     {
@@ -118,7 +118,7 @@ _BERT = Layout(
         "stack.segments": "embeddings.token_type_embeddings",
         "stack.input_norm": "embeddings.LayerNorm",
         "pooler.dense": "pooler.dense",
-        **_blocks(
+        **blocks(
             "stack",
             "encoder.layer",
             {
@@ -155,7 +155,7 @@ _ROBERTA = replace(
     },
 )
 
-_BART_BLOCK = {
+BART_BLOCK = {
     "attention.qkv": "self_attn.q_proj|self_attn.k_proj|self_attn.v_proj",
     "attention.output": "self_attn.out_proj",
     "attention.norm": "self_attn_layer_norm",
@@ -191,8 +191,8 @@ _BART = Layout(
         "encoder.input_norm": "encoder.layernorm_embedding",
         "stack.positions": "decoder.embed_positions",
         "stack.input_norm": "decoder.layernorm_embedding",
-        **_blocks("encoder", "encoder.layers", _BART_BLOCK),
-        **_blocks("stack", "decoder.layers", _BART_BLOCK),
+        **blocks("encoder", "encoder.layers", BART_BLOCK),
+        **blocks("stack", "decoder.layers", BART_BLOCK),
     },
     {
         "heads.classifier.dense": "classification_head.dense",

@@ -1,11 +1,13 @@
 """What a Hugging Face model was fine-tuned for, from its config and the files beside it."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
+from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
-from lmkit.models.bundle import Purpose
+from lmkit.models.bundle import Bundle, Purpose
 
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
@@ -65,3 +67,21 @@ def _embedding_options(files: HfFiles, modules: list[dict[str, str]]) -> dict[st
         raise LmkitError(f"it pools by {' and '.join(modes)}; lmkit has one of mean, cls and max")
     longest = files.json("sentence_bert_config.json").get("max_seq_length")
     return {"pooling": modes[0], "normalize": "Normalize" in folders, "max_positions": longest}
+
+
+def export_pooling(bundle: Bundle, folder: Path) -> None:
+    """The files with which sentence-transformers pools as the model was trained to."""
+    options = bundle.purpose.options
+    parts = {"Transformer": "", "Pooling": "1_Pooling"}
+    parts |= {"Normalize": "2_Normalize"} if options.get("normalize") else {}
+    modules = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(parts.items())
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
+    (folder / parts["Pooling"]).mkdir()
+    modes = {name: mode == options.get("pooling", "mean") for name, mode in _POOLINGS.items()}
+    size = {"word_embedding_dimension": bundle.config.width}
+    write_json(folder / parts["Pooling"] / "config.json", size | modes)
+    longest = options.get("max_positions") or bundle.config.positions
+    write_json(folder / "sentence_bert_config.json", {"max_seq_length": longest})

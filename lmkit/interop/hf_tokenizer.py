@@ -1,12 +1,15 @@
-"""Reads the tokenizers that Hugging Face models come with."""
+"""Reads and writes the tokenizers that Hugging Face models come with."""
 
+from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
 
 from lmkit.errors import LmkitError
+from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
+from lmkit.models.family import Template
 from lmkit.text.tokenizer import Tokenizer, read_backend
 from lmkit.text.vocabulary import byte_bpe_backend, wordpiece_backend
 
@@ -76,3 +79,36 @@ def _word_bpe(ids: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.BPEDecoder(suffix="</w>")
     return backend
+
+
+def export_tokenizer(
+    tokenizer: Tokenizer, template: Template, kind: str, positions: int, folder: Path
+) -> None:
+    """Changes the tokenizer, so that it adds the template's tokens itself."""
+    backend, roles = tokenizer.backend, dict(tokenizer.roles)
+    opening, between, closing = (
+        tokenizer.pieces(ids) for ids in (template.opening, template.between, template.closing)
+    )
+    second = ":1" if kind == "bert" else ""
+    ids = {*template.opening, *template.between, *template.closing}
+    backend.post_processor = processors.TemplateProcessing(
+        single=[*opening, "$A", *closing],
+        pair=[*opening, "$A", *between, *(each + second for each in ("$B", *closing))],
+        special_tokens=list(zip(tokenizer.pieces(ids), ids, strict=True)),
+    )
+    if "mask" in roles:
+        # A mask stands for a word together with the space before it.
+        backend.add_special_tokens([AddedToken(roles["mask"], lstrip=True, normalized=False)])
+    if "eos" in roles:
+        roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
+    if kind in ("bert", "roberta", "bart"):
+        roles |= {theirs: roles[ours] for ours, theirs in _BERT_ROLES.items()}
+    backend.save(str(folder / "tokenizer.json"))
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": positions,
+        "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+    }
+    spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
+    write_json(folder / "tokenizer_config.json", settings | spellings)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from lmkit.devices import host_memory
 from lmkit.errors import LmkitError
 from lmkit.models.family import Family
 from lmkit.models.model import Model
@@ -60,6 +61,12 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
 
 
 def initialise(module: nn.Module, family: Family) -> None:
+    size = sum(slot.numel() for slot in module.parameters())
+    if 4 * size > host_memory():
+        raise LmkitError(
+            f"{size:,} parameters do not fit in this machine's memory; "
+            "choose a smaller --arch, --layers, --width or --positions"
+        )
     weights = {name: torch.zeros(slot.shape) for name, slot in module.state_dict().items()}
     for name, weight in weights.items():
         if weight.ndim > 1:

@@ -100,13 +100,74 @@ class Prepacked(nn.Module):
         return _onednn(x, self._weight, self._bias)
 
 
-def can_prepack(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and has_onednn()
+def _pack_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.ops.onednn.qlinear_prepack(weight, None), torch.zeros(
+        len(weight), dtype=torch.long
+    )
 
 
-def prepack(model: nn.Module) -> None:
+def _int8_product(x: Tensor, packed: tuple[Tensor, Tensor], scales: Tensor) -> Tensor:
+    """`x` is unsigned, and stands for its value less 128."""
+    weight, zeros = packed
+    return torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, 128, weight, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@functools.cache
+def int8_levels() -> int:
+    """The largest integer weight that is safe, or 0. Without VNNI, pairs of products saturate."""
+    x = torch.full((4, 64), 255, dtype=torch.uint8, device="cpu")
+    for levels in (127, 63):
+        try:
+            packed = _pack_int8(torch.full((32, 64), levels, dtype=torch.int8, device="cpu"))
+            if (_int8_product(x, packed, torch.ones(32)) == 64 * 127 * levels).all():
+                return levels
+        except (AttributeError, RuntimeError, NotImplementedError):
+            break
+    return 0
+
+
+class Quantised(nn.Module):
+    """A linear layer in 8-bit integers, with a scale for each output and for each input row.
+
+    A row's own scale keeps its outliers from blurring the other rows of its batch.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        weight = weight.detach()
+        self._scales = _largest(weight)[:, 0] / int8_levels()
+        self._weight = _pack_int8((weight / self._scales[:, None]).round_().to(torch.int8))
+        self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not len(x):
+            return x.new_zeros(0, len(self._bias))
+        scales = _largest(x) / 127
+        # The cast cuts off, so the extra half makes it round.
+        integers = (x / scales).add_(128.5).to(torch.uint8)
+        product = _int8_product(integers, self._weight, self._scales)
+        return torch.addcmul(self._bias, product, scales, out=product)
+
+
+def _largest(x: Tensor) -> Tensor:
+    return torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-30)
+
+
+def for_inference(weight: Tensor, bias: Tensor | None, int8: bool) -> nn.Module | None:
+    """A faster stand-in for a linear layer, if this machine has one."""
+    if not (weight.is_cpu and weight.dtype == torch.float32):
+        return None
+    if int8 and int8_levels():
+        return Quantised(weight, bias)
+    return Prepacked(weight, bias) if has_onednn() else None
+
+
+def prepack(model: nn.Module, int8: bool = False) -> None:
     """Replace a model's linear layers, one at a time so that no second copy builds up."""
     for name in [name for name, module in model.named_modules() if isinstance(module, Linear)]:
         layer: Any = model.get_submodule(name)
-        if can_prepack(layer.weight):
-            model.set_submodule(name, Prepacked(layer.weight, layer.bias))
+        # A head's few products cost nothing, and decide the answer.
+        if faster := for_inference(layer.weight, layer.bias, int8 and ".blocks." in name):
+            model.set_submodule(name, faster)

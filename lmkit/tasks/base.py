@@ -10,7 +10,7 @@ from torch import Tensor
 from lmkit.data.examples import Batch, Examples, Sequence
 from lmkit.data.store import Columns, Ragged, token_dtype
 from lmkit.decoding.engine import Engine
-from lmkit.decoding.settings import Search
+from lmkit.decoding.settings import Search, resolve_search
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
 from lmkit.models.model import Model
@@ -39,6 +39,9 @@ class Schema:
     def texts(self, record: Any) -> tuple[str, ...]:
         """The text that a tokenizer learns from."""
         raise NotImplementedError
+
+    def size(self, record: Any) -> int:
+        return sum(map(len, self.texts(record))) + 1
 
     def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
         raise NotImplementedError
@@ -143,6 +146,11 @@ class Task:
     @classmethod
     def generates(cls) -> bool:
         return cls.prompts is not Task.prompts
+
+    def search(self, given: Given) -> Search:
+        ids = self.tokenizer.ids
+        tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
+        return resolve_search(given, self.bundle.purpose.generation | tokens)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         return [np.array(ids, np.int64) for ids in self.tokenizer.for_sources.encode(texts)]

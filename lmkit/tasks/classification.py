@@ -7,7 +7,14 @@ from lmkit.data.store import Columns
 from lmkit.decoding.engine import Engine
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
-from lmkit.tasks.labelled import LabelledSchema, WholeInput, bilstm_head, label_names, label_numbers
+from lmkit.tasks.labelled import (
+    LabelledSchema,
+    WholeInput,
+    bilstm_head,
+    gold_labels,
+    label_names,
+    label_numbers,
+)
 from lmkit.text.datasets import dataset_of
 
 
@@ -46,4 +53,4 @@ class Classification(WholeInput):
         ]
 
     def references(self, columns: Columns) -> list[list[Any]]:
-        return [[label] for label in columns["label"].texts()]
+        return gold_labels(columns, self.bundle.purpose.labels)

@@ -20,6 +20,7 @@ from lmkit.tasks.base import Prediction, Task, report_cut
 from lmkit.tasks.labelled import (
     LabelledSchema,
     LengthOptions,
+    gold_labels,
     label_names,
     label_numbers,
     texts_of,
@@ -153,13 +154,9 @@ class Embedding(Task):
         if self.criterion == "cosine":
             values = [each["value"] for each in self.predict(columns, engine)]
             return values, [[value] for value in values_of(columns).tolist()]
-        names, found = (
-            self.bundle.purpose.labels,
-            engine.outputs(self._inputs(columns), self.readout),
-        )
-        return [names[each.argmax()] for each in found], [
-            [label] for label in columns["label"].texts()
-        ]
+        names = self.bundle.purpose.labels
+        found = engine.outputs(self._inputs(columns), self.readout)
+        return [names[each.argmax()] for each in found], gold_labels(columns, names)
 
 
 def _cosine(u: np.ndarray, v: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """What classification, regression and embedding share: texts with a label, stored alike."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -19,6 +21,8 @@ from lmkit.text.inputs import Inputs
 from lmkit.text.labelled import as_number, read_labelled
 from lmkit.text.records import Labelled
 from lmkit.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class LabelledSchema(Schema):
@@ -56,10 +60,13 @@ def values_of(columns: Columns) -> np.ndarray:
 
 def label_names(columns: Columns, known: list[str]) -> list[str]:
     """A model that knows these labels keeps its order, and so its head."""
-    found = set(columns["label"].texts())
-    if found <= set(known):
+    spellings: dict[str, str] = {}
+    for label, _ in Counter(columns["label"].texts()).most_common():
+        if (usual := spellings.setdefault(label.casefold(), label)) != label:
+            log.warning("reading the label %r as %r", label, usual)
+    if spellings.keys() <= set(map(str.casefold, known)):
         return known
-    if len(found) < 2:
+    if len(found := spellings.values()) < 2:
         raise LmkitError(
             f"every training example has the label {min(found)!r}; check --label-column"
         )
@@ -67,13 +74,18 @@ def label_names(columns: Columns, known: list[str]) -> list[str]:
 
 
 def label_numbers(columns: Columns, names: list[str]) -> list[int]:
-    numbers, labels = {name: number for number, name in enumerate(names)}, columns["label"].texts()
-    if strange := set(labels) - numbers.keys():
+    numbers = {name.casefold(): number for number, name in enumerate(names)}
+    labels = columns["label"].texts()
+    if strange := [label for label in labels if label.casefold() not in numbers]:
         raise LmkitError(
-            f"the validation label {min(strange)!r} is not among the training labels: "
+            f"the validation label {strange[0]!r} is not among the training labels: "
             f"{', '.join(names[:20])}"
         )
-    return [numbers[label] for label in labels]
+    return [numbers[label.casefold()] for label in labels]
+
+
+def gold_labels(columns: Columns, names: list[str]) -> list[list[str]]:
+    return [[names[number]] for number in label_numbers(columns, names)]
 
 
 def truncate_pair(first: int, second: int, room: int) -> tuple[int, int]:
@@ -127,6 +139,10 @@ class WholeInput(Task):
         similarity = self.is_similarity or dataset_of(self.bundle.purpose.dataset).symmetric
         return similarity and self.bundle.config.family == "gpt"
 
+    @property
+    def reads_both_orders(self) -> bool:
+        return self._symmetric and self.bundle.purpose.fitted.get("texts") == 2
+
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         return with_auxiliary_lm(self)
 
@@ -138,8 +154,7 @@ class WholeInput(Task):
         states = through_bilstm(model, states, batch.tokens.lengths)
         each = model.pooler(states[batch.read_rows])
         if len(each) > batch.size:
-            both_orders = self._symmetric and self.bundle.purpose.fitted.get("texts") == 2
-            windows = torch.bincount(batch.owners)[:, None] / (2 if both_orders else 1)
+            windows = torch.bincount(batch.owners)[:, None] / (2 if self.reads_both_orders else 1)
             each = (
                 each.new_zeros(batch.size, each.size(1)).index_add(0, batch.owners, each) / windows
             ).to(each.dtype)

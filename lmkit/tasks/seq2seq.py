@@ -242,7 +242,7 @@ class Seq2seq(Task):
         )
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
-        search = resolve_search(Given({}), self.bundle.purpose.generation)
+        search = self.search(Given({}))
         numbers = list(range(len(columns["source"])))
         prompts, _ = self.prompts([columns["source"][number] for number in numbers], search)
         found = engine.generate(prompts, numbers, search)

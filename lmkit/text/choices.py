@@ -17,7 +17,9 @@ _CONTEXTS = (
 )
 _ANSWERS = each_alone("label", "answer", "AnswerRightEnding", "answerKey")
 _LISTS = ("choices", "options", "endings")
-_CHOICE = re.compile(r"(?:ending|choice|option|answer|randomfifthsentencequiz)(\d+|[a-z])|([a-h])")
+_CHOICE = re.compile(
+    r"(?:ending|choice|option|answer|(?:randomfifth)?sentencequiz)(\d+|[a-z])|([a-h])"
+)
 
 
 def read_choices(inputs: Inputs) -> Iterator[Choice]:

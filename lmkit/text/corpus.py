@@ -23,6 +23,9 @@ _SNIFFED_LINES = 2000
 _SNIFFED_CHARACTERS = 1 << 20
 _WRAP_WIDTH = 100
 _LONGEST_PARAGRAPH_LINES = 10_000
+# Text with no full stops is stored in stretches that end before a space where there is one.
+_LONGEST_SENTENCE = 100_000
+_STRETCH = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
 _TITLE = regex.compile(r"\s*= [^=].* =\s*")
 _STOP = regex.compile(r"\p{STerm}")
 _ENDS_IN_STOP = regex.compile(r"""(?r)[\p{STerm}…][\p{Pe}\p{Pf}"'\s]*""")
@@ -50,6 +53,8 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
                 opens, separator = True, ""
             elif paragraph := paragraph.strip():
                 sentences = split_sentences(separator + paragraph)
+                if len(paragraph) > _LONGEST_SENTENCE:
+                    sentences = [part for each in sentences for part in _STRETCH.findall(each)]
                 inputs.counts["documents"] += opens
                 inputs.counts["sentences"] += len(sentences)
                 for sentence in sentences:

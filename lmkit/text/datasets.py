@@ -10,6 +10,8 @@ class Dataset:
     task: str
     metrics: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
+    synonyms: tuple[str, ...] = ()
+    """For each label, what the hub calls it: its name, or its number where it is named here."""
     symmetric: bool = False
     """The order of a pair means nothing."""
     columns: tuple[str, ...] = ()
@@ -20,6 +22,14 @@ class Dataset:
     """GLUE's name for its predictions."""
     dev_file: str = ""
     """Where GLUE's download keeps its validation set."""
+
+    def own_label(self, label: str) -> str:
+        """In this set's spelling. The hub's -1 is no label."""
+        names = (
+            *zip(self.labels, self.labels, strict=True),
+            *zip(self.synonyms, self.labels, strict=False),
+        )
+        return dict(names).get(label.casefold(), "" if self.labels and label == "-1" else label)
 
     def metrics_for(self, task: str) -> tuple[str, ...]:
         """For validation. Generating at each one is slow, so that has to be asked for."""
@@ -32,6 +42,7 @@ NO_CONSENSUS = "-"
 _BINARY = ("0", "1")
 _ENTAILMENT = ("entailment", "not_entailment")
 _NLI = ("contradiction", "entailment", "neutral")
+_NLI_NUMBERS = ("2", "0", "1")
 _PAIR = ("sentence1", "sentence2", "label")
 
 
@@ -42,20 +53,36 @@ def _glue(name: str, folder: str = "", file: str = "dev.tsv", **facts: object) -
 
 DATASETS = {
     "glue/cola": _glue(
-        "CoLA", metrics=("matthews", "accuracy"), columns=("origin", "label", "mark", "sentence")
+        "CoLA",
+        metrics=("matthews", "accuracy"),
+        synonyms=("unacceptable", "acceptable"),
+        columns=("origin", "label", "mark", "sentence"),
     ),
-    "glue/sst-2": _glue("SST-2"),
-    "glue/mrpc": _glue("MRPC", metrics=("accuracy", "f1"), symmetric=True),
+    "glue/sst-2": _glue("SST-2", synonyms=("negative", "positive")),
+    "glue/mrpc": _glue(
+        "MRPC",
+        metrics=("accuracy", "f1"),
+        synonyms=("not_equivalent", "equivalent"),
+        symmetric=True,
+    ),
     "glue/sts-b": _glue(
         "STS-B", task="regression", metrics=("pearson", "spearman"), labels=(), symmetric=True
     ),
-    "glue/qqp": _glue("QQP", metrics=("accuracy", "f1"), symmetric=True),
-    "glue/mnli": _glue("MNLI-m", "MNLI", "dev_matched.tsv", labels=_NLI, ragged=True),
-    "glue/mnli-mm": _glue("MNLI-mm", "MNLI", "dev_mismatched.tsv", labels=_NLI, ragged=True),
-    "glue/qnli": _glue("QNLI", labels=_ENTAILMENT),
-    "glue/rte": _glue("RTE", labels=_ENTAILMENT),
-    "glue/wnli": _glue("WNLI"),
-    "snli": Dataset("classification", ("accuracy",), _NLI, columns=_PAIR, ragged=True),
+    "glue/qqp": _glue(
+        "QQP", metrics=("accuracy", "f1"), synonyms=("not_duplicate", "duplicate"), symmetric=True
+    ),
+    "glue/mnli": _glue(
+        "MNLI-m", "MNLI", "dev_matched.tsv", labels=_NLI, synonyms=_NLI_NUMBERS, ragged=True
+    ),
+    "glue/mnli-mm": _glue(
+        "MNLI-mm", "MNLI", "dev_mismatched.tsv", labels=_NLI, synonyms=_NLI_NUMBERS, ragged=True
+    ),
+    "glue/qnli": _glue("QNLI", labels=_ENTAILMENT, synonyms=_BINARY),
+    "glue/rte": _glue("RTE", labels=_ENTAILMENT, synonyms=_BINARY),
+    "glue/wnli": _glue("WNLI", synonyms=_ENTAILMENT[::-1]),
+    "snli": Dataset(
+        "classification", ("accuracy",), _NLI, _NLI_NUMBERS, columns=_PAIR, ragged=True
+    ),
     "scitail": Dataset("classification", ("accuracy",), ("entails", "neutral"), columns=_PAIR),
     "swag": Dataset("multiple-choice", ("accuracy",)),
     "race": Dataset("multiple-choice", ("accuracy",)),

@@ -9,7 +9,7 @@ from typing import Literal
 
 from lmkit.errors import LmkitError
 from lmkit.options import option
-from lmkit.text.lines import COMPRESSED, find_files, name_of, read_lines
+from lmkit.text.lines import COMPRESSED, as_texts, find_files, name_of, read_lines
 
 SPLITS = ("train", "valid", "test")
 Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "jsonl"]
@@ -125,7 +125,7 @@ def _side(prefix: str, language: str) -> Path:
 
 def read_parallel(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]:
     """The files' lines side by side. Files of unequal length are refused with each count."""
-    rows = zip_longest(*(read_lines(path, encoding) for path in paths))
+    rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
     for count, row in enumerate(rows):
         if None in row:
             columns = zip(row, *rows, strict=True)

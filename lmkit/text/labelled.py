@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from lmkit.errors import LmkitError
@@ -77,6 +78,9 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 raise LmkitError(
                     f"{record.where}: {len(record.texts)} texts, where earlier rows have {width}"
                 )
+            if record.label and (label := dataset.own_label(record.label)) != record.label:
+                inputs.counts["labels respelled"] += bool(label)
+                record = replace(record, label=label)
             if record.label == "" or (record.label == NO_CONSENSUS and "neutral" in dataset.labels):
                 inputs.counts["dropped for having no label"] += 1
             elif dataset.labels and record.label not in (None, *dataset.labels):

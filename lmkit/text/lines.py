@@ -6,6 +6,7 @@ import gzip
 import io
 import logging
 import lzma
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,7 @@ from typing import Any
 import charset_normalizer
 
 from lmkit.errors import LmkitError
+from lmkit.text.parquet import is_parquet, parquet_lines
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,11 @@ STDIN = Path("-")
 COMPRESSED = (".gz", ".xz", ".bz2")
 MAX_LINE = 1 << 28
 """Characters in one line. A JSON file may be a single line, so the limit is generous."""
+MAX_TEXT = 1 << 23
+"""Characters in one text, which a tokenizer needs some hundred bytes each for."""
 
+# Everything that some program or other takes for the end of a line.
+_LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _BLOCK = 1 << 20
 _SAMPLE = 1 << 16
 _IN_COMMON_USE = [
@@ -48,6 +54,22 @@ _MARKS = {
 
 def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
+
+
+def within_limit(text: str, where: str) -> str:
+    if len(text) > MAX_TEXT:
+        raise LmkitError(f"{where}: a text of {len(text):,} characters; the limit is {MAX_TEXT:,}")
+    return text
+
+
+def as_texts(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """For a file whose every line is one text."""
+    for number, line in enumerate(lines, 1):
+        yield within_limit(line, f"{name_of(path)}, line {number}")
+
+
+def on_one_line(text: str) -> str:
+    return _LINE_BREAK.sub(" ", text)
 
 
 def suffix_of(path: Path) -> str:
@@ -81,6 +103,9 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     Only a line feed ends a line, with or without a carriage return before it. A carriage return
     alone does so in a file that has no line feed at all.
     """
+    if is_parquet(path):
+        yield from parquet_lines(path)
+        return
     pending: list[str] = []
     size = count = 0
     try:

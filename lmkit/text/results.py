@@ -9,6 +9,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.text.choices import is_multiple_choice, read_choices
 from lmkit.text.conll import as_bio, read_tagged
+from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.labelled import as_number, label_role, normal_label
 from lmkit.text.lines import name_of
@@ -39,8 +40,9 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
             chain.from_iterable(_answers(Table(path, inputs.options)) for path in inputs.files)
         )
     cells = chain.from_iterable(_cells(path, inputs) for path in inputs.files)
+    dataset = dataset_of(options.dataset)
     return [
-        as_number(text.strip(), where) if kind == "value" else normal_label(text)
+        as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
         for where, text in cells
     ]
 

@@ -1,20 +1,25 @@
 """Reads the rows of TSV, CSV, JSON and JSON Lines files."""
 
 import csv
+import io
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
-from lmkit.text.lines import MAX_LINE, name_of, suffix_of
+from lmkit.text.lines import MAX_LINE, MAX_TEXT, name_of, suffix_of
 
 Rows = Iterator[tuple[int, Any]]
 """Each row's line number, and its cells as a list or a JSON object."""
 
-TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
+MAX_JSON_DEPTH = 100
 _SNIFFED_LINES = 200
+_SEPARATOR_NOTE = re.compile(r"sep=([,;|\t])")
 
 
 def is_json_object(line: str) -> bool:
@@ -38,12 +43,35 @@ def read_rows(path: Path, lines: Iterator[str]) -> Rows:
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
     """`text` starts at that line of the file."""
     try:
-        return json.loads(text, strict=False)
+        value = json.loads(text, strict=False)
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
+            raise RecursionError
+        return value
     except json.JSONDecodeError as error:
         where = f"{name_of(path)}, line {line + error.lineno - 1}"
         raise LmkitError(f"{where}: not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
-        raise LmkitError(f"{name_of(path)}, line {line}: the JSON is too deep or large") from None
+        raise LmkitError(
+            f"{name_of(path)}, line {line}: the JSON is nested more than {MAX_JSON_DEPTH} deep, "
+            "or has a number of thousands of digits"
+        ) from None
+
+
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
+    while level := [each for each in level if isinstance(each, list | dict)]:
+        depth += 1
+        level = [part for each in level for part in (each.values() if type(each) is dict else each)]
+    return depth
+
+
+def _flattened(row: dict[str, Any]) -> dict[str, Any]:
+    """The hub nests the two sides of a translation, and ELI5's answers, the best first."""
+    if isinstance(sides := row.get("translation"), dict):
+        return sides | {name: value for name, value in row.items() if name != "translation"}
+    if "selftext" in row and isinstance(answers := row.get("answers"), dict):
+        return {"question": row.get("title"), "answer": (answers.get("text") or [""])[0]} | row
+    return row
 
 
 def _json_lines(path: Path, lines: Iterator[str]) -> Rows:
@@ -51,11 +79,15 @@ def _json_lines(path: Path, lines: Iterator[str]) -> Rows:
         if line.strip():
             if not isinstance(row := parse_json(line, path, number), dict):
                 raise LmkitError(f"{name_of(path)}, line {number}: expected a JSON object")
-            yield number, row
+            yield number, _flattened(row)
 
 
 def _json_array(path: Path, lines: Iterator[str]) -> Rows:
-    text = "\n".join(lines)
+    whole = io.StringIO()
+    for line in lines:
+        if whole.write(line + "\n") and whole.tell() > MAX_LINE:
+            raise LmkitError(f"{name_of(path)} is over {MAX_LINE:,} characters; use JSON Lines")
+    text = whole.getvalue().removesuffix("\n")
     rows = parse_json(text, path)
     rows = [rows] if isinstance(rows, dict) else rows
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -65,25 +97,33 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
     for row in rows:
         start = text.index("{", end)
         number += text.count("\n", end, start)
-        yield number, row
+        yield number, _flattened(row)
         end = decoder.raw_decode(text, start)[1]
         number += text.count("\n", start, end)
 
 
 def _delimited(path: Path, lines: Iterator[str], head: list[str]) -> Rows:
     head = [line for line in head if line.strip()] or [""]
-    delimiter = _delimiter(path, head[0])
+    if note := _SEPARATOR_NOTE.fullmatch(head[0]):
+        lines = (line * (line != note[0]) for line in lines)
+    delimiter = note[1] if note else _delimiter(path, head)
     # GLUE's files have no quoting: there a quotation mark is text.
-    quoted = delimiter != "\t" or _is_quoted_tsv(head)
+    quoted = delimiter != "\t" or _is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, head)))
     rows = _quoted(path, lines, delimiter) if quoted else _unquoted(lines)
     return ((number, row) for number, row in rows if any(cell.strip() for cell in row))
 
 
-def _delimiter(path: Path, first: str) -> str:
-    if suffix_of(path) == ".tsv" or ("\t" in first and suffix_of(path) != ".csv"):
+def _delimiter(path: Path, head: list[str]) -> str:
+    """The one that gives the most rows an equal number of cells, as a title may mislead."""
+    if suffix_of(path) == ".tsv" or ("\t" in head[0] and suffix_of(path) != ".csv"):
         return "\t"
-    outside_quotes = "".join(first.split('"')[::2])
-    return max(",;\t", key=outside_quotes.count)
+    rows = "".join("\n".join(head).split('"')[::2]).split("\n")
+
+    def agreement(delimiter: str) -> tuple[int, int]:
+        counts = Counter(filter(None, (row.count(delimiter) for row in rows)))
+        return max(counts.values(), default=0), rows[0].count(delimiter)
+
+    return max(",;\t|", key=agreement)
 
 
 def _is_quoted_tsv(head: list[str]) -> bool:
@@ -109,7 +149,7 @@ def _unquoted(lines: Iterator[str]) -> Rows:
 
 
 def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:
-    csv.field_size_limit(MAX_LINE)
+    csv.field_size_limit(MAX_TEXT)
     # The csv module would end a record at a lone carriage return. No text holds a zero byte.
     hidden = (line.replace("\r", "\0") + "\n" for line in lines)
     reader = csv.reader(hidden, delimiter=delimiter, strict=True, skipinitialspace=True)
@@ -120,4 +160,7 @@ def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:
             start = reader.line_num + 1
     except csv.Error as error:
         where = f"{name_of(path)}, line {start}"
-        raise LmkitError(f"{where}: the quotation marks do not pair up ({error})") from None
+        problem = "a cell is too long, or " * ("limit" in str(error))
+        raise LmkitError(
+            f"{where}: {problem}the quotation marks do not pair up ({error})"
+        ) from None

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -11,12 +12,15 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import ReadOptions
-from lmkit.text.lines import name_of, read_lines, suffix_of
+from lmkit.text.lines import as_texts, name_of, read_lines, suffix_of, within_limit
 from lmkit.text.rows import TABLE_SUFFIXES, is_json_object, read_rows
 
 log = logging.getLogger(__name__)
 
 Names = tuple[str, ...]
+
+_TITLE_ROWS = 5
+_NUMBER = re.compile(r"[-+\d.,]+")
 
 
 @dataclass(frozen=True)
@@ -45,16 +49,21 @@ class Table:
     ) -> None:
         self.name, self._dataset = name_of(path), dataset_of(options.dataset)
         rows = read_rows(path, iter(read_lines(path, options.encoding) if lines is None else lines))
-        head = list(islice(rows, 1))
-        first = head[0][1] if head else []
-        self.is_keyed = isinstance(first, dict)
-        self.header: list[str] = list(first)
         chosen = (
             *options.text_column,
             options.label_column,
             options.source_column,
             options.target_column,
         )
+        head = list(islice(rows, 1))
+        if head and isinstance(head[0][1], list) and _filled(head[0][1]) < 2:
+            head += islice(rows, _TITLE_ROWS)
+        for number, title in head[: (skipped := _title_rows([row for _, row in head]))]:
+            log.warning("%s, line %d: skipping the title %r", self.name, number, "".join(title))
+        head, rows = head[skipped : skipped + 1], chain(head[skipped + 1 :], rows)
+        first = head[0][1] if head else []
+        self.is_keyed = isinstance(first, dict)
+        self.header: list[str] = list(first)
         has_header = options.header
         if has_header is None and not self.is_keyed:
             unnamed = self._dataset.columns
@@ -73,8 +82,12 @@ class Table:
         width = len(self.header)
         for number, row in self._rows:
             where = f"{self.name}, line {number}"
+            if not self.is_keyed:
+                within_limit(max(row, key=len), where)
             if self.is_keyed or len(row) == width:
                 yield where, row
+            elif len(row) > width and not _filled(row[width:]):
+                yield where, row[:width]
             elif self._dataset.ragged and len(row) > width:
                 yield where, [*row[: width - 1], row[-1]]
             else:
@@ -139,6 +152,18 @@ class Table:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
 
 
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _title_rows(rows: list[Any]) -> int:
+    """Lone cells above a row of several short names."""
+    number = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0) if len(rows) > 1 else 0
+    names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
+    is_header = all(len(name.split()) <= 3 and name[-1] not in ".!?" for name in names)
+    return number if is_header and not any(map(_NUMBER.fullmatch, names)) else 0
+
+
 def _looks_like_names(cells: list[str]) -> bool:
     return all(cell.strip() and " " not in cell.strip() and not cell.isdecimal() for cell in cells)
 
@@ -153,9 +178,9 @@ def text_at(row: Any, key: str | int, where: str) -> str:
         raise LmkitError(f"{where}: {key!r} should be text or a number")
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
     try:
-        text.encode()
+        within_limit(text, where).encode()
     except UnicodeEncodeError:
-        raise LmkitError(f"{where}: {key!r} holds half of a surrogate pair") from None
+        raise LmkitError(f"{where}: {key!r} is not valid Unicode") from None
     return text
 
 
@@ -190,4 +215,4 @@ def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iter
         or has_names
     ):
         return Table(path, options, lines)
-    return lines
+    return as_texts(lines, path)

@@ -1,0 +1,136 @@
+"""fairseq's flags: which become lmkit's, which need nothing, and what replaces the others."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from lmkit.errors import LmkitError
+
+log = logging.getLogger(__name__)
+
+COMMANDS = {
+    "train": "`lmkit pretrain` or `lmkit finetune`",
+    "interactive": "`lmkit generate`, which reads standard input",
+    "eval-lm": "`lmkit score --metric perplexity`",
+}
+_SWITCHES = {
+    "--cpu": "--device cpu",
+    "--bf16": "--precision bf16",
+    "--fp16": "--precision fp16",
+    "--amp": "--precision fp16",
+    "--memory-efficient-fp16": "--precision fp16",
+    "--unnormalized": "--lenpen 0",
+    "--regression-target": "--task regression",
+}
+_RENAMED = {
+    "--total-num-update": "--max-update",
+    "--srcdict": "--tokenizer",
+    "--post-process": "--remove-bpe",
+}
+_VALUES = {
+    "--lr-scheduler": {
+        "inverse_sqrt": "inverse-sqrt",
+        "polynomial_decay": "linear",
+        "fixed": "constant",
+    },
+}
+# lmkit does these unasked. A flag that takes a value lists the ones that hold; "" is any.
+_IMPLIED_SWITCHES = """
+    --joined-dictionary --only-source --share-all-embeddings --share-decoder-input-output-embed
+    --layernorm-embedding --truncate-source --skip-invalid-size-inputs-valid-test
+    --add-prev-output-tokens --find-unused-parameters --no-epoch-checkpoints --no-progress-bar
+    --maximize-best-checkpoint-metric --eval-bleu --sacrebleu
+"""
+_RESETS = "--reset-optimizer --reset-lr-scheduler --reset-dataloader --reset-meters"
+_IMPLIED_WITH_ANY_VALUE = """
+    --log-format --required-batch-size-multiple --num-classes --ddp-backend --padding-factor
+    --fp16-init-scale --fp16-scale-window --threshold-loss-scale
+"""
+_IMPLIED_VALUES = {
+    "--optimizer": ("adam",),
+    "--dataset-impl": ("mmap",),
+    "--valid-subset": ("valid",),
+    "--scoring": ("bleu",),
+    "--end-learning-rate": ("0", "0.0"),
+    "--power": ("1", "1.0"),
+    "--init-token": ("0",),
+    "--separator-token": ("2",),
+    **dict.fromkeys(_IMPLIED_WITH_ANY_VALUE.split(), ("",)),
+}
+_ADVICE = {
+    "--restore-file": "--model starts from its weights; the same command again resumes a run",
+    _RESETS: "--model with a new --save-dir, which takes the weights alone",
+    "--tgtdict": "--tokenizer DATA, which reuses both dictionaries of a data folder",
+    "--nwordssrc --nwordstgt --thresholdsrc --thresholdtgt": "--vocab-size",
+    "--bpe --sentencepiece-model --bpe-codes --gpt2-encoder-json --gpt2-vocab-bpe": (
+        "the tokenizer that the model has; GPT-2's is recognised, and other text comes split"
+    ),
+    "--encoder-layers --decoder-layers": "--layers",
+    "--encoder-embed-dim --decoder-embed-dim": "--width",
+    "--encoder-ffn-embed-dim --decoder-ffn-embed-dim": "--ffn-width",
+    "--encoder-attention-heads --decoder-attention-heads": "--heads",
+    "--mask-length --replace-length --permute-sentences --rotate --insert": (
+        "--noise with mask, delete, infill, permute or rotate, and --mask-whole-words"
+    ),
+    "--sample-break-mode": "--tokens-per-sample; examples are whole sentences of one document",
+    "--validate-interval": "--save-interval or --validate-interval-updates",
+    "--disable-validation --no-save": "--save-interval 0, to do both only at the end",
+    "--keep-best-checkpoints": "--keep-checkpoints; the best is always kept",
+    "--upsample-primary": "--backtranslated-ratio",
+    "--distributed-world-size": "torchrun --nproc-per-node",
+    "--results-path --quiet": "--output",
+    "--score-reference": "`lmkit score --metric perplexity --input SOURCES --ref TARGETS`",
+    "--eval-bleu-args": "--beam, --lenpen and --max-len",
+    "--sentence-bleu --order --scoring": "`lmkit score --metric`; BLEU is sacrebleu's",
+    "--valid-subset": "the split named valid",
+    "--optimizer": "AdamW, which is fairseq's adam",
+    "--sentence-avg --prefix-size --left-pad-source --power --end-learning-rate --dataset-impl "
+    "--init-token --separator-token": "",
+}
+
+
+def translate(arguments: list[str], own: Collection[str]) -> list[str]:
+    """A subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
+    words = [part for word in arguments for part in _parted(word, own)]
+    resets = set(_RESETS.split())
+    if "--restore-file" in words and "--reset-optimizer" in words:
+        words = ["--model" if w == "--restore-file" else w for w in words if w not in resets]
+    result, implied = [], []
+    while words:
+        word = words.pop(0)
+        value = words[0] if words and not words[0].startswith("-") else None
+        if _RENAMED.get(word) in own:
+            word = _RENAMED[word]
+        if word == "--remove-bpe" and word in own and value is None:
+            result += [word, "@@ "]
+        elif word == "--path" and value and not Path(value).exists():
+            result += [part for each in words.pop(0).split(":") for part in (word, each)]
+        elif word in _VALUES and value:
+            result += [word, _VALUES[word].get(words.pop(0), value)]
+        elif word in own:
+            result.append(word)
+        elif word in _SWITCHES and _SWITCHES[word].split()[0] in own:
+            result += _SWITCHES[word].split()
+        elif word in _IMPLIED_SWITCHES.split():
+            implied.append(word)
+        elif value and {"", value} & set(_IMPLIED_VALUES.get(word, ())):
+            implied.append(f"{word} {words.pop(0)}")
+        else:
+            _advise(word)
+            result.append(word)
+    if implied:
+        log.warning("lmkit has no need of fairseq's %s; see docs/migration.md", ", ".join(implied))
+    return result
+
+
+def _parted(word: str, own: Collection[str]) -> list[str]:
+    name, equals, value = word.partition("=")
+    theirs = name.startswith("--") and (name not in own or name in (*_VALUES, "--path"))
+    return [name, value] if equals and theirs else [word]
+
+
+def _advise(word: str) -> None:
+    for flags, advice in _ADVICE.items():
+        if word in flags.split():
+            remedy = f"use {advice}" if advice else "lmkit has no equivalent"
+            raise LmkitError(f"{word} is fairseq's; {remedy}. See docs/migration.md")
