@@ -75,6 +75,10 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
         theirs["max_length"] = min(steps, bundle.config.positions) + 1
         theirs["min_length"] = ours.get("min_len") and ours["min_len"] + 1
     else:
+        if bundle.purpose.task != "causal-lm" and theirs.pop("no_repeat_ngram_size"):
+            log.warning(
+                "leaving out --no-repeat-ngram, which there would ban the source's words too"
+            )
         theirs["max_new_tokens"] = ours.get("max_len") and ours["max_len"] + forced
         theirs["min_new_tokens"] = ours.get("min_len") or None
     return {

@@ -1,5 +1,6 @@
 """Reads texts, or pairs of texts, with their labels or values."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from lmkit.text.lines import name_of
 from lmkit.text.records import Labelled
 from lmkit.text.tables import Role, Table, each_alone, table_or_lines
 
+log = logging.getLogger(__name__)
+
+_EMPTY = "of them with an empty text"
 _TEXTS = (
     ("anchor", "positive", "negative"),
     ("sentence1", "sentence2"),
@@ -90,6 +94,10 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 )
             else:
                 inputs.counts["examples"] += 1
+                if inputs.answers == "needed" and not all(record.texts):
+                    if not inputs.counts[_EMPTY]:
+                        log.warning("%s: an example has an empty text; it is kept", record.where)
+                    inputs.counts[_EMPTY] += 1
                 yield record
 
 

@@ -33,9 +33,10 @@ def read_rows(path: Path, lines: Iterator[str]) -> Rows:
     head = list(islice(lines, _SNIFFED_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
     lines, suffix = chain(head, lines), suffix_of(path)
-    if suffix in (".jsonl", ".ndjson") or is_json_object(first):
+    is_array = first in ("{", "[") or re.match(r'\[\s*\{\s*"', first)
+    if is_json_object(first) or (suffix in (".jsonl", ".ndjson") and not is_array):
         return _json_lines(path, lines)
-    if suffix == ".json" or first in ("{", "[") or first.startswith('[{"'):
+    if suffix == ".json" or is_array:
         return _json_array(path, lines)
     return _delimited(path, lines, head)
 
@@ -115,15 +116,19 @@ def _delimited(path: Path, lines: Iterator[str], head: list[str]) -> Rows:
 
 def _delimiter(path: Path, head: list[str]) -> str:
     """The one that gives the most rows an equal number of cells, as a title may mislead."""
-    if suffix_of(path) == ".tsv" or ("\t" in head[0] and suffix_of(path) != ".csv"):
+    if "\t" in head[0] and suffix_of(path) != ".csv":
         return "\t"
+    usual = "\t" if suffix_of(path) == ".tsv" else ","
+    if usual == "\t" and (any("\t" in line for line in head) or ", " in head[0]):
+        return usual
     rows = "".join("\n".join(head).split('"')[::2]).split("\n")
 
     def agreement(delimiter: str) -> tuple[int, int]:
         counts = Counter(filter(None, (row.count(delimiter) for row in rows)))
         return max(counts.values(), default=0), rows[0].count(delimiter)
 
-    return max(",;\t|", key=agreement)
+    agreeing, in_first = agreement(best := max(",;\t|", key=agreement))
+    return best if in_first or (usual == "," and agreeing > max(len(rows) - 3, 1)) else usual
 
 
 def _is_quoted_tsv(head: list[str]) -> bool:

@@ -176,7 +176,14 @@ def text_at(row: Any, key: str | int, where: str) -> str:
         raise LmkitError(f"{where}: {key!r} is missing") from None
     if isinstance(value, list | dict):
         raise LmkitError(f"{where}: {key!r} should be text or a number")
-    text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    # Data frames write a missing value as NaN, which alone differs from itself.
+    text = (
+        ""
+        if value is None or value != value
+        else value
+        if isinstance(value, str)
+        else json.dumps(value)
+    )
     try:
         within_limit(text, where).encode()
     except UnicodeEncodeError:

@@ -42,6 +42,18 @@ def test_prepacked_linear():
     torch.testing.assert_close(model(x), expected)
 
 
+@pytest.mark.skipif(not linear.int8_levels(), reason="this torch has no int8 kernel")
+@pytest.mark.parametrize("rows", [0, 1, 33])
+def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows):
+    torch.manual_seed(0)
+    layer, x = linear.Linear(96, 50), torch.randn(rows, 96) * torch.logspace(-3, 3, rows)[:, None]
+    quantised, expected = linear.Quantised(layer.weight, layer.bias), layer(x).detach()
+    errors = (quantised(x) - expected).norm(dim=1) / (expected - layer.bias).norm(dim=1)
+    assert (errors < 0.02).all()
+    assert torch.equal(quantised(x)[:1], quantised(x[:1]))
+    assert torch.equal(quantised(torch.zeros(1, 96))[0], layer.bias)
+
+
 def test_without_onednn_layers_stay_as_they_are(monkeypatch):
     monkeypatch.setattr(linear, "has_onednn", lambda: False)
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)

@@ -14,6 +14,7 @@ from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.labelled import read_labelled
 from lmkit.text.pairs import read_pairs
 from lmkit.text.questions import read_questions
+from lmkit.text.records import Pair
 
 COUNTS = [
     ("glue/mrpc", "glue/MRPC/dev.tsv", 408),
@@ -175,10 +176,10 @@ def test_an_answer_is_placed_by_its_text_if_its_offset_is_off():
 
 def test_stories_and_dialogues():
     story = "One.\n\nTwo.\n\n@highlight\n\nFirst\n\n@highlight\n\nSecond?\n"
-    assert read(read_pairs, "a.story", story) == [("One. Two.", "First. Second?")]
+    assert read(read_pairs, "a.story", story) == [Pair("One. Two.", "First. Second?")]
     dialogue = "1 your persona: i sing.\n2 hi\thello\t\ta|b\n3 ok\tbye\n1 new\tone\n"
     assert read(read_pairs, "a.txt", dialogue, dataset="convai2") == [
-        ("your persona: i sing. | hi", "hello"),
-        ("your persona: i sing. | hi | hello | ok", "bye"),
-        ("new", "one"),
+        Pair("your persona: i sing. | hi", "hello"),
+        Pair("your persona: i sing. | hi | hello | ok", "bye"),
+        Pair("new", "one"),
     ]
