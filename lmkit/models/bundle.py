@@ -43,6 +43,22 @@ class Purpose:
     base: dict[str, Any] = field(default_factory=dict)
     """For LoRA: the `name`, `digest` and number of `tokens` of the model that was adapted."""
 
+    @classmethod
+    def checked(cls, saved: dict[str, Any], config: ModelConfig) -> Self:
+        purpose, usual = cls(**saved), vars(cls())
+        for name, value in saved.items():
+            kind = type(usual[name])
+            if not isinstance(value, (str, kind) if usual[name] is None else kind):
+                raise LmkitError(f"{name} cannot be {value!r}")
+        for name, outputs in purpose.heads.items():
+            if not (hasattr(family_of(config), f"{name}_head") and 0 <= outputs <= 1 << 24):
+                raise LmkitError(f"there is no {name} head of {outputs} outputs")
+        if config.output_layers and "bilstm" not in purpose.heads:
+            raise LmkitError("only a BiLSTM reads output_layers")
+        if config.lora_rank and not purpose.base.keys() >= {"name", "digest", "tokens"}:
+            raise LmkitError("it does not name the model that it adapts")
+        return purpose
+
 
 @dataclass
 class Bundle:
@@ -107,7 +123,8 @@ class Bundle:
         """`find` loads the base model of a LoRA folder that has only its adapter."""
         saved = read_versioned(folder / CONFIG, FORMAT_VERSION)
         try:
-            config, purpose = checked_config(saved["model"]), Purpose(**saved["purpose"])
+            config = checked_config(saved["model"])
+            purpose = Purpose.checked(saved["purpose"], config)
         except (KeyError, TypeError, AttributeError, LmkitError) as error:
             raise LmkitError(f"{folder / CONFIG} is damaged: {error}") from error
         weights: Mapping[str, Tensor]

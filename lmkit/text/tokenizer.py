@@ -12,6 +12,7 @@ import tokenizers
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json, write_json
+from lmkit.text.word_cache import Encode, fastest_encoder
 
 SPELLINGS = {
     "bos": "<s>",
@@ -62,6 +63,8 @@ class Tokenizer:
 
     def __getitem__(self, role: str) -> int:
         """The id of the special token that has this role."""
+        if role not in self.ids:
+            raise LmkitError(f"the model's tokenizer names no special token as its {role}_token")
         return self.ids[role]
 
     def add_role(self, role: str) -> None:
@@ -70,9 +73,10 @@ class Tokenizer:
         self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
         self.__dict__.pop("word_starts", None)
 
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+    @cached_property
+    def encode(self) -> Encode:
+        """Takes texts, and gives each one's ids."""
+        return fastest_encoder(self.backend)
 
     def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
         """With each token's first character and the one after its last, as (tokens, 2)."""

@@ -91,6 +91,48 @@ def test_tables(name, text, options):
 
 
 @pytest.mark.parametrize(
+    ("dataset", "text", "expected"),
+    [
+        (
+            "mrpc",
+            "\ufeffQuality\t#1 ID\t#1 String\t#2 String\n1\t7\ta\x12\tb\n",
+            ("a\x12", "b", "1"),
+        ),
+        ("cola", "gj04\t1\t\ta\x08 b\xa0c\u200b.", ("a\x08 b\xa0c\u200b.", "1")),
+        (
+            "mnli",
+            "sentence1\tsentence2\tlabel1\tgold_label\na\tb\tx\tx\tx\tneutral\n",
+            ("a", "b", "neutral"),
+        ),
+        ("snli", "a b\tc\t-\nd\te\tneutral\n", ("d", "e", "neutral")),
+        ("scitail", "a b\tc\tentails\n", ("a b", "c", "entails")),
+    ],
+)
+def test_oddities_of_the_public_tables(dataset, text, expected):
+    (record,) = read(read_labelled, "dev.tsv", text, dataset=dataset)
+    assert (*record.texts, record.label) == expected
+
+
+def test_a_tab_is_text_in_a_parallel_file_and_a_third_column_is_left_alone():
+    Path("t.de").write_bytes(b"ein\tHund\r\n")
+    Path("t.en").write_bytes(b"(CNN) a dog . it runs .\r\n")
+    inputs = Inputs(ReadOptions(), parallel=((Path("t.de"), Path("t.en")),))
+    assert list(read_pairs(inputs)) == [Pair("ein\tHund", "(CNN) a dog . it runs .")]
+    tatoeba = read(read_pairs, "ron.txt", "Hi.\tBună!\tCC\n", source_column="2", target_column="1")
+    assert tatoeba == [Pair("Bună!", "Hi.")]
+
+
+def test_squad_offsets_count_characters_and_all_answers_are_kept():
+    answers = [{"answer_start": 8, "text": "owl"}, {"text": "owl.", "answer_start": 8}]
+    paragraph = {
+        "qas": [{"answers": answers, "id": "q", "question": "?"}],
+        "context": "owl é 😀 owl.",
+    }
+    (record,) = read(read_questions, "a.json", json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    assert record.answers == (("owl", 8), ("owl.", 8))
+
+
+@pytest.mark.parametrize(
     ("name", "text", "message"),
     [
         ("a.tsv", "text\tlabel\na\t1\nb\tc\t0\n", "a.tsv, line 3: 3 columns"),
