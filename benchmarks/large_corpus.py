@@ -6,11 +6,12 @@ TEXT is repeated to each size. The tokenizer is trained afresh each time.
 """
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
-from summarise import timed
+from common import LMKIT, timed
+
+FIRST_UPDATE = ["--max-update", 10, "--batch-size", 4, "--stop-time-hours", 0]
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("text", type=Path)
@@ -20,40 +21,14 @@ text = options.text.read_bytes()
 
 for megabytes in options.megabytes:
     with tempfile.TemporaryDirectory() as name:
-        corpus, data, run = (Path(name, each) for each in ("corpus.txt", "data", "run"))
+        corpus, data = Path(name, "corpus.txt"), Path(name, "data")
         with corpus.open("wb") as file:
             file.writelines([text] * round(megabytes * 1e6 / len(text)))
-        _, seconds, memory = timed(
-            "-m",
-            "lmkit_cli",
-            "preprocess",
-            "--train",
-            corpus,
-            "--destdir",
-            data,
-            "--vocab-size",
-            8000,
+        timing = timed(
+            *LMKIT, "preprocess", "--train", corpus, "--destdir", data, "--vocab-size", 8000
         )
-        print(
-            f"{corpus.stat().st_size / 1e6:.0f} MB: preprocess {seconds:.0f} s, {memory:.2f} GB",
-            flush=True,
-        )
+        print(f"{corpus.stat().st_size / 1e6:.0f} MB: preprocess {timing}", flush=True)
         for arch in ("bert-tiny", "bart-tiny"):
-            first_update = (
-                "--max-update",
-                10,
-                "--batch-size",
-                4,
-                "--stop-time-hours",
-                0,
-                "--save-dir",
-                run,
-            )
-            _, seconds, memory = timed(
-                "-m", "lmkit_cli", "pretrain", data, "--arch", arch, *first_update
-            )
-            print(
-                f"  {arch}: start, one update and a save {seconds:.1f} s, {memory:.2f} GB",
-                flush=True,
-            )
-            shutil.rmtree(run)
+            run = ("--arch", arch, "--save-dir", Path(name, arch), *FIRST_UPDATE)
+            timing = timed(*LMKIT, "pretrain", data, *run)
+            print(f"  {arch}: start, one update and a save {timing}", flush=True)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The whole pipeline on a laptop: a tiny BART reads Python's own documentation, and then learns to
-# put shuffled words back in order.
+# put back the vowels that a text has lost.
 # Usage: recipes/quickstart.sh [FOLDER]    (default: quickstart; run it again to continue)
 set -euo pipefail
 recipes=$(cd "$(dirname "$0")" && pwd)
@@ -16,18 +16,20 @@ step() {
 }
 
 [[ -e test.target ]] || python "$recipes/quickstart_text.py"
-[[ -e data-bin ]] || step lmkit preprocess --train corpus.txt --vocab-size 2000
-step lmkit pretrain --arch bart-tiny --layers 1 --tokens-per-sample 24 --dropout 0 \
-    --max-tokens 600 --max-update 300 --lr 3e-3 --save-dir pretrained
-step lmkit finetune --model pretrained --trainpref train -s source -t target --dropout 0 \
-    --max-tokens 600 --max-update 900 --lr 3e-3 --warmup-updates 50 --save-dir unshuffler
-step lmkit generate --model unshuffler --beam 5 --no-repeat-ngram 2 \
-    --input test.source --output test.output --overwrite
-step lmkit score --metric bleu --sys test.output --ref test.target
+# 26 letters, 4 signs and 5 special tokens: the model reads a character at a time.
+[[ -e data-bin ]] || step lmkit preprocess --train corpus.txt --layout documents --vocab-size 35
+quickly=(--dropout 0 --max-tokens 700 --lr 3e-3 --log-interval 200 --save-interval 0)
+step lmkit pretrain --arch bart-tiny --width 64 --heads 4 --tokens-per-sample 42 --noise mask \
+    --no-mask-whole-words --mask-prob 0.15 --max-update 400 "${quickly[@]}" --save-dir pretrained
+step lmkit finetune --model pretrained --trainpref train -s source -t target \
+    --max-update 800 "${quickly[@]}" --save-dir vowels
+step lmkit generate --model vowels --beam 5 --input test.source --output test.output --overwrite
+step lmkit score --metric bleu --sys test.output --ref test.target | tee scores.txt
 
 echo
-paste -d '\n' <(sed 's/^/shuffled: /' test.source) <(sed 's/^/model:    /' test.output) \
+paste -d '\n' <(sed 's/^/input:    /' test.source) <(sed 's/^/model:    /' test.output) \
     <(sed 's/^/original: /' test.target) /dev/null | sed -n 1,16p
-bleu() { lmkit score --metric bleu --sys "$1" --ref test.target | awk '$1 == "bleu" { print $2 }'; }
-echo "BLEU on sentences that the model never saw: $(bleu test.output)"
-echo "BLEU for leaving the words as they are:     $(bleu test.source)"
+bleu() { awk '$1 == "bleu" { print $2 }'; }
+echo "BLEU on sentences that the model never saw: $(bleu < scores.txt)"
+echo "BLEU for taking every vowel to be an e:     $(tr _ e < test.source |
+    lmkit score --metric bleu --ref test.target | bleu)"

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 # oneDNN lays a weight out for an expected number of rows; the result serves any number.
 _TYPICAL_ROWS = 64
+# Quantising takes several passes, which are cheap only while the numbers stay in the cache.
+_NUMBERS_PER_PASS = 1 << 19
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -101,7 +103,7 @@ class Prepacked(nn.Module):
 
 
 def _pack_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.ops.onednn.qlinear_prepack(weight, None), torch.zeros(
+    return torch.ops.onednn.qlinear_prepack(weight, [_TYPICAL_ROWS, weight.size(1)]), torch.zeros(
         len(weight), dtype=torch.long
     )
 
@@ -142,13 +144,21 @@ class Quantised(nn.Module):
         self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
 
     def forward(self, x: Tensor) -> Tensor:
-        if not len(x):
-            return x.new_zeros(0, len(self._bias))
+        if len(x) > (rows := max(_NUMBERS_PER_PASS // max(x.size(1), len(self._bias)), 256)):
+            result = x.new_empty(len(x), len(self._bias))
+            for part, place in zip(x.split(rows), result.split(rows), strict=True):
+                self._product(part, place)
+            return result
+        return self._product(x, None) if len(x) else x.new_zeros(0, len(self._bias))
+
+    def _product(self, x: Tensor, place: Tensor | None) -> Tensor:
         scales = _largest(x) / 127
-        # The cast cuts off, so the extra half makes it round.
-        integers = (x / scales).add_(128.5).to(torch.uint8)
-        product = _int8_product(integers, self._weight, self._scales)
-        return torch.addcmul(self._bias, product, scales, out=product)
+        # Flipping the sign bit adds 128, and is cheaper than a cast to unsigned.
+        signed = (x * scales.reciprocal()).round_().to(torch.int8)
+        product = _int8_product(
+            signed.view(torch.uint8).bitwise_xor_(128), self._weight, self._scales
+        )
+        return torch.addcmul(self._bias, product, scales, out=product if place is None else place)
 
 
 def _largest(x: Tensor) -> Tensor:

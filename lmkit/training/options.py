@@ -68,7 +68,7 @@ class OptimizerOptions:
     lr_scheduler: (
         Literal["linear", "cosine", "inverse-sqrt", "constant", "bert", "gpt-linear", "gpt-cosine"]
         | None
-    ) = option(None, "The last three are the released programs' own; see docs/pretraining.md.")
+    ) = option(None, "The last three are the released programs' own; see docs/training.md.")
     adam_betas: str | None = option(None, "Two numbers, such as 0.9,0.98.")
     adam_eps: float | None = option(None, "Adam's epsilon.", minimum=1e-30)
     bias_correction: bool = option(True, "Adam's bias correction, which BERT's code lacks.")

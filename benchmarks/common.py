@@ -1,0 +1,60 @@
+"""Timing of whole processes, interleaved, and this machine's limit. Use an idle machine."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from statistics import median
+
+LMKIT = ("-m", "lmkit_cli")
+
+
+@dataclass(frozen=True)
+class Timing:
+    lines: list[str]
+    seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+def timed(*arguments: object) -> Timing:
+    """Runs Python with these arguments."""
+    began = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE
+    ) as process:
+        output = process.stdout.read().decode()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {arguments}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return Timing(output.removesuffix("\n").split("\n"), time.perf_counter() - began, peak)
+
+
+def race(systems: dict[str, tuple], rounds: int) -> dict[str, Timing]:
+    """Medians. The first system also runs last, to even out a drift in the machine's speed."""
+    runs: dict[str, list[Timing]] = {name: [] for name in systems}
+    for name in [*systems] * rounds + [next(iter(systems))]:
+        runs[name].append(timed(*systems[name]))
+    return {
+        name: Timing(
+            each[0].lines, median(run.seconds for run in each), max(run.gigabytes for run in each)
+        )
+        for name, each in runs.items()
+    }
+
+
+def matrix_peak(device: str = "cpu", precision: str = "float32") -> float:
+    """The best rate of a large matrix product, in operations a second."""
+    import torch
+
+    size = 2048 if device == "cpu" else 8192
+    matrix, seconds = torch.ones(size, size, device=device, dtype=getattr(torch, precision)), []
+    for _ in range(12):
+        began = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - began)
+    return 2 * size**3 / min(seconds)
