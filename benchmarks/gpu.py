@@ -75,6 +75,5 @@ with tempfile.TemporaryDirectory() as name:
             tokenizer.batch_decode(peer.generate(**batch.to(device), **search))
 
     theirs = min(seconds_of(lambda n=n: in_batches(n)) for n in (count // 4, count))
-    print(
-        f"bart-{size} generation: {theirs / ours:.2f} x; lmkit {ours:.1f} s, transformers {theirs:.1f} s"
-    )
+    ratio = theirs / ours
+    print(f"generation: {ratio:.2f} x; lmkit {ours:.1f} s, transformers {theirs:.1f} s")

@@ -1,6 +1,6 @@
 """Writes the quickstart's text into the current folder, from the documentation that Python ships.
 
-corpus.txt has a document a line. train.* and test.* pair text that has lost its vowels with the whole.
+corpus.txt has a document a line. train.* and test.* pair texts without and with their vowels.
 """
 
 import random
