@@ -47,4 +47,9 @@ def load_plugins(user_dir: str | PathLike[str]) -> None:
     if path not in [Path(place).resolve() for place in places or ()]:
         raise LmkitError(f"--user-dir {user_dir}: Python cannot import it as {name!r}; rename it")
     for module in (name, *(f"{name}.{each}" for each in modules)):
-        importlib.import_module(module)
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise LmkitError(
+                f"cannot import {module} from --user-dir {user_dir}: {error}"
+            ) from error

@@ -35,11 +35,11 @@ class LoadedModel:
         return results[0] if isinstance(inputs, str) else results
 
     def predict(self, inputs: Any, task: str | None = None, **options: Any) -> Any:
-        """What `lmkit predict` writes, for a list of inputs or for one that is not a list.
+        """What `lmkit predict` writes, for one input, or for a list or array of them.
 
         An input is a text, a tuple of two, or a dictionary like a line of a JSON Lines file.
         """
-        given, several = Given(options), isinstance(inputs, list)
+        given, several = Given(options), not isinstance(inputs, str | tuple | dict)
         chosen = self._runner.predicting_task(task, given)
         given.finish(f"predicting with the task {chosen.name}")
         with tempfile.TemporaryDirectory() as folder, progress.quiet("lmkit.text"):

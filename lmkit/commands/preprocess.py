@@ -150,6 +150,8 @@ def _store_split(
         nonlocal tokens, unknown
         with progress.track(f"tokenising {split}") as report:
             for records in in_windows(schema.read(inputs), schema.size, sys.maxsize, _BLOCK):
+                if not tokens:
+                    _refuse_ids(records, schema, inputs, tokenizer)
                 yield (columns := schema.encode(records, tokenizer))
                 for name in columns.keys() & schema.token_columns:
                     tokens += len(columns[name].values)
@@ -165,3 +167,10 @@ def _store_split(
         f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown, none truncated"
     )
     return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
+
+
+def _refuse_ids(records: list[Any], schema: Schema, inputs: Inputs, tokenizer: Tokenizer) -> None:
+    """fairseq's recipes for RoBERTa and BART turn the text into GPT-2's ids first."""
+    words = " ".join(text for record in records[:200] for text in schema.texts(record)).split()
+    if len(tokenizer) > 50_000 and len(words) > 2 and all(map(str.isdecimal, words)):
+        raise LmkitError(f"{inputs} holds token ids; pass the raw text, which lmkit encodes itself")

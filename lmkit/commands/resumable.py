@@ -22,7 +22,7 @@ class Bookmark:
 
     def __init__(self, output: str, afresh: bool) -> None:
         self._output = Path(output)
-        self._path = self._output.with_name(f".{self._output.name}.progress")
+        self._path = self._output.parent / f".{self._output.name}.progress"
         self._kept = output != "-" and (self._output.is_file() or not self._output.exists())
         self.resumes = self._kept and not afresh and self._output.exists() and self._path.exists()
         self._inputs = hashlib.sha256()

@@ -82,7 +82,9 @@ class FairseqData(DataFolder):
             pair = "-".join((source, target) if (source, target) in pairs else (target, source))
             self._files = {"source": f"{{}}.{pair}.{source}", "target": f"{{}}.{pair}.{target}"}
         else:
-            self.task, self._files = "text", {"text": "{}"}
+            # --only-source with a language gives names such as train.de-None.de.idx.
+            named = (file.stem.partition(".")[2] for file in path.glob("*.*-None.*.idx"))
+            self.task, self._files = "text", {"text": f"{{}}.{next(named, '')}".rstrip(".")}
         pattern = next(iter(self._files.values())).format("*")
         names = sorted(file.name.split(".")[0] for file in path.glob(f"{pattern}.idx"))
         if not names or not (tokenizer := find_dictionary(path, source, target)):

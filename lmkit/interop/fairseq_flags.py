@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from itertools import pairwise
 from pathlib import Path
 
 from lmkit.errors import LmkitError
@@ -24,6 +25,7 @@ _SWITCHES = {
 }
 _RENAMED = {
     "--total-num-update": "--max-update",
+    "-o": "--order",
     "--srcdict": "--tokenizer",
     "--post-process": "--remove-bpe",
 }
@@ -34,6 +36,17 @@ _VALUES = {
         "fixed": "constant",
     },
 }
+# How fairseq says that an option is not set.
+_UNSET = {"--max-update": "0", "--max-epoch": "0"} | dict.fromkeys(
+    (
+        "--patience",
+        "--sampling-topk",
+        "--sampling-topp",
+        "--keep-last-epochs",
+        "--keep-interval-updates",
+    ),
+    "-1",
+)
 # lmkit does these unasked. A flag that takes a value lists the ones that hold; "" is any.
 _IMPLIED_SWITCHES = """
     --joined-dictionary --only-source --share-all-embeddings --share-decoder-input-output-embed
@@ -45,12 +58,14 @@ _RESETS = "--reset-optimizer --reset-lr-scheduler --reset-dataloader --reset-met
 _IMPLIED_WITH_ANY_VALUE = """
     --log-format --required-batch-size-multiple --num-classes --ddp-backend --padding-factor
     --fp16-init-scale --fp16-scale-window --threshold-loss-scale
+    --task --seed --log-interval --num-workers
 """
 _IMPLIED_VALUES = {
     "--optimizer": ("adam",),
     "--dataset-impl": ("mmap",),
     "--valid-subset": ("valid",),
     "--scoring": ("bleu",),
+    "--order": ("4",),
     "--end-learning-rate": ("0", "0.0"),
     "--power": ("1", "1.0"),
     "--init-token": ("0",),
@@ -62,7 +77,7 @@ _ADVICE = {
     _RESETS: "--model with a new --save-dir, which takes the weights alone",
     "--tgtdict": "--tokenizer DATA, which reuses both dictionaries of a data folder",
     "--nwordssrc --nwordstgt --thresholdsrc --thresholdtgt": "--vocab-size",
-    "--bpe --sentencepiece-model --bpe-codes --gpt2-encoder-json --gpt2-vocab-bpe": (
+    "--bpe --tokenizer --sentencepiece-model --bpe-codes --gpt2-encoder-json --gpt2-vocab-bpe": (
         "the tokenizer that the model has; GPT-2's is recognised, and other text comes split"
     ),
     "--encoder-layers --decoder-layers": "--layers",
@@ -95,13 +110,17 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
     resets = set(_RESETS.split())
     if "--restore-file" in words and "--reset-optimizer" in words:
         words = ["--model" if w == "--restore-file" else w for w in words if w not in resets]
+    totals = {b for a, b in pairwise(words) if a in ("--max-update", "--total-num-update")} - {"0"}
+    if "--total-num-update" in words and len(totals) > 1:
+        raise LmkitError("lmkit's schedule ends with the run; give --max-update alone")
     result, implied = [], []
     while words:
         word = words.pop(0)
         value = words[0] if words and not words[0].startswith("-") else None
-        if _RENAMED.get(word) in own:
-            word = _RENAMED[word]
-        if word == "--remove-bpe" and word in own and value is None:
+        word = word if word in own else _RENAMED.get(word, word)
+        if word in _UNSET and words[:1] == [_UNSET[word]]:
+            words.pop(0)
+        elif word == "--remove-bpe" and word in own and value is None:
             result += [word, "@@ "]
         elif word == "--path" and value and not Path(value).exists():
             result += [part for each in words.pop(0).split(":") for part in (word, each)]
@@ -111,7 +130,7 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
             result.append(word)
         elif word in _SWITCHES and _SWITCHES[word].split()[0] in own:
             result += _SWITCHES[word].split()
-        elif word in _IMPLIED_SWITCHES.split():
+        elif word in (*_SWITCHES, *_IMPLIED_SWITCHES.split()):
             implied.append(word)
         elif value and {"", value} & set(_IMPLIED_VALUES.get(word, ())):
             implied.append(f"{word} {words.pop(0)}")

@@ -75,8 +75,10 @@ class HfFiles:
     def _shards(self, file: str) -> list[Path]:
         if path := self.find(file):
             return [path]
-        paths = []
-        for shard in sorted(set(self.json(f"{file}.index.json").get("weight_map", {}).values())):
+        paths, places = [], self.json(f"{file}.index.json").get("weight_map", {})
+        if not isinstance(places, dict):
+            raise LmkitError(f"the {file}.index.json of {self.name} is damaged")
+        for shard in sorted(set(map(str, places.values()))):
             if Path(shard).name != shard or not (path := self.find(shard)):
                 raise LmkitError(f"{self.name} lacks {shard}, which its {file}.index.json names")
             paths.append(path)

@@ -9,6 +9,7 @@ from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
 from lmkit.models.bundle import Bundle, Purpose
 
+_MOST_UNNAMED_LABELS = 1 << 18
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_cls_token": "cls",
@@ -20,7 +21,7 @@ def fine_tuned_purpose(files: HfFiles) -> Purpose | None:
     config = files.config
     kind = str(next(iter(config.get("architectures") or []), "")).partition("For")[2]
     names = config.get("id2label") or {
-        str(n): f"LABEL_{n}" for n in range(config.get("num_labels", 2))
+        str(n): f"LABEL_{n}" for n in range(min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS))
     }
     labels = [str(names[str(number)]) for number in range(len(names))]
     if (

@@ -52,6 +52,7 @@ def _choice(
     where: str,
     inputs: Inputs,
     first: int = 0,
+    may_be_text: bool = True,
 ) -> Choice:
     """An answer is a number that counts from `first`, a letter, or a choice's own text."""
     choices = tuple(choice.strip() for choice in choices)
@@ -70,6 +71,13 @@ def _choice(
                 f"{where}: the answer {answer!r} is none of the {len(choices)} choices, "
                 f"which count from {first} or from A"
             )
+        if may_be_text and not inputs.options.dataset and answer in choices:
+            if choices[number] != answer and answer == answer.upper():
+                raise LmkitError(
+                    f"{where}: the answer {answer!r} is the text of one choice and the place of "
+                    "another; give answers as letters, or as JSON numbers"
+                )
+            number = choices.index(answer)
     return Choice(context.strip(), question.strip(), choices, number)
 
 
@@ -81,7 +89,8 @@ def _race(table: Table, inputs: Inputs) -> Iterator[Choice]:
             raise LmkitError(f"{where}: questions, options and answers differ in number")
         for question, choices, answer in zip(questions, options, answers, strict=True):
             listed = texts_at({"options": choices}, "options", where)
-            yield _choice(text_at(row, "article", where), question, listed, answer, where, inputs)
+            article = text_at(row, "article", where)
+            yield _choice(article, question, listed, answer, where, inputs, may_be_text=False)
 
 
 def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
@@ -93,7 +102,9 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
     for where, row in table.rows():
         context, question, answer = (cell(row, found, where) for found in columns)
-        yield _choice(context, question, texts_at(row, key, where), answer, where, inputs)
+        is_place = "article" in row or any(type(row[table.header[i]]) is int for i in columns[2])
+        choices = texts_at(row, key, where)
+        yield _choice(context, question, choices, answer, where, inputs, may_be_text=not is_place)
 
 
 def _roles(inputs: Inputs) -> tuple[Role, Role, Role]:

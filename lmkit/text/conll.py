@@ -1,5 +1,6 @@
 """Reads words with their tags: CoNLL columns, CoNLL-U, JSON Lines, or a sentence a line."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -14,10 +15,14 @@ from lmkit.text.records import Tagged
 from lmkit.text.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.text.tables import Role, Table, each_alone, text_at, texts_at
 
+log = logging.getLogger(__name__)
+
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
 _WORD = regex.compile(r"\d+(?:[.,:/]\d+)+|\w+(?:[-.&]\w+)*|['’]s\b|\S")
-_TAG = re.compile(r"O|[BIESLU]-.+|[A-Z$]{2,5}")
+_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
+_PART_OF_SPEECH = re.compile(r"[A-Z$]{2,5}|\W+")
+_COLUMN_NAMES = re.compile(r"(?i)(words?|tokens?)\s(.*\s)?(tags?|labels?|ner|ner_tags?)")
 _SNIFFED_LINES = 300
 
 
@@ -57,7 +62,17 @@ def _is_in_columns(head: list[str], path: Path) -> bool:
     rows = [_cells(line) for line in head if line.strip() and not line.startswith(_DOCUMENT)]
     if len({len(row) for row in rows}) != 1:
         return False
-    return len(rows[0]) == 1 < len(rows) or all(_TAG.fullmatch(row[-1]) for row in rows)
+    if len(rows[0]) == 1:
+        return len(rows) > 1
+    # A sentence may end in capitals too, so those count only where the layout agrees.
+    is_laid_out = "\t" in head[0] or (
+        len(rows[0]) <= 4 and "" in head and len(rows) > 2 * head.count("")
+    )
+    tags = [row[-1] for row in rows if not _COLUMN_NAMES.fullmatch(" ".join(row))]
+    return all(
+        _ENTITY_TAG.fullmatch(tag) or (is_laid_out and _PART_OF_SPEECH.fullmatch(tag))
+        for tag in tags
+    )
 
 
 def _positions(options: ReadOptions, conllu: bool) -> tuple[int, int]:
@@ -77,6 +92,9 @@ def _columns(path: Path, lines: Iterable[str], inputs: Inputs, conllu: bool) -> 
     rows: list[list[str]] = []
     opens, width = False, None
     for number, line in enumerate(chain(lines, [""]), 1):
+        if number == 1 and _COLUMN_NAMES.fullmatch(line.strip()):
+            log.info("%s: skipping the header %r", name_of(path), line)
+            continue
         cells = _cells(line)
         is_comment = line.startswith("#") and (conllu or (not rows and " = " in line))
         starts_document = cells[0] == _DOCUMENT or (is_comment and "newdoc" in line)

@@ -42,7 +42,9 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
         lines = read_lines(path, inputs.options.encoding)
         head = _head(lines)
         layout: str = inputs.options.layout
-        if layout == "auto":
+        if layout == "auto" and inputs.options.text_column:
+            layout = "jsonl"
+        elif layout == "auto":
             layout = sniff_layout(path, head, one_of_many=len(inputs.files) > 1)
         layouts[layout] += 1
         lines = chain(head, lines)

@@ -50,7 +50,7 @@ _IDS = each_alone("index", "idx", "id")
 
 def normal_label(label: str) -> str:
     """Spreadsheets and data frames write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label.strip())
+    return re.sub(r"^(-?\d+)(?:\.0+|,(?!000$)0+)$", r"\1", label.strip())
 
 
 def as_number(text: str, where: str = "") -> float:

@@ -173,6 +173,10 @@ def _decode(path: Path, encoding: str) -> Iterator[str]:
                 f"the bytes are not valid {encoding}. The file may be in {likely}: "
                 f"pass --encoding {likely}, or --encoding auto"
             ) from None
+        except UnicodeError:
+            raise _Unreadable(
+                f"no byte-order mark; pass --encoding {encoding}-le or {encoding}-be"
+            ) from None
         if "\0" in text:
             yield text[: text.index("\0")]
             raise _Unreadable(

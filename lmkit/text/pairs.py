@@ -8,14 +8,23 @@ from lmkit.text.datasets import dataset_name
 from lmkit.text.inputs import Inputs, ReadOptions, read_parallel
 from lmkit.text.lines import name_of, read_lines, suffix_of
 from lmkit.text.records import Pair
-from lmkit.text.tables import Role, Table, each_alone, table_or_lines
+from lmkit.text.tables import Names, Role, Table, each_alone, table_or_lines
 
 _SOURCES = each_alone(
     "source", "src", "article", "document", "input", "question", "prompt", "dialogue", "text"
 )
 _TARGETS = each_alone(
-    *("target", "tgt", "highlights", "summary", "output", "answer", "answer_paragraph"),
-    *("response", "completion", "reference"),
+    *(
+        "target",
+        "tgt",
+        "highlights",
+        "summary",
+        "reference",
+        "output",
+        "answer",
+        "answer_paragraph",
+    ),
+    *("response", "completion"),
 )
 _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
@@ -40,12 +49,15 @@ def read_pairs(inputs: Inputs) -> Iterator[Pair]:
                 inputs.counts["dropped for an empty side"] += 1
 
 
-def read_side(inputs: Inputs, targets: bool) -> Iterator[str]:
-    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line."""
+def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
+    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line.
+
+    `first` are columns to look for before the usual ones.
+    """
     options = inputs.options
     role = _roles(options)[targets]
     if targets:
-        role = Role(role.flag, role.chosen, (*role.usual, ("text",)))
+        role = Role(role.flag, role.chosen, (*first, *role.usual, ("text",)))
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)

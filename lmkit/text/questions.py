@@ -5,15 +5,20 @@ from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.text.inputs import Inputs
+from lmkit.text.labelled import normal_label
 from lmkit.text.records import Question
 from lmkit.text.tables import Table, list_at, plain, text_at
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
+    seen: set[str] = set()
     for path in inputs.files:
-        table = Table(path, inputs.options)
-        for number, (where, row) in enumerate(_rows(table)):
-            identifier = text_at(row, "id", where) if "id" in row else str(number)
+        for where, row in _rows(Table(path, inputs.options)):
+            identifier = text_at(row, "id", where) if "id" in row else str(len(seen))
+            # Training has no use for ids.
+            if identifier in seen and inputs.answers != "needed":
+                raise LmkitError(f"{where}: an earlier question has the id {identifier!r} too")
+            seen.add(identifier)
             context = text_at(row, "context", where)
             answers = None if inputs.answers == "ignored" else _answers(row, context, where, inputs)
             inputs.counts["questions"] += 1
@@ -64,7 +69,8 @@ def _answers(
     for entry in [] if row.get("is_impossible") is True else entries:
         if not (text := text_at(entry, "text", where)).strip():
             continue
-        start = int(stated) if (stated := str(entry.get("answer_start"))).isdecimal() else None
+        stated = normal_label(str(entry.get("answer_start")))
+        start = int(stated) if stated.isdecimal() else None
         if inputs.answers == "unplaced":
             start = 0
         elif start is None or not context.startswith(text, start):

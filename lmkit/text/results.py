@@ -17,7 +17,8 @@ from lmkit.text.pairs import read_side
 from lmkit.text.questions import read_questions
 from lmkit.text.tables import Role, Table, each_alone, table_or_lines, text_at
 
-_PREDICTED = each_alone("prediction", "choice")
+_PREDICTED = each_alone("prediction", "predicted", "choice")
+_WRITTEN = each_alone("prediction", "hypothesis", "output")
 
 
 def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
@@ -27,7 +28,7 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
     """
     inputs = Inputs(options if gold else ReadOptions(options.encoding), (name,))
     if kind == "text":
-        return list(read_side(inputs, targets=True))
+        return list(read_side(inputs, targets=True, first=() if gold else _WRITTEN))
     if kind == "tags":
         return [list(as_bio(record.tags or ())) for record in read_tagged(inputs)]
     if kind == "answer" and gold:
@@ -39,7 +40,7 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
         return dict(
             chain.from_iterable(_answers(Table(path, inputs.options)) for path in inputs.files)
         )
-    cells = chain.from_iterable(_cells(path, inputs) for path in inputs.files)
+    cells = chain.from_iterable(_cells(path, inputs, gold) for path in inputs.files)
     dataset = dataset_of(options.dataset)
     return [
         as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
@@ -58,9 +59,10 @@ def _answers(table: Table) -> Iterator[tuple[str, str]]:
         yield from ((identifier, text_at(row, identifier, where)) for identifier in row)
 
 
-def _cells(path: Path, inputs: Inputs) -> Iterator[tuple[str, str]]:
+def _cells(path: Path, inputs: Inputs, gold: bool) -> Iterator[tuple[str, str]]:
     role = label_role(inputs, optional=False)
-    role = replace(role, usual=(*_PREDICTED, *role.usual))
+    # One file may hold both the references and a system's outputs.
+    role = replace(role, usual=(*role.usual, *_PREDICTED) if gold else (*_PREDICTED, *role.usual))
     table = table_or_lines(path, inputs.options, role)
     if not isinstance(table, Table):
         yield from (

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,12 +14,15 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.text.lines import MAX_LINE, MAX_TEXT, name_of, suffix_of
 
+log = logging.getLogger(__name__)
+
 Rows = Iterator[tuple[int, Any]]
 """Each row's line number, and its cells as a list or a JSON object."""
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
 MAX_JSON_DEPTH = 100
 _SNIFFED_LINES = 200
+_ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
 _SEPARATOR_NOTE = re.compile(r"sep=([,;|\t])")
 
 
@@ -29,11 +33,16 @@ def is_json_object(line: str) -> bool:
         return False
 
 
+def opens_json(line: str) -> bool:
+    """A list of objects, or an object that is spread over lines."""
+    return line.strip() in ("{", "[") or bool(re.match(r'\s*\[\s*\{\s*("|$)', line))
+
+
 def read_rows(path: Path, lines: Iterator[str]) -> Rows:
     head = list(islice(lines, _SNIFFED_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
     lines, suffix = chain(head, lines), suffix_of(path)
-    is_array = first in ("{", "[") or re.match(r'\[\s*\{\s*"', first)
+    is_array = opens_json(first)
     if is_json_object(first) or (suffix in (".jsonl", ".ndjson") and not is_array):
         return _json_lines(path, lines)
     if suffix == ".json" or is_array:
@@ -109,9 +118,11 @@ def _delimited(path: Path, lines: Iterator[str], head: list[str]) -> Rows:
         lines = (line * (line != note[0]) for line in lines)
     delimiter = note[1] if note else _delimiter(path, head)
     # GLUE's files have no quoting: there a quotation mark is text.
-    quoted = delimiter != "\t" or _is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, head)))
-    rows = _quoted(path, lines, delimiter) if quoted else _unquoted(lines)
-    return ((number, row) for number, row in rows if any(cell.strip() for cell in row))
+    is_csv = delimiter != "\t" or suffix_of(path) == ".csv"
+    quoted = is_csv or _is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, head)))
+    rows = _quoted(path, lines, delimiter) if quoted else _unquoted(path, lines)
+    # A CSV writer saves the empty text of a lone column as "".
+    return ((n, row) for n, row in rows if any(map(str.strip, row)) or (quoted and row == [""]))
 
 
 def _delimiter(path: Path, head: list[str]) -> str:
@@ -125,7 +136,7 @@ def _delimiter(path: Path, head: list[str]) -> str:
 
     def agreement(delimiter: str) -> tuple[int, int]:
         counts = Counter(filter(None, (row.count(delimiter) for row in rows)))
-        return max(counts.values(), default=0), rows[0].count(delimiter)
+        return max(counts.values(), default=0), re.sub(r"\d,\d", "", rows[0]).count(delimiter)
 
     agreeing, in_first = agreement(best := max(",;\t|", key=agreement))
     return best if in_first or (usual == "," and agreeing > max(len(rows) - 3, 1)) else usual
@@ -142,6 +153,8 @@ def _is_quoted_tsv(head: list[str]) -> bool:
     except csv.Error as error:
         if len(head) < _SNIFFED_LINES // 2 or "end of data" not in str(error):
             return False
+    if len(rows) < len(head) and len({line.count("\t") for line in head}) == 1:
+        return False
     cells = [cell for row in rows for cell in row]
     escaped = ['"' + cell.replace('"', '""') + '"' for cell in cells if set(cell) & set('"\n\t')]
     all_quoted = head[0].startswith('"') and '"\t"' in head[0]
@@ -149,8 +162,18 @@ def _is_quoted_tsv(head: list[str]) -> bool:
     return consistent and (all_quoted or bool(escaped))
 
 
-def _unquoted(lines: Iterator[str]) -> Rows:
-    return ((number, line.split("\t")) for number, line in enumerate(lines, 1))
+def _unquoted(path: Path, lines: Iterator[str]) -> Rows:
+    warned = False
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        if not warned and '""' in line and (warned := any(map(_ESCAPED.fullmatch, cells))):
+            log.warning(
+                "%s, line %d: keeping quotation marks as text, though these look escaped; "
+                "if they are, name the file .csv",
+                name_of(path),
+                number,
+            )
+        yield number, cells
 
 
 def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:

@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,13 @@ from lmkit.errors import LmkitError
 from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import ReadOptions
 from lmkit.text.lines import as_texts, name_of, read_lines, suffix_of, within_limit
-from lmkit.text.rows import TABLE_SUFFIXES, is_json_object, read_rows
+from lmkit.text.rows import TABLE_SUFFIXES, is_json_object, opens_json, read_rows
 
 log = logging.getLogger(__name__)
 
 Names = tuple[str, ...]
 
-_TITLE_ROWS = 5
+_SNIFFED_ROWS = 100
 _NUMBER = re.compile(r"[-+\d.,]+")
 
 
@@ -55,19 +55,22 @@ class Table:
             options.source_column,
             options.target_column,
         )
-        head = list(islice(rows, 1))
-        if head and isinstance(head[0][1], list) and _filled(head[0][1]) < 2:
-            head += islice(rows, _TITLE_ROWS)
-        for number, title in head[: (skipped := _title_rows([row for _, row in head]))]:
-            log.warning("%s, line %d: skipping the title %r", self.name, number, "".join(title))
-        head, rows = head[skipped : skipped + 1], chain(head[skipped + 1 :], rows)
+        by_position = any(name and name.isdecimal() for name in chosen)
+        head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
+        self.is_keyed = bool(head) and isinstance(head[0][1], dict)
+        if not self.is_keyed and (options.header or (options.header is None and not by_position)):
+            for number, title in head[: (skipped := _title_rows([row for _, row in head[:6]]))]:
+                log.warning("%s, line %d: skipping the title %r", self.name, number, "".join(title))
+            head = head[skipped:]
+        # Not every JSON object need have every key.
+        names = dict.fromkeys(key for _, row in head for key in row) if self.is_keyed else None
+        head, rows = head[:1], chain(head[1:], rows)
         first = head[0][1] if head else []
-        self.is_keyed = isinstance(first, dict)
-        self.header: list[str] = list(first)
+        self.header: list[str] = list(names or first)
         has_header = options.header
         if has_header is None and not self.is_keyed:
             unnamed = self._dataset.columns
-            has_header = not any(name and name.isdecimal() for name in chosen)
+            has_header = not by_position
             if len(first) == len(unnamed) and not _looks_like_names(first):
                 has_header, self.header = False, list(unnamed)
         if not (has_header or self.is_keyed) and self.header == first:
@@ -88,6 +91,8 @@ class Table:
                 yield where, row
             elif len(row) > width and not _filled(row[width:]):
                 yield where, row[:width]
+            elif row == [""]:
+                continue
             elif self._dataset.ragged and len(row) > width:
                 yield where, [*row[: width - 1], row[-1]]
             else:
@@ -113,8 +118,11 @@ class Table:
                 self.name,
                 " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged),
             )
+        pairs = zip(roles, located, strict=True)
+        absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
         for where, row in self.rows():
             if self.is_keyed:
+                row = absent | row
                 yield (
                     where,
                     [[text_at(row, self.header[i], where) for i in found] for found in located],
@@ -160,8 +168,14 @@ def _title_rows(rows: list[Any]) -> int:
     """Lone cells above a row of several short names."""
     number = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0) if len(rows) > 1 else 0
     names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
-    is_header = all(len(name.split()) <= 3 and name[-1] not in ".!?" for name in names)
-    return number if is_header and not any(map(_NUMBER.fullmatch, names)) else 0
+    return number if _are_names(names, 3) else 0
+
+
+def _are_names(cells: list[str], most_words: int) -> bool:
+    return not any(
+        len(cell.split()) > most_words or cell.endswith(tuple(".!?")) or _NUMBER.fullmatch(cell)
+        for cell in cells
+    )
 
 
 def _looks_like_names(cells: list[str]) -> bool:
@@ -204,22 +218,24 @@ def texts_at(row: Any, key: str, where: str) -> tuple[str, ...]:
 def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iterator[str]:
     """A file is plain lines, unless its suffix, its first line or the user says it is a table."""
     lines = read_lines(path, options.encoding)
-    head = list(islice(lines, 1))
-    lines, first = chain(head, lines), "".join(head)
-    cells = {
-        plain(cell.strip('"'))
-        for delimiter in "\t,;"
-        if delimiter in first
-        for cell in first.split(delimiter)
-    }
-    has_names = len(first) < 500 and any(set(map(plain, names)) <= cells for names in role.usual)
-    has_names = has_names and ("\t" in first or ", " not in first)
-    if (
-        role.chosen
-        or options.header
-        or suffix_of(path) in TABLE_SUFFIXES
-        or is_json_object(first)
-        or has_names
-    ):
+    # Only up to the first text, as a person may have yet to type the rest.
+    head = []
+    for line in lines:
+        head.append(line)
+        if line.strip():
+            break
+    lines, first = chain(head, lines), "".join(head[-1:])
+    is_declared = role.chosen or options.header or suffix_of(path) in TABLE_SUFFIXES
+    if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role):
         return Table(path, options, lines)
     return as_texts(lines, path)
+
+
+def _is_header(line: str, role: Role) -> bool:
+    for delimiter in "\t,;":
+        cells = [cell.strip(' "') for cell in line[:500].split(delimiter)]
+        has_usual = any(set(map(plain, names)) <= set(map(plain, cells)) for names in role.usual)
+        most_words = 1 if f"{delimiter} " in line else 3
+        if len(cells) > 1 and has_usual and _are_names(cells, most_words):
+            return True
+    return False

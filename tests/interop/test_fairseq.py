@@ -279,3 +279,11 @@ def test_flags(cli):
     assert "--noise" in cli.fails("pretrain --mask-length span-poisson")
     assert "AdamW" in cli.fails("pretrain --optimizer sgd")
     assert "lmkit finetune" in cli.fails("train data-bin")
+    assert "--max-update alone" in cli.fails("pretrain --max-update 5 --total-num-update 9")
+    assert translate(["--task", "translation", "--sampling-topk", "-1"], {"--sampling-topk"}) == []
+
+
+def test_a_corpus_that_was_given_a_language():
+    write_dictionary("data-bin/dict.de.txt")
+    write_indexed("data-bin/train.de-None.de", [[4, 5]])
+    assert FairseqData(Path("data-bin")).open("train")["text"][0].tolist() == [4, 5]

@@ -73,3 +73,9 @@ def test_code_in_a_model_folder_is_not_run():
     edit(auto_map={"AutoModel": "own.Model", "AutoConfig": "own.Config"})(Path("model"))
     assert load_bundle("model").config.family == "bert"
     assert not Path("ran").exists()
+
+
+def test_layers_that_the_config_leaves_out_are_not_dropped(cli):
+    random_peer("bart", "model")
+    edit(decoder_layers=2)(Path("model"))
+    assert "more layers" in cli.fails("inspect model")
