@@ -60,16 +60,25 @@ train() {
     "${launch[@]}" "$1" --save-dir "${@:2}" $more
 }
 
+# is_done FILE OPTIONS...: an output is stale once one of its models has been trained further.
+is_done() {
+    local word
+    for word in "${@:2}"; do
+        [[ ! -e $1.done || ! $word/metrics.jsonl -nt $1.done ]] || rm -f "$1" "$1.done"
+    done
+    [[ -e $1.done ]]
+}
+
 # predict FILE OPTIONS...
 predict() {
-    [[ -e $1.done ]] || lmkit predict --overwrite --output "$@"
+    is_done "$@" || lmkit predict --overwrite --output "$@"
     touch "$1.done"
 }
 
 # generate FILE OPTIONS...: an interrupted run continues by itself.
 generate() {
     # shellcheck disable=SC2086
-    [[ -e $1.done ]] || lmkit generate --output "$@" ${GENERATE_OPTIONS:-}
+    is_done "$@" || lmkit generate --output "$@" ${GENERATE_OPTIONS:-}
     touch "$1.done"
 }
 

@@ -55,7 +55,7 @@ class LoadedModel:
                     Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
                 )
             )
-        found = self._runner.predict(records) if records else []
+        found = self._runner.predict(chosen, records) if records else []
         return found if several else found[0]
 
     def score(

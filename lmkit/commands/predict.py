@@ -13,7 +13,7 @@ from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.errors import LmkitError
 from lmkit.options import Given, option, refuse
 from lmkit.registry import tasks
-from lmkit.tasks.base import Prediction
+from lmkit.tasks.base import Prediction, Task
 from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.lines import STDIN
@@ -58,7 +58,7 @@ def predict(**options: Any) -> None:
 
     limits, schema = own.window(inputs.files == [STDIN], runner.placement.device.type), task.schema
     windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
-    results = _results(runner, windows)
+    results = _results(runner, task, windows)
     with open_output(own.output) as write:
         if own.format == "squad":
             answers = {each["id"]: each["answer"] for _, found in results for each in found}
@@ -78,12 +78,12 @@ _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    runner: Runner, windows: Iterable[list[Any]]
+    runner: Runner, task: Task, windows: Iterable[list[Any]]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     done = 0
     with progress.track("predicting") as report:
         for block in windows:
-            yield block, runner.predict(block)
+            yield block, runner.predict(task, block)
             report(done := done + len(block), "inputs")
 
 

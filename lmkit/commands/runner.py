@@ -80,7 +80,7 @@ class Runner:
     def predicting_task(self, name: str | None, given: Given) -> Task:
         """Choose what `predict` does: the model's own task, or one that any model can do."""
         purpose = self.bundle.purpose
-        own = type(task_of(self.bundle))
+        own = type(self.task)
         kind = tasks[name] if name else own
         if kind.predict is Task.predict or not (kind is own or kind.fits_any_model):
             others = [name for name, each in tasks.entries().items() if each.fits_any_model]
@@ -91,14 +91,10 @@ class Runner:
             )
         stored = purpose.options if kind is own else {}
         changed = asdict(given.take(kind.PredictOptions, stored))
-        self.task = kind(Given(stored | changed).take(kind.Options), self.bundle)
-        self.task.prepare_to_predict()
-        return self.task
+        return kind(Given(stored | changed).take(kind.Options), self.bundle)
 
-    def predict(self, records: list[Any]) -> list[Prediction]:
-        return self.task.predict(
-            self.task.schema.encode(records, self.bundle.tokenizer), self.engine
-        )
+    def predict(self, task: Task, records: list[Any]) -> list[Prediction]:
+        return task.predict(task.schema.encode(records, self.bundle.tokenizer), self.engine)
 
     def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""

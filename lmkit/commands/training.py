@@ -112,14 +112,14 @@ class Run:
             self._prepare(task, criterion, data, train)
         preparation.freeze(task)
         phases = [task.examples(train, phase) for phase in range(len(task.phases))]
+        state = self.folder.read_state() if resuming else State()
         settings = defaults.settle(
-            self.given, task, phases, self._arch, self.placement, self.workers
+            self.given, task, phases, self._arch, self.placement, self.workers, state
         )
         self.identify({"bias_correction": settings.optimizer.bias_correction})
         validation = self._validation(task, criterion, data, settings)
         self.given.finish(f"this run (--task {task.name}, --criterion {task.criterion})")
 
-        state = self.folder.read_state() if resuming else State()
         if not self._has_work(state, settings):
             return
         self._announce(task, settings, state)

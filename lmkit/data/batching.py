@@ -81,8 +81,15 @@ class Epoch:
         return [part for part in np.split(examples, cuts) if len(part)]
 
 
-def count_updates(sizes: np.ndarray, limits: BatchSize, seed: int, epochs: int) -> int:
-    if limits.tokens is None:
-        return epochs * math.ceil(len(sizes) / ((limits.examples or len(sizes)) * limits.count))
-    orders = (shuffled(len(sizes), seed, number) for number in range(1, epochs + 1))
-    return sum(math.ceil(len(batches_of(sizes, order, limits)) / limits.count) for order in orders)
+def count_updates(
+    sizes: np.ndarray, limits: BatchSize, seed: int, epochs: int, epoch: int = 1, position: int = 0
+) -> int:
+    """From a position in one epoch to the end of the last."""
+
+    def batches(number: int, start: int) -> int:
+        if limits.tokens is None:
+            return math.ceil((len(sizes) - start) / (limits.examples or len(sizes)))
+        return len(batches_of(sizes, shuffled(len(sizes), seed, number)[start:], limits))
+
+    numbers = range(epoch, epochs + 1)
+    return sum(math.ceil(batches(n, position * (n == epoch)) / limits.count) for n in numbers)

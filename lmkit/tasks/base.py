@@ -128,9 +128,6 @@ class Task:
         """What a criterion compares with the batch's labels."""
         raise NotImplementedError
 
-    def prepare_to_predict(self) -> None:
-        """Ready a loaded model, before it is reworked for speed."""
-
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         raise NotImplementedError
 

@@ -16,6 +16,7 @@ _ROOM_FOR_OUTPUT = 128
 @register_task("causal-lm", "language-modeling")
 class CausalLm(Pretraining):
     continues = True
+    starts_short = True
 
     def prepare(self, train: Columns) -> None:
         if self.bundle.config.decoder_layers:
@@ -25,7 +26,7 @@ class CausalLm(Pretraining):
         self.bundle.purpose.generation |= {"end_token": self.tokenizer["eos"]}
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        stream, length = Stream(Corpus(columns), self.tokenizer["eos"]), self.length
+        stream, length = Stream(Corpus(columns), self.tokenizer["eos"]), self.length_in(phase)
 
         def build(index: int, _: LazyRandom) -> Example:
             window = stream.window(index * length, (index + 1) * length + 1)

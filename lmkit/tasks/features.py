@@ -30,7 +30,7 @@ class Features(Task):
     criteria = ()
     fits_any_model = True
 
-    def prepare_to_predict(self) -> None:
+    def _layers(self) -> list[int]:
         depth = len(self.bundle.model.stack.blocks)
         known = {str(layer): layer for layer in range(-depth - 1, depth + 1)}
         names = self.options.layers.replace(",", " ").split()
@@ -38,7 +38,7 @@ class Features(Task):
             raise LmkitError(
                 f"--layers takes numbers from {-depth - 1} to {depth}, not {self.options.layers!r}"
             )
-        self.bundle.reconfigure(output_layers=tuple(known[name] for name in names))
+        return [known[name] % (depth + 1) for name in names]
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if len(engine.models) > 1:
@@ -57,9 +57,14 @@ class Features(Task):
             )
         report_cut(cut, len(sequences), "inputs", limit)
         examples = Examples.of([Example([sequence]) for sequence in sequences])
-        found = engine.outputs(
-            examples, lambda _, states, batch: states.split(batch.tokens.lengths.tolist())
-        )
+        stack = engine.models[0].stack
+        usual, stack.output_layers = stack.output_layers, self._layers()
+        try:
+            found = engine.outputs(
+                examples, lambda _, states, batch: states.split(batch.tokens.lengths.tolist())
+            )
+        finally:
+            stack.output_layers = usual
         return [
             {
                 "tokens": self.tokenizer.pieces(each.ids if each.source is None else each.source),

@@ -19,8 +19,6 @@ from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining, SampleOptions
 from lmkit.text.tokenizer import Tokenizer
 
-_SHORT_PHASE, _SHORT_LENGTH = 0.9, 128
-
 
 @dataclass(frozen=True)
 class MaskOptions(SampleOptions):
@@ -78,6 +76,7 @@ def masked(
 @register_task("masked-lm")
 class MaskedLm(Pretraining):
     Options = MaskedLmOptions
+    starts_short = True
     criteria = ("masked-lm", "cross-entropy", "label-smoothed-cross-entropy")
 
     @property
@@ -85,12 +84,6 @@ class MaskedLm(Pretraining):
         return self.options.sentence_task or (
             "nsp" if self.bundle.config.family == "bert" else "none"
         )
-
-    @property
-    def phases(self) -> tuple[float, ...]:
-        chosen = self.options.tokens_per_sample
-        in_two = self.bundle.config.family == "bert" and not chosen and self.length > _SHORT_LENGTH
-        return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         return self.criteria if self.sentence_task == "none" else self.criteria[:1]
@@ -108,7 +101,7 @@ class MaskedLm(Pretraining):
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         corpus, family, options = Corpus(columns), self.bundle.family, self.options
-        length = self.length if phase == len(self.phases) - 1 else _SHORT_LENGTH
+        length = self.length_in(phase)
         in_pairs = self.sentence_task != "none"
         overhead = family.template(self.tokenizer).overhead(2 if in_pairs else 1)
         limit = length - overhead

@@ -20,6 +20,7 @@ from lmkit.text.tokenizer import Tokenizer
 
 TEXT = "text"
 """The name of a corpus in `preprocess --task`."""
+_SHORT_PHASE, _SHORT_LENGTH = 0.9, 128
 
 
 class CorpusSchema(Schema):
@@ -53,10 +54,21 @@ class Pretraining(Task):
     schema = CorpusSchema()
     pretraining = True
     needs_decoder: ClassVar[bool] = False
+    starts_short: ClassVar[bool] = False
+    """With BERT, it has the paper's first phase of short examples."""
 
     @property
     def length(self) -> int:
         return self.length_limit(self.options.tokens_per_sample, "--tokens-per-sample", 512)
+
+    @property
+    def phases(self) -> tuple[float, ...]:
+        is_free = not self.options.tokens_per_sample and self.length > _SHORT_LENGTH
+        in_two = self.starts_short and self.bundle.config.family == "bert" and is_free
+        return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
+
+    def length_in(self, phase: int) -> int:
+        return self.length if phase == len(self.phases) - 1 else _SHORT_LENGTH
 
     def prepare(self, train: Columns) -> None:
         config = self.bundle.config

@@ -73,7 +73,10 @@ def _answers(
         start = int(stated) if stated.isdecimal() else None
         if inputs.answers == "unplaced":
             start = 0
-        elif start is None or not context.startswith(text, start):
+        elif start is not None and (there := context[start:][: len(text)]).lower() == text.lower():
+            # TriviaQA's converter writes its answers in lower case.
+            text = there
+        else:
             start = _nearest(text, context, start or 0, where)
             inputs.counts["answers placed by their text"] += 1
         found.append((text, start))

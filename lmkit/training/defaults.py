@@ -25,6 +25,7 @@ from lmkit.training.options import (
     ScaleOptions,
     Settings,
 )
+from lmkit.training.state import State
 from lmkit.training.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ def settle(
     arch: str | None,
     placement: Placement,
     workers: Workers,
+    state: State,
 ) -> Settings:
     """`arch` is set where training starts from random weights."""
     model, seed = task.bundle.model, given.take(ObjectiveOptions).seed
@@ -71,7 +73,9 @@ def settle(
     # Workers may differ in memory, but must divide an update alike.
     fitting = min(workers.gather(_fitting_tokens(model, longest, placement, scale)))
     batch = _batch_size(batches, paper, sizes, model.config, workers.count, fitting)
-    updates = _total_updates(duration, paper, task.pretraining, sizes, batch, seed)
+    # The updates so far may have had another size. A later phase's epochs count for nothing.
+    since = state if len(phases) == 1 else State()
+    updates = _total_updates(duration, paper, task.pretraining, sizes, batch, seed, since)
     optimizer = _optimizer_options(given, paper, updates)
     return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
 
@@ -129,20 +133,18 @@ def _total_updates(
     sizes: np.ndarray,
     batch: BatchSize,
     seed: int,
+    since: State,
 ) -> int:
-    if options.max_epoch:
-        return min(
-            count_updates(sizes, batch, seed, options.max_epoch), options.max_update or 1 << 62
-        )
-    if options.max_update:
-        return options.max_update
-    an_epoch = count_updates(sizes, batch, seed, 1)
-    if pretraining:
-        return min(
-            an_epoch * paper.get("max_epoch", _PRETRAINING_EPOCHS), paper.get("max_update", 1 << 62)
-        )
-    enough = min(math.ceil(_FEWEST_FINETUNING_UPDATES / an_epoch), _MOST_FINETUNING_EPOCHS)
-    return count_updates(sizes, batch, seed, max(paper["max_epoch"], enough))
+    epochs, most = options.max_epoch, options.max_update
+    if most and not epochs:
+        return most
+    if pretraining and not epochs:
+        epochs, most = paper.get("max_epoch", _PRETRAINING_EPOCHS), paper.get("max_update")
+    elif not epochs:
+        enough = math.ceil(_FEWEST_FINETUNING_UPDATES / count_updates(sizes, batch, seed, 1))
+        epochs = max(paper["max_epoch"], min(enough, _MOST_FINETUNING_EPOCHS))
+    total = since.update + count_updates(sizes, batch, seed, epochs, since.epoch, since.position)
+    return min(total, most or total)
 
 
 def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> OptimizerOptions:

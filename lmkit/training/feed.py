@@ -1,6 +1,7 @@
 """The updates of a run, from any point on, with this worker's batches built ahead of time."""
 
 import math
+import pickle
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -61,7 +62,11 @@ class Feed:
                 phase, epoch, position, position == len(sizes), share_of(batches, self._workers)
             )
 
-    def __getitem__(self, update: Update) -> Update:
+    def __getitem__(self, update: Update) -> bytes:
+        """As bytes, since a loader would spend a file descriptor on each of its many tensors."""
+        return pickle.dumps(self._built(update))
+
+    def _built(self, update: Update) -> Update:
         examples, seed = self._phases[update.phase], self._settings.seed
         batches = [examples.batch(seed, update.epoch, indices) for _, indices in update.shares]
         return replace(update, batches=batches)
@@ -71,9 +76,10 @@ class Feed:
         if loaders is None:
             loaders = int(self._workers.device.type == "cuda" and hasattr(signal, "SIGUSR1"))
         if not loaders:
-            return map(self.__getitem__, plan)
+            return map(self._built, plan)
         dataset: Any = self
-        return iter(
+        return map(
+            pickle.loads,
             DataLoader(
                 dataset,
                 batch_size=None,
@@ -82,7 +88,7 @@ class Feed:
                 worker_init_fn=_leave_signals_to_the_trainer,
                 # Forked loaders share the mapped data and the task's closures with the trainer.
                 multiprocessing_context="fork",
-            )
+            ),
         )
 
 

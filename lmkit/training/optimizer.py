@@ -56,7 +56,7 @@ class Optimizer:
         """Apply and clear the gradients. Returns their norm; if that is not finite, skips them."""
         used = [weight for weight in self.weights.values() if weight.grad is not None]
         grads = [weight.grad for weight in used if weight.grad is not None]
-        norm = whole(nn.utils.get_total_norm(grads, foreach=True)).item() / loss_scale
+        norm = whole(nn.utils.get_total_norm(grads)).item() / loss_scale
         if math.isfinite(norm):
             factor = (
                 min(self.options.clip_norm / (norm + 1e-6), 1.0) if self.options.clip_norm else 1.0

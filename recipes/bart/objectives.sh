@@ -15,7 +15,9 @@ prepare "$out/corpus" --train "$data/corpus" --encoding auto --tokenizer-type by
 # prepare_task TASK: sets $metric and $tuning too.
 prepare_task() {
     local files
-    metric=perplexity tuning=(--total-tokens 32768 --max-epoch 5 --best-checkpoint-metric nll_loss)
+    # Both sides must fit in one stack, so that all models read and write the same tokens.
+    metric=perplexity tuning=(--total-batch-size 64 --max-epoch 5 --best-checkpoint-metric nll_loss
+        --max-source-positions 700 --max-target-positions 320)
     case $1 in
         MNLI)
             metric=accuracy tuning=(--total-batch-size 32 --max-epoch 3)

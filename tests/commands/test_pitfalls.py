@@ -101,3 +101,23 @@ def test_bart_expands_a_mask_and_refuses_gpt2s_ids_as_text(hub, cli):
     assert "token ids" in cli.fails(
         "preprocess --tokenizer", name, "--train", write_lines("ids", ["15496 995 0"])
     )
+
+
+def test_a_loaded_model_serves_any_task_in_any_order(pretrained):
+    model = lmkit.load(pretrained("gpt"))
+    text = model.generate("The cat", max_len=3)
+    for layers, width in (("-1", 48), ("0,1", 96)):
+        assert (
+            model.predict("The cat", task="features", layers=layers)["features"].shape[1] == width
+        )
+    assert len(model.predict("The cat", task="embedding")["embedding"]) == 48
+    assert model.generate("The cat", max_len=3) == text
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits open files")
+def test_a_loader_passes_on_an_update_of_many_batches(corpus):
+    options = "--arch gpt-tiny --tokens-per-sample 8 --batch-size 1 --update-freq 64 --max-update 1"
+    command = [*LMKIT, "pretrain", corpus, *options.split(), *SMALL, "--num-workers", "1"]
+    subprocess.run(
+        ["sh", "-c", 'ulimit -n 128 && exec "$@"', "-", *command], check=True, timeout=200
+    )

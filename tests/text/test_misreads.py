@@ -109,3 +109,8 @@ def test_one_file_can_hold_outputs_and_references():
     assert lmkit.score(metric="accuracy", sys=both, ref=both)["accuracy"] == 50
     both = write_lines("a.csv", ["source,target,output", "a,b c,b d"])
     assert lmkit.score(metric="unigram-f1", sys=both, ref=both)["unigram_f1"] == 50
+
+
+def test_an_answer_in_lower_case_is_the_contexts_own_text():
+    row = {"question": "?", "context": "The Cat.", "answer": "cat", "answer_start": 4}
+    assert read(read_questions, "a.jsonl", json.dumps(row))[0].answers == (("Cat", 4),)

@@ -223,3 +223,14 @@ def test_other_changes_are_honoured(corpus, cli, monkeypatch):
     assert (second["lr"], second["tokens"] - first["tokens"]) == (0.0123, 3 * 5 * 32)
     monkeypatch.setattr(Stepper, "update", None)
     cli(*command, "--max-update 6 --batch-size 5 --lr 0.0123")
+
+
+@pytest.mark.parametrize("sizes", [(2, 8), (8, 2)])
+def test_epochs_stay_epochs_when_the_batch_changes(sizes, corpus, cli):
+    run = ("pretrain", corpus, "--arch gpt-tiny --max-epoch 2 --tokens-per-sample 512", SMALL)
+    cli(*run, f"--batch-size {sizes[0]} --save-dir whole")
+    for size in (*sizes[:1] * 3, sizes[1]):
+        cli(*run, f"--batch-size {size} --stop-time-hours 0")
+    cli(*run, f"--batch-size {sizes[1]}")
+    ends = [logged(name, "valid")[-1] for name in ("whole", "checkpoints")]
+    assert [(end["epoch"], end["tokens"]) for end in ends] == [(2, ends[0]["tokens"])] * 2
