@@ -85,6 +85,14 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
+def add_weight_gradient(total: Tensor, x: Tensor, grad: Tensor) -> None:
+    """Adds the gradient of `linear`'s weight, in place where the kernel and the types allow."""
+    if _use_onednn(x) or torch.is_autocast_enabled(x.device.type) or x.dtype != grad.dtype:
+        total += linear(x.T, grad.T).T
+    else:
+        total.addmm_(grad.T, x)
+
+
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmkit.nn.linear import linear
+from lmkit.nn.linear import add_weight_gradient, linear
 
 _CPU_LOGITS_PER_CHUNK = 1 << 22
 _GPU_LOGITS_PER_CHUNK = 1 << 27
@@ -69,7 +69,7 @@ class _Chunked(torch.autograd.Function):
             if of_states is not None:
                 of_states[rows] = linear(of_logits, table.T)
             if of_table is not None:
-                of_table += linear(states[rows].T, of_logits.T).T
+                add_weight_gradient(of_table, states[rows], of_logits)
             if of_bias is not None:
                 of_bias += of_logits.sum(0)
         ctx.grads = grads

@@ -171,3 +171,15 @@ def test_ensemble_of_copies_equals_one_model(peer):
     assert lmkit.load([folder, folder]).generate(TEXTS, **options) == lmkit.load(folder).generate(
         TEXTS, **options
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"beam": 4, "no_repeat_ngram": 2}, {"sampling": True}])
+def test_a_gpu_finds_what_the_cpu_does(peer, options):
+    found = [
+        our_search(peer[1], device=device, precision="fp32", max_len=12, **options)
+        for device in ("cpu", "cuda")
+    ]
+    on_cpu, on_gpu = ([outputs[0].tokens for outputs in each] for each in found)
+    assert on_gpu == on_cpu
+    assert len(our_search(peer[1], device="cuda", precision="bf16", max_len=12, **options)) == 6
