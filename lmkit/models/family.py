@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Sequence, joined
+from lmkit.data.examples import Batch, Sequence, joined
 from lmkit.nn.bilstm import BiLstm
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.dropout import Dropout
@@ -71,6 +71,10 @@ class Family:
 
     def bilstm_head(self, outputs: int) -> nn.Module:
         return BiLstm(self.config.width * max(len(self.config.output_layers), 1), self.config.width)
+
+    def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
+        """`states` has a row for each choice of each example."""
+        return head(states)
 
     def draw(self, name: str, weight: Tensor) -> None:
         """Give a matrix its first values."""

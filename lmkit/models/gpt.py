@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import NO_TARGET, Sequence, joined
+from lmkit.data.examples import NO_TARGET, Batch, Sequence, joined
 from lmkit.models.family import (
     INIT_DEVIATION,
     Architecture,
@@ -43,6 +43,14 @@ class Gpt(Family):
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
         return VocabularyHead(self.config, transformed=False)
+
+    def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
+        """An example's choices share one dropout mask, as in the authors' code.
+
+        GPT-2's states have a few huge values. Dropping those for one choice would drown the rest.
+        """
+        kept = head.dropout(states.new_ones(batch.size, states.size(1)))
+        return head.output(states * kept[batch.owners])
 
     def draw(self, name: str, weight: Tensor) -> None:
         # Without a norm after each sum, the branches' variances would add up with depth.

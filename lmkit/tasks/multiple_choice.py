@@ -74,7 +74,8 @@ class MultipleChoice(Task):
         return {"classifier": 1}
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        scores = model.heads["classifier"](model.pooler(states[batch.read_rows]))[:, 0]
+        pooled = model.pooler(states[batch.read_rows])
+        scores = self.bundle.family.score_choices(model.heads["classifier"], pooled, batch)[:, 0]
         each = scores.split(batch.sequence_counts.tolist())
         return pad_sequence(list(each), batch_first=True, padding_value=-torch.inf)
 

@@ -1,6 +1,7 @@
 """Every task and family learns a few examples, and gives them back from a moved model folder."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -262,3 +263,10 @@ def test_tuning_again_keeps_a_head_only_for_the_same_labels_and_models_form_an_e
     assert "cannot form an ensemble" in cli.fails(
         "predict --input data.jsonl --model moved --model other"
     )
+
+
+def test_gpts_choices_share_the_heads_dropout(cli, pretrained):
+    write_rows([{"context": text, "choices": ["cat", "cat"], "label": 0} for text in TEXTS])
+    only_the_head = "--dropout 0 --head-dropout 0.5 --max-update 1 --model"
+    cli("finetune --task multiple-choice --train data.jsonl", only_the_head, pretrained("gpt"))
+    assert logged("checkpoints", "train")[0]["task_loss"] == pytest.approx(math.log(2), abs=1e-6)
