@@ -13,9 +13,9 @@ def test_examples_are_the_first_ones_of_a_run(corpus, cli, monkeypatch):
     shown = [
         line.split()[1:] for line in cli("inspect", corpus, options).lines if "encoder" in line
     ]
-    original, batches = Feed.__getitem__, []
+    original, batches = Feed._built, []
     monkeypatch.setattr(
-        Feed, "__getitem__", lambda *given: batches.append(original(*given)) or batches[-1]
+        Feed, "_built", lambda *given: batches.append(original(*given)) or batches[-1]
     )
     cli("pretrain", corpus, options, SMALL, "--batch-size 3 --max-update 1")
     tokenizer = lmkit.data.store.DataFolder(corpus).tokenizer

@@ -62,6 +62,10 @@ def fork_run(arguments, before=lambda: None):
         os._exit(1)
 
 
+def updates_logged(path):
+    return path.read_bytes().count(b'"train"') if path.exists() else 0
+
+
 def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
     command = [
         "pretrain",
@@ -78,13 +82,14 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
     cli(command, "--save-dir whole")
     rng, folder, inside_a_save = random.Random(0), Path("broken"), 0
     for kill in range(20):
+        # Counted in updates, so that the run gets on however fast the machine is.
+        lines, deadline = folder / "metrics.jsonl", time.monotonic() + 200
+        wanted = updates_logged(lines) + rng.randint(1, 6)
         pid = fork_run([*command, "--save-dir", folder])
-        lines, deadline = (folder / "metrics.jsonl"), time.monotonic() + 60
-        began = time.time_ns()
-        while not (lines.exists() and lines.stat().st_mtime_ns > began):
+        while updates_logged(lines) < wanted:
             assert time.monotonic() < deadline
             time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.12))
+        time.sleep(rng.uniform(0, 0.02))
         while kill % 2 and not (folder / ".checkpoint_last.partial").exists():
             assert time.monotonic() < deadline
         os.kill(pid, signal.SIGKILL)
@@ -183,9 +188,9 @@ def test_resuming_builds_no_earlier_batch(corpus, cli, monkeypatch):
     command = ("pretrain", corpus, "--arch bart-tiny", RUN, "--batch-size 2")
     cli(*command, "--max-update 30")
     built = []
-    original = lmkit.training.feed.Feed.__getitem__
+    original = lmkit.training.feed.Feed._built
     monkeypatch.setattr(
-        "lmkit.training.feed.Feed.__getitem__",
+        "lmkit.training.feed.Feed._built",
         lambda feed, plan: built.append(plan) or original(feed, plan),
     )
     cli(*command, "--max-update 31")
