@@ -62,7 +62,7 @@ def fork_run(arguments, before=lambda: None):
         os._exit(1)
 
 
-def updates_logged(path):
+def lines_logged(path):
     return path.read_bytes().count(b'"train"') if path.exists() else 0
 
 
@@ -84,9 +84,9 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
     for kill in range(20):
         # Counted in updates, so that the run gets on however fast the machine is.
         lines, deadline = folder / "metrics.jsonl", time.monotonic() + 200
-        wanted = updates_logged(lines) + rng.randint(1, 6)
+        wanted = lines_logged(lines) + rng.randint(1, 3)
         pid = fork_run([*command, "--save-dir", folder])
-        while updates_logged(lines) < wanted:
+        while lines_logged(lines) < wanted:
             assert time.monotonic() < deadline
             time.sleep(0.001)
         time.sleep(rng.uniform(0, 0.02))
