@@ -8,6 +8,7 @@ import json
 import lzma
 import random
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -197,9 +198,12 @@ def test_a_corpus_with_no_stops_is_kept_whole():
         ("preprocess --task classification --train long.tsv", "long.tsv, line 2: a text of"),
         ("preprocess --task classification --train deep.jsonl", "line 1: the JSON is nested"),
         ("pretrain DATA --arch bert-tiny --layers 1000 --width 65536", "do not fit"),
+        ("inspect absurd", "calls for"),
     ],
 )
-def test_limits_refuse_under_a_memory_cap(command, message, corpus):
+def test_limits_refuse_under_a_memory_cap(command, message, corpus, pretrained):
+    config = shutil.copytree(pretrained("gpt") / "checkpoint_last", Path("absurd")) / "config.json"
+    config.write_text(config.read_text().replace('"width": 48', '"width": 131072'))
     if "endless" in command:
         Path("endless.gz").write_bytes(gzip.compress(b"a" * 2**24) * 1000)
     write_lines("long.tsv", ["text\tlabel", "a" * (MAX_TEXT + 1) + "\t1"])
