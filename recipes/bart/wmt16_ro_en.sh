@@ -26,7 +26,8 @@ compare() {
     train finetune "$run-stage2" "${pairs[@]}" --stage 2 --model "$run-stage1" "${stage2[@]}"
     for system in "$run"-{baseline,stage1,stage2}; do
         for test in ${TESTS:-newstest2016}; do
-            generate "$system.$test" --model "$system" --input "$data/$test.ro" --beam 5 --lenpen 1
+            generate "$system.$test" --model "$system" --input "$data/$test.ro" \
+                --beam 5 --lenpen 1 --no-repeat-ngram 0
             report "${system##*/}, $test BLEU" \
                 "$(scored bleu --sys "$system.$test" --ref "$data/$test.en")" "${published[0]}"
         done
