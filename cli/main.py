@@ -35,18 +35,14 @@ def _root(
     """GPT-1, BERT and BART: pre-train, fine-tune, generate and score."""
 
 
-def _declared(name: str) -> list[inspect.Parameter]:
+def _command(name: str) -> Any:
     module = importlib.import_module(f"lmkit.commands.{name}")
     declared = parameters(module.option_groups(), SUBCOMMANDS[name].arguments)
     if name == "score":
         as_json = typer.Option("--json", help="Print one JSON object.")
         declared.append(parameter("as_json", bool, as_json))
     plugins = typer.Option("--user-dir", help="Import a plug-in's folder or file.", metavar="PATH")
-    return [*declared, parameter("user_dir", list[str], plugins)]
-
-
-def _command(name: str) -> Any:
-    module, declared = importlib.import_module(f"lmkit.commands.{name}"), _declared(name)
+    declared.append(parameter("user_dir", list[str], plugins))
 
     def run(as_json: bool | None = None, user_dir: Any = None, **options: Any) -> None:
         try:

@@ -9,13 +9,12 @@ from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.text.lines import read_lines
-from lmkit.text.tokenizer import SPELLINGS, Tokenizer
-from lmkit.text.vocabulary import byte_bpe_backend
+from lmkit.text.tokenizer import Tokenizer
+from lmkit.text.vocabulary import ROLES, byte_bpe_backend
 
 log = logging.getLogger(__name__)
 
-_ROLES = {role: SPELLINGS[role] for role in ("bos", "pad", "eos", "unk", "mask")}
-_IMPLICIT = list(_ROLES.values())[:4]
+_IMPLICIT = list(ROLES.values())[:4]
 _OVERWRITE = " #fairseq:overwrite"
 _GPT2, _GPT2_TOKENS = "openai-community/gpt2", 50257
 
@@ -39,19 +38,19 @@ def read_dictionary(path: Path, source: Path | None = None) -> Tokenizer:
     symbols = read_symbols(path)
     own = read_dictionary(source) if source and read_symbols(source) != symbols else None
     # fairseq's pre-training tasks put the mask last. Other models have no row for it.
-    symbols += [_ROLES["mask"]] * (_ROLES["mask"] not in symbols)
+    symbols += [ROLES["mask"]] * (ROLES["mask"] not in symbols)
     ids = {symbol: number for number, symbol in enumerate(symbols)}
     is_gpt2 = all(str(number) in ids for number in range(_GPT2_TOKENS))
-    return Tokenizer(_gpt2(ids, path.parent) if is_gpt2 else _words(ids), _ROLES, own)
+    return Tokenizer(_gpt2(ids, path.parent) if is_gpt2 else _words(ids), ROLES, own)
 
 
 def _words(ids: dict[str, int]) -> tokenizers.Tokenizer:
     """Text must come split as it was for fairseq-preprocess."""
-    backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=_ROLES["unk"]))
+    backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=ROLES["unk"]))
     controls = Regex(r"(?<!\S)(</?s>|<pad>|<mask>)(?!\S)")
-    backend.normalizer = normalizers.Replace(controls, _ROLES["unk"])
+    backend.normalizer = normalizers.Replace(controls, ROLES["unk"])
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    backend.add_tokens([AddedToken(_ROLES["unk"], single_word=True, normalized=False)])
+    backend.add_tokens([AddedToken(ROLES["unk"], single_word=True, normalized=False)])
     return backend
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -166,7 +166,7 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
         "activation_dropout": theirs.get("activation_dropout"),
         "head_dropout": theirs.get("pooler_dropout"),
     }
-    return checked_config(asdict(ModelConfig()) | values)
+    return checked_config(values)
 
 
 def _purpose(

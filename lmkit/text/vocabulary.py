@@ -18,7 +18,7 @@ from lmkit.text.tokenizer import SPELLINGS, Tokenizer
 
 log = logging.getLogger(__name__)
 
-_ROLES = {role: SPELLINGS[role] for role in ("bos", "pad", "eos", "unk", "mask")}
+ROLES = {role: SPELLINGS[role] for role in ("bos", "pad", "eos", "unk", "mask")}
 _BERT_ROLES = {"pad": "[PAD]", "unk": "[UNK]", "bos": "[CLS]", "eos": "[SEP]", "mask": "[MASK]"}
 _USUAL_SIZE = 32000
 _SAMPLE_CHARACTERS = 32_000_000
@@ -113,7 +113,7 @@ def _sentencepiece(sample: list[str], size: int, kind: str) -> Tokenizer:
     distinct = [normalizer.normalize_str(text) for text in dict.fromkeys(sample)]
     alphabet = len(set().union(*distinct) | {" "})
     with_bytes = size >= _SIZE_FOR_BYTES
-    needed = alphabet + len(_ROLES) + 256 * with_bytes
+    needed = alphabet + len(ROLES) + 256 * with_bytes
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
@@ -130,7 +130,7 @@ def _sentencepiece(sample: list[str], size: int, kind: str) -> Tokenizer:
             pad_id=1,
             eos_id=2,
             unk_id=3,
-            control_symbols=[_ROLES["mask"]],
+            control_symbols=[ROLES["mask"]],
             num_threads=_THREADS,
             minloglevel=2,
         )
@@ -143,7 +143,7 @@ def _sentencepiece(sample: list[str], size: int, kind: str) -> Tokenizer:
     trained = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
     backend = from_sentencepiece(trained, kind, with_bytes)
     backend.normalizer = normalizer
-    return Tokenizer(backend, _ROLES)
+    return Tokenizer(backend, ROLES)
 
 
 def from_sentencepiece(
@@ -214,9 +214,9 @@ def _byte_bpe(sample: list[str], size: int) -> Tokenizer:
     backend = byte_bpe_backend(models.BPE())
     trainer = trainers.BpeTrainer(
         vocab_size=size,
-        special_tokens=list(_ROLES.values()),
+        special_tokens=list(ROLES.values()),
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
     backend.train_from_iterator(sample, trainer)
-    return Tokenizer(backend, _ROLES)
+    return Tokenizer(backend, ROLES)
