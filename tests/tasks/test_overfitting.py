@@ -20,6 +20,8 @@ TEXTS = [
 ]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
 LABELS = ["yes", "no", "maybe", "no"]
+# Under a decaying rate, a model this small stalls with two of three classes merged.
+STEADY = "--lr 1e-3 --lr-scheduler constant --adam-betas 0.9,0.9"
 TAGS = [
     ["O", "B-ANIMAL", "I-ANIMAL", "O", "O", "B-ANIMAL"],
     ["O", "B-ANIMAL", "O", "O", "B-ANIMAL", "O", "O", "B-PLACE"],
@@ -60,19 +62,18 @@ def predicted(cli):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    ("options", "labels"),
-    # Under a new BiLSTM, a model this small stalls with two of three classes merged.
-    [("", LABELS), ("--lora-rank 4 --lr 1e-2", LABELS), ("--bilstm", ["yes", "no", "no", "yes"])],
+    ("options", "updates"),
+    [("--lr 1e-3", 150), ("--lora-rank 4 --lr 1e-2", 150), (f"--bilstm {STEADY}", 300)],
 )
-def test_classification(family, options, labels, learn, predicted):
+def test_classification(family, options, updates, learn, predicted):
     write_rows(
         {"premise": a, "hypothesis": b, "label": label}
-        for (a, b), label in zip(PAIRS, labels, strict=True)
+        for (a, b), label in zip(PAIRS, LABELS, strict=True)
     )
-    figures = learn(family, f"--task classification --lr 1e-3 {options}", 150)
+    figures = learn(family, f"--task classification {options}", updates)
     assert figures["accuracy"] == 100
     assert ("lm_loss" in figures) == (family == "gpt")
-    assert predicted("label") == labels
+    assert predicted("label") == LABELS
     assert all(sum(scores.values()) == pytest.approx(1) for scores in predicted("scores"))
 
 
@@ -80,10 +81,10 @@ def test_classification(family, options, labels, learn, predicted):
 def test_windows_see_the_end_of_a_long_text(family, learn, predicted):
     write_rows(
         {"text": TEXTS[0] * 4 + text, "label": label}
-        for text, label in zip(TEXTS[1:3], LABELS, strict=False)
+        for text, label in zip(TEXTS[1:], LABELS, strict=False)
     )
-    learn(family, "--task classification --max-positions 24 --long-texts windows --lr 1e-3", 100)
-    assert predicted("label") == LABELS[:2]
+    learn(family, f"--task classification --max-positions 24 --long-texts windows {STEADY}", 300)
+    assert predicted("label") == LABELS[:3]
     assert len(set(predicted("label", "--long-texts cut"))) == 1
 
 
