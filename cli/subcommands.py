@@ -50,7 +50,7 @@ SUBCOMMANDS = {
     ),
     "convert": Subcommand(
         "Write a model as a folder of its own.",
-        ("facebook/bart-base bart-base", "lora-run merged"),
+        ("facebook/bart-base bart-base", "--to hf checkpoints exported"),
         (("source", "Anything that --model takes."), ("dest", "The folder to make.")),
     ),
     "inspect": Subcommand(

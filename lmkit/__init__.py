@@ -34,6 +34,8 @@ _HOMES = {
     "Task": "tasks.base",
     "Pretraining": "tasks.pretraining",
     "SampleOptions": "tasks.pretraining",
+    "schema_of": "tasks.pretraining",
+    "Batch": "data.examples",
     "Example": "data.examples",
     "Examples": "data.examples",
     "Sequence": "data.examples",

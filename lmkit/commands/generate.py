@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from os import PathLike
 from typing import Any, Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from lmkit.commands.resumable import Bookmark
 from lmkit.commands.runner import LOADING_GROUPS, Output, Runner, report_cuts
 from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.data.store import DataFolder
-from lmkit.decoding.settings import SearchOptions
+from lmkit.decoding.settings import Search, SearchOptions
 from lmkit.errors import LmkitError
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.interop.locate import LanguageOptions, open_data
@@ -91,32 +91,42 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         inputs = map(_Input, read_side(Inputs(reading, (own.input,)), targets=False))
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
-    inputs = bookmark.remaining(inputs, repr(settings))
+    limits = own.window(files == [STDIN], runner.placement.device.type)
+    windows = in_windows(bookmark.remaining(inputs, repr(settings)), _Input.size, *limits)
+    with open_output(own.output, bookmark.resumes) as write:
+        for lines in _answers(windows, runner, search, own, with_nbest, bookmark):
+            write(lines)
+    bookmark.finish()
+    report_cuts(bookmark.tallies, bookmark.done)
+
+
+def _answers(
+    windows: Iterator[list[_Input]],
+    runner: Runner,
+    search: Search,
+    own: GenerateOptions,
+    with_nbest: bool,
+    bookmark: Bookmark,
+) -> Iterator[list[str]]:
+    """Each window's lines. The bookmark moves on once they have been taken."""
     fairseq = None
     if own.format == "fairseq":
         fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
-    limits = own.window(files == [STDIN], runner.placement.device.type)
-    with open_output(own.output, bookmark.resumes) as write, progress.track("generating") as report:
-        for window in in_windows(inputs, _Input.size, *limits):
-            ids, counter = (
-                _encoded(window, runner),
-                progress.counter(report, bookmark.done, "inputs"),
-            )
-            found = runner.generate_from_ids(ids, bookmark.done, search, bookmark.tallies, counter)
-            lines = []
+    with progress.track("generating") as report:
+        count = progress.counter(report, bookmark.done, "inputs")
+        for window in windows:
+            ids, lines = _encoded(window, runner), []
+            found = runner.generate_from_ids(ids, bookmark.done, search, bookmark.tallies, count)
             for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
-                outputs = [replace(o, text=without_bpe(o.text, own.remove_bpe)) for o in outputs]
+                outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
                 if fairseq:
-                    pairs = [(output.text, output.hypothesis) for output in outputs]
-                    lines += fairseq.lines(bookmark.done + number, source, each.reference, pairs)
+                    lines += fairseq.lines(bookmark.done + number, source, each.reference, outputs)
                 else:
                     lines.append(_formatted(outputs, own.format, with_nbest))
-            write(lines)
+            yield lines
             bookmark.advance(window)
-        if fairseq:
-            write(fairseq.closing(own.gen_subset, search.beam))
-    bookmark.finish()
-    report_cuts(bookmark.tallies, bookmark.done)
+    if fairseq:
+        yield fairseq.closing(own.gen_subset, search.beam)
 
 
 def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:

@@ -44,17 +44,11 @@ class LoadedModel:
         given.finish(f"predicting with the task {chosen.name}")
         with tempfile.TemporaryDirectory() as folder, progress.quiet("lmkit.text"):
             path = Path(folder, "inputs.jsonl")
-            path.write_text(
-                "".join(
-                    json.dumps(_as_row(each)) + "\n" for each in (inputs if several else [inputs])
-                )
-            )
+            rows = map(_as_row, inputs if several else [inputs])
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
             familiar = tuple(self._runner.bundle.purpose.columns)
-            records = list(
-                chosen.schema.read(
-                    Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
-                )
-            )
+            source = Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
+            records = list(chosen.schema.read(source))
         found = self._runner.predict(chosen, records) if records else []
         return found if several else found[0]
 

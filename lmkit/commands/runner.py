@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -43,8 +43,7 @@ class ModelOptions:
 LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, InferenceDeviceOptions]
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     text: str
     hypothesis: Hypothesis
 

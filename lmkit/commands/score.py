@@ -145,9 +145,8 @@ def _aligned(
         raise LmkitError(f"{own.ref[0]} holds no references")
     if kind == "answer":
         answers = {identifier: texts for gold in golds for identifier, texts in gold.items()}
-        return [
-            _by_id(name, each, answers) for name, each in zip(own.sys, systems, strict=True)
-        ], list(answers.values())
+        ordered = [_by_id(name, each, answers) for name, each in zip(own.sys, systems, strict=True)]
+        return ordered, list(answers.values())
     files = dict(zip([*own.sys, *own.ref], [*systems, *golds], strict=True))
     _require_equal(files)
     references = [list(each) for each in zip(*golds, strict=True)]
@@ -182,9 +181,8 @@ def _labelled_only(
                 f"{name} has labels such as {outputs[0]!r}, "
                 f"but {own.ref[0]} has {references[kept[0]][0]!r}"
             )
-    return [[outputs[number] for number in kept] for outputs in systems], [
-        references[number] for number in kept
-    ]
+    outputs_kept = [[outputs[number] for number in kept] for outputs in systems]
+    return outputs_kept, [references[number] for number in kept]
 
 
 def _by_id(name: str, outputs: dict[str, str], answers: dict[str, list[str]]) -> list[str | None]:

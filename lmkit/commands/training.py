@@ -1,6 +1,7 @@
 """What `pretrain` and `finetune` share: from options to a new or resumed run."""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -29,6 +30,8 @@ from lmkit.training.validation import Validation, plan_validation
 from lmkit.training.workers import Workers, join_workers
 
 log = logging.getLogger(__name__)
+
+_SHAPE_THE_STATE = ("optimizer", "bias_correction")
 
 Data = DataFolder | Callable[["Run", Bundle | None], DataFolder]
 """A folder, or a way to make one from the run and its model, unless that has random weights."""
@@ -89,10 +92,19 @@ class Run:
         if self.earlier:
             self.folder.require_same(self.earlier["identity"], facts)
 
+    def _identify_model(self) -> None:
+        """The model counts as the same if it has moved along with the run, or has since gone."""
+        place = self._model and Path(self._model).expanduser().resolve()
+        route = place and os.path.relpath(place, self.folder.path.resolve())
+        self._identity |= {"model": self._model, "route_to_model": route}
+        if not self.earlier or self.earlier["identity"].get("route_to_model") != route:
+            self.identify({"model": self._model})
+
     def carry_out(self, pretraining: bool, data: Data) -> None:
         self.earlier = self.folder.earlier_run()
         resuming = self.folder.last.exists()
-        self.identify({"arch": self._arch, "model": self._model, "seed": self._objective.seed})
+        self._identify_model()
+        self.identify({"arch": self._arch, "seed": self._objective.seed})
         for group in (SizeOptions, DropoutOptions, LoraOptions):
             self.identify(vars(self.given.take(group)))
         torch.manual_seed(self._objective.seed)
@@ -116,7 +128,7 @@ class Run:
         settings = defaults.settle(
             self.given, task, phases, self._arch, self.placement, self.workers, state
         )
-        self.identify({"bias_correction": settings.optimizer.bias_correction})
+        self.identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
         validation = self._validation(task, criterion, data, settings)
         self.given.finish(f"this run (--task {task.name}, --criterion {task.criterion})")
 

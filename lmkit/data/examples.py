@@ -53,6 +53,8 @@ class Examples:
     sizes: np.ndarray
     """The tokens on each example's longer side; where noise decides that, its usual bound."""
     build: Callable[[int, "LazyRandom"], Example]
+    sparse: bool = False
+    """Only the states at targets and at `read` are used, so the last block may skip the others."""
 
     @classmethod
     def of(cls, examples: list[Example]) -> Self:
@@ -67,14 +69,16 @@ class Examples:
 
     def picked(self, indices: np.ndarray) -> "Examples":
         """These examples alone, each as often as it is listed."""
-        return Examples(self.sizes[indices], lambda index, rng: self.build(indices[index], rng))
+        return replace(
+            self, sizes=self.sizes[indices], build=lambda i, rng: self.build(indices[i], rng)
+        )
 
     def smallest(self) -> "Batch":
         """A cheap batch, for finding out what batches hold."""
         return self.batch(0, 0, self.sizes.argmin(0, keepdims=True))
 
     def batch(self, seed: int, epoch: int, indices: np.ndarray) -> "Batch":
-        return Batch.of([self.example(seed, epoch, int(index)) for index in indices])
+        return Batch.of([self.example(seed, epoch, int(index)) for index in indices], self.sparse)
 
 
 LazyRandom = Callable[[], np.random.Generator]
@@ -105,12 +109,15 @@ class Batch:
     is_labelled: bool
 
     @classmethod
-    def of(cls, examples: list[Example]) -> Self:
+    def of(cls, examples: list[Example], sparse: bool = False) -> Self:
         sequences = [sequence for example in examples for sequence in example.sequences]
         tokens = pack(sequences)
         targets = _joined(sequences, "targets", lambda size: np.full(size, NO_TARGET))
         rows = np.flatnonzero(targets != NO_TARGET)
         hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
+        read = tokens.starts + [sequence.read for sequence in sequences]
+        if sparse and len(wanted := np.union1d(rows, read)) < len(targets):
+            tokens = replace(tokens, wanted=as_indices(wanted))
         counts = [len(example.sequences) for example in examples]
         labels = np.hstack(
             [each.label for each in examples if each.label is not None] or [np.zeros(0, int)]
@@ -122,7 +129,7 @@ class Batch:
             targets=as_indices(targets[rows]),
             hidden=None if sequences[0].hidden is None else torch.from_numpy(hidden),
             hidden_count=int(hidden.sum()),
-            read_rows=as_indices(tokens.starts + [sequence.read for sequence in sequences]),
+            read_rows=as_indices(read),
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
             labels=torch.tensor(
                 labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64

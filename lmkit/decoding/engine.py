@@ -126,10 +126,8 @@ class Engine:
                     for model, logits in zip(self.models, self._logits, strict=True)
                 ]
             )
-            ids, seeds = (
-                [prompt.ids[prompt.read :] for prompt in chosen],
-                [numbers[index] for index in indices],
-            )
+            ids = [prompt.ids[prompt.read :] for prompt in chosen]
+            seeds = [numbers[index] for index in indices]
             outputs = run_search(decoder, ids, limits[indices], seeds, search)
             on_batch(len(indices))
             return outputs

@@ -53,16 +53,15 @@ def run_search(
         np.pad(prompt, (start - len(prompt), 0), constant_values=NOTHING) for prompt in prompts
     ]
     history = np.stack(padded)[:, None].repeat(width, axis=1)
-    sums = np.zeros((len(prompts), width), np.float32)
-    if not search.sampling:
-        sums[:, 1:] = -np.inf
     trails = np.zeros((len(prompts), width, 1), np.float32)  # Each beam's sum after each step.
+    if not search.sampling:
+        trails[:, 1:] = -np.inf
     chances = [np.random.default_rng([search.seed, number]) for number in numbers]
     finished: list[list[Hypothesis]] = [[] for _ in prompts]
     active = np.arange(len(prompts))
     for step in range(limits.max()):
         at_limit = limits[active] == step + 1
-        log_probs = decoder.step(history[:, :, -1])
+        log_probs, sums = decoder.step(history[:, :, -1]), trails[:, :, -1]
         apply_rules(log_probs, history, step, at_limit, search)
         if search.sampling:
             draws = np.stack([chances[number].random(width) for number in active])
@@ -105,7 +104,7 @@ def run_search(
         decoder.follow(following.parents, kept)
         history = _extended(history, following.parents, following.tokens)[kept]
         trails = _extended(trails, following.parents, following.sums)[kept]
-        sums, active = following.sums[kept], active[kept]
+        active = active[kept]
     return [outputs[: search.nbest] for outputs in finished]
 
 

@@ -61,7 +61,6 @@ _IMPLIED_WITH_ANY_VALUE = """
     --task --seed --log-interval --num-workers
 """
 _IMPLIED_VALUES = {
-    "--optimizer": ("adam",),
     "--dataset-impl": ("mmap",),
     "--valid-subset": ("valid",),
     "--scoring": ("bleu",),
@@ -98,7 +97,6 @@ _ADVICE = {
     "--eval-bleu-args": "--beam, --lenpen and --max-len",
     "--sentence-bleu --order --scoring": "`lmkit score --metric`; BLEU is sacrebleu's",
     "--valid-subset": "the split named valid",
-    "--optimizer": "AdamW, which is fairseq's adam",
     "--sentence-avg --prefix-size --left-pad-source --power --end-learning-rate --dataset-impl "
     "--init-token --separator-token": "",
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tokenizers import models
 
@@ -37,7 +37,7 @@ class FairseqLines:
         number: int,
         source: Iterable[int],
         reference: str | None,
-        outputs: list[tuple[str, Hypothesis]],
+        outputs: Sequence[tuple[str, Hypothesis]],
     ) -> list[str]:
         fields = [("S", without_bpe(self._tokenizer.for_sources.decode(source), self._mark))]
         if reference is not None:

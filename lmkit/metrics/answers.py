@@ -38,10 +38,8 @@ class Squad(Metric):
         for row, output, answers in zip(rows, outputs, references, strict=True):
             if output is None:
                 continue
-            words, golds = (
-                _words(output, _DELETED),
-                [_words(answer, _DELETED) for answer in answers],
-            )
+            words = _words(output, _DELETED)
+            golds = [_words(answer, _DELETED) for answer in answers]
             if second_version:
                 golds = [gold for gold in golds if gold] or [[]]
             row[0] = words in golds

@@ -38,10 +38,8 @@ class LoraOptions:
 
 
 def is_trained_with_adapters(name: str) -> bool:
-    in_task_head = name.startswith(("heads.", "pooler.")) and not name.startswith(
-        "heads.vocabulary"
-    )
-    return is_adapter(name) or in_task_head
+    in_a_head = name.startswith(("heads.", "pooler."))
+    return is_adapter(name) or (in_a_head and not name.startswith("heads.vocabulary"))
 
 
 def fresh_adapters(model: Model) -> dict[str, Tensor]:
@@ -67,10 +65,8 @@ def divide(
     base = {name: weight for name, weight in weights.items() if not is_trained_with_adapters(name)}
     added = {name: weight for name, weight in weights.items() if name not in base}
     for name in base.keys() & _TABLES:
-        base[name], added[_ADDED + name] = (
-            base[name][:base_tokens],
-            base[name][base_tokens:].clone(),
-        )
+        added[_ADDED + name] = base[name][base_tokens:].clone()
+        base[name] = base[name][:base_tokens]
     return base, added
 
 

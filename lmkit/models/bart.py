@@ -10,7 +10,6 @@ from lmkit.data.examples import Sequence, joined
 from lmkit.models.family import (
     Architecture,
     Family,
-    Template,
     register_small_sizes,
     resized,
     two_layer_classifier,
@@ -57,10 +56,6 @@ class Bart(Family):
             nn.init.normal_(weight, std=self.config.width**-0.5)
         else:
             nn.init.xavier_uniform_(weight)
-
-    def template(self, tokenizer: Tokenizer) -> Template:
-        between = [tokenizer["eos"]] * self.config.separators
-        return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         source = self.template(tokenizer).fill(texts)

@@ -93,10 +93,6 @@ class Roberta(_Masked):
     def classifier_head(self, outputs: int) -> nn.Module:
         return two_layer_classifier(self.config, outputs)
 
-    def template(self, tokenizer: Tokenizer) -> Template:
-        between = [tokenizer["eos"]] * self.config.separators
-        return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
-
 
 BERT = ModelConfig(
     family="bert",

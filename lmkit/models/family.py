@@ -81,7 +81,9 @@ class Family:
         nn.init.normal_(weight, std=INIT_DEVIATION)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        raise NotImplementedError
+        """RoBERTa's and BART's, unless a family says otherwise."""
+        between = [tokenizer["eos"]] * self.config.separators
+        return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         """The input for understanding one text or a pair."""

@@ -1,5 +1,8 @@
 """A token table, one or two stacks, and the heads that a task asked for."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -92,3 +95,12 @@ class VocabularyHead(nn.Module):
             self.transform.add_module("dense", Linear(config.width, config.width))
             self.transform.add_module("activation", ACTIVATIONS[config.activation]())
             self.transform.add_module("norm", layer_norm(config))
+
+
+def bilstm_head(wanted: bool) -> dict[str, int]:
+    return {"bilstm": 0} if wanted else {}
+
+
+def through_bilstm(model: Model, states: Tensor, lengths: np.ndarray) -> Tensor:
+    heads: Any = model.heads
+    return heads["bilstm"].over(states, lengths) if "bilstm" in heads else states

@@ -88,14 +88,17 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, layer: int, reads_source: bool) -> None:
         super().__init__()
         self.attention = SelfAttention(config, layer)
-        if reads_source:
-            self.source_attention = SourceAttention(config, layer)
+        self.source_attention = SourceAttention(config, layer) if reads_source else None
         self.feed_forward = FeedForward(config)
 
-    def forward(self, x: Tensor, plan: Plan) -> Tensor:
-        for part in self.children():
-            x = part(x, plan)
-        return x
+    def forward(self, x: Tensor, plan: Plan, rows: Tensor | None = None) -> Tensor:
+        """With `rows`, the others are left unfinished."""
+        x = self.attention(x, plan)
+        if self.source_attention:
+            x = self.source_attention(x, plan)
+        if rows is None:
+            return self.feed_forward(x, plan)
+        return x.index_copy(0, rows, self.feed_forward(x.index_select(0, rows), plan))
 
 
 class Sinusoids(nn.Module):
@@ -142,9 +145,9 @@ class Stack(nn.Module):
         if self.segments is not None:
             x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
         x = self.dropout(self.input_norm(x))
-        states = {0: x}
-        for layer in range(1, max(self.output_layers) + 1):
-            x = self.blocks[layer - 1](x, plan)
+        states, last = {0: x}, max(self.output_layers)
+        for layer in range(1, last + 1):
+            x = self.blocks[layer - 1](x, plan, tokens.wanted if layer == last else None)
             if layer in self.output_layers:
                 states[layer] = self.output_norm(x) if layer == len(self.blocks) else x
         outputs = [states[layer] for layer in self.output_layers]

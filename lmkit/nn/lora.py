@@ -36,10 +36,8 @@ class Adapted(Linear):
         dropped = self.lora_dropout(input)
         outputs = list(super().forward(input).chunk(len(self.parts), dim=1))
         for part in self.lora_a:
-            place = self.parts.index(part)
-            outputs[place] = outputs[place] + self.lora_b[part](
-                self.scale * self.lora_a[part](dropped)
-            )
+            place, narrow = self.parts.index(part), self.scale * self.lora_a[part](dropped)
+            outputs[place] = outputs[place] + self.lora_b[part](narrow)
         return torch.cat(outputs, dim=1)
 
     def fresh_adapters(self) -> dict[str, Tensor]:

@@ -25,6 +25,8 @@ class Packed:
     lengths: np.ndarray
     ranks: np.ndarray | None = None
     """(2, tokens): each token's rank as a query and as a key. None: the model's usual order."""
+    wanted: Tensor | None = None
+    """The only rows whose last states are read, each listed once. None: all of them."""
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
@@ -43,6 +45,7 @@ class Packed:
             ids=send(self.ids, device),
             positions=send(self.positions, device),
             segments=send(self.segments, device),
+            wanted=None if self.wanted is None else send(self.wanted, device),
         )
 
 

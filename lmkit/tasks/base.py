@@ -92,7 +92,15 @@ class Task:
         return self.bundle.tokenizer
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
-        return self.criteria
+        """The default first. GPT's loss is the default for GPT, and fits no other family."""
+        others = tuple(name for name in self.criteria if name != "auxiliary-lm")
+        is_gpts = others != self.criteria and self.bundle.config.family == "gpt"
+        return ("auxiliary-lm", *others) if is_gpts else others
+
+    @property
+    def has_own_criterion(self) -> bool:
+        """A plug-in's may read states that the task itself has no use for."""
+        return self.criterion in ("", *self.criteria)
 
     def validation_metrics(self) -> tuple[str, ...]:
         return dataset_of(self.bundle.purpose.dataset).metrics_for(self.name) or self.metrics
@@ -124,6 +132,9 @@ class Task:
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         raise NotImplementedError
 
+    def label_shares(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return self.readout(model, states, batch).float().softmax(1)
+
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """What a criterion compares with the batch's labels."""
         raise NotImplementedError
@@ -136,9 +147,8 @@ class Task:
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """For validation: the model's output for each record, and the references for it."""
-        return [each[self.answer] for each in self.predict(columns, engine)], self.references(
-            columns
-        )
+        answers = [each[self.answer] for each in self.predict(columns, engine)]
+        return answers, self.references(columns)
 
     @classmethod
     def generates(cls) -> bool:
@@ -179,6 +189,8 @@ def task_of(bundle: Bundle) -> Task:
     return kind(Given(bundle.purpose.options).take(kind.Options), bundle)
 
 
-def report_cut(count: int, total: int, what: str, limit: int, advice: str = "") -> None:
-    if count:
-        log.warning(f"{count:,} of {total:,} {what} are cut to fit in {limit} tokens{advice}")
+def report_cut(too_long: np.ndarray, what: str, limit: int, advice: str = "") -> None:
+    if count := too_long.sum():
+        log.warning(
+            f"{count:,} of {too_long.size:,} {what} are cut to fit in {limit} tokens{advice}"
+        )

@@ -5,16 +5,11 @@ from typing import Any
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
 from lmkit.decoding.engine import Engine
+from lmkit.models.model import bilstm_head
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
-from lmkit.tasks.labelled import (
-    LabelledSchema,
-    WholeInput,
-    bilstm_head,
-    gold_labels,
-    label_names,
-    label_numbers,
-)
+from lmkit.tasks.labelled import LabelledSchema, gold_labels, label_names, label_numbers
+from lmkit.tasks.whole_input import WholeInput
 from lmkit.text.datasets import dataset_of
 
 
@@ -41,9 +36,7 @@ class Classification(WholeInput):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names = self.bundle.purpose.labels
-        found = engine.outputs(
-            self.inputs(columns), lambda *given: self.readout(*given).float().softmax(1)
-        )
+        found = engine.outputs(self.inputs(columns), self.label_shares)
         return [
             {
                 "label": names[shares.argmax()],

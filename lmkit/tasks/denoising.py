@@ -69,14 +69,8 @@ class Denoising(Pretraining):
         origins = self._noise(text, corpus.breaks(start, end) - start, rng).origins
         masks = np.flatnonzero(origins == Noised.MASK)
         source = text[origins]
-        source[masks] = substitutes(
-            source[masks],
-            tokenizer["mask"],
-            tokenizer.ordinary_ids,
-            0,
-            self.options.random_token_prob,
-            rng,
-        )
+        mask, share = tokenizer["mask"], self.options.random_token_prob
+        source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, share, rng)
         # Inserted masks can make the source longer than the text that it came from.
         if (excess := len(source) + 2 - self.length) > 0:
             source = np.delete(source, masks[:excess])

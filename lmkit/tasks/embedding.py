@@ -19,13 +19,13 @@ from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Task, report_cut
 from lmkit.tasks.labelled import (
     LabelledSchema,
-    LengthOptions,
     gold_labels,
     label_names,
     label_numbers,
     texts_of,
     values_of,
 )
+from lmkit.tasks.lengths import LengthOptions
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,8 @@ class Embedding(Task):
         return {"pair": len(labels)} if (labels := self.bundle.purpose.labels) else {}
 
     def validation_metrics(self) -> tuple[str, ...]:
-        return {"cosine": ("spearman", "pearson"), "cross-entropy": ("accuracy",)}.get(
-            self.criterion, ()
-        )
+        fitting = {"cosine": ("spearman", "pearson"), "cross-entropy": ("accuracy",)}
+        return fitting.get(self.criterion, ())
 
     def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """(examples, texts, width)"""
@@ -93,15 +92,13 @@ class Embedding(Task):
             vectors = states[batch.read_rows]
         else:
             lengths = batch.tokens.lengths
-            owners = send(np.repeat(np.arange(len(lengths)), lengths), states.device)[
-                :, None
-            ].expand_as(states)
+            numbers = send(np.repeat(np.arange(len(lengths)), lengths), states.device)
+            owners = numbers[:, None].expand_as(states)
             how = "mean" if self.options.pooling == "mean" else "amax"
             empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)
             vectors = empty.scatter_reduce(0, owners, states.float(), how, include_self=False)
-        return (F.normalize(vectors) if self.options.normalize else vectors).unflatten(
-            0, (batch.size, -1)
-        )
+        vectors = F.normalize(vectors) if self.options.normalize else vectors
+        return vectors.unflatten(0, (batch.size, -1))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         vectors = self._vectors(model, states, batch)
@@ -115,7 +112,7 @@ class Embedding(Task):
         limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(1)
         lengths = np.array([column.lengths for column in texts]) + overhead
-        report_cut(int((lengths > limit).sum()), lengths.size, "texts", limit)
+        report_cut(lengths > limit, "texts", limit)
 
         def build(index: int, _: LazyRandom) -> Example:
             sequences = [

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lmkit.data.examples import Example, Examples
 from lmkit.data.store import Columns
 from lmkit.decoding.engine import Engine
@@ -9,7 +11,8 @@ from lmkit.errors import LmkitError
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Task, report_cut
-from lmkit.tasks.labelled import LabelledSchema, texts_of, truncate_pair
+from lmkit.tasks.labelled import LabelledSchema, texts_of
+from lmkit.tasks.lengths import views_of
 
 
 @dataclass(frozen=True)
@@ -45,17 +48,11 @@ class Features(Task):
             raise LmkitError("--task features takes one --model")
         texts, family, limit = texts_of(columns), self.bundle.family, self.bundle.config.positions
         room = limit - family.template(self.tokenizer).overhead(len(texts))
-        sequences, cut = [], 0
-        for index in range(len(texts[0])):
-            parts = [column[index] for column in texts]
-            kept = truncate_pair(len(parts[0]), sum(map(len, parts[1:])), room)
-            cut += sum(map(len, parts)) > room
-            sequences.append(
-                family.frame(
-                    self.tokenizer, [part[:size] for part, size in zip(parts, kept, strict=False)]
-                )
-            )
-        report_cut(cut, len(sequences), "inputs", limit)
+        report_cut(np.sum([column.lengths for column in texts], axis=0) > room, "inputs", limit)
+        sequences = [
+            family.frame(self.tokenizer, views_of([column[index] for column in texts], room)[0])
+            for index in range(len(texts[0]))
+        ]
         examples = Examples.of([Example([sequence]) for sequence in sequences])
         stack = engine.models[0].stack
         usual, stack.output_layers = stack.output_layers, self._layers()

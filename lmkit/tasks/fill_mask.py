@@ -43,12 +43,8 @@ class FillMask(Task):
 
     def _example(self, text: str) -> Example:
         family, mask = self.bundle.family, self.tokenizer["mask"]
-        ids = joined(
-            self.tokenizer.encode_with_masks(
-                _MASK.sub(lambda _: self.tokenizer.roles["mask"], text)
-            )
-        )
-        sequence = family.frame(self.tokenizer, [ids])
+        spelled = _MASK.sub(lambda _: self.tokenizer.roles["mask"], text)
+        sequence = family.frame(self.tokenizer, [joined(self.tokenizer.encode_with_masks(spelled))])
         if sequence.size > self.bundle.config.positions:
             raise LmkitError(
                 f"the input {text[:40]!r}... has {sequence.size} tokens; "
@@ -69,12 +65,8 @@ class FillMask(Task):
             )
 
         def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-            return (
-                model.logits(states[batch.target_rows])
-                .float()
-                .softmax(1)
-                .split(batch.target_counts.tolist())
-            )
+            logits = model.logits(states[batch.target_rows])
+            return logits.float().softmax(1).split(batch.target_counts.tolist())
 
         texts = columns["raw"].texts()
         found = engine.outputs(Examples.of([self._example(text) for text in texts]), shares)

@@ -124,4 +124,4 @@ class MaskedLm(Pretraining):
             shares = options.leave_unmasked_prob, options.random_token_prob
             return Example([masked(clean, self.tokenizer, options, rng, *shares)], label)
 
-        return Examples(rooms + overhead, build)
+        return Examples(rooms + overhead, build, sparse=self.has_own_criterion)

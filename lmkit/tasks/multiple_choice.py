@@ -14,7 +14,7 @@ from lmkit.decoding.engine import Engine
 from lmkit.models.model import Model
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Schema, Task, report_cut, token_column
-from lmkit.tasks.labelled import LengthOptions, truncate_pair, with_auxiliary_lm
+from lmkit.tasks.lengths import LengthOptions, truncate_pair
 from lmkit.text.choices import read_choices
 from lmkit.text.inputs import Inputs
 from lmkit.text.records import Choice
@@ -60,9 +60,6 @@ class MultipleChoice(Task):
     compares = "label"
     answer = "choice"
 
-    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
-        return with_auxiliary_lm(self)
-
     def training_defaults(self) -> dict[str, Any]:
         return {"lr": 2e-5, "batch_size": 16} if self.bundle.config.family == "bert" else {}
 
@@ -80,10 +77,8 @@ class MultipleChoice(Task):
         return pad_sequence(list(each), batch_first=True, padding_value=-torch.inf)
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        family, limit = (
-            self.bundle.family,
-            self.length_limit(self.options.max_positions, "--max-positions"),
-        )
+        family = self.bundle.family
+        limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(2)
         lengths: Ragged = columns["choice_lengths"]
 
@@ -100,22 +95,14 @@ class MultipleChoice(Task):
             ]
             return Example(sequences, max(int(columns["answer"][index]), 0))
 
-        shared = np.repeat(
-            columns["context"].lengths + columns["question"].lengths + overhead, lengths.lengths
-        )
-        whole = shared + lengths.values
-        report_cut(
-            int((np.maximum.reduceat(whole, lengths.offsets[:-1]) > limit).sum()),
-            len(lengths),
-            "questions",
-            limit,
-        )
-        return Examples(np.add.reduceat(whole.clip(max=limit), lengths.offsets[:-1]), build)
+        shared = columns["context"].lengths + columns["question"].lengths + overhead
+        whole, firsts = np.repeat(shared, lengths.lengths) + lengths.values, lengths.offsets[:-1]
+        report_cut(np.maximum.reduceat(whole, firsts) > limit, "questions", limit)
+        sizes = np.add.reduceat(whole.clip(max=limit), firsts)
+        return Examples(sizes, build, sparse=self.has_own_criterion)
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
-        found = engine.outputs(
-            self.examples(columns), lambda *given: self.readout(*given).float().softmax(1)
-        )
+        found = engine.outputs(self.examples(columns), self.label_shares)
         counts = columns["choice_lengths"].lengths
         return [
             {"choice": int(shares.argmax()), "scores": shares[:count].tolist()}

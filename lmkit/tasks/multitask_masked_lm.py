@@ -24,8 +24,7 @@ class MultitaskMaskedLm(Pretraining):
         ids = self.framed(corpus.text(start, end))
         forward = np.arange(len(ids))
         unrestricted, prefix = np.zeros_like(forward), np.maximum(forward - len(ids) // 2 + 1, 0)
-        ranks = (forward, forward[::-1], unrestricted, unrestricted, prefix, prefix)[
-            rng.integers(6)
-        ]
+        orders = (forward, forward[::-1], unrestricted, unrestricted, prefix, prefix)
+        ranks = orders[rng.integers(len(orders))]
         sequence = masked(Sequence(ids), self.tokenizer, self.options, rng)
         return replace(sequence, ranks=np.stack([ranks, ranks]), hidden=None)

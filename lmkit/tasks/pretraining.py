@@ -95,5 +95,5 @@ class Pretraining(Task):
 
 
 def schema_of(task: str) -> Schema:
-    """For the task that a data folder was made for."""
+    """How a task's files are read and stored."""
     return Pretraining.schema if task == TEXT else tasks[task].schema

@@ -7,10 +7,11 @@ from torch import Tensor
 from lmkit.data.examples import Batch, Examples
 from lmkit.data.store import Columns
 from lmkit.decoding.engine import Engine
-from lmkit.models.model import Model
+from lmkit.models.model import Model, bilstm_head
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
-from lmkit.tasks.labelled import LabelledSchema, WholeInput, bilstm_head, values_of
+from lmkit.tasks.labelled import LabelledSchema, values_of
+from lmkit.tasks.whole_input import WholeInput
 
 
 @register_task("regression")

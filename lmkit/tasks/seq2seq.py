@@ -204,16 +204,10 @@ class Seq2seq(Task):
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         sources, targets = columns["source"], columns["target"]
         source_limit, target_limit = self._limits()
-        report_cut(
-            int((sources.lengths > source_limit).sum()), len(sources), "sources", source_limit
-        )
-        report_cut(
-            int((targets.lengths > target_limit).sum()), len(targets), "targets", target_limit
-        )
-        source, target = (
-            sources.lengths.clip(max=source_limit),
-            targets.lengths.clip(max=target_limit),
-        )
+        report_cut(sources.lengths > source_limit, "sources", source_limit)
+        report_cut(targets.lengths > target_limit, "targets", target_limit)
+        source = sources.lengths.clip(max=source_limit)
+        target = targets.lengths.clip(max=target_limit)
         if self._in_one_stack:
             sizes = (
                 source + target + self._template.overhead(2) - 1 + self._two_stream * (target + 1)

@@ -16,12 +16,12 @@ from lmkit.decoding.engine import Engine
 from lmkit.decoding.spans import Window, best_threshold, ranked_spans, window_count
 from lmkit.errors import LmkitError
 from lmkit.metrics.answers import Squad
-from lmkit.models.model import Model
+from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Schema, Task, report_cut, token_column
-from lmkit.tasks.labelled import LengthOptions, bilstm_head, through_bilstm
+from lmkit.tasks.lengths import LengthOptions
 from lmkit.text.inputs import Inputs
 from lmkit.text.questions import read_questions
 from lmkit.text.records import Question
@@ -148,9 +148,8 @@ class SpanQa(Task):
 
     def _windows(self, columns: Columns) -> _Windows:
         options, template = self.options, self.bundle.family.template(self.tokenizer)
-        room = self.length_limit(options.max_positions, "--max-positions", 384) - template.overhead(
-            2
-        )
+        limit = self.length_limit(options.max_positions, "--max-positions", 384)
+        room = limit - template.overhead(2)
         longest = options.max_question_length or min(64, room // 3)
         stride = options.doc_stride or min(128, max((room - longest) // 2, 1))
         if stride > room - longest:
@@ -158,12 +157,7 @@ class SpanQa(Task):
                 f"--doc-stride {stride} would leave gaps: after a question of {longest} tokens, "
                 f"a window holds {max(room - longest, 0)}"
             )
-        report_cut(
-            int((columns["question"].lengths > longest).sum()),
-            len(columns["question"]),
-            "questions",
-            longest,
-        )
+        report_cut(columns["question"].lengths > longest, "questions", longest)
         asked, lengths = columns["question"].lengths.clip(max=longest), columns["context"].lengths
         counts = window_count(lengths, room - asked, stride)
         question = np.repeat(np.arange(len(counts)), counts)
@@ -176,11 +170,8 @@ class SpanQa(Task):
         family = self.bundle.family
 
         def build(index: int, _: LazyRandom) -> Example:
-            question, start, size = (
-                windows.question[index],
-                windows.start[index],
-                windows.size[index],
-            )
+            question = windows.question[index]
+            start, size = windows.start[index], windows.size[index]
             parts = [
                 columns["question"][question][: windows.question_size[index]],
                 columns["context"][question][start : start + size],
@@ -191,10 +182,8 @@ class SpanQa(Task):
                 return Example([sequence], span + windows.offset[index])
             return Example([sequence], np.full(2, self._null_position(len(sequence.ids))))
 
-        return Examples(
-            windows.question_size + windows.size + family.template(self.tokenizer).overhead(2),
-            build,
-        )
+        overhead = family.template(self.tokenizer).overhead(2)
+        return Examples(windows.question_size + windows.size + overhead, build)
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         return self._examples(columns, self._windows(columns))
@@ -212,10 +201,8 @@ class SpanQa(Task):
                 Window(windows.start[i], logits[i][windows.offset[i] :][: windows.size[i]])
                 for i in members
             ]
-            passage, offsets = (
-                columns["passage"].text(question),
-                columns["offsets"][question].reshape(-1, 2),
-            )
+            passage = columns["passage"].text(question)
+            offsets = columns["offsets"][question].reshape(-1, 2)
             answers: dict[str, float] = {}
             for score, first, last in ranked_spans(parts, self.options.max_answer_length):
                 if text := passage[offsets[first, 0] : offsets[last, 1]].strip():
@@ -229,11 +216,9 @@ class SpanQa(Task):
         if threshold is None:
             threshold = self.bundle.purpose.fitted.get("null_threshold", np.inf)
         text, score = next(iter(answers.items()))
-        best = (
-            {"answer": "", "score": null}
-            if null - score > threshold
-            else {"answer": text, "score": score}
-        )
+        if null - score > threshold:
+            text, score = "", null
+        best = {"answer": text, "score": score}
         ranked = [{"answer": text, "score": score} for text, score in answers.items()]
         return best | ({"nbest": ranked} if self.options.nbest else {})
 

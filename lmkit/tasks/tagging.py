@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -13,12 +13,12 @@ from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns, Ragged, grouped, token_dtype
 from lmkit.decoding.engine import Engine
 from lmkit.errors import LmkitError
-from lmkit.models.model import Model
+from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Schema, Task
-from lmkit.tasks.labelled import LengthOptions, bilstm_head, through_bilstm
+from lmkit.tasks.lengths import LengthOptions
 from lmkit.text.conll import as_bio, read_tagged
 from lmkit.text.inputs import Inputs
 from lmkit.text.records import Tagged
@@ -46,12 +46,8 @@ class TaggedSchema(Schema):
         words = list(dict.fromkeys(word for record in records for word in record.words))
         # A word that the tokenizer drops, such as a zero-width space, still needs a state.
         stand_in = [tokenizer.ids.get("unk", tokenizer.ordinary_ids[0])]
-        ids = {
-            word: each or stand_in
-            for word, each in zip(
-                words, tokenizer.encode([f" {word}" for word in words]), strict=True
-            )
-        }
+        encoded = tokenizer.encode([f" {word}" for word in words])
+        ids = {word: each or stand_in for word, each in zip(words, encoded, strict=True)}
         pieces = [ids[word] for record in records for word in record.words]
         tokens, lengths = grouped(
             pieces, [len(record.words) for record in records], token_dtype(tokenizer)
@@ -121,9 +117,8 @@ class Tagging(Task):
             )
 
     def heads(self) -> dict[str, int]:
-        return {"tagger": len(self.bundle.purpose.labels)} | bilstm_head(
-            self.options.bilstm or self.options.feature_based
-        )
+        recurrent = bilstm_head(self.options.bilstm or self.options.feature_based)
+        return {"tagger": len(self.bundle.purpose.labels)} | recurrent
 
     def trains(self, name: str) -> bool:
         return name.startswith("heads.") or not self.options.feature_based
@@ -152,10 +147,8 @@ class Tagging(Task):
         """`tags` has a number for each word, or NO_TARGET to leave it out."""
         family, tokens = self.bundle.family, columns["text"].values
         template = family.template(self.tokenizer)
-        room = self.length_limit(self.options.max_positions, "--max-positions") - template.overhead(
-            1
-        )
-        windows = self._windows(columns, room)
+        limit = self.length_limit(self.options.max_positions, "--max-positions")
+        windows = self._windows(columns, limit - template.overhead(1))
         at_token = np.full(len(tokens), NO_TARGET)
         at_token[starts_of(columns["word_lengths"].values.astype(int))] = tags
 
@@ -171,13 +164,8 @@ class Tagging(Task):
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         """A tag that training never saw is left out of the loss. The metrics count it as missed."""
         numbers = {name: number for number, name in enumerate(self.bundle.purpose.labels)}
-        tags = np.array(
-            [
-                numbers.get(tag, NO_TARGET)
-                for sentence in _lists(columns["tags"])
-                for tag in sentence
-            ]
-        )
+        written = chain.from_iterable(_lists(columns["tags"]))
+        tags = np.array([numbers.get(tag, NO_TARGET) for tag in written])
         if (tags == NO_TARGET).all():
             raise LmkitError(
                 "the validation data has none of the training data's tags; check --label-column"
@@ -186,18 +174,11 @@ class Tagging(Task):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-            return (
-                self.readout(model, states, batch)
-                .float()
-                .softmax(1)
-                .split(batch.target_counts.tolist())
-            )
+            return self.label_shares(model, states, batch).split(batch.target_counts.tolist())
 
         every_word = np.zeros(len(columns["word_lengths"].values), int)
-        found, names = (
-            engine.outputs(self._examples(columns, every_word), shares),
-            self.bundle.purpose.labels,
-        )
+        found = engine.outputs(self._examples(columns, every_word), shares)
+        names = self.bundle.purpose.labels
         tags = (names[number] for window in found for number in window.argmax(1))
         return [
             {"words": words, "tags": list(islice(tags, len(words)))}

@@ -14,17 +14,8 @@ _SOURCES = each_alone(
     "source", "src", "article", "document", "input", "question", "prompt", "dialogue", "text"
 )
 _TARGETS = each_alone(
-    *(
-        "target",
-        "tgt",
-        "highlights",
-        "summary",
-        "reference",
-        "output",
-        "answer",
-        "answer_paragraph",
-    ),
-    *("response", "completion"),
+    *("target", "tgt", "highlights", "summary", "reference", "output", "answer"),
+    *("answer_paragraph", "response", "completion"),
 )
 _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
@@ -68,9 +59,8 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
 
 
 def _roles(options: ReadOptions) -> tuple[Role, Role]:
-    return Role("--source-column", options.source_column, _SOURCES), Role(
-        "--target-column", options.target_column, _TARGETS
-    )
+    source = Role("--source-column", options.source_column, _SOURCES)
+    return source, Role("--target-column", options.target_column, _TARGETS)
 
 
 def _columns(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:

@@ -71,7 +71,7 @@ class Table:
         if has_header is None and not self.is_keyed:
             unnamed = self._dataset.columns
             has_header = not by_position
-            if len(first) == len(unnamed) and not _looks_like_names(first):
+            if len(first) == len(unnamed) and not _are_single_words(first):
                 has_header, self.header = False, list(unnamed)
         if not (has_header or self.is_keyed) and self.header == first:
             self.header = [str(number + 1) for number in range(len(first))]
@@ -178,7 +178,7 @@ def _are_names(cells: list[str], most_words: int) -> bool:
     )
 
 
-def _looks_like_names(cells: list[str]) -> bool:
+def _are_single_words(cells: list[str]) -> bool:
     return all(cell.strip() and " " not in cell.strip() and not cell.isdecimal() for cell in cells)
 
 
@@ -191,13 +191,9 @@ def text_at(row: Any, key: str | int, where: str) -> str:
     if isinstance(value, list | dict):
         raise LmkitError(f"{where}: {key!r} should be text or a number")
     # Data frames write a missing value as NaN, which alone differs from itself.
-    text = (
-        ""
-        if value is None or value != value
-        else value
-        if isinstance(value, str)
-        else json.dumps(value)
-    )
+    if value is None or value != value:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value)
     try:
         within_limit(text, where).encode()
     except UnicodeEncodeError:

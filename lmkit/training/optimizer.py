@@ -1,7 +1,8 @@
-"""AdamW with the papers' schedules, and its state under the names of the weights."""
+"""AdamW or Muon with the papers' schedules, and their state under the names of the weights."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,56 +40,74 @@ class Optimizer:
     def __init__(self, model: nn.Module, options: OptimizerOptions) -> None:
         self.options = options
         self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        uses_muon, decay = options.optimizer == "muon", options.weight_decay
+        hidden = [w for name, w in self.weights.items() if w.ndim == 2 and ".blocks." in name]
+        self._muon = _muon(hidden, decay) if uses_muon else None
+        self._owners: dict[Tensor, Any] = dict.fromkeys(hidden * uses_muon, self._muon)
+        rest = [weight for weight in self.weights.values() if weight not in self._owners]
         groups = [
             {
-                "params": [
-                    w for w in self.weights.values() if (w.ndim > 1 or options.decay_all) == decayed
-                ],
-                "weight_decay": options.weight_decay * decayed,
+                "params": [w for w in rest if (w.ndim > 1 or options.decay_all) == decayed],
+                "weight_decay": decay * decayed,
             }
             for decayed in (True, False)
         ]
-        self._adam = torch.optim.AdamW(
+        self._adam: Any = torch.optim.AdamW(
             groups, betas=options.betas, eps=options.adam_eps or 0, fused=True
         )
+        self._owners |= dict.fromkeys(rest, self._adam)
 
     def step(self, rate: float, loss_scale: float) -> float:
         """Apply and clear the gradients. Returns their norm; if that is not finite, skips them."""
-        used = [weight for weight in self.weights.values() if weight.grad is not None]
-        grads = [weight.grad for weight in used if weight.grad is not None]
-        norm = whole(nn.utils.get_total_norm(grads)).item() / loss_scale
-        if math.isfinite(norm):
-            factor = (
-                min(self.options.clip_norm / (norm + 1e-6), 1.0) if self.options.clip_norm else 1.0
-            )
-            if factor != loss_scale:
-                torch._foreach_mul_(grads, factor / loss_scale)
-            for weight in used:
-                if not self.options.bias_correction and weight not in self._adam.state:
-                    self._start_uncorrected(weight)
-            for group in self._adam.param_groups:
-                group["lr"] = rate
-            self._adam.step()
-        self._adam.zero_grad()
-        return norm
+        used = {weight: weight.grad for weight in self.weights.values() if weight.grad is not None}
+        grads = list(used.values())
+        norm = whole(nn.utils.get_total_norm(grads)) / loss_scale
+        if self.options.clip_norm or loss_scale != 1:
+            clipping = ((self.options.clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1)
+            torch._foreach_mul_(grads, clipping / loss_scale)
+        if not self.options.bias_correction:
+            self._start_uncorrected(used)
+        # The fused kernel reads this flag on the device, so the host has no need to wait for it.
+        self._adam.found_inf = (~norm.isfinite()).float()
+        _apply(self._adam, rate)
+        if self._muon and norm.isfinite():
+            _apply(self._muon, rate)
+        for weight in used:
+            weight.grad = None
+        return norm.item()
 
-    def _start_uncorrected(self, weight: Tensor) -> None:
-        self._adam.state[weight] = {
-            "step": torch.tensor(_PAST_CORRECTION, device=weight.device),
-            "exp_avg": torch.zeros_like(weight),
-            "exp_avg_sq": torch.zeros_like(weight),
-        }
+    def _start_uncorrected(self, weights: Iterable[Tensor]) -> None:
+        for weight in weights:
+            if self._owners[weight] is self._adam and weight not in self._adam.state:
+                self._adam.state[weight] = {
+                    "step": torch.tensor(_PAST_CORRECTION, device=weight.device),
+                    "exp_avg": torch.zeros_like(weight),
+                    "exp_avg_sq": torch.zeros_like(weight),
+                }
 
     def state(self) -> Iterator[tuple[str, Tensor]]:
         for name, weight in self.weights.items():
-            for part, tensor in self._adam.state.get(weight, {}).items():
+            for part, tensor in self._owners[weight].state.get(weight, {}).items():
                 yield f"{name}.{part}", tensor
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         for key in state:
             name, _, part = key.rpartition(".")
-            weight, tensor = self.weights.get(name), state[key]
+            weight, tensor = self.weights.get(name), state[key].clone()
             if weight is None or (part != "step" and tensor.shape != weight.shape):
                 raise LmkitError(f"the checkpoint's optimiser state does not fit the model: {key}")
             placed = tensor.to(weight.device) if part == "step" else laid_out_like(tensor, weight)
-            self._adam.state[weight][part] = placed
+            self._owners[weight].state[weight][part] = placed
+
+
+def _muon(matrices: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:
+    if not matrices:
+        raise LmkitError("--optimizer muon is for the blocks' matrices, and this run trains none")
+    # Its steps are scaled to the size of AdamW's, so that one rate and one decay serve both.
+    return torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
+
+
+def _apply(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = rate
+    optimizer.step()

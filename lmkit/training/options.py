@@ -60,6 +60,9 @@ class BatchOptions:
 class OptimizerOptions:
     """Optimiser (defaults follow the paper, scaled for small models and short runs)"""
 
+    optimizer: Literal["adam", "muon"] = option(
+        "adam", "AdamW; or Muon for the blocks' matrices, and AdamW for the rest."
+    )
     lr: float | None = option(None, "Peak learning rate.", minimum=0)
     warmup_updates: int | None = option(None, "Updates until the peak.", minimum=0)
     warmup_ratio: float | None = option(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lmkit.decoding.spans import Window, best_threshold, ranked_spans, window_count
-from lmkit.tasks.labelled import truncate_pair
+from lmkit.tasks.lengths import truncate_pair
 
 
 def test_windows_just_reach_the_end():

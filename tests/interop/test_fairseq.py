@@ -86,9 +86,8 @@ def test_a_fairseq_command_goes_on_training_its_model(real_data, cli):
         "--lr-scheduler=polynomial_decay --total-num-update 3 --max-tokens 300 --lr 1e-4 "
         "--share-all-embeddings --required-batch-size-multiple 1 --no-add-bos",
     )  # fmt: skip
-    assert (
-        "no need of fairseq's --optimizer adam" in cli("finetune", folder / "data-bin", *flags).err
-    )
+    notices = cli("finetune", folder / "data-bin", *flags).err
+    assert "no need of fairseq's --share-all-embeddings" in notices
     (figures,) = logged("checkpoints", "valid")
     assert figures["update"] == 3
     assert figures["bleu"] > 5
@@ -271,13 +270,13 @@ def test_no_code_runs_from_a_checkpoint(cli):
     assert not Path("made").exists()
 
 
-def test_flags(cli):
+def test_flags(cli, corpus):
     own = {"--path", "--device", "--precision", "--remove-bpe", "--beam"}
     theirs = ["--path", "a.pt:b.pt", "--fp16", "--remove-bpe", "--beam", "2", "--log-format=json"]
     ours = "--path|a.pt|--path|b.pt|--precision|fp16|--remove-bpe|@@ |--beam|2"
     assert "|".join(translate(theirs, own)) == ours
     assert "--noise" in cli.fails("pretrain --mask-length span-poisson")
-    assert "AdamW" in cli.fails("pretrain --optimizer sgd")
+    assert "adam, muon" in cli.fails("pretrain --optimizer sgd --arch gpt-tiny", corpus)
     assert "lmkit finetune" in cli.fails("train data-bin")
     assert "--max-update alone" in cli.fails("pretrain --max-update 5 --total-num-update 9")
     assert translate(["--task", "translation", "--sampling-topk", "-1"], {"--sampling-topk"}) == []

@@ -72,37 +72,14 @@ def runs(corpus, tmp_path_factory):
         "adam_eps": 1e-4,
     }
     text = {"data": str(corpus), "tokens_per_sample": 100}
+    denoising = {"batch_size": None, "max_tokens": 1100, "checkpoint_activations": True}
+    frozen = {"task": "partly-frozen", "sentence_task": "none", "batch_size": 17}
+    translation = {"task": "translation", "train": str(pairs), "valid": str(pairs), "max_len": 5}
     cases = {
-        "denoising": (
-            "pretrain",
-            text
-            | {
-                "arch": "bart-tiny",
-                "batch_size": None,
-                "max_tokens": 1100,
-                "checkpoint_activations": True,
-            },
-        ),
-        "frozen": (
-            "pretrain",
-            text
-            | {
-                "arch": "bert-tiny",
-                "task": "partly-frozen",
-                "sentence_task": "none",
-                "batch_size": 17,
-            },
-        ),
-        "translation": (
-            "finetune",
-            {
-                "arch": "bart-tiny",
-                "task": "translation",
-                "train": str(pairs),
-                "valid": str(pairs),
-                "max_len": 5,
-            },
-        ),
+        "denoising": ("pretrain", text | denoising | {"arch": "bart-tiny"}),
+        "frozen": ("pretrain", text | frozen | {"arch": "bert-tiny"}),
+        "translation": ("finetune", translation | {"arch": "bart-tiny"}),
+        "muon": ("pretrain", text | {"arch": "gpt-tiny", "optimizer": "muon", "batch_size": 40}),
     }
 
     def listed(way, **options):
@@ -141,6 +118,14 @@ def test_two_workers_make_the_updates_of_one(case, way, runs):
         for alone, together in zip(logged(one, split), logged(two, split), strict=True):
             for name in alone.keys() - {"split", "seconds", "tokens_per_second"}:
                 assert together[name] == pytest.approx(alone[name], rel=1e-4), name
+
+
+@pytest.mark.xdist_group("torchrun")
+@pytest.mark.parametrize("way", ["ddp", "fsdp", "mixed"])
+def test_muon_agrees_as_far_as_its_bf16_allows(way, runs):
+    first, last = (logged(runs / "muon-one", "valid")[n]["loss"] for n in (0, -1))
+    found = logged(runs / f"muon-{way}", "valid")[-1]["loss"]
+    assert found == pytest.approx(last, abs=(first - last) / 50)
 
 
 @pytest.mark.xdist_group("torchrun")

@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -37,6 +38,7 @@ def wait_for(condition, process):
         "--arch bart-tiny --tokens-per-sample 32 --max-tokens 700 --update-freq 2",
         "--arch bert-tiny --batch-size 16 --no-bias-correction",
         "--arch gpt-tiny --tokens-per-sample 32 --batch-size 40 --precision fp16",
+        "--arch gpt-tiny --tokens-per-sample 32 --batch-size 40 --optimizer muon",
     ],
 )
 def test_stopping_after_every_update_changes_nothing(options, corpus, cli):
@@ -201,6 +203,7 @@ def test_resuming_builds_no_earlier_batch(corpus, cli, monkeypatch):
     ("change", "named"),
     [
         ("--seed 2", "--seed was 1 and is now 2"),
+        ("--optimizer muon", "--optimizer was adam"),
         ("--arch bart-mini", "--arch was bart-tiny"),
         ("--dropout 0.3", "--dropout was unset"),
         ("--noise delete", "--noise was infill,permute and is now delete"),
@@ -215,6 +218,21 @@ def test_a_change_that_makes_another_run_is_refused_by_name(change, named, corpu
     before = snapshot("checkpoints")
     assert named in cli.fails(*command, change)
     assert snapshot("checkpoints") == before
+
+
+def test_a_run_resumes_after_moving_with_its_model_and_without_it(corpus, cli, pretrained):
+    def run(home, options="", model="base", runner=cli):
+        places = f"--model {home}/{model} --save-dir {home}/run"
+        return runner("pretrain", corpus, "--max-update 3", places, options)
+
+    for name in ("base", "other"):
+        shutil.copytree(pretrained("gpt"), f"here/{name}")
+    run("here", "--stop-time-hours 0")
+    Path("here").rename("there")
+    assert "--model was" in run("there", model="other", runner=cli.fails)
+    assert "at update 1" in run("there", "--stop-time-hours 0").err
+    shutil.rmtree("there/base")
+    assert "at update 2" in run("there").err
 
 
 def test_other_changes_are_honoured(corpus, cli, monkeypatch):

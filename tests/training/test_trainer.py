@@ -8,10 +8,21 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lmkit.criteria.cross_entropy import CrossEntropy
+from lmkit.nn.block import FeedForward
+from lmkit.tasks.base import Task
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions
 from lmkit.training.parallel import Objective
-from tests.support import SMALL, assert_same_weights, logged, snapshot, weights_of
+from lmkit.training.stepper import Stepper
+from tests.support import (
+    SMALL,
+    assert_same_weights,
+    logged,
+    sentences,
+    snapshot,
+    weights_of,
+    write_lines,
+)
 
 
 @pytest.fixture
@@ -79,9 +90,10 @@ def spoil(monkeypatch, calls):
     monkeypatch.setattr(CrossEntropy, "__call__", spoiled)
 
 
-def test_a_bad_gradient_skips_its_update(pretrain, monkeypatch):
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_a_bad_gradient_skips_its_update(optimizer, pretrain, monkeypatch):
     spoil(monkeypatch, {2})
-    result = pretrain("--max-update 4 --batch-size 4")
+    result = pretrain("--max-update 4 --batch-size 4 --optimizer", optimizer)
     assert "update 2 skipped" in result.err
     assert logged("checkpoints", "train")[-1]["skipped"] == 1
     assert (
@@ -232,6 +244,48 @@ def test_optimizer_against_the_formulas(corrected, decay_all):
             )
         assert optimizer.step(0.01, loss_scale=8) == pytest.approx(norm)
     torch.testing.assert_close([weight.detach() for weight in weights], expected)
+
+
+def test_muon_takes_the_blocks_matrices_alone(pretrain):
+    pretrain("--max-update 1 --lr 0 --save-dir before")
+    pretrain("--max-update 1 --lr 0.01 --weight-decay 0 --optimizer muon")
+    state = load_file("checkpoints/checkpoint_last/optimizer.safetensors")
+    before, after = weights_of("before"), weights_of("checkpoints")
+    for name, weight in after.items():
+        is_hidden = ".blocks." in name and weight.ndim == 2
+        assert (f"{name}.momentum_buffer" in state) == is_hidden != (f"{name}.exp_avg" in state)
+    name = "stack.blocks.0.feed_forward.input.weight"
+    # An orthogonal step moves as far in its middle direction as in its first.
+    strengths = torch.linalg.svdvals(after[name] - before[name])
+    assert strengths.median() > strengths.max() / 2
+
+
+@pytest.mark.parametrize("task", ["masked-lm", "classification"])
+def test_skipping_unread_rows_in_the_last_block_changes_nothing(task, corpus, cli, monkeypatch):
+    write_lines("data.tsv", ["text\tlabel", *(f"{s}\t{len(s) % 2}" for s in sentences(9))])
+    command = ("pretrain", corpus) if task == "masked-lm" else ("finetune --train data.tsv",)
+    command += (f"--task {task} --arch bert-tiny --max-update 3 --dropout 0 --adam-eps 1e-3", SMALL)
+    forward, rows = FeedForward.forward, []
+    monkeypatch.setattr(FeedForward, "forward", lambda *a: rows.append(len(a[1])) or forward(*a))
+    cli(*command, "--save-dir few")
+    few = sum(rows)
+    monkeypatch.setattr(Task, "has_own_criterion", False)
+    cli(*command, "--save-dir all")
+    assert few < sum(rows) / 4
+    assert_same_weights("few", "all", 1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
+def test_gpu_is_not_waited_for_inside_an_update(arch, pretrain, monkeypatch):
+    def switching(function, mode):
+        return lambda *given: torch.cuda.set_sync_debug_mode(mode) or function(*given)
+
+    # From an update's first forward pass until its gradient's norm is read, a wait is an error.
+    monkeypatch.setattr(Stepper, "_seed_dropout", switching(Stepper._seed_dropout, "error"))
+    monkeypatch.setattr(torch.Tensor, "item", switching(torch.Tensor.item, "default"))
+    pretrain(f"--arch {arch} --device cuda --max-update 3 --batch-size 4 --update-freq 2")
+    assert len(logged("checkpoints", "train")) == 3
 
 
 @pytest.mark.gpu

@@ -1,0 +1,99 @@
+"""What classification and regression share: the head reads one state for each input."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Example, Examples, LazyRandom
+from lmkit.data.store import Columns
+from lmkit.errors import LmkitError
+from lmkit.models.model import Model, through_bilstm
+from lmkit.nn.packed import send
+from lmkit.options import option
+from lmkit.tasks.base import Task, report_cut
+from lmkit.tasks.labelled import texts_of
+from lmkit.tasks.lengths import LengthOptions, views_of
+from lmkit.text.datasets import dataset_of
+
+
+@dataclass(frozen=True)
+class WindowOptions(LengthOptions):
+    """Long inputs"""
+
+    long_texts: Literal["cut", "windows"] = option(
+        "cut", "With windows, a long text is read in overlapping parts whose states are averaged."
+    )
+
+
+@dataclass(frozen=True)
+class SentenceOptions(WindowOptions):
+    """Classification and regression"""
+
+    symmetric: bool | None = option(
+        None, "Read a pair in both orders and add the states. Default: for GPT on similarity tasks."
+    )
+    bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
+
+
+class WholeInput(Task):
+    """A task whose head reads one state for each input."""
+
+    Options: ClassVar[type] = SentenceOptions
+    PredictOptions = WindowOptions
+    is_similarity: ClassVar[bool] = False
+
+    @property
+    def _symmetric(self) -> bool:
+        if self.options.symmetric is not None:
+            return self.options.symmetric
+        similarity = self.is_similarity or dataset_of(self.bundle.purpose.dataset).symmetric
+        return similarity and self.bundle.config.family == "gpt"
+
+    @property
+    def reads_both_orders(self) -> bool:
+        return self._symmetric and self.bundle.purpose.fitted.get("texts") == 2
+
+    def prepare(self, train: Columns) -> None:
+        self.bundle.require_roles(*self.bundle.family.template_roles)
+        self.bundle.purpose.fitted["texts"] = len(texts_of(train))
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        states = through_bilstm(model, states, batch.tokens.lengths)
+        each = model.pooler(states[batch.read_rows])
+        if len(each) > batch.size:
+            windows = batch.sequence_counts // (2 if self.reads_both_orders else 1)
+            sums = each.new_zeros(batch.size, each.size(1)).index_add(0, batch.owners, each)
+            each = sums / send(windows[:, None], each.device)
+        return model.heads["classifier"](each)
+
+    def inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:
+        texts, family = texts_of(columns), self.bundle.family
+        if len(texts) != (trained := self.bundle.purpose.fitted.get("texts", len(texts))):
+            raise LmkitError(
+                f"the model reads {trained} text(s) for each input, "
+                f"but this data has {len(texts)}; see --text-column"
+            )
+        limit = self.length_limit(self.options.max_positions, "--max-positions")
+        overhead = family.template(self.tokenizer).overhead(len(texts))
+        orders = (1, -1) if self._symmetric and len(texts) == 2 else (1,)
+        # An odd token would go to whichever text came first.
+        room = (limit - overhead) // len(orders) * len(orders)
+        in_windows = self.options.long_texts == "windows"
+
+        def build(index: int, _: LazyRandom | None = None) -> Example:
+            views = views_of([column[index] for column in texts], room, in_windows)
+            sequences = [
+                family.frame(self.tokenizer, parts[::order]) for parts in views for order in orders
+            ]
+            return Example(sequences, labels[index] if labels else None)
+
+        lengths = np.sum([column.lengths for column in texts], axis=0)
+        sizes = (np.minimum(lengths, room) + overhead) * len(orders)
+        if in_windows:
+            for index in np.flatnonzero(lengths > room).tolist():
+                sizes[index] = sum(sequence.size for sequence in build(index).sequences)
+        else:
+            report_cut(lengths > room, "inputs", limit, "; see --long-texts")
+        return Examples(sizes, build, sparse=self.has_own_criterion and not self.options.bilstm)
