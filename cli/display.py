@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,7 @@ from rich.text import Text
 from lmkit import progress
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False)
+_SECONDS_BEFORE_A_BAR = 0.5
 _CURVE_COLOURS = ("blue", "red", "green", "magenta", "cyan", "yellow")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -50,7 +52,7 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
         TextColumn("{task.fields[note]}"),
         clock,
     ]
-    with Progress(
+    bar = Progress(
         *columns,
         console=errors,
         transient=True,
@@ -58,9 +60,20 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
         disable=not errors.is_terminal,
         refresh_per_second=4,
         speed_estimate_period=600,
-    ) as bar:
-        task = bar.add_task(title, total=total, completed=done, note="")
+    )
+    task = bar.add_task(title, total=total, completed=done, note="")
+    # Quick work shows no bar, and results that are on their way through a pipe get there first.
+    delay = threading.Timer(_SECONDS_BEFORE_A_BAR, bar.start)
+    if errors.is_terminal:
+        delay.start()
+    try:
         yield lambda completed, note: bar.update(task, completed=completed, note=note)
+    finally:
+        delay.cancel()
+        if delay.is_alive():
+            delay.join()
+        if bar.live.is_started:
+            bar.stop()
 
 
 def install() -> None:

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import io
 import json
+import os
 import signal
 import sys
 from itertools import pairwise
@@ -18,6 +19,8 @@ from lmkit.interop import fairseq_flags
 from . import display
 from .flags import GroupedHelp, parameter, parameters
 from .subcommands import SUBCOMMANDS
+
+_BROKEN_PIPE = 141
 
 
 def _show_version(wanted: bool) -> None:
@@ -51,6 +54,10 @@ def _command(name: str) -> Any:
             )
         except Interrupted as stop:
             raise typer.Exit(128 + stop.signal) from None
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. What is still buffered must not be written.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(_BROKEN_PIPE) from None
         if as_json:
             print(json.dumps(result, ensure_ascii=False))
         elif name == "score":
@@ -75,9 +82,8 @@ def build_app(chosen: str | None) -> typer.Typer:
     app.callback()(_root)
     for name, subcommand in SUBCOMMANDS.items():
         examples = "\n".join(f"  lmkit {name} {example}" for example in subcommand.examples)
-        register = app.command(
-            name, help=subcommand.summary, epilog=f"\b\nExamples:\n{examples}", cls=GroupedHelp
-        )
+        text = f"{subcommand.summary}\n\n\b\nExamples:\n{examples}"
+        register = app.command(name, help=text, short_help=subcommand.summary, cls=GroupedHelp)
         register(_command(name) if name == chosen else lambda: None)
     return app
 

@@ -16,7 +16,7 @@ SUBCOMMANDS = {
         "Tokenise text into a data folder.",
         (
             "--train corpus.txt --valid held.txt",
-            "--trainpref train --validpref val -s de -t en --vocab-size 8000",
+            "--trainpref train --validpref val -s de -t en",
         ),
     ),
     "pretrain": Subcommand(
@@ -26,7 +26,10 @@ SUBCOMMANDS = {
     ),
     "finetune": Subcommand(
         "Train a model for a task.",
-        ("--task classification --model checkpoints --train train.csv --save-dir clf",),
+        (
+            "--task classification --model roberta-base --train train.csv",
+            "data-bin --model checkpoints --save-dir tuned",
+        ),
         (("data", "A data folder, unless files are named. Default: data-bin."),),
     ),
     "generate": Subcommand(
@@ -41,6 +44,7 @@ SUBCOMMANDS = {
         "Score outputs, or take a model's perplexity.",
         (
             "--metric rouge --sys summaries.txt --ref highlights.txt",
+            "--sys predictions.jsonl --ref dev.csv",
             "--model gpt2 --input held.txt",
         ),
     ),

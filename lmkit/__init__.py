@@ -13,6 +13,7 @@ prefer_huge_pages()
 _HOMES = {
     "LmkitError": "errors",
     "load": "commands.loaded",
+    "LoadedModel": "commands.loaded",
     "preprocess": "commands.preprocess",
     "pretrain": "commands.pretrain",
     "finetune": "commands.finetune",

@@ -73,6 +73,9 @@ def place(options: DeviceOptions) -> Placement:
     device = _device(options.device)
     if device.type == "cpu":
         keep_freed_memory()
+    elif device.type == "cuda":
+        # cuDNN's attention is compiled for each new shape, and no two batches share one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     precision: str = options.precision or ("bf16" if has_bf16 else "fp32")
     if precision == "int8" and device.type != "cpu":
@@ -81,9 +84,11 @@ def place(options: DeviceOptions) -> Placement:
 
 
 def _device(name: str | None) -> torch.device:
+    # torch has no way to exchange tensors between workers on a Mac's GPU.
+    is_alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
     counts = {
         "cuda": torch.cuda.device_count(),
-        "mps": int(torch.backends.mps.is_available()),
+        "mps": int(is_alone and torch.backends.mps.is_available()),
         "cpu": 1,
     }
     present = [kind for kind, count in counts.items() if count]

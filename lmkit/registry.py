@@ -23,14 +23,14 @@ class Registry:
         self.kind = kind
         self._package, self._imported = package, False
         self._entries: dict[str, Any] = {}
-        self._aliases: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}
 
     def register(self, name: str, *aliases: str) -> Callable[[T], T]:
         def add(entry: T) -> T:
             if canonical(name) in self._entries:
                 raise LmkitError(f"the {self.kind} {name!r} is registered twice")
             self._entries[canonical(name)] = entry
-            self._aliases.update({canonical(alias): canonical(name) for alias in aliases})
+            self.aliases.update({canonical(alias): canonical(name) for alias in aliases})
             return entry
 
         return add
@@ -42,12 +42,12 @@ class Registry:
             for module in pkgutil.iter_modules(package.__path__):
                 importlib.import_module(f"{self._package}.{module.name}")
             load_installed()
-        return dict(self._entries)
+        return dict(sorted(self._entries.items()))
 
     def resolve(self, name: str) -> str:
         """The registered spelling of a name or alias."""
         entries = self.entries()
-        resolved = self._aliases.get(canonical(name), canonical(name))
+        resolved = self.aliases.get(canonical(name), canonical(name))
         if resolved not in entries:
             known = unknown(self.kind, name, sorted(entries))
             raise LmkitError(f"{known}. A plug-in's names need its --user-dir")

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.interop.locate import LanguageOptions, open_data
 from lmkit.options import Given, option, refuse
 from lmkit.text.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.text.lines import STDIN, find_files, on_one_line
+from lmkit.text.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
 from lmkit.text.pairs import read_side
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ _CHARACTERS_PER_TOKEN = 4
 class GenerateOptions(StreamOptions):
     """Input and output"""
 
-    gen_subset: str = option("test", "The split of a data folder to read.")
+    gen_subset: str = option("test", "The split of a data folder to read.", aliases=("--split",))
+    whole_files: bool = option(False, "Each file is one input, and not each of its lines.")
     format: Literal["text", "jsonl", "fairseq"] = option(
         "text", "jsonl adds scores, and keeps line breaks. fairseq is its S, T, H, D and P lines."
     )
@@ -70,13 +72,17 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
     if given.take(SearchOptions).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
+    if data and Path(data).is_file():
+        raise LmkitError(f"{data} is not a data folder; to read its text, pass --input {data}")
     folder = open_data(data, given) if data or "gen_subset" in given.values else None
     # With --input, as for fairseq-interactive, the data only supplies a dictionary.
     stored = folder if "input" not in given.values else None
     if stored:
-        refuse(given.among(SourceOptions), "a data folder")
+        refuse(given.among(SourceOptions) + ["whole_files"] * own.whole_files, "a data folder")
     else:
         refuse({"gen_subset"} & given.values.keys(), "--input")
+    if own.whole_files:
+        refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
     bookmark = Bookmark(own.output, own.overwrite)
     own.check_output(files, bookmark.resumes)
@@ -87,8 +93,10 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
 
     if stored:
         inputs = _stored(stored, own.gen_subset, runner)
+    elif own.whole_files:
+        inputs = (_whole(path, reading.encoding, runner.task.continues) for path in files)
     else:
-        inputs = map(_Input, read_side(Inputs(reading, (own.input,)), targets=False))
+        inputs = _by_line(Inputs(reading, (own.input,)), runner.task.continues)
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
     limits = own.window(files == [STDIN], runner.placement.device.type)
@@ -112,19 +120,19 @@ def _answers(
     fairseq = None
     if own.format == "fairseq":
         fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
-    with progress.track("generating") as report:
-        count = progress.counter(report, bookmark.done, "inputs")
-        for window in windows:
-            ids, lines = _encoded(window, runner), []
-            found = runner.generate_from_ids(ids, bookmark.done, search, bookmark.tallies, count)
-            for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
-                outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
-                if fairseq:
-                    lines += fairseq.lines(bookmark.done + number, source, each.reference, outputs)
-                else:
-                    lines.append(_formatted(outputs, own.format, with_nbest))
-            yield lines
-            bookmark.advance(window)
+    for window in windows:
+        ids, lines, done = _encoded(window, runner), [], bookmark.done
+        with progress.track("generating", done=done) as report:
+            count = progress.counter(report, done, "done")
+            found = runner.generate_from_ids(ids, done, search, bookmark.tallies, count)
+        for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
+            outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
+            if fairseq:
+                lines += fairseq.lines(done + number, source, each.reference, outputs)
+            else:
+                lines.append(_formatted(outputs, own.format, with_nbest))
+        yield lines
+        bookmark.advance(window)
     if fairseq:
         yield fairseq.closing(own.gen_subset, search.beam)
 
@@ -136,6 +144,20 @@ def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
     return runner.task.encode_inputs(
         texts if runner.task.continues else [text.strip() for text in texts]
     )
+
+
+def _by_line(inputs: Inputs, are_prompts: bool) -> Iterator[_Input]:
+    warned = are_prompts
+    for text in read_side(inputs, targets=False):
+        if not warned and (warned := not text.strip()):
+            log.warning("each line is an input, even an empty one; see --whole-files")
+        yield _Input(text)
+
+
+def _whole(path: Path, encoding: str, is_prompt: bool) -> _Input:
+    """A source loses its line breaks, as the texts that models are tuned on have none."""
+    text = within_limit("\n".join(read_lines(path, encoding)), name_of(path))
+    return _Input(text if is_prompt else " ".join(text.split()))
 
 
 def _stored(folder: DataFolder, split: str, runner: Runner) -> Iterator[_Input]:

@@ -81,10 +81,11 @@ def _results(
     runner: Runner, task: Task, windows: Iterable[list[Any]]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     done = 0
-    with progress.track("predicting") as report:
-        for block in windows:
-            yield block, runner.predict(task, block)
-            report(done := done + len(block), "inputs")
+    for block in windows:
+        with progress.track("predicting", done=done):
+            found = runner.predict(task, block)
+        yield block, found
+        done += len(block)
 
 
 def _glue_lines(records: list[Any], found: list[Prediction], inputs: Inputs) -> list[str]:

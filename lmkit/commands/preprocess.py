@@ -43,7 +43,11 @@ class PreprocessOptions:
     )
     tokenizer: str | None = option(None, "Reuse the tokenizer of this model or data folder.")
     workers: int | None = option(
-        None, "Threads that tokenise. Default: all cores.", minimum=1, maximum=1024
+        None,
+        "Threads that tokenise. Default: all cores.",
+        aliases=("--num-workers",),
+        minimum=1,
+        maximum=1024,
     )
 
 
@@ -90,7 +94,12 @@ class RawData:
         if not task and (files.target_lang or reading.source_column or reading.target_column):
             task = "seq2seq"
         if not (task := task or ("classification" if reading.label_column else usual)):
-            raise LmkitError("say with --task what these files are for")
+            fitting = [
+                name
+                for name, each in tasks.entries().items()
+                if each.criteria and not each.pretraining
+            ]
+            raise LmkitError(f"say with --task what these files are for: {', '.join(fitting)}")
         task = TEXT if canonical(task) == TEXT or tasks[task].pretraining else tasks.resolve(task)
         used = ("encoding", *schema_of(task).read_options)
         unused = [name for name in given.among(ReadOptions) if name not in used]

@@ -16,11 +16,19 @@ from lmkit.text.datasets import DATASETS, NO_CONSENSUS, dataset_of
 from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.lines import name_of
 from lmkit.text.pairs import read_side
-from lmkit.text.results import read_results
+from lmkit.text.results import first_field, read_results
 
 log = logging.getLogger(__name__)
 
 _PERPLEXITY = "perplexity"
+_HOW_TO_SCORE = "pipe a model's `lmkit predict` or `generate` into `lmkit score --ref FILE`"
+_FOR_PREDICTIONS = {
+    "label": ("accuracy",),
+    "choice": ("accuracy",),
+    "value": ("pearson", "spearman"),
+    "words": ("entity-f1",),
+    "answer": ("squad",),
+}
 _READING = {
     "text": ("target_column", "header"),
     "label": ("label_column", "header"),
@@ -37,7 +45,7 @@ class ScoreOptions:
     metric: tuple[str, ...] = option(
         (),
         "Repeatable; `lmkit inspect` lists them. Default: the --dataset's, "
-        "perplexity with --model, else bleu.",
+        "perplexity with --model, what suits `predict`'s output, else bleu.",
     )
     sys: tuple[str, ...] = option(
         ("-",), "The outputs; - is standard input. Twice: compare two systems.", aliases=("-s",)
@@ -68,7 +76,7 @@ def score(**options: Any) -> dict[str, Any]:
             raise LmkitError("perplexity is taken alone, of --input, or of one --ref given --input")
         refuse({"sys", "trials"} & given.values.keys(), "perplexity")
         return _perplexity(own, reading, given)
-    refuse({"input"} & given.values.keys(), "any metric but perplexity")
+    refuse({"input"} & given.values.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
     if not own.ref or len(own.sys) > 2:
         raise LmkitError("name the references with --ref, and one or two systems with --sys")
     if canonical(reading.dataset or "") == "glue":
@@ -76,9 +84,7 @@ def score(**options: Any) -> dict[str, Any]:
             given.values.keys() - {"dataset", "sys", "ref", "encoding"}, "the overall GLUE score"
         )
         return _glue(own, reading)
-    chosen = [
-        _metric(name, given) for name in names or dataset_of(reading.dataset).metrics or ["bleu"]
-    ]
+    chosen = [_metric(name, given) for name in names or _usual_metrics(own, reading)]
     used = {
         "encoding",
         "dataset",
@@ -87,6 +93,11 @@ def score(**options: Any) -> dict[str, Any]:
     refuse([name for name in given.among(ReadOptions) if name not in used], "these metrics")
     given.finish("these metrics")
     return _compare(chosen, own, reading)
+
+
+def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
+    known = dataset_of(reading.dataset).metrics
+    return known or _FOR_PREDICTIONS.get(first_field(own.sys[0]), ("bleu",))
 
 
 def _metric(name: str, given: Given) -> Metric:
@@ -98,12 +109,14 @@ def _metric(name: str, given: Given) -> Metric:
 
 
 def _perplexity(own: ScoreOptions, reading: ReadOptions, given: Given) -> dict[str, Any]:
-    inputs = list(read_side(Inputs(reading, (str(own.input),)), targets=False))
+    files, runner = Inputs(reading, (str(own.input),)), Runner(given)
+    given.finish("perplexity")
+    if not runner.task.generates():
+        raise LmkitError(f"{runner.name} has no perplexity; {_HOW_TO_SCORE}")
+    inputs = list(read_side(files, targets=False))
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
     if targets is not None:
         _require_equal({str(own.input): inputs, own.ref[0]: targets})
-    runner = Runner(given)
-    given.finish("perplexity")
     return runner.perplexity(inputs, targets)
 
 

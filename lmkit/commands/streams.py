@@ -1,5 +1,6 @@
 """Reading inputs a window at a time, and writing results as they come."""
 
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,8 @@ from typing import Any, TextIO, TypeVar
 
 from lmkit.errors import LmkitError
 from lmkit.options import option
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -36,10 +39,11 @@ class StreamOptions:
 
     def window(self, from_stdin: bool, device: str) -> tuple[int, float]:
         """The most inputs, and the most characters."""
+        if is_typed := from_stdin and sys.stdin.isatty():
+            log.info("reading what you type; Ctrl-D ends")
         if self.buffer_size:
             return self.buffer_size, math.inf
-        count = 1 if from_stdin and sys.stdin.isatty() else _WINDOW
-        return count, _CPU_CHARACTERS if device == "cpu" else _GPU_CHARACTERS
+        return 1 if is_typed else _WINDOW, _CPU_CHARACTERS if device == "cpu" else _GPU_CHARACTERS
 
     def check_output(self, inputs: list[Path], resuming: bool = False) -> None:
         if self.output == "-":

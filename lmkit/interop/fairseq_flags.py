@@ -102,15 +102,13 @@ _ADVICE = {
 }
 
 
+def accepted() -> set[str]:
+    return {*_SWITCHES, *_RENAMED, *_IMPLIED_SWITCHES.split(), *_IMPLIED_VALUES}
+
+
 def translate(arguments: list[str], own: Collection[str]) -> list[str]:
     """A subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
-    words = [part for word in arguments for part in _parted(word, own)]
-    resets = set(_RESETS.split())
-    if "--restore-file" in words and "--reset-optimizer" in words:
-        words = ["--model" if w == "--restore-file" else w for w in words if w not in resets]
-    totals = {b for a, b in pairwise(words) if a in ("--max-update", "--total-num-update")} - {"0"}
-    if "--total-num-update" in words and len(totals) > 1:
-        raise LmkitError("lmkit's schedule ends with the run; give --max-update alone")
+    words = _settled([part for word in arguments for part in _parted(word, own)])
     result, implied = [], []
     while words:
         word = words.pop(0)
@@ -118,14 +116,10 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
         word = word if word in own else _RENAMED.get(word, word)
         if word in _UNSET and words[:1] == [_UNSET[word]]:
             words.pop(0)
-        elif word == "--remove-bpe" and word in own and value is None:
-            result += [word, "@@ "]
-        elif word == "--path" and value and not Path(value).exists():
-            result += [part for each in words.pop(0).split(":") for part in (word, each)]
-        elif word in _VALUES and value:
-            result += [word, _VALUES[word].get(words.pop(0), value)]
+        elif word in own and value:
+            result += _with_value(word, words.pop(0))
         elif word in own:
-            result.append(word)
+            result += [word, "@@ "] if word == "--remove-bpe" else [word]
         elif word in _SWITCHES and _SWITCHES[word].split()[0] in own:
             result += _SWITCHES[word].split()
         elif word in (*_SWITCHES, *_IMPLIED_SWITCHES.split()):
@@ -138,6 +132,22 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
     if implied:
         log.warning("lmkit has no need of fairseq's %s; see docs/migration.md", ", ".join(implied))
     return result
+
+
+def _settled(words: list[str]) -> list[str]:
+    """Deals with the flags whose meaning depends on another's."""
+    totals = {b for a, b in pairwise(words) if a in ("--max-update", "--total-num-update")} - {"0"}
+    if "--total-num-update" in words and len(totals) > 1:
+        raise LmkitError("lmkit's schedule ends with the run; give --max-update alone")
+    if "--restore-file" not in words or "--reset-optimizer" not in words:
+        return words
+    return ["--model" if w == "--restore-file" else w for w in words if w not in _RESETS.split()]
+
+
+def _with_value(flag: str, value: str) -> list[str]:
+    if flag == "--path" and not Path(value).exists():
+        return [part for each in value.split(":") for part in (flag, each)]
+    return [flag, _VALUES.get(flag, {}).get(value, value)]
 
 
 def _parted(word: str, own: Collection[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The files of a Hugging Face model, in a folder or on the hub."""
 
+import logging
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -13,6 +14,10 @@ from lmkit.files import read_json
 from lmkit.interop.pickles import unpickle
 from lmkit.models.weights import TensorFiles
 
+log = logging.getLogger(__name__)
+
+_CONFIG = "config.json"
+
 
 def is_hub_name(name: str) -> bool:
     """A name under a folder that exists here is a mistyped path."""
@@ -23,7 +28,7 @@ def is_hub_name(name: str) -> bool:
 
 class HfFiles:
     def __init__(self, name: str, local: bool) -> None:
-        self.name, self._local = name, local
+        self.name, self._local, self._offline = name, local, False
 
     def find(self, file: str) -> Path | None:
         if self._local:
@@ -36,7 +41,7 @@ class HfFiles:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        if not (config := self.json("config.json")):
+        if not (config := self.json(_CONFIG)):
             raise LmkitError(
                 f"cannot find the model {self.name}: there is no such folder, "
                 "and the Hugging Face hub does not have it or cannot be reached"
@@ -44,6 +49,7 @@ class HfFiles:
         return config
 
     def _download(self, file: str) -> Path | None:
+        """A model may act otherwise without a file, so a failure must not pass for its absence."""
         # Imported here, as it takes a while and most runs use a local model.
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -51,19 +57,27 @@ class HfFiles:
             # A model that is in the cache loads without the network.
             if isinstance(cached := try_to_load_from_cache(self.name, file), str):
                 return Path(cached)
-            return None if cached else Path(hf_hub_download(self.name, file))
+            if cached:
+                return None
+            return Path(hf_hub_download(self.name, file, local_files_only=self._offline))
         except errors.GatedRepoError as error:
             raise LmkitError(
                 f"{self.name} is gated: accept its terms on the hub, then run `hf auth login`"
             ) from error
-        except (
-            errors.EntryNotFoundError,
-            errors.RepositoryNotFoundError,
-            errors.HFValidationError,
-        ):
+        except errors.HFValidationError:
             return None
-        except (errors.HfHubHTTPError, OSError) as error:
-            raise LmkitError(f"cannot download {file} of {self.name}: {error}") from error
+        except Exception as error:  # Which HTTP library raises depends on the hub's version.
+            unreached = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = error.__cause__ if unreached else error
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            if status == 404 or (file == _CONFIG and status == 401):
+                return None
+            if status or not unreached:
+                raise LmkitError(f"cannot download {file} of {self.name}: {cause}") from error
+        self._offline = True
+        if file != _CONFIG:
+            log.warning("the hub is out of reach; going on as if %s had no %s", self.name, file)
+        return None
 
     def weights(self) -> Mapping[str, Tensor]:
         if paths := self._shards("model.safetensors"):

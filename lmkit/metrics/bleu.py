@@ -22,7 +22,7 @@ class BleuOptions:
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = option(
         "13a", "How sacrebleu splits words."
     )
-    lowercase: bool = option(False, "Ignore case.", aliases=("--ignore-case",))
+    lowercase: bool = option(False, "Ignore case in BLEU.", aliases=("--ignore-case",))
     strip_diacritics: bool = option(False, "Remove accents from both sides.")
 
 
@@ -48,6 +48,9 @@ class Bleu(Metric):
                 [self._clean(output)], [[self._clean(g)] for g in golds]
             )
             rows.append([score.sys_len, score.ref_len, *score.counts, *score.totals])
+        if len(set(map(len, references))) > 1:
+            # The signature would give the last output's number of references.
+            self._bleu.num_refs = -1
         return np.array(rows)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:

@@ -10,7 +10,7 @@ from lmkit.nn.attention import Plan
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.dropout import Dropout
 from lmkit.nn.linear import Linear
-from lmkit.nn.packed import Packed
+from lmkit.nn.packed import Packed, send
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -109,8 +109,8 @@ class Sinusoids(nn.Module):
         self.width = width
 
     def forward(self, positions: Tensor) -> Tensor:
-        rates = torch.logspace(0, -1, (self.width + 1) // 2, base=10000, device=positions.device)
-        angles = positions[:, None] * rates
+        rates = torch.logspace(0, -1, (self.width + 1) // 2, base=10000)
+        angles = positions[:, None] * send(rates, positions.device)
         return torch.cat([angles.sin(), angles.cos()], 1)[:, : self.width]
 
 

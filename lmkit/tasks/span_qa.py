@@ -85,7 +85,8 @@ class AnswerOptions(LengthOptions):
     nbest: int | None = option(None, "Also list this many best answers.", minimum=1, maximum=400)
     null_threshold: float | None = option(
         None,
-        "No answer is given if its score beats the best span's by more. Default: tuned on --valid.",
+        "No answer is given if its score beats the best span's by more. "
+        "Default: tuned during validation.",
     )
 
 

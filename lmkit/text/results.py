@@ -1,6 +1,9 @@
 """Reads what `score` compares: a system's outputs, or references, by the kind of metric."""
 
+import re
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -12,7 +15,7 @@ from lmkit.text.conll import as_bio, read_tagged
 from lmkit.text.datasets import dataset_of
 from lmkit.text.inputs import Inputs, ReadOptions
 from lmkit.text.labelled import as_number, label_role, normal_label
-from lmkit.text.lines import name_of
+from lmkit.text.lines import STDIN, name_of
 from lmkit.text.pairs import read_side
 from lmkit.text.questions import read_questions
 from lmkit.text.tables import Role, Table, each_alone, table_or_lines, text_at
@@ -46,6 +49,18 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
         as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
         for where, text in cells
     ]
+
+
+def first_field(name: str) -> str:
+    """What a file of `predict`'s holds, by its first field after any id. It reads no input away."""
+    start = b""
+    if Path(name) == STDIN:
+        start = getattr(sys.stdin.buffer, "peek", bytes)(1)
+    elif Path(name).is_file():
+        with suppress(OSError), Path(name).open("rb") as file:
+            start = file.read(1000)
+    found = re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start)
+    return found[1].decode() if found else ""
 
 
 def _answers(table: Table) -> Iterator[tuple[str, str]]:

@@ -224,6 +224,10 @@ def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iter
     is_declared = role.chosen or options.header or suffix_of(path) in TABLE_SUFFIXES
     if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role):
         return Table(path, options, lines)
+    if (plain(first),) in {tuple(map(plain, names)) for names in role.usual}:
+        log.warning(
+            "%s: taking %r for a text; if it names a column, pass --header", name_of(path), first
+        )
     return as_texts(lines, path)
 
 

@@ -49,6 +49,8 @@ _MOST_FINETUNING_EPOCHS = 50
 _FEWEST_FINETUNING_UPDATES = 200
 _FEWEST_UPDATES_AN_EPOCH = 100
 _SMALLEST_BATCH = 16
+# After a shorter one, a post-norm model stays for long at the loss of word frequencies.
+_ADAMS_WARMUP = 200
 # Larger micro-batches fall out of a CPU's caches, and gain nothing.
 _CPU_MICRO_BATCH = 4096
 
@@ -66,7 +68,7 @@ def settle(
     model, seed = task.bundle.model, given.take(ObjectiveOptions).seed
     duration, batches = given.take(DurationOptions), given.take(BatchOptions)
     saving, scale = given.take(SavingOptions), given.take(ScaleOptions)
-    paper = _paper_values(task, arch)
+    paper = _paper_values(task, arch, given.take(OptimizerOptions).optimizer)
     sizes, longest = phases[0].sizes, max(int(phase.sizes.max()) for phase in phases)
     if batches.max_tokens and longest > batches.max_tokens:
         log.warning("examples over --max-tokens (up to %d) get a batch of their own", longest)
@@ -80,7 +82,7 @@ def settle(
     return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
 
 
-def _paper_values(task: Task, arch: str | None) -> dict[str, Any]:
+def _paper_values(task: Task, arch: str | None, optimizer: str) -> dict[str, Any]:
     family, width, from_scratch = task.bundle.family, task.bundle.config.width, bool(arch)
     if task.pretraining:
         values = _COMMON | family.pretraining
@@ -89,7 +91,8 @@ def _paper_values(task: Task, arch: str | None) -> dict[str, Any]:
     else:
         values = _COMMON | family.finetuning | task.training_defaults()
     if width < _PAPER_WIDTH and (from_scratch or task.pretraining):
-        values |= {"lr": min(0.256 / width, 2e-3), "adam_betas": "0.9,0.98", "clip_norm": 1.0}
+        rate = min(0.256 / width, 2e-3) * (4 if optimizer == "muon" else 1)
+        values |= {"lr": rate, "adam_betas": "0.9,0.98", "clip_norm": 1.0}
     elif width < _PAPER_WIDTH:
         values["lr"] = min(values["lr"] * (_PAPER_WIDTH / width) ** 1.5, 1e-3)
     if task.pretraining and not from_scratch:
@@ -158,7 +161,8 @@ def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> Opt
     elif options.warmup_ratio is not None:
         warmup = round(options.warmup_ratio * updates)
     else:
-        warmup = min(paper["warmup_updates"], updates // 10)
+        needed = min(_ADAMS_WARMUP, updates // 2) if options.optimizer == "adam" else 0
+        warmup = min(paper["warmup_updates"], max(updates // 10, needed))
     return replace(
         options,
         warmup_updates=warmup,

@@ -3,7 +3,7 @@
 import math
 import pickle
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,25 +71,30 @@ class Feed:
         batches = [examples.batch(seed, update.epoch, indices) for _, indices in update.shares]
         return replace(update, batches=batches)
 
-    def updates(self, state: State) -> Iterator[Update]:
+    def updates(self, state: State) -> Generator[Update, None, None]:
+        """Close it when training ends, in whatever way."""
         plan, loaders = self._plan(replace(state)), self._settings.scale.num_workers
         if loaders is None:
             loaders = int(self._workers.device.type == "cuda" and hasattr(signal, "SIGUSR1"))
         if not loaders:
-            return map(self._built, plan)
+            yield from map(self._built, plan)
+            return
         dataset: Any = self
-        return map(
-            pickle.loads,
-            DataLoader(
-                dataset,
-                batch_size=None,
-                sampler=plan,
-                num_workers=loaders,
-                worker_init_fn=_leave_signals_to_the_trainer,
-                # Forked loaders share the mapped data and the task's closures with the trainer.
-                multiprocessing_context="fork",
-            ),
+        loader = DataLoader(
+            dataset,
+            batch_size=None,
+            sampler=plan,
+            num_workers=loaders,
+            worker_init_fn=_leave_signals_to_the_trainer,
+            # Forked loaders share the mapped data and the task's closures with the trainer.
+            multiprocessing_context="fork",
         )
+        loaded: Any = iter(loader)
+        try:
+            yield from map(pickle.loads, loaded)
+        finally:
+            # At exit Python would send them SIGTERM, which they ignore, and then wait for ever.
+            loaded._shutdown_workers()
 
 
 def _leave_signals_to_the_trainer(_: int) -> None:

@@ -14,6 +14,7 @@ from lmkit.training.state import State
 log = logging.getLogger(__name__)
 
 _NOT_SHOWN = ("split", "update", "epoch", "tokens", "seconds", "smoothed_loss", "mlm_loss")
+_SHORTER = {"tokens_per_second": "tokens/s"}
 
 
 class Logs:
@@ -35,7 +36,7 @@ class Logs:
         except OSError as error:
             raise cannot_write(self._path.parent, error) from error
         shown = [
-            f"{name} {value:{',.0f' if value >= 1000 else '.4g'}}"
+            f"{_SHORTER.get(name, name)} {value:{',.0f' if value >= 1000 else '.4g'}}"
             for name, value in figures.items()
             if _is_shown(name, figures)
         ]

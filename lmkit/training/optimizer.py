@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lmkit.errors import LmkitError
 from lmkit.training.options import OptimizerOptions
@@ -67,11 +69,14 @@ class Optimizer:
             torch._foreach_mul_(grads, clipping / loss_scale)
         if not self.options.bias_correction:
             self._start_uncorrected(used)
-        # The fused kernel reads this flag on the device, so the host has no need to wait for it.
-        self._adam.found_inf = (~norm.isfinite()).float()
-        _apply(self._adam, rate)
-        if self._muon and norm.isfinite():
-            _apply(self._muon, rate)
+        finite = norm.isfinite()
+        # Except on a Mac, the fused kernel reads this flag itself, so the host need not wait.
+        self._adam.found_inf = (~finite).float()
+        if not norm.is_mps or finite:
+            _apply(self._adam, rate)
+        if self._muon and finite:
+            with _WithoutBf16() if norm.is_cpu else nullcontext():
+                _apply(self._muon, rate)
         for weight in used:
             weight.grad = None
         return norm.item()
@@ -98,6 +103,16 @@ class Optimizer:
                 raise LmkitError(f"the checkpoint's optimiser state does not fit the model: {key}")
             placed = tensor.to(weight.device) if part == "step" else laid_out_like(tensor, weight)
             self._owners[weight].state[weight][part] = placed
+
+
+class _WithoutBf16(TorchFunctionMode):
+    """Muon orthogonalises in bf16, which most CPUs only emulate, at several times the cost."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is Tensor.bfloat16 or kwargs.get("dtype") is torch.bfloat16:
+            return args[0].clone()
+        return func(*args, **kwargs)
 
 
 def _muon(matrices: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:

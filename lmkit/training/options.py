@@ -14,7 +14,9 @@ class ObjectiveOptions:
     """Task"""
 
     task: str | None = option(
-        None, "Default: the architecture's objective, or the task that the data was made for."
+        None,
+        "`lmkit inspect` lists them. Default: in pre-training the architecture's objective, "
+        "in fine-tuning the data folder's or the --dataset's task.",
     )
     criterion: str | None = option(None, "The loss. Default: the task's own.")
     seed: int = option(
@@ -27,7 +29,13 @@ class DurationOptions:
     """Duration"""
 
     max_update: int | None = option(None, "Stop after this many updates.", minimum=1)
-    max_epoch: int | None = option(None, "Stop after this many passes over the data.", minimum=1)
+    max_epoch: int | None = option(
+        None,
+        "Stop after this many passes over the data. Default, without --max-update: "
+        "the paper's duration, and in pre-training at most 40 passes (GPT: 100).",
+        aliases=("--epochs",),
+        minimum=1,
+    )
     patience: int | None = option(
         None, "Stop after this many validations with no new best.", minimum=1
     )

@@ -5,7 +5,7 @@ import math
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -73,6 +73,7 @@ class Trainer:
         updates = Feed(self.phases, self.task.phases, settings, self.workers).updates(state)
         shown = progress.track("training", settings.updates, state.update)
         with (
+            closing(updates),
             catching_signals() as stop,
             shown if self.workers.is_first else nullcontext() as report,
         ):
@@ -93,6 +94,8 @@ class Trainer:
                     return
         if state.update < settings.updates:
             log.info("stopped early: %d validations in a row brought no new best", state.stalled)
+        kept = self.folder.last if state.best is None else self.folder.path / BEST
+        log.info("done; the model is in %s", kept)
 
     def _update(self, update: Update) -> dict[str, float]:
         state = self.state

@@ -69,6 +69,38 @@ def test_a_generated_line_break_is_a_space_in_text_format(cli, pretrained, monke
     assert json.loads(cli(*options, "--format jsonl").out)["text"] == "a\r\nb\u2028c"
 
 
+def test_a_file_of_paragraphs_can_be_one_input(cli, pretrained):
+    Path("in").mkdir()
+    first, second, third = sentences(3)
+    write_lines("in/a.txt", [first, "", second])
+    write_lines("in/b.txt", [third])
+    write_lines("joined", [f"{first} {second}", third])
+    command = ("generate --format jsonl --max-len 5 --model", pretrained("bart"), "--input")
+    assert cli(*command, "in --whole-files").out == cli(*command, "joined").out
+    assert "--whole-files" in cli(*command, "in").err
+
+
+@pytest.mark.parametrize(
+    ("output", "reference", "score"),
+    [
+        ({"label": "a", "scores": {}}, {"text": "x", "label": "a"}, "accuracy"),
+        ({"words": ["x"], "tags": ["B-A"]}, {"words": ["x"], "tags": ["B-A"]}, "recall"),
+        (
+            {"id": "1", "answer": "x"},
+            {"id": "1", "question": "", "context": "x", "answer": "x"},
+            "f1",
+        ),
+    ],
+)
+def test_predictions_get_a_metric_that_suits_them(output, reference, score, cli, monkeypatch):
+    write_lines("out", [json.dumps(output)])
+    write_lines("gold.jsonl", [json.dumps(reference)])
+    with Path("out").open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)
+        for source in ("", "--sys out"):
+            assert json.loads(cli("score --json --ref gold.jsonl", source).out)[score] == 100
+
+
 def test_worker_count_does_not_change_the_data():
     Path("corpus.txt").write_text(corpus_text(50))
     command = [*LMKIT, "preprocess", "--train", "corpus.txt", "--workers"]
@@ -151,6 +183,8 @@ MISTAKES = [
     ("generate --model bart --input a.txt --top-k 2", "without --sampling"),
     ("generate --model bart --input a.txt --min-len 5 --max-len 4", "--min-len 5 is above"),
     ("generate --model bart --input a.txt --beam 100000", "--beam must be at most"),
+    ("generate --model bart a.txt", "pass --input a.txt"),
+    ("score --model bert --input a.txt", "lmkit predict"),
     ("predict --model bart --input a.txt", "lmkit generate"),
     ("score --metric blue --sys a.txt --ref a.txt", "Did you mean 'bleu'"),
     ("score --metric bleu --sys pair.de --ref pair.en", "pair.de has 3 and pair.en has 2"),
@@ -198,7 +232,9 @@ def test_help_does_not_import_torch():
     ["preprocess", "pretrain", "finetune", "generate", "predict", "score", "convert", "inspect"],
 )
 def test_each_subcommand_has_help_with_an_example(name, cli):
-    assert f"Examples:\n    lmkit {name}" in cli(name, "--help").out
+    text = cli(name, "--help").out
+    assert f"Examples:\n    lmkit {name}" in text
+    assert max(map(len, text.splitlines())) <= 80
 
 
 @pytest.mark.install

@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import lmkit
+from lmkit.training.stepper import Stepper
 from tests.peers import random_peer
 from tests.support import LMKIT, SMALL, corpus_text, logged, write_lines
 
@@ -121,3 +123,11 @@ def test_a_loader_passes_on_an_update_of_many_batches(corpus):
     subprocess.run(
         ["sh", "-c", 'ulimit -n 128 && exec "$@"', "-", *command], check=True, timeout=200
     )
+
+
+def test_an_unexpected_error_leaves_no_loader_behind(corpus, monkeypatch):
+    monkeypatch.setattr(Stepper, "update", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as kept_with_its_frames:
+        lmkit.pretrain(corpus, arch="gpt-tiny", max_update=9, num_workers=1)
+    assert kept_with_its_frames.traceback
+    assert not multiprocessing.active_children()

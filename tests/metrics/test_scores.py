@@ -14,6 +14,7 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 
 import lmkit
+from lmkit.registry import metrics
 from lmkit.text.datasets import DATASETS
 from tests.peers import random_peer
 from tests.support import sentences, write_lines
@@ -235,3 +236,9 @@ def test_glue_score_averages_within_tasks_first(cli):
         )
     found = json.loads(cli("score --dataset glue --sys out --ref glue --json").out)
     assert found["glue"] == pytest.approx((700 + (100 + 75) / 2 + (75 + 80) / 2) / 9)
+
+
+def test_the_signature_says_when_the_number_of_references_varies():
+    bleu = metrics["bleu"]()
+    bleu(["a cat", "a dog"], [["a cat", "the cat"], ["a dog"]])
+    assert bleu.notes()["signature"].startswith("nrefs:var|")

@@ -20,8 +20,8 @@ TEXTS = [
 ]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
 LABELS = ["yes", "no", "maybe", "no"]
-# Under a decaying rate, a model this small stalls with two of three classes merged.
-STEADY = "--lr 1e-3 --lr-scheduler constant --adam-betas 0.9,0.9"
+# With AdamW a model this small can stall with two classes merged, as rounding decides.
+MUON = "--optimizer muon --lr 1e-2"
 TAGS = [
     ["O", "B-ANIMAL", "I-ANIMAL", "O", "O", "B-ANIMAL"],
     ["O", "B-ANIMAL", "O", "O", "B-ANIMAL", "O", "O", "B-PLACE"],
@@ -63,7 +63,11 @@ def predicted(cli):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     ("options", "updates"),
-    [("--lr 1e-3", 150), ("--lora-rank 4 --lr 1e-2", 150), (f"--bilstm {STEADY}", 300)],
+    [
+        ("--lr 1e-3", 150),
+        ("--lora-rank 4 --lr 1e-2", 150),
+        (f"--bilstm {MUON} --adam-betas 0.9,0.9", 300),
+    ],
 )
 def test_classification(family, options, updates, learn, predicted):
     write_rows(
@@ -83,7 +87,7 @@ def test_windows_see_the_end_of_a_long_text(family, learn, predicted):
         {"text": TEXTS[0] * 4 + text, "label": label}
         for text, label in zip(TEXTS[1:], LABELS, strict=False)
     )
-    learn(family, f"--task classification --max-positions 24 --long-texts windows {STEADY}", 300)
+    learn(family, f"--task classification --max-positions 24 --long-texts windows {MUON}", 150)
     assert predicted("label") == LABELS[:3]
     assert len(set(predicted("label", "--long-texts cut"))) == 1
 

@@ -109,7 +109,7 @@ def runs(corpus, tmp_path_factory):
 
 
 @pytest.mark.xdist_group("torchrun")
-@pytest.mark.parametrize("case", ["denoising", "frozen", "translation"])
+@pytest.mark.parametrize("case", ["denoising", "frozen", "translation", "muon"])
 @pytest.mark.parametrize("way", ["ddp", "fsdp", "mixed"])
 def test_two_workers_make_the_updates_of_one(case, way, runs):
     one, two = runs / f"{case}-one", runs / f"{case}-{way}"
@@ -118,14 +118,6 @@ def test_two_workers_make_the_updates_of_one(case, way, runs):
         for alone, together in zip(logged(one, split), logged(two, split), strict=True):
             for name in alone.keys() - {"split", "seconds", "tokens_per_second"}:
                 assert together[name] == pytest.approx(alone[name], rel=1e-4), name
-
-
-@pytest.mark.xdist_group("torchrun")
-@pytest.mark.parametrize("way", ["ddp", "fsdp", "mixed"])
-def test_muon_agrees_as_far_as_its_bf16_allows(way, runs):
-    first, last = (logged(runs / "muon-one", "valid")[n]["loss"] for n in (0, -1))
-    found = logged(runs / f"muon-{way}", "valid")[-1]["loss"]
-    assert found == pytest.approx(last, abs=(first - last) / 50)
 
 
 @pytest.mark.xdist_group("torchrun")

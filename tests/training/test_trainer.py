@@ -154,7 +154,7 @@ def test_bert_has_two_phases_under_one_schedule(cli):
     cli("preprocess --train long.txt")
     cli(
         "pretrain --arch bert-tiny --max-update 20 --batch-size 4 --short-seq-prob 0 "
-        "--log-interval 1",
+        "--log-interval 1 --warmup-updates 2",
         SMALL,
     )
     lines = logged("checkpoints", "train")
@@ -165,6 +165,20 @@ def test_bert_has_two_phases_under_one_schedule(cli):
     )
     assert lines[0]["loss"] == pytest.approx(lines[0]["mlm_loss"] + lines[0]["sentence_loss"])
     assert not Path("checkpoints/checkpoint_best").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--max-update 100", "lr 0.002, linear, warm-up 50;"),
+        ("--max-update 1000", "warm-up 200;"),
+        ("--max-update 5000", "warm-up 500;"),
+        ("--max-update 500000", "warm-up 10000;"),
+        ("--max-update 100 --optimizer muon", "lr 0.008, linear, warm-up 10;"),
+    ],
+)
+def test_default_warm_up(options, expected, pretrain):
+    assert expected in pretrain(options, "--stop-time-hours 0").err
 
 
 def test_early_stopping_keeps_the_best(pretrain):

@@ -1,0 +1,91 @@
+"""What lmkit offers its users. Run as a module, it records that and writes docs/options.md."""
+
+import dataclasses
+import inspect
+from importlib import import_module
+
+import typer
+from lmkit_cli.main import build_app
+from lmkit_cli.subcommands import SUBCOMMANDS
+
+import lmkit
+from lmkit import registry
+from lmkit.interop import fairseq_flags
+from lmkit.options import describe
+from lmkit.text.datasets import DATASETS
+from tests.support import ROOT
+
+SNAPSHOT, REFERENCE = ROOT / "tests/release/interface.txt", ROOT / "docs/options.md"
+
+
+def command_of(name):
+    return typer.main.get_command(build_app(name)).commands[name]
+
+
+def flags():
+    for name in SUBCOMMANDS:
+        for each in command_of(name).params:
+            yield from (f"{name} {flag}" for flag in (*each.opts, *each.secondary_opts))
+        for group in import_module(f"lmkit.commands.{name}").option_groups():
+            for option in describe(group):
+                yield from (f"{name} {option.flag} {choice}" for choice in option.choices)
+    yield from (f"fairseq's {flag}" for flag in fairseq_flags.accepted())
+
+
+def names():
+    for table in (registry.architectures, registry.tasks, registry.criteria, registry.metrics):
+        yield from (f"{table.kind} {name}" for name in (*table.entries(), *table.aliases))
+    yield from (f"dataset {name}" for name in DATASETS)
+
+
+def described(name, thing):
+    """Its name, each parameter with its place, and the same for a class's own members."""
+    yield name
+    if inspect.isfunction(thing) or inspect.ismethod(thing):
+        parameters = [each for each in inspect.signature(thing).parameters if each != "self"]
+        yield from (f"{name}({place}: {each})" for place, each in enumerate(parameters))
+    elif inspect.isclass(thing):
+        fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+        yield from (f"{name}({place}: {each.name})" for place, each in enumerate(fields))
+        for member in vars(thing).keys() - {each.name for each in fields}:
+            if not member.startswith("_"):
+                yield from described(f"{name}.{member}", getattr(thing, member))
+
+
+def offered():
+    exports = (line for x in lmkit.__all__ for line in described(f"lmkit.{x}", getattr(lmkit, x)))
+    return {*flags(), *names(), *exports}
+
+
+def promised():
+    return set(SNAPSHOT.read_text(encoding="utf-8").splitlines())
+
+
+def reference():
+    lines = [
+        "# Options",
+        "",
+        "Generated from the source; `lmkit SUBCOMMAND --help` says the same. In Python an option",
+        "is a keyword argument with underscores. One that does not apply to a run is refused.",
+    ]
+    homes = {}
+    for name, subcommand in SUBCOMMANDS.items():
+        lines += ["", f"## {name}", "", subcommand.summary]
+        command = command_of(name)
+        for title, records in command.sections(typer.Context(command)).items():
+            home = homes.setdefault(tuple(records), name)
+            if home != name:
+                lines += ["", f"**{title}**: as in [{home}](#{home})."]
+                continue
+            lines += ["", f"| {title} | |", "|---|---|"]
+            lines += [f"| `{flag}` | {escaped(text)} |" for flag, text in records]
+    return "\n".join(lines) + "\n"
+
+
+def escaped(text):
+    return text.replace("<", r"\<").replace("|", r"\|")
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promised() | offered())), "utf-8")
+    REFERENCE.write_text(reference(), "utf-8")

@@ -1,0 +1,120 @@
+"""The manual's examples run as they are written, on made-up files and with tiny models."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import lmkit
+from tests.release.interface import command_of
+from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
+# The pages that are run, and what each takes for granted. Others need fairseq's files or hours.
+BEFOREHAND = {
+    "README.md": [],
+    "data.md": [],
+    "pretraining.md": ["preprocess --train corpus.txt --tokenizer roberta-base"],
+    "finetuning.md": [],
+    "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
+    "scoring.md": [],
+    "training.md": [
+        "preprocess --train corpus.txt",
+        *(f"pretrain --arch gpt-tiny --save-dir run{n}" for n in (1, 2)),
+    ],
+}
+STAND_INS = {
+    "facebook/bart-large-cnn": "bart",
+    "facebook/bart-base": "bart",
+    "bert-base-uncased": "bert",
+    "roberta-base": "bert",
+    "gpt2": "gpt",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+def commands(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", " ").replace("| lmkit", "\nlmkit")
+    found = re.findall(r"^(?:lmkit|torchrun .* lmkit_cli) (.*)", text, re.M)
+    return [shlex.split(line, comments=True) for line in found if "--user-dir" not in line]
+
+
+@pytest.fixture
+def files(pretrained):
+    for name, family in STAND_INS.items():
+        shutil.copytree(pretrained(family) / "checkpoint_best", name)
+    Path("books").mkdir()
+    for name in ("corpus.txt", "held.txt", "books/one.txt"):
+        Path(name).write_text(corpus_text(3))
+    texts = sentences(4)
+    for name in ("articles", "prompts", "output", "reference", "highlights"):
+        write_lines(f"{name}.txt", texts)
+    for name in ("train.de", "train.en", "train.ro", "val.de", "val.en"):
+        write_lines(name, texts)
+    for name in ("train", "dev", "new"):
+        write_lines(f"{name}.csv", ["text,label", *(f"{s},{n % 2}" for n, s in enumerate(texts))])
+        write_lines(f"{name}.tsv", ["Quality\t#1 String\t#2 String", "1\tA cat.\tA dog."])
+    question = {"id": "1", "question": "Who?", "answers": [{"text": "cat", "answer_start": 2}]}
+    squad = {"data": [{"paragraphs": [{"context": "A cat.", "qas": [question]}]}]}
+    Path("dev-v2.0.json").write_text(json.dumps(squad))
+    write_lines("answers.jsonl", ['{"id": "1", "answer": "cat"}'])
+
+
+@pytest.fixture
+def run(cli, files, monkeypatch):
+    def shrunk(words):
+        if words[0] == "preprocess":
+            shutil.rmtree("data-bin", ignore_errors=True)
+        if words[0] == "pretrain" and "--save-dir" not in words:
+            shutil.rmtree("checkpoints", ignore_errors=True)
+        if words[0] in ("pretrain", "finetune"):
+            return [*words, "--max-update", "2", *SMALL * ("--arch" in words)]
+        return words
+
+    def run(words):
+        *words, sign, file = words if words[-2] in "<>" else [*words, "", ""]
+        with Path(file if sign == "<" else "articles.txt").open() as stdin:
+            monkeypatch.setattr(sys, "stdin", stdin)
+            result = cli(shrunk(words))
+        if sign == ">":
+            Path(file).write_text(result.out)
+        if words[0] in ("generate", "predict", "score", "inspect"):
+            assert result.out or Path(words[words.index("--output") + 1]).read_text()
+
+    return run
+
+
+@pytest.mark.parametrize("name", BEFOREHAND)
+def test_shell_examples(name, run):
+    examples = commands(next(page for page in PAGES if page.name == name))
+    assert examples
+    for words in [*map(str.split, BEFOREHAND[name]), *examples]:
+        run(words)
+
+
+def test_python_example(files, cli, capsys):
+    cli("finetune --task classification --model gpt2 --train new.csv --max-epoch 1 --save-dir clf")
+    shutil.copy("highlights.txt", "summaries.txt")
+    (example,) = blocks(ROOT / "docs/api.md", "python")
+    exec(example.replace("max_update=1000", "max_update=2, positions=32"), {})
+    assert capsys.readouterr().out == "100.0\n"
+    assert all(f"`{name}" in (ROOT / "docs/api.md").read_text() for name in lmkit.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_flags_and_links_exist(page):
+    for name, *words in commands(page):
+        known = {
+            flag for each in command_of(name).params for flag in each.opts + each.secondary_opts
+        }
+        assert {word for word in words if word.startswith("--")} <= known
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
+        assert (page.parent / link).exists()
