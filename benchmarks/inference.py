@@ -80,11 +80,13 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     job, lines = options.job, inputs_of(options.job, options.inputs)[: options.count]
     own = (*LMKIT, *OWN[job].split(), "--model", peers.MODELS[job], "--device", "cpu")
     own += ("--input", written(folder / "inputs", lines))
+    own += ("--batch-size", 1) * options.one_by_one
     systems = {f"lmkit {each}": (*own, "--precision", each) for each in options.precisions}
+    most = 1 if options.one_by_one else None
     for peer in options.peers:
         for precision in options.precisions if peer == "ctranslate2" else ["fp32"]:
             if (peer, job) in TRIALS:
-                systems |= peer_system(peer, job, precision, lines, folder)
+                systems |= peer_system(peer, job, precision, lines[:most], folder)
     timings = race(systems, options.rounds)
     first = next(iter(timings.values()))
     for number, (name, timing) in enumerate(timings.items()):
@@ -106,6 +108,7 @@ parser.add_argument("inputs", type=Path)
 parser.add_argument("--count", type=int, help="inputs to take; default: all")
 parser.add_argument("--peers", nargs="*", default=["transformers", "ctranslate2"])
 parser.add_argument("--precisions", nargs="+", default=["fp32"], choices=["fp32", "int8"])
+parser.add_argument("--one-by-one", action="store_true", help="all systems get batches of 1")
 parser.add_argument("--rounds", type=int, default=1)
 parser.add_argument("--keep", type=Path, help="a folder for the outputs, to score them")
 with tempfile.TemporaryDirectory() as name:

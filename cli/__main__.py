@@ -1,5 +1,5 @@
 """For `torchrun -m lmkit_cli` and `python -m lmkit_cli`."""
 
-from .main import main
+from .main import start
 
-main()
+start()

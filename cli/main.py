@@ -1,5 +1,6 @@
 """The `lmkit` command."""
 
+import gc
 import importlib
 import inspect
 import io
@@ -21,6 +22,7 @@ from .flags import GroupedHelp, parameter, parameters
 from .subcommands import SUBCOMMANDS
 
 _BROKEN_PIPE = 141
+_OBJECTS_BETWEEN_SWEEPS = 50_000
 
 
 def _show_version(wanted: bool) -> None:
@@ -128,3 +130,12 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def start() -> None:
+    """As a process. Sweeping torch's objects, on import and again at exit, would take a second."""
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -29,6 +29,8 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _in_own_folder(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Peers raise the count again, and a forked process then waits for threads that it lacks.
+    torch.set_num_threads(1)
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)

@@ -34,7 +34,9 @@ class ExampleOptions:
     model: str | None = option(None, "Or for this model.")
     split: str | None = option(None, "Default: the first one.")
     examples: int = option(3, "How many to show.", minimum=0, maximum=100_000)
-    seed: int = option(1, "The run's seed. The examples are its first ones.", minimum=0)
+    seed: int = option(
+        1, "The run's seed. The examples are its first ones.", minimum=0, maximum=2**63 - 1
+    )
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,11 @@ class Examples:
         return len(self.sizes)
 
     def example(self, seed: int, epoch: int, index: int) -> Example:
-        return self.build(index, lambda: np.random.default_rng([seed, epoch, index]))
+        def make_rng() -> np.random.Generator:
+            # As 32-bit words, which NumPy would take longer to convert than to seed with.
+            return np.random.default_rng(np.array([seed, epoch, index], "<u8").view("<u4"))
+
+        return self.build(index, make_rng)
 
     def picked(self, indices: np.ndarray) -> "Examples":
         """These examples alone, each as often as it is listed."""
@@ -116,8 +120,10 @@ class Batch:
         rows = np.flatnonzero(targets != NO_TARGET)
         hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
         read = tokens.starts + [sequence.read for sequence in sequences]
-        if sparse and len(wanted := np.union1d(rows, read)) < len(targets):
-            tokens = replace(tokens, wanted=as_indices(wanted))
+        wanted = targets != NO_TARGET
+        wanted[read] = True
+        if sparse and not wanted.all():
+            tokens = replace(tokens, wanted=as_indices(np.flatnonzero(wanted)))
         counts = [len(example.sequences) for example in examples]
         labels = np.hstack(
             [each.label for each in examples if each.label is not None] or [np.zeros(0, int)]

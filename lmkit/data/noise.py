@@ -36,8 +36,8 @@ def substitutes(
     ids: np.ndarray, mask: int, ordinary: np.ndarray, keep: float, random: float, rng: Generator
 ) -> np.ndarray:
     """What stands in for each chosen token: itself, a random token, or else the mask."""
-    draws = rng.random(len(ids))
-    others = ordinary[rng.integers(len(ordinary), size=len(ids))]
+    draws, picks = rng.random((2, len(ids)))
+    others = ordinary[(picks * len(ordinary)).astype(int)]
     return np.where(draws < keep, ids, np.where(draws < keep + random, others, mask))
 
 

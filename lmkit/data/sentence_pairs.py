@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
 
-_TRIES = 10
+_TRIES = 40
 
 Span = tuple[int, int]
 
@@ -25,7 +25,7 @@ def draw_pair(
     """
     breaks = corpus.breaks(start, end)
     if len(breaks):
-        cut = int(breaks[rng.integers(len(breaks))])
+        cut = int(breaks[int(rng.random() * len(breaks))])
     else:
         cut = int(rng.integers(start + 1, max(end, start + 2)))
     first, second = (start, cut), (cut, end)
@@ -45,13 +45,14 @@ def draw_pair(
 
 def _sentence_elsewhere(corpus: Corpus, start: int, end: int, rng: Generator) -> int | None:
     """A sentence of another document; failing that, one that is well away from the chunk."""
-    numbers = rng.integers(len(corpus.sentences) - 1, size=4 * _TRIES)
-    starts, ends = corpus.sentences[numbers], corpus.sentences[numbers + 1]
-    size = end - start
+    sentences, size = corpus.sentences, end - start
+    draws = rng.random(_TRIES).tolist()
     for low, high in (corpus.document_at(start), (start - size, end + size), (start, end)):
-        outside = np.flatnonzero((starts < ends) & ((ends <= low) | (starts >= high)))
-        if len(outside):
-            return int(numbers[outside[0]])
+        for draw in draws:
+            number = int(draw * (len(sentences) - 1))
+            first, last = sentences[number : number + 2].tolist()
+            if first < last and (last <= low or first >= high):
+                return number
     return None
 
 

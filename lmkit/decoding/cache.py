@@ -20,7 +20,7 @@ from lmkit.nn.attention import (
 )
 from lmkit.nn.packed import Packed, send
 
-_FIRST_STEPS = 64
+_STEPS_OF_ROOM = 16
 
 
 class SourceCache:
@@ -32,16 +32,15 @@ class SourceCache:
         self._padding = Padding(lengths, groups, states.device)
         self._sizes = [len(group) for group in groups]
         self._biases = [as_bias(real[:, None], states.device) for real in self._padding.real]
-        self._layers: list[list[Tensor]] = []
+        self._layers: list[list[tuple[Tensor, Tensor]]] = []
 
     def attend(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         """`query` is (inputs, heads, beams, head width)."""
         if layer == len(self._layers):
-            self._layers.append(
-                [kv.contiguous() for kv in self._padding.pad(project(self._states))]
-            )
+            padded = self._padding.pad(project(self._states))
+            self._layers.append([(_for_few_queries(k), v.contiguous()) for k, v in padded])
         groups = zip(query.split(self._sizes), self._layers[layer], self._biases, strict=True)
-        return join([attention(q, kv[0], kv[1], bias) for q, kv, bias in groups])
+        return join([attention(q, k, v, bias) for q, (k, v), bias in groups])
 
     def keep(self, kept: np.ndarray) -> None:
         for number, part in reversed(list(enumerate(np.split(kept, np.cumsum(self._sizes)[:-1])))):
@@ -55,7 +54,13 @@ class SourceCache:
                 if (bias := self._biases[number]) is not None:
                     self._biases[number] = bias[members]
                 for groups in self._layers:
-                    groups[number] = groups[number].index_select(1, members)
+                    keys, values = groups[number]
+                    groups[number] = keys[members], values[members]
+
+
+def _for_few_queries(keys: Tensor) -> Tensor:
+    """A CPU reads keys by column at twice the speed."""
+    return keys.mT.contiguous().mT if keys.is_cpu else keys.contiguous()
 
 
 class Cache:
@@ -69,10 +74,10 @@ class Cache:
     ) -> None:
         self._beams, self._streams, self._steps, self._source = beams, streams, steps, source
         self._layers: list[Tensor] = []
-        """Each is (2, inputs, heads, capacity, head width)."""
+        """Each is (inputs, 2, heads, capacity, head width)."""
         self._visible = np.zeros((inputs, beams, 0), bool)
         self._bias: Tensor | None = None
-        self._taken = 0
+        self._capacity = 0
 
     def start_with(self, layers: list[Tensor], real: np.ndarray) -> None:
         """Take over the prompts' keys and values; `real` is (inputs, longest prompt)."""
@@ -80,18 +85,22 @@ class Cache:
         self._visible = np.repeat(real[:, None], self._beams, axis=1)
 
     def begin_step(self, device: torch.device) -> None:
+        if self._visible.shape[2] + self._beams > self._capacity:
+            self._make_room(device)
         itself = np.broadcast_to(
             np.eye(self._beams, dtype=bool), (len(self._visible), self._beams, self._beams)
         )
         self._visible = np.concatenate([self._visible, itself], axis=2)
         self._bias = as_bias(np.tile(self._visible, (1, self._streams, 1)), device)
-        self._taken += 1
+        self._steps -= 1
 
     def attend(self, layer: int, qkv: Tensor, rate: float) -> Tensor:
         qkv = qkv.unflatten(0, (len(self._visible), -1)).permute(2, 0, 3, 1, 4)
-        used = self._visible.shape[2]
-        entries = self._with_room(layer, qkv, used)[:, :, :, :used]
-        entries[:, :, :, used - self._beams :] = qkv[1:, :, :, : self._beams]
+        _, inputs, heads, _, size = qkv.shape
+        if layer == len(self._layers):
+            self._layers.append(qkv.new_empty(inputs, 2, heads, self._capacity, size))
+        entries = self._layers[layer][:, :, :, : self._visible.shape[2]].transpose(0, 1)
+        entries[:, :, :, -self._beams :] = qkv[1:, :, :, : self._beams]
         return join([attention(qkv[0], entries[0], entries[1], self._bias)])
 
     def attend_source(self, layer: int, query: Tensor, project: Projection, rate: float) -> Tensor:
@@ -99,16 +108,22 @@ class Cache:
         query = query[:, 0].unflatten(0, (-1, self._beams)).transpose(1, 2)
         return self._source.attend(layer, query, project)
 
-    def _with_room(self, layer: int, qkv: Tensor, used: int) -> Tensor:
-        """Most outputs end long before their limit, so the cache grows by doubling."""
-        if layer == len(self._layers):
-            self._layers.append(qkv[1:, :, :, :0])
-        old = self._layers[layer]
-        if old.size(3) < used:
-            more = min(max(self._taken, _FIRST_STEPS), self._steps - self._taken) * self._beams
-            self._layers[layer] = old.new_empty(*old.shape[:3], used + more, old.size(4))
-            self._layers[layer][:, :, :, : old.size(3)] = old
-        return self._layers[layer]
+    def _make_room(self, device: torch.device) -> None:
+        """Most beams die out within a few steps. Their entries go as the cache is made anew."""
+        live = self._visible.any(1)
+        used = int(live.sum(1).max())
+        order = np.argsort(~live, axis=1, kind="stable")[:, :used]
+        self._visible = np.take_along_axis(self._visible, order[:, None], axis=2)
+        room = min(max(_STEPS_OF_ROOM * self._beams, used // 2), self._steps * self._beams)
+        self._capacity = used + room
+        if not self._layers:
+            return
+        inputs, _, heads, before, size = self._layers[0].shape
+        starts = torch.arange(inputs * 2 * heads, device=device).view(inputs, -1, 1) * before
+        rows = (starts + send(np.pad(order, ((0, 0), (0, room))), device)[:, None]).flatten()
+        for number, old in enumerate(self._layers):
+            kept = old.reshape(-1, size).index_select(0, rows)
+            self._layers[number] = kept.view(inputs, 2, heads, -1, size)
 
     def follow(self, parents: np.ndarray, kept: np.ndarray) -> None:
         """Each beam continues one of its input's beams. Inputs that are not `kept` leave."""
@@ -120,8 +135,8 @@ class Cache:
         for number, entries in enumerate(self._layers):
             for new, old in enumerate(staying):
                 if new != old:
-                    entries[:, new, :, :used] = entries[:, old, :, :used]
-            self._layers[number] = entries[:, : len(staying)]
+                    entries[new, :, :, :used] = entries[old, :, :, :used]
+            self._layers[number] = entries[: len(staying)]
         if self._source is not None:
             self._source.keep(kept)
 
@@ -136,5 +151,6 @@ class Prefill(WholeSequences):
         self.layers: list[Tensor] = []
 
     def attend(self, layer: int, qkv: Tensor, rate: float) -> Tensor:
-        self.layers += self.rectangle.pad(qkv[:, 1:].contiguous())
+        (entries,) = self.rectangle.pad(qkv[:, 1:])
+        self.layers.append(entries.transpose(0, 1).contiguous())
         return super().attend(layer, qkv, rate)

@@ -7,12 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmkit.data.examples import Sequence, pack, pack_sources
+from lmkit.data.batching import BatchSize, batches_of
+from lmkit.data.examples import Sequence, pack
 from lmkit.decoding.cache import Cache, Prefill, SourceCache
 from lmkit.decoding.settings import Search
 from lmkit.models.model import Model
 from lmkit.nn.attention import Source
 from lmkit.nn.packed import Packed, send
+
+_CPU_TOKENS, _GPU_TOKENS = 2000, 16384
+
+
+def one_pass(device: torch.device) -> BatchSize:
+    """Enough tokens to keep a device busy. More would only fall out of its caches."""
+    return BatchSize(None, _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS)
 
 
 class Decoder:
@@ -29,16 +37,20 @@ class Decoder:
         self._model, self._logits, self._query = model, logits, search.query_token
         self._device = model.embedding.weight.device
         self._positions = np.array([len(prompt.ids) - 1 for prompt in prompts])
-        source = pack_sources(prompts)
-        encoded = (
-            None if source is None else (model.encode(source.to(self._device)), source.lengths)
-        )
+        sources = [prompt.source for prompt in prompts if prompt.source is not None]
+        encoded = self._encode(sources) if sources else None
         streams = 1 if self._query is None else 2
         self._cache = Cache(
             len(prompts), search.width, streams, steps, encoded and SourceCache(*encoded)
         )
         if self._positions.any():
             self._read(prompts, encoded)
+
+    def _encode(self, sources: list[np.ndarray]) -> tuple[Tensor, np.ndarray]:
+        lengths = np.array([len(source) for source in sources])
+        parts = batches_of(lengths, np.arange(len(sources)), one_pass(self._device))
+        packed = (Packed.of([sources[i] for i in part]).to(self._device) for part in parts)
+        return torch.cat([self._model.encode(each) for each in packed]), lengths
 
     def _read(self, prompts: list[Sequence], encoded: tuple[Tensor, np.ndarray] | None) -> None:
         # A sequence cannot be empty, so a prompt of one token is read and then not looked at.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +10,13 @@ from torch import Tensor
 
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples, Sequence
-from lmkit.decoding.decoder import Decoder, Ensemble
+from lmkit.decoding.decoder import Decoder, Ensemble, one_pass
 from lmkit.decoding.search import Hypothesis, run_search
 from lmkit.decoding.settings import Search
 from lmkit.devices import Placement
 from lmkit.errors import LmkitError
 from lmkit.models.model import Model
+from lmkit.models.weights import detach_from_files
 from lmkit.nn.linear import for_inference, int8_levels, prepack
 from lmkit.options import option
 
@@ -25,7 +25,6 @@ T = TypeVar("T")
 Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 """`map`, or a stand-in that shares the items among workers and gives each all the results."""
 
-_CPU_TOKENS, _GPU_TOKENS = 2048, 16384
 _CPU_BEAMS, _GPU_BEAMS = 320, 2048
 # The share of the device's memory that a search's keys and values may take.
 _CPU_CACHE_SHARE, _GPU_CACHE_SHARE = 0.1, 0.4
@@ -55,7 +54,8 @@ class Engine:
         self.models, self.placement = models, placement
         self._limits, self._spread = limits, spread
         self._on_cpu = placement.device.type == "cpu"
-        self._int8, self._prepacked = placement.precision == "int8", False
+        self._int8, self._optimised, self._packed = placement.precision == "int8", False, False
+        self._logits: list[Callable[[Tensor], Tensor]] = [model.logits for model in models]
 
     def optimise(self) -> None:
         """Rework the models for inference alone. They can then be neither trained nor saved."""
@@ -63,23 +63,28 @@ class Engine:
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
         for model in self.models:
             model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)
-            prepack(model, self._int8)
-        self._prepacked = True
+        self._optimised = True
 
-    @cached_property
-    def _logits(self) -> list[Callable[[Tensor], Tensor]]:
-        def fastest(model: Model) -> Callable[[Tensor], Tensor]:
-            head, table = model.vocabulary_head, model.embedding.weight
-            faster = self._prepacked and for_inference(table, head.bias, self._int8)
-            return torch.nn.Sequential(head.transform, faster) if faster else model.logits
-
-        return [fastest(model) for model in self.models]
+    def _prepare(self, generating: bool, one_row: bool = False) -> None:
+        """Packed weights are faster for any number of rows but one, so packing waits for more."""
+        if not self._optimised:
+            return
+        packs = self._int8 or not one_row
+        for number, model in enumerate(self.models):
+            if packs and not self._packed:
+                prepack(model, self._int8)
+            detach_from_files(model)
+            if packs and generating and self._logits[number] == model.logits:
+                head = model.vocabulary_head
+                if table := for_inference(model.embedding.weight, head.bias, self._int8):
+                    self._logits[number] = torch.nn.Sequential(head.transform, table)
+        self._packed |= packs
 
     def _in_order(
         self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
     ) -> list[T]:
         results: dict[int, T] = {}
-        with torch.no_grad(), self.placement.autocast(not self._prepacked):
+        with torch.no_grad(), self.placement.autocast(not self._optimised):
             for indices, outputs in zip(batches, self._spread(work, batches), strict=True):
                 results.update(zip(indices.tolist(), outputs, strict=True))
         return [results[index] for index in range(len(results))]
@@ -97,9 +102,8 @@ class Engine:
                 for parts in zip(*each, strict=True)
             ]
 
-        limits = self._given_limits() or BatchSize(
-            None, _CPU_TOKENS if self._on_cpu else _GPU_TOKENS
-        )
+        self._prepare(generating=False)
+        limits = self._given_limits() or one_pass(self.placement.device)
         return self._in_order(work, by_length(examples.sizes, limits))
 
     def generate(
@@ -133,11 +137,14 @@ class Engine:
             return outputs
 
         if given := self._given_limits():
-            return self._in_order(work, by_length(sizes, given))
-        entries = sizes + search.width * int(limits.max(initial=0))
-        beams = _CPU_BEAMS if self._on_cpu else _GPU_BEAMS
-        fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
-        return self._in_order(work, by_length(entries, fitting))
+            batches = by_length(sizes, given)
+        else:
+            entries = sizes + search.width * int(limits.max(initial=0))
+            beams = _CPU_BEAMS if self._on_cpu else _GPU_BEAMS
+            fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
+            batches = by_length(entries, fitting)
+        self._prepare(generating=True, one_row=search.width == 1 and len(batches) == len(prompts))
+        return self._in_order(work, batches)
 
     def _given_limits(self) -> BatchSize | None:
         examples, tokens = self._limits.batch_size, self._limits.max_tokens

@@ -74,3 +74,6 @@ def initialise(module: nn.Module, family: Family) -> None:
         elif name.endswith("norm.weight"):
             weight.fill_(1)
     module.load_state_dict(weights, assign=True)
+    if isinstance(module, nn.LSTM):
+        # A Transformer's small weights would let little through two layers of gates.
+        module.reset_parameters()

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 
 
 class TensorFiles(Mapping[str, Tensor]):
-    """The tensors of some safetensors files, each read when it is asked for."""
+    """The tensors of some safetensors files, each mapped when it is asked for."""
 
     def __init__(self, *paths: Path) -> None:
         self._paths: dict[str, Path] = {}
@@ -23,9 +23,9 @@ class TensorFiles(Mapping[str, Tensor]):
                 raise LmkitError(f"cannot read the weights in {path}: {error}") from error
 
     def __getitem__(self, name: str) -> Tensor:
-        # A copy lets the file's pages go, and is aligned like any tensor that training makes.
+        # A mapping for each tensor, so that its pages go as soon as it has been packed or copied.
         with safetensors.safe_open(self._paths[name], "pt") as file:
-            return file.get_tensor(name).clone()
+            return file.get_tensor(name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._paths
@@ -35,6 +35,13 @@ class TensorFiles(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._paths)
+
+
+def detach_from_files(model: nn.Module) -> None:
+    """A mapped file may yet be replaced, and its tensors' odd alignment changes how sums round."""
+    for weight in model.parameters():
+        if weight.is_cpu and not weight.untyped_storage().resizable():
+            weight.data = weight.data.clone()
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

@@ -21,6 +21,8 @@ Projection = Callable[[Tensor], Tensor]
 # A group of sequences is closed once its padding would cost more than another kernel call.
 _CPU_PADDING_PER_GROUP = 160
 _GPU_PADDING_PER_GROUP = 8192
+# Such a sequence costs a CPU more to copy into a rectangle than a call of its own does.
+_CPU_LONG_SEQUENCE = 256
 
 
 class Plan(Protocol):
@@ -43,9 +45,9 @@ def attention(
 ) -> Tensor:
     """(sequences, heads, length, head width) in and out. `bias` is 0 or -inf for each pair."""
     bias = None if bias is None else bias.to(query.dtype)
-    if rate == 0 or not query.is_cpu:
+    if not query.is_cpu or (rate == 0 and key.stride(-1) == 1):
         return F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=causal)
-    # torch's fused CPU kernel has no dropout, and its fallback draws the slow kind.
+    # torch's fused CPU kernel takes neither dropout nor keys that are stored by column.
     scores = (query * query.size(-1) ** -0.5) @ key.transpose(-1, -2)
     if causal:
         bias = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
@@ -63,12 +65,13 @@ def as_bias(visible: np.ndarray, device: torch.device) -> Tensor | None:
 
 def group_by_length(lengths: np.ndarray, device: torch.device) -> list[np.ndarray]:
     """Split sequence numbers into groups of similar length, longest first."""
-    allowance = _CPU_PADDING_PER_GROUP if device.type == "cpu" else _GPU_PADDING_PER_GROUP
-    remaining = np.argsort(-lengths, kind="stable")
-    groups = []
+    on_cpu, remaining, groups = device.type == "cpu", np.argsort(-lengths, kind="stable"), []
     while len(remaining):
-        padding = np.cumsum(lengths[remaining[0]] - lengths[remaining])
-        size = np.searchsorted(padding, allowance, side="right")
+        longest = lengths[remaining[0]]
+        allowance = _CPU_PADDING_PER_GROUP if on_cpu else _GPU_PADDING_PER_GROUP
+        if on_cpu and longest > _CPU_LONG_SEQUENCE:
+            allowance = 0
+        size = np.cumsum(longest - lengths[remaining]).searchsorted(allowance, "right")
         groups.append(remaining[:size])
         remaining = remaining[size:]
     return groups

@@ -1,5 +1,6 @@
 """Dropout that does not spend its time drawing random numbers."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,8 +15,9 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     if not x.is_cpu or torch.compiler.is_compiling():
         return F.dropout(x, rate)
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-    words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(1 << 63), None)
-    draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+    # NumPy's generator is the faster, and torch's seeds it so that a block can be run again.
+    words = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw((x.numel() + 3) // 4)
+    draws = torch.from_numpy(words.view(np.int16))[: x.numel()].view(x.shape)
     kept = draws.ge_(dropped - _LEVELS // 2).to(x.dtype)
     return x * kept.mul_(_LEVELS / (_LEVELS - dropped))
 

@@ -104,7 +104,7 @@ class Prepacked(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self._weight = _pack(weight)
-        self._bias = None if bias is None else bias.detach()
+        self._bias = None if bias is None else bias.detach().clone()
 
     def forward(self, x: Tensor) -> Tensor:
         return _onednn(x, self._weight, self._bias)
@@ -149,7 +149,7 @@ class Quantised(nn.Module):
         weight = weight.detach()
         self._scales = _largest(weight)[:, 0] / int8_levels()
         self._weight = _pack_int8((weight / self._scales[:, None]).round_().to(torch.int8))
-        self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+        self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
 
     def forward(self, x: Tensor) -> Tensor:
         if len(x) > (rows := max(_NUMBERS_PER_PASS // max(x.size(1), len(self._bias)), 256)):

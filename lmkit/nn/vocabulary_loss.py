@@ -54,7 +54,8 @@ class _Chunked(torch.autograd.Function):
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
             gold = targets[rows, None]
-            log_probs = linear(states[rows], table, bias).log_softmax(1, dtype=torch.float32)
+            logits = linear(states[rows], table, bias).float()
+            log_probs = torch.log_softmax(logits, 1, out=logits)
             nll[rows] = -log_probs.gather(1, gold)[:, 0]
             if smoothing:
                 spread[rows] = -log_probs.mean(1)

@@ -1,6 +1,6 @@
 """BERT's objective: fill in chosen tokens, and tell whether two spans follow each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -61,16 +61,14 @@ def masked(
     random: float = 0.0,
 ) -> Sequence:
     clean = sequence.ids
-    candidates = np.flatnonzero((clean != tokenizer["bos"]) & (clean != tokenizer["eos"]))
+    candidates = ((clean != tokenizer["bos"]) & (clean != tokenizer["eos"])).nonzero()[0]
     budget = max(round(options.mask_prob * len(clean)), 1)
     starts_word = tokenizer.word_starts[clean] if options.mask_whole_words else None
     chosen = choose_for_masking(candidates, budget, starts_word, rng)
     ids, targets = clean.copy(), np.full(len(clean), NO_TARGET)
-    targets[chosen] = clean[chosen]
-    ids[chosen] = substitutes(
-        clean[chosen], tokenizer["mask"], tokenizer.ordinary_ids, keep, random, rng
-    )
-    return replace(sequence, ids=ids, targets=targets, hidden=ids != clean)
+    targets[chosen] = gold = clean[chosen]
+    ids[chosen] = substitutes(gold, tokenizer["mask"], tokenizer.ordinary_ids, keep, random, rng)
+    return Sequence(ids, targets, ids != clean, sequence.segments, read=sequence.read)
 
 
 @register_task("masked-lm")

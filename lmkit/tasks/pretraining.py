@@ -33,6 +33,9 @@ class CorpusSchema(Schema):
     def texts(self, record: tuple[str, bool]) -> tuple[str, ...]:
         return record[:1]
 
+    def size(self, record: tuple[str, bool]) -> int:
+        return len(record[0]) + 1
+
     def encode(self, records: list[tuple[str, bool]], tokenizer: Tokenizer) -> Columns:
         sentences, opens = zip(*records, strict=True)
         return {"text": token_column(list(sentences), tokenizer), "opens_document": np.array(opens)}

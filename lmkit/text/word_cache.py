@@ -3,7 +3,9 @@
 import json
 import re
 from collections.abc import Callable
+from functools import reduce
 from itertools import chain
+from operator import iconcat
 
 import tokenizers
 
@@ -20,6 +22,18 @@ _LOCAL_STEPS = (
 _PROBE = "It's the cat's  hat , of\n a 12 3 kind. \t é "
 
 
+def _words(text: str) -> list[str]:
+    """Each with the space before it."""
+    if "▁" in text:
+        # sentencepiece's own sign for a space acts differently at the start of a text.
+        return [text]
+    first, rest = text[:1], text[1:]
+    if first in " \n" and rest.isprintable() and "  " not in text and not text.endswith(" "):
+        # The usual sentence of a corpus, split several times as fast.
+        return (first + rest.replace(" ", "\0 ")).split("\0")
+    return _WORD.findall(text)
+
+
 class WordCache:
     def __init__(self, encode: Encode) -> None:
         self._encode = encode
@@ -28,12 +42,11 @@ class WordCache:
     def __call__(self, texts: list[str]) -> list[list[int]]:
         if len(self._known) > _MOST_WORDS:
             self._known.clear()
-        # sentencepiece's own sign for a space acts differently at the start of a text.
-        words = [[text] if "▁" in text else _WORD.findall(text) for text in texts]
+        words = list(map(_words, texts))
         new = list(set(chain.from_iterable(words)) - self._known.keys())
         self._known.update(zip(new, self._encode(new), strict=True))
         ids_of = self._known.__getitem__
-        return [list(chain.from_iterable(map(ids_of, each))) for each in words]
+        return [reduce(iconcat, map(ids_of, each), []) for each in words]
 
 
 def fastest_encoder(backend: tokenizers.Tokenizer) -> Encode:

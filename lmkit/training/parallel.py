@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
 from lmkit.models.model import Model
+from lmkit.models.weights import detach_from_files
 from lmkit.nn.block import Block, FeedForward, Residual
 from lmkit.training.options import ScaleOptions
 from lmkit.training.workers import Workers
@@ -41,6 +42,7 @@ class Parallel:
         if options.checkpoint_activations:
             for block in blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
+        detach_from_files(objective)
         self.module: nn.Module = objective
         if self.sharded:
             _shard([*blocks, objective], workers)

@@ -75,7 +75,8 @@ def test_the_best_metric_is_checked_first_and_has_a_direction(cli, pretrained):
     for metric, best in (("matthews", max), ("nll_loss", min)):
         cli(
             *tune,
-            f"--max-update 30 --lr 3e-3 --best-checkpoint-metric {metric} --save-dir {metric}",
+            "--max-update 40 --optimizer muon --lr 1e-2 --dropout 0",
+            f"--best-checkpoint-metric {metric} --save-dir {metric}",
         )
         figures = [line[metric] for line in logged(metric, "valid")]
         state = json.loads(Path(metric, "checkpoint_last/training.json").read_text())

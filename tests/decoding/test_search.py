@@ -92,7 +92,7 @@ def test_tokens_and_scores_are_those_of_transformers(peer):
 @pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4, "nbest": 3, "no_repeat_ngram": 2}])
 def test_results_depend_on_neither_batch_size_nor_order(peer, options, monkeypatch):
     # A small first cache has to grow, and small groups have to be split up.
-    monkeypatch.setattr("lmkit.decoding.cache._FIRST_STEPS", 2)
+    monkeypatch.setattr("lmkit.decoding.cache._STEPS_OF_ROOM", 1)
     monkeypatch.setattr("lmkit.nn.attention._CPU_PADDING_PER_GROUP", 6)
     _, folder = peer
     set_generation(folder, {"eos_token_id": END})

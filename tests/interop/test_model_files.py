@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import lmkit
 from lmkit.interop.locate import load_bundle
 from tests.peers import random_peer
 
@@ -79,3 +80,12 @@ def test_layers_that_the_config_leaves_out_are_not_dropped(cli):
     random_peer("bart", "model")
     edit(decoder_layers=2)(Path("model"))
     assert "more layers" in cli.fails("inspect model")
+
+
+@pytest.mark.parametrize("inputs", [["The cat"], ["The cat", "The dog"]])
+def test_a_model_in_use_no_longer_depends_on_its_file(inputs, pretrained):
+    model = lmkit.load(lmkit.convert(pretrained("gpt"), "model"))
+    before = model.generate(inputs, max_len=5), model.score(inputs[:1])
+    with Path("model/model.safetensors").open("r+b") as file:
+        file.write(bytes(Path(file.name).stat().st_size))
+    assert (model.generate(inputs, max_len=5), model.score(inputs[:1])) == before

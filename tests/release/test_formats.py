@@ -11,7 +11,7 @@ from tests.support import ROOT, logged, snapshot, weights_of
 
 RUN = (
     "pretrain corpus --arch bart-tiny --layers 1 --width 8 --heads 2 --positions 32 --batch-size 4 "
-    "--max-update 6 --log-interval 2 --adam-eps 1e-3 --save-dir run"
+    "--max-update 6 --log-interval 2 --adam-eps 1e-3 --dropout 0 --save-dir run"
 )
 
 

@@ -64,9 +64,9 @@ def predicted(cli):
 @pytest.mark.parametrize(
     ("options", "updates"),
     [
-        ("--lr 1e-3", 150),
+        (MUON, 100),
         ("--lora-rank 4 --lr 1e-2", 150),
-        (f"--bilstm {MUON} --adam-betas 0.9,0.9", 300),
+        (f"--bilstm {MUON} --lr 5e-3", 120),
     ],
 )
 def test_classification(family, options, updates, learn, predicted):

@@ -69,18 +69,8 @@ def lines_logged(path):
 
 
 def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
-    command = [
-        "pretrain",
-        corpus,
-        "--arch",
-        "bart-tiny",
-        *RUN,
-        "--batch-size",
-        "4",
-        "--max-update",
-        "300",
-    ]
-    command += ["--save-interval-updates", "4", "--keep-checkpoints", "2"]
+    options = "--arch bart-tiny --batch-size 4 --max-update 300 --save-interval-updates 4"
+    command = ["pretrain", corpus, *RUN, *options.split(), "--keep-checkpoints", "2"]
     cli(command, "--save-dir whole")
     rng, folder, inside_a_save = random.Random(0), Path("broken"), 0
     for kill in range(20):
@@ -88,13 +78,15 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
         lines, deadline = folder / "metrics.jsonl", time.monotonic() + 200
         wanted = lines_logged(lines) + rng.randint(1, 3)
         pid = fork_run([*command, "--save-dir", folder])
-        while lines_logged(lines) < wanted:
-            assert time.monotonic() < deadline
-            time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.02))
-        while kill % 2 and not (folder / ".checkpoint_last.partial").exists():
-            assert time.monotonic() < deadline
-        os.kill(pid, signal.SIGKILL)
+        try:
+            while lines_logged(lines) < wanted:
+                assert time.monotonic() < deadline
+                time.sleep(0.001)
+            time.sleep(rng.uniform(0, 0.02))
+            while kill % 2 and not (folder / ".checkpoint_last.partial").exists():
+                assert time.monotonic() < deadline
+        finally:
+            os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL
         inside_a_save += any(folder.glob(".checkpoint_*"))
     assert inside_a_save >= 3

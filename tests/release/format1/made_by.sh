@@ -3,7 +3,7 @@
 set -euo pipefail
 size=(--layers 1 --width 8 --heads 2 --positions 32)
 run=(corpus --arch bart-tiny "${size[@]}" --batch-size 4 --max-update 6 --log-interval 2
-    --adam-eps 1e-3)
+    --adam-eps 1e-3 --dropout 0)
 
 # keep NAME OPTIONS...: fine-tunes, and keeps the model folder alone.
 keep() {
