@@ -29,7 +29,7 @@ THEIRS = """--arch bart_base --task translation --cpu --max-tokens 1500
     --share-all-embeddings --optimizer adam --adam-betas (0.9,0.98) --weight-decay 0.01
     --lr-scheduler polynomial_decay --total-num-update 3300
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1
-    --no-save --disable-validation --log-format json"""
+    --no-save --disable-validation --valid-subset train --log-format json"""
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("fairseq", type=Path)
