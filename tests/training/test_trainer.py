@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lmkit.criteria.cross_entropy import CrossEntropy
 from lmkit.nn.block import FeedForward
+from lmkit.nn.dropout import dropout
 from lmkit.tasks.base import Task
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions
@@ -147,6 +148,20 @@ def test_dropout_is_off_for_the_last_tenth_of_denoising(pretrain, monkeypatch):
     monkeypatch.setattr(Objective, "forward", watched)
     pretrain("--max-update 20 --batch-size 2")
     assert modes == [True] * 18 + [False] * 2
+
+
+def test_each_micro_batch_of_each_update_and_seed_has_its_own_dropout(pretrain, monkeypatch):
+    original, masks = Objective.forward, set()
+
+    def watched(self, *arguments):
+        if torch.is_grad_enabled():
+            masks.add(tuple(dropout(torch.ones(64), 0.5).tolist()))
+        return original(self, *arguments)
+
+    monkeypatch.setattr(Objective, "forward", watched)
+    for seed in (1, 2):
+        pretrain(f"--max-update 3 --batch-size 2 --update-freq 2 --seed {seed} --save-dir {seed}")
+    assert len(masks) == 3 * 2 * 2
 
 
 def test_bert_has_two_phases_under_one_schedule(cli):
