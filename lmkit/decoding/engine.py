@@ -17,7 +17,7 @@ from lmkit.devices import Placement
 from lmkit.errors import LmkitError
 from lmkit.models.model import Model
 from lmkit.models.weights import detach_from_files
-from lmkit.nn.linear import for_inference, int8_levels, prepack
+from lmkit.nn.linear import for_inference, int8_kernel, prepack
 from lmkit.options import option
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Engine:
 
     def optimise(self) -> None:
         """Rework the models for inference alone. They can then be neither trained nor saved."""
-        if self._int8 and not int8_levels():
+        if self._int8 and not int8_kernel():
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
         for model in self.models:
             model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)

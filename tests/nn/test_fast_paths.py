@@ -33,6 +33,13 @@ def test_onednn_linear():
     assert_agree(linear.OneDnnLinear.apply(*inputs), F.linear(*inputs), inputs)
 
 
+@pytest.mark.parametrize("parts", [1, 2, 7, 64])
+def test_one_row_linear(parts):
+    x, weight, bias = torch.randn(1, 24), torch.randn(50, 24), torch.randn(50)
+    ours = linear.one_row_linear(x, weight, bias, parts)
+    torch.testing.assert_close(ours, F.linear(x, weight, bias))
+
+
 @needs_onednn
 def test_prepacked_linear():
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
@@ -42,12 +49,32 @@ def test_prepacked_linear():
     torch.testing.assert_close(model(x), expected)
 
 
-@pytest.mark.skipif(not linear.int8_levels(), reason="this torch has no int8 kernel")
+@pytest.mark.skipif(not linear.has_halved(), reason="this torch has no FBGEMM")
 @pytest.mark.parametrize("rows", [0, 1, 33])
-def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows):
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_weight_is_halved_only_if_no_number_changes(rows, biased, monkeypatch):
+    monkeypatch.setattr(linear, "_suits_fbgemm", lambda: True)
+    monkeypatch.setattr(linear, "_OUTPUTS_PER_PACK", 32)
+    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 100)
+    torch.manual_seed(0)
+    x, bias = torch.randn(rows, 24), torch.randn(50) if biased else None
+    weight = (torch.randn(50, 24) * torch.logspace(-7, 0, 50)[:, None]).half().float()
+    halved = linear.for_inference(weight, bias, int8=False)
+    assert isinstance(halved, linear.Halved)
+    torch.testing.assert_close(halved(x), F.linear(x, weight, bias), rtol=1e-4, atol=1e-10)
+    weight[-1, -1] = 1 / 3
+    assert not isinstance(linear.for_inference(weight, bias, int8=False), linear.Halved)
+
+
+@pytest.mark.parametrize("kernel", [linear.onednn_int8, linear.fbgemm_int8])
+@pytest.mark.parametrize("rows", [0, 1, 33, 300])
+def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, monkeypatch):
+    if not linear.safe_levels(kernel):
+        pytest.skip("this torch lacks the kernel")
+    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 1)
     torch.manual_seed(0)
     layer, x = linear.Linear(96, 50), torch.randn(rows, 96) * torch.logspace(-3, 3, rows)[:, None]
-    quantised, expected = linear.Quantised(layer.weight, layer.bias), layer(x).detach()
+    quantised, expected = linear.Quantised(layer.weight, layer.bias, kernel), layer(x).detach()
     errors = (quantised(x) - expected).norm(dim=1) / (expected - layer.bias).norm(dim=1)
     assert (errors < 0.02).all()
     assert torch.equal(quantised(x)[:1], quantised(x[:1]))
