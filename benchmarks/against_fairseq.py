@@ -1,9 +1,9 @@
 """One epoch of Multi30k German to English, and `--help`, against fairseq.
 
-    python benchmarks/against_fairseq.py FAIRSEQ_BIN MULTI30K [--pairs 10000]
+    python benchmarks/against_fairseq.py FAIRSEQ_BIN MULTI30K [--pairs 10000] [--rounds 3]
 
 FAIRSEQ_BIN is the bin/ of an environment that has fairseq. Both train a BART of 2+2 layers and
-width 256 on the same tokens, in about as many updates. Each is timed by its own log.
+width 256 on the same tokens, in about as many updates, turn by turn. Each is timed by its own log.
 """
 
 import argparse
@@ -35,6 +35,7 @@ parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("fairseq", type=Path)
 parser.add_argument("multi30k", type=Path)
 parser.add_argument("--pairs", type=int, help="default: all")
+parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
 
 
@@ -43,6 +44,23 @@ def fairseq(command: str, *arguments: object) -> tuple[str, float]:
     words, began = [options.fairseq / f"fairseq-{command}", *arguments], time.perf_counter()
     output = subprocess.check_output(list(map(str, words)), text=True)
     return output, time.perf_counter() - began
+
+
+def epoch_ratio(folder: Path, run: Path) -> float:
+    shared = ("--save-dir", run, *SHARED.split())
+    timed(*LMKIT, "finetune", folder / "data", *shared, *OURS.split())
+    own = json.loads(list(read_lines(run / "metrics.jsonl"))[-1])
+    log, _ = fairseq("train", folder / "bin", *shared, *THEIRS.split())
+    summary = [line for line in log.splitlines() if "train_ups" in line][-1]
+    last = json.loads(summary.split("| ")[-1])
+    updates = int(last["train_num_updates"])
+    seconds = updates / float(last["train_ups"])
+    print(
+        f"lmkit {own['seconds']:.1f} s for {own['update']} updates, "
+        f"fairseq {seconds:.1f} s for {updates}",
+        flush=True,
+    )
+    return seconds / own["seconds"]
 
 
 starts = [(timed(*LMKIT, "--help").seconds, fairseq("generate", "--help")[1]) for _ in range(5)]
@@ -66,16 +84,5 @@ with tempfile.TemporaryDirectory() as name:
         "preprocess", *files, folder / "cut", "--joined-dictionary", "--destdir", folder / "bin"
     )
 
-    run = ("--save-dir", folder / "run", *SHARED.split())
-    timed(*LMKIT, "finetune", folder / "data", *run, *OURS.split())
-    own = json.loads(list(read_lines(folder / "run/metrics.jsonl"))[-1])
-    log, _ = fairseq("train", folder / "bin", *run, *THEIRS.split())
-    last = json.loads(
-        [line for line in log.splitlines() if "train_ups" in line][-1].split("| ")[-1]
-    )
-    updates = int(last["train_num_updates"])
-    seconds = updates / float(last["train_ups"])
-    print(
-        f"an epoch: {seconds / own['seconds']:.2f} x; lmkit {own['seconds']:.1f} s for "
-        f"{own['update']} updates, fairseq {seconds:.1f} s for {updates}"
-    )
+    ratios = [epoch_ratio(folder, folder / f"run{number}") for number in range(options.rounds)]
+    print(f"an epoch: {median(ratios):.2f} x")

@@ -30,6 +30,7 @@ CLASSES = {
     "denoising": "Seq2SeqLM",
     "classification": "SequenceClassification",
 }
+PEAK_TRIES = 4
 
 
 def random_corpus(folder: Path, vocabulary: int, tokens: int) -> Path:
@@ -94,7 +95,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, rates = auto.from_pretrained(folder / "peer").to(device).train(), []
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+    optimizer, peak = torch.optim.AdamW(model.parameters(), 1e-5, fused=True), 0.0
     for batch, inputs in [(batch, padded_inputs(batch, pad)) for batch in batches]:
         began = time.perf_counter()
         inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
@@ -106,7 +107,9 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
         optimizer.zero_grad()
         loss.item()
         rates.append(batch.input_tokens / (time.perf_counter() - began))
-    peak = matrix_peak(device, "bfloat16" if device == "cuda" else "float32")
+        # Between the updates, so that one slow moment of the machine cannot lower it.
+        if len(rates) <= PEAK_TRIES:
+            peak = max(peak, matrix_peak(device, "bfloat16" if device == "cuda" else "float32"))
     print(median(rates[1:]), 6 * work / sum(batch.input_tokens for batch in batches) / peak)
 
 
