@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import lmkit
+from lmkit.allocator import rare_sweeps
 from lmkit.errors import Interrupted, LmkitError, is_out_of_memory
 from lmkit.interop import fairseq_flags
 
@@ -22,7 +23,6 @@ from .flags import GroupedHelp, parameter, parameters
 from .subcommands import SUBCOMMANDS
 
 _BROKEN_PIPE = 141
-_OBJECTS_BETWEEN_SWEEPS = 50_000
 
 
 def _show_version(wanted: bool) -> None:
@@ -134,8 +134,8 @@ def main(arguments: list[str] | None = None) -> None:
 
 def start() -> None:
     """As a process. Sweeping torch's objects, on import and again at exit, would take a second."""
-    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
     try:
-        main()
+        with rare_sweeps():
+            main()
     finally:
         gc.freeze()

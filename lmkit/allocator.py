@@ -1,13 +1,17 @@
-"""Spares a CPU most page faults, which can take half of an update's time in a virtual machine."""
+"""Spares a CPU needless work on memory: page faults, and sweeps for garbage."""
 
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
 _KEPT_WHEN_FREE = 1 << 30
+_OBJECTS_BETWEEN_SWEEPS = 50_000
 
 
 def prefer_huge_pages() -> None:
@@ -17,8 +21,22 @@ def prefer_huge_pages() -> None:
 
 
 def keep_freed_memory() -> None:
-    """By default glibc gives activations back to the system, only to fault them in again."""
+    """By default glibc gives activations back to the system, only to fault them in again.
+
+    In a virtual machine that can take half of an update's time.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_WHEN_FREE)
+
+
+@contextmanager
+def rare_sweeps() -> Iterator[None]:
+    """Making many small lists sets off sweeps, and a full one visits all of torch's objects."""
+    before = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lmkit import progress
+from lmkit.allocator import rare_sweeps
 from lmkit.commands.streams import in_windows
 from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
@@ -114,7 +115,7 @@ class RawData:
         """The folder appears whole or not at all. `new` describes any tokenizer to be trained."""
         schema = schema_of(self.task)
         try:
-            with replacing(destination) as folder:
+            with rare_sweeps(), replacing(destination) as folder:
                 tokenizer = reused or train_tokenizer(self._training_text(schema), new)
                 if self.stage == 1 and not tokenizer.source:
                     # Nothing is written in this vocabulary, so it loses nothing by one spelling.

@@ -1,5 +1,6 @@
 """The subcommands together, as a user types them."""
 
+import gc
 import gzip
 import io
 import json
@@ -255,3 +256,10 @@ def test_a_wheel_holds_the_whole_program(tmp_path):
     ).stdout
     assert str(Path("site", "lmkit_cli")) in output
     assert "335,141,888 parameters" in output
+
+
+def test_preprocess_gives_the_caller_its_garbage_collector_back():
+    before = gc.get_threshold()
+    with pytest.raises(lmkit.LmkitError, match="no text"):
+        lmkit.preprocess(train=write_lines("empty.txt", [" "]))
+    assert gc.get_threshold() == before
