@@ -82,5 +82,8 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
             ) from error
         raise
     # Only after success: with a worker gone, an orderly end would wait for it.
+    if dist.get_backend() == "gloo":
+        # Its threads abort the process if they are still freeing tensors when Python exits.
+        dist.barrier()
     if ours:
         dist.destroy_process_group()
