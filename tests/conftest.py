@@ -34,7 +34,8 @@ def _in_own_folder(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        # Cached like the original, which torch's compiler unwraps.
+        monkeypatch.setattr(torch.backends.mps, "is_available", cache(lambda: False))
 
 
 @pytest.fixture(scope="session")

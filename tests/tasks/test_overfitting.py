@@ -66,7 +66,7 @@ def predicted(cli):
     [
         (MUON, 100),
         ("--lora-rank 4 --lr 1e-2", 150),
-        (f"--bilstm {MUON} --lr 5e-3", 120),
+        (f"--bilstm {MUON} --lr 3e-3", 200),
     ],
 )
 def test_classification(family, options, updates, learn, predicted):
