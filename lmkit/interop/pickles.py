@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lmkit.errors import LmkitError
+from lmkit.interop.old_pickles import unpickle_old
 
 # What fairseq's checkpoints hold besides tensors. No real class of these names is ever used.
 _STOOD_IN_FOR = {
@@ -26,6 +27,7 @@ _STOOD_IN_FOR = {
     "omegaconf.nodes": "AnyNode BooleanNode EnumNode FloatNode IntegerNode StringNode",
     "typing": "Any",
 }
+_BUILT_INTO_TORCH = ("_codecs.encode", "builtins.set", "torch.Size", "torch.device")
 
 
 class _Inert:
@@ -41,15 +43,15 @@ class _Inert:
 
 
 def unpickle(path: Path) -> Any:
-    """Tensors and plain values, through torch's restricted reader and a fixed list of names."""
-    allowed: list[Any] = [
-        (_Inert, f"{module}.{name}")
-        for module, names in _STOOD_IN_FOR.items()
-        for name in names.split()
+    """Tensors and plain values, through a restricted reader and a fixed list of names."""
+    allowed = [
+        f"{module}.{name}" for module in _STOOD_IN_FOR for name in _STOOD_IN_FOR[module].split()
     ]
     try:
-        with torch.serialization.safe_globals(allowed):
-            return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        if not zipfile.is_zipfile(path):
+            return unpickle_old(path, dict.fromkeys([*allowed, *_BUILT_INTO_TORCH], _Inert))
+        with torch.serialization.safe_globals([(_Inert, name) for name in allowed]):
+            return torch.load(path, "cpu", weights_only=True, mmap=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         problem = "holds an object that lmkit does not know"
         if not (isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)):
