@@ -74,6 +74,9 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
         logging.getLogger("lmkit").setLevel(logging.ERROR)
     try:
         yield workers
+        if dist.get_backend() == "gloo":
+            # Its threads abort the process if they are still freeing tensors when Python exits.
+            dist.barrier()
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or any(sign in str(error) for sign in _LOST_CONTACT):
             raise LmkitError(
@@ -82,8 +85,5 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
             ) from error
         raise
     # Only after success: with a worker gone, an orderly end would wait for it.
-    if dist.get_backend() == "gloo":
-        # Its threads abort the process if they are still freeing tensors when Python exits.
-        dist.barrier()
     if ours:
         dist.destroy_process_group()
