@@ -1,6 +1,6 @@
 """The format of torch before 1.6, in which many published checkpoints are.
 
-From 2.16 on, torch's restricted reader refuses it. A file is five pickles: a magic number, a
+torch 2.16's restricted reader refuses it. A file is five pickles: a magic number, a
 version, the machine, the contents, and the storages' keys. Then come the storages.
 """
 

@@ -27,6 +27,7 @@ _STOOD_IN_FOR = {
     "omegaconf.nodes": "AnyNode BooleanNode EnumNode FloatNode IntegerNode StringNode",
     "typing": "Any",
 }
+# torch's reader knows these itself; that of the old format needs stand-ins for them too.
 _BUILT_INTO_TORCH = ("_codecs.encode", "builtins.set", "torch.Size", "torch.device")
 
 
