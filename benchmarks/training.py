@@ -30,7 +30,6 @@ CLASSES = {
     "denoising": "Seq2SeqLM",
     "classification": "SequenceClassification",
 }
-PEAK_TRIES = 4
 
 
 def random_corpus(folder: Path, vocabulary: int, tokens: int) -> Path:
@@ -95,7 +94,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model, rates = auto.from_pretrained(folder / "peer").to(device).train(), []
-    optimizer, peak = torch.optim.AdamW(model.parameters(), 1e-5, fused=True), 0.0
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
     for batch, inputs in [(batch, padded_inputs(batch, pad)) for batch in batches]:
         began = time.perf_counter()
         inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
@@ -107,9 +106,8 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
         optimizer.zero_grad()
         loss.item()
         rates.append(batch.input_tokens / (time.perf_counter() - began))
-        # Between the updates, so that one slow moment of the machine cannot lower it.
-        if len(rates) <= PEAK_TRIES:
-            peak = max(peak, matrix_peak(device, "bfloat16" if device == "cuda" else "float32"))
+    # Several tries, so that one slow moment of the machine cannot lower it.
+    peak = max(matrix_peak(device, "bfloat16" if device == "cuda" else "float32") for _ in range(4))
     print(median(rates[1:]), 6 * work / sum(batch.input_tokens for batch in batches) / peak)
 
 
