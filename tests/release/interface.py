@@ -28,6 +28,7 @@ def flags():
             yield from (f"{name} {flag}" for flag in (*each.opts, *each.secondary_opts))
         for group in import_module(f"lmkit.commands.{name}").option_groups():
             for option in describe(group):
+                yield f"{name} {option.flag} takes {option.type.__name__}{'s' * option.repeated}"
                 yield from (f"{name} {option.flag} {choice}" for choice in option.choices)
     yield from (f"fairseq's {flag}" for flag in fairseq_flags.accepted())
 
@@ -38,18 +39,26 @@ def names():
     yield from (f"dataset {name}" for name in DATASETS)
 
 
+def members(kind):
+    """With those that it inherits from lmkit's own classes, and those that it only declares."""
+    own = [each for each in kind.__mro__ if each.__module__.startswith("lmkit")]
+    found = {name for each in own for name in (*vars(each), *inspect.get_annotations(each))}
+    special = {"__call__", "__len__"} | (set() if dataclasses.is_dataclass(kind) else {"__init__"})
+    return {name for name in found if not name.startswith("_") or name in special}
+
+
 def described(name, thing):
-    """Its name, each parameter with its place, and the same for a class's own members."""
+    """Its name, each parameter with its place and default, and the same for a class's members."""
     yield name
-    if inspect.isfunction(thing) or inspect.ismethod(thing):
-        parameters = [each for each in inspect.signature(thing).parameters if each != "self"]
-        yield from (f"{name}({place}: {each})" for place, each in enumerate(parameters))
-    elif inspect.isclass(thing):
-        fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-        yield from (f"{name}({place}: {each.name})" for place, each in enumerate(fields))
-        for member in vars(thing).keys() - {each.name for each in fields}:
-            if not member.startswith("_"):
-                yield from described(f"{name}.{member}", getattr(thing, member))
+    if inspect.isfunction(thing) or inspect.ismethod(thing) or dataclasses.is_dataclass(thing):
+        parameters = inspect.signature(thing).parameters
+        for place, each in enumerate(p for p in parameters.values() if p.name != "self"):
+            yield f"{name}({place}: {each.name})"
+            if each.default is not each.empty:
+                yield f"{name}({each.name}={each.default!r})"
+    if inspect.isclass(thing) and name.count(".") == 1:
+        for member in members(thing):
+            yield from described(f"{name}.{member}", getattr(thing, member, None))
 
 
 def offered():
