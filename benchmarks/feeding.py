@@ -15,9 +15,9 @@ import numpy as np
 import lmkit
 from lmkit.data.examples import Examples
 from lmkit.data.store import DataFolder
-from lmkit.interop.locate import load_bundle, load_tokenizer
+from lmkit.loading.locate import load_bundle, load_tokenizer
+from lmkit.readers.lines import read_lines
 from lmkit.tasks.base import task_of
-from lmkit.text.lines import read_lines
 
 ROUNDS = 5
 text, *tokenizers = sys.argv[1:]

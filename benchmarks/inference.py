@@ -17,9 +17,9 @@ from statistics import mean
 import peers
 from common import LMKIT, race, timed
 
-from lmkit.text.conll import read_tagged
-from lmkit.text.inputs import Inputs, ReadOptions
-from lmkit.text.lines import read_lines
+from lmkit.readers.conll import read_tagged
+from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.lines import read_lines
 
 OWN = {
     "summarise": f"generate --beam {peers.BEAM} --no-repeat-ngram {peers.BLOCKED}",

@@ -76,7 +76,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
 
     from lmkit.data.batching import shuffled
     from lmkit.data.store import DataFolder
-    from lmkit.interop.locate import load_bundle
+    from lmkit.loading.locate import load_bundle
     from lmkit.tasks.base import task_of
 
     task = task_of(load_bundle(str(folder / "run")))

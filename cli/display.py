@@ -20,6 +20,7 @@ from rich.progress import (
 from rich.text import Text
 
 from lmkit import progress
+from lmkit.progress import log
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False)
 _SECONDS_BEFORE_A_BAR = 0.5
@@ -77,9 +78,8 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
 
 
 def install() -> None:
-    logger = logging.getLogger("lmkit")
-    logger.handlers, logger.propagate = [_Handler()], False
-    logger.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
     progress.show_with(_bar)
 
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from lmkit.allocator import prefer_huge_pages
+from lmkit.kernels.allocator import prefer_huge_pages
 
 __version__ = "0.1.0"
 
@@ -12,8 +12,8 @@ prefer_huge_pages()
 # Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
 _HOMES = {
     "LmkitError": "errors",
-    "load": "commands.loaded",
-    "LoadedModel": "commands.loaded",
+    "load": "loading.loaded",
+    "LoadedModel": "loading.loaded",
     "preprocess": "commands.preprocess",
     "pretrain": "commands.pretrain",
     "finetune": "commands.finetune",
@@ -35,7 +35,7 @@ _HOMES = {
     "Task": "tasks.base",
     "Pretraining": "tasks.pretraining",
     "SampleOptions": "tasks.pretraining",
-    "schema_of": "tasks.pretraining",
+    "schema_of": "tasks.schema",
     "Batch": "data.examples",
     "Example": "data.examples",
     "Examples": "data.examples",

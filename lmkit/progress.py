@@ -1,8 +1,13 @@
-"""Progress reports. The library says how far it is; a front end may show that."""
+"""Notices and progress. The library says how far it is; a front end may show that."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+
+_is_quiet = ContextVar("is_quiet", default=False)
+log = logging.getLogger("lmkit")
+log.addFilter(lambda record: not _is_quiet.get())
 
 Report = Callable[[int, str], None]
 """Takes the amount done so far and a short note."""
@@ -29,15 +34,13 @@ def track(title: str, total: int | None = None, done: int = 0) -> AbstractContex
 
 
 @contextmanager
-def quiet(logger: str) -> Iterator[None]:
-    """Hold back a logger's notices, for work that repeats what has been reported."""
-    target = logging.getLogger(logger)
-    level = target.level
-    target.setLevel(logging.ERROR)
+def quiet() -> Iterator[None]:
+    """Hold back this thread's notices, for work that repeats what has been reported."""
+    before = _is_quiet.set(True)
     try:
         yield
     finally:
-        target.setLevel(level)
+        _is_quiet.reset(before)
 
 
 def counter(report: Report, done: int, note: str) -> Callable[[int], None]:

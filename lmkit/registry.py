@@ -58,8 +58,8 @@ class Registry:
         return self._entries[resolved]
 
 
-architectures = Registry("architecture", "lmkit.models")
-families = Registry("model family", "lmkit.models")
+architectures = Registry("architecture", "lmkit.models.families")
+families = Registry("model family", "lmkit.models.families")
 tasks = Registry("task", "lmkit.tasks")
 criteria = Registry("criterion", "lmkit.criteria")
 metrics = Registry("metric", "lmkit.metrics")

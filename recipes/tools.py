@@ -13,8 +13,8 @@ import math
 import sys
 from pathlib import Path
 
-from lmkit.text.lines import STDIN, read_lines
-from lmkit.text.sentences import split_sentences
+from lmkit.readers.lines import STDIN, read_lines
+from lmkit.tokenization.sentences import split_sentences
 
 
 def best_validation(key: str, runs: tuple[str, ...]) -> dict:

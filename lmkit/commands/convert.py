@@ -1,6 +1,5 @@
 """Write any model that `--model` takes as a folder of its own, with LoRA merged."""
 
-import logging
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any, Literal
 from lmkit.errors import LmkitError
 from lmkit.files import replacing, require_vacant
 from lmkit.interop.hf_export import export_bundle
-from lmkit.interop.locate import load_bundle
+from lmkit.loading.locate import load_bundle
 from lmkit.options import Given, option
+from lmkit.progress import log
 from lmkit.tasks.base import task_of
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Write a text for each input line."""
 
 import json
-import logging
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from os import PathLike
@@ -11,20 +10,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lmkit import progress
-from lmkit.commands.resumable import Bookmark
-from lmkit.commands.runner import LOADING_GROUPS, Output, Runner, report_cuts
-from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.data.store import DataFolder
-from lmkit.decoding.settings import Search, SearchOptions
 from lmkit.errors import LmkitError
+from lmkit.inference.settings import Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
-from lmkit.interop.locate import LanguageOptions, open_data
+from lmkit.loading.locate import LanguageOptions, open_data
+from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
 from lmkit.options import Given, option, refuse
-from lmkit.text.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.text.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
-from lmkit.text.pairs import read_side
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
+from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
+from lmkit.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
+from lmkit.readers.pairs import read_side
+from lmkit.readers.windows import in_windows
+from lmkit.writers.bookmark import Bookmark
+from lmkit.writers.output import StreamOptions, open_output
 
 _CHARACTERS_PER_TOKEN = 4
 

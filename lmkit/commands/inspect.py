@@ -7,19 +7,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lmkit.commands.curves import draw_in_text, draw_picture, read_curves
-from lmkit.commands.report import Report
-from lmkit.commands.show_examples import show_example
 from lmkit.data.batching import shuffled
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.interop.locate import load_bundle, open_data
+from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.bundle import Bundle
 from lmkit.options import Given, option
+from lmkit.readers.datasets import DATASETS
 from lmkit.registry import architectures, criteria, metrics, tasks
-from lmkit.tasks.pretraining import TEXT, schema_of
-from lmkit.text.datasets import DATASETS
+from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
+from lmkit.reports.report import Report
+from lmkit.reports.show_examples import show_example
+from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.save_folder import METRICS
 
 _ARCHITECTURE_FOR = {"causal-lm": "gpt", "denoising": "bart", "masked-seq2seq": "bart"}

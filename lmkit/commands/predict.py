@@ -8,15 +8,16 @@ from typing import Any, Literal
 import numpy as np
 
 from lmkit import progress
-from lmkit.commands.runner import LOADING_GROUPS, Runner
-from lmkit.commands.streams import StreamOptions, in_windows, open_output
 from lmkit.errors import LmkitError
+from lmkit.loading.runner import LOADING_GROUPS, Runner
 from lmkit.options import Given, option, refuse
+from lmkit.readers.datasets import dataset_of
+from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.lines import STDIN
+from lmkit.readers.windows import in_windows
 from lmkit.registry import tasks
 from lmkit.tasks.base import Prediction, Task
-from lmkit.text.datasets import dataset_of
-from lmkit.text.inputs import Inputs, ReadOptions
-from lmkit.text.lines import STDIN
+from lmkit.writers.output import StreamOptions, open_output
 
 
 @dataclass(frozen=True)

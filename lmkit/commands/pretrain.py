@@ -4,9 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from lmkit.commands.training import train, training_groups
-from lmkit.interop.locate import open_data
+from lmkit.loading.locate import load_bundle, open_data
 from lmkit.options import Given
+from lmkit.training.run import train, training_groups
 
 
 def option_groups() -> list[type]:
@@ -16,4 +16,4 @@ def option_groups() -> list[type]:
 def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes a data folder and the options of `lmkit pretrain`, and returns the save folder."""
     given = Given(options)
-    return train(given, True, open_data(data, given))
+    return train(given, True, open_data(data, given), load_bundle)

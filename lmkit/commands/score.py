@@ -1,24 +1,23 @@
 """Score outputs against references, or take a model's perplexity."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from lmkit.commands.runner import LOADING_GROUPS, Runner
 from lmkit.errors import LmkitError, unknown
-from lmkit.metrics.base import Metric
+from lmkit.loading.locate import load_bundle
+from lmkit.loading.runner import LOADING_GROUPS, Runner
+from lmkit.metrics.base import Metric, make_metric
 from lmkit.metrics.significance import p_values
 from lmkit.options import Given, option, refuse
+from lmkit.progress import log
+from lmkit.readers.datasets import DATASETS, NO_CONSENSUS, dataset_of
+from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.lines import name_of
+from lmkit.readers.pairs import read_side
+from lmkit.readers.results import first_field, read_results
 from lmkit.registry import canonical, metrics
-from lmkit.text.datasets import DATASETS, NO_CONSENSUS, dataset_of
-from lmkit.text.inputs import Inputs, ReadOptions
-from lmkit.text.lines import name_of
-from lmkit.text.pairs import read_side
-from lmkit.text.results import first_field, read_results
-
-log = logging.getLogger(__name__)
 
 _PERPLEXITY = "perplexity"
 _HOW_TO_SCORE = "pipe a model's `lmkit predict` or `generate` into `lmkit score --ref FILE`"
@@ -105,7 +104,7 @@ def _metric(name: str, given: Given) -> Metric:
         kind = metrics[name]
     except LmkitError:
         raise unknown("--metric", name, sorted([*metrics.entries(), _PERPLEXITY])) from None
-    return kind(given.take(kind.Options), given.take_one("device"))
+    return make_metric(kind, given, load_bundle)
 
 
 def _perplexity(own: ScoreOptions, reading: ReadOptions, given: Given) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lmkit.criteria.base import Criterion, label_loss
 from lmkit.data.examples import Batch
+from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.models.model import Model
 from lmkit.nn.packed import send
-from lmkit.nn.vocabulary_loss import vocabulary_loss
 from lmkit.options import option
 from lmkit.registry import register_criterion
 

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.data.examples import Batch
+from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.models.model import Model
-from lmkit.nn.vocabulary_loss import vocabulary_loss
 from lmkit.options import NoOptions
 
 Readout = Callable[[Model, Tensor, Batch], Tensor]

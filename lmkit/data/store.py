@@ -16,7 +16,7 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tokenization.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -11,7 +11,7 @@ import numpy as np
 from lmkit.data.store import Columns, DataFolder, Ragged
 from lmkit.errors import LmkitError
 from lmkit.interop.fairseq_dictionary import find_dictionary, language_pairs, read_symbols
-from lmkit.text.lines import read_lines
+from lmkit.readers.lines import read_lines
 
 _HEADER, _MAGIC = struct.Struct("<9sQBQ"), b"MMIDIDX\0\0"
 _TYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}

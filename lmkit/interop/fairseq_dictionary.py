@@ -1,6 +1,5 @@
 """fairseq's dict.txt as a tokenizer."""
 
-import logging
 from pathlib import Path
 
 import tokenizers
@@ -8,11 +7,10 @@ from tokenizers import AddedToken, Regex, models, normalizers, pre_tokenizers
 
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
-from lmkit.text.lines import read_lines
-from lmkit.text.tokenizer import Tokenizer
-from lmkit.text.vocabulary import ROLES, byte_bpe_backend
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
+from lmkit.readers.lines import read_lines
+from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.tokenization.vocabulary import ROLES, byte_bpe_backend
 
 _IMPLICIT = list(ROLES.values())[:4]
 _OVERWRITE = " #fairseq:overwrite"

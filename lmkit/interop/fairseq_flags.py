@@ -1,13 +1,11 @@
 """fairseq's flags: which become lmkit's, which need nothing, and what replaces the others."""
 
-import logging
 from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
 from lmkit.errors import LmkitError
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
 
 COMMANDS = {
     "train": "`lmkit pretrain` or `lmkit finetune`",

@@ -1,6 +1,5 @@
 """Turns a fairseq checkpoint of BART, RoBERTa or the plain Transformer into a bundle."""
 
-import logging
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +15,8 @@ from lmkit.interop.pickles import settings_of, unpickle
 from lmkit.models.building import checked_config, skeleton
 from lmkit.models.bundle import Bundle, Purpose
 from lmkit.nn.config import ModelConfig
-from lmkit.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
+from lmkit.tokenization.tokenizer import Tokenizer
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
 _CLASSIFIER = {

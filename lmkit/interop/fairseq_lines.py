@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from tokenizers import models
 
-from lmkit.decoding.search import Hypothesis
-from lmkit.text.lines import on_one_line
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.inference.search import Hypothesis
+from lmkit.readers.lines import on_one_line
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _ORDERS = range(4)
 

@@ -1,6 +1,5 @@
 """The files of a Hugging Face model, in a folder or on the hub."""
 
-import logging
 import re
 from collections.abc import Mapping
 from functools import cached_property
@@ -13,8 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.files import read_json
 from lmkit.interop.pickles import unpickle
 from lmkit.models.weights import TensorFiles
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
 
 _CONFIG = "config.json"
 

@@ -1,13 +1,11 @@
 """Hugging Face's generation settings in lmkit's terms."""
 
-import logging
 from typing import Any
 
 from lmkit.interop.hf_files import HfFiles
 from lmkit.models.bundle import Bundle
 from lmkit.nn.config import ModelConfig
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
 
 _SAME_MEANING = {
     "beam": "num_beams",

@@ -1,6 +1,5 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -17,8 +16,7 @@ from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, Purpose
 from lmkit.nn.config import ModelConfig
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
 
 _OLD_SPELLINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 _COPIES = {

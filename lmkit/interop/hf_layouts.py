@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from lmkit.models.bart import BART
-from lmkit.models.bert import BERT, ROBERTA
-from lmkit.models.gpt import GPT, GPT2
+from lmkit.models.families.bart import BART
+from lmkit.models.families.bert import BERT, ROBERTA
+from lmkit.models.families.gpt import GPT, GPT2
 from lmkit.nn.config import ModelConfig
 
 ACTIVATIONS = {

@@ -10,8 +10,8 @@ from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
 from lmkit.models.family import Template
-from lmkit.text.tokenizer import Tokenizer, read_backend
-from lmkit.text.vocabulary import byte_bpe_backend, wordpiece_backend
+from lmkit.tokenization.tokenizer import Tokenizer, read_backend
+from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
 _SPELLINGS = {
     "bos": ("[CLS]", "<s>", "<|endoftext|>"),

@@ -4,7 +4,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lmkit.options import NoOptions
+from lmkit.models.bundle import Loader
+from lmkit.options import Given, NoOptions
 
 Kind = Literal["text", "label", "value", "answer", "tags"]
 
@@ -23,6 +24,9 @@ class Metric:
         """`device` is for a metric that runs a model."""
         self.options = options or self.Options()
 
+    def load_models(self, load: Loader, device: str | None) -> None:
+        """Called once, before any statistics are taken."""
+
     def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:
         """One row for each output, which has one or more references."""
         raise NotImplementedError
@@ -37,6 +41,12 @@ class Metric:
 
     def __call__(self, outputs: list[Any], references: list[list[Any]]) -> dict[str, float]:
         return self.summarise(self.statistics(outputs, references))
+
+
+def make_metric(kind: type[Metric], given: Given, load: Loader) -> Metric:
+    metric = kind(given.take(kind.Options), device := given.take_one("device"))
+    metric.load_models(load, device)
+    return metric
 
 
 def f_score(matched: float, predicted: float, gold: float) -> float:

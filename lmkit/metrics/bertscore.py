@@ -1,9 +1,7 @@
 """BERTScore (Zhang et al., 2020), without importance weights or rescaling."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,16 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.data.examples import Batch, Example, Examples, joined
-from lmkit.decoding.engine import Engine
-from lmkit.devices import DeviceOptions, place
 from lmkit.errors import LmkitError
-from lmkit.interop.locate import load_bundle
+from lmkit.inference.engine import Engine
+from lmkit.kernels.devices import DeviceOptions, place
 from lmkit.metrics.base import Metric
+from lmkit.models.bundle import Loader
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.progress import log
 from lmkit.registry import register_metric
-
-log = logging.getLogger(__name__)
 
 # The layers that the authors chose on WMT16.
 _LAYERS = {
@@ -47,11 +44,10 @@ class BertScore(Metric):
     Options = BertScoreOptions
     keys = ("bertscore", "bertscore_precision", "bertscore_recall")
 
-    def __init__(self, options: Any = None, device: str | None = None) -> None:
-        super().__init__(options, device)
+    def load_models(self, load: Loader, device: str | None) -> None:
         name = self.options.bertscore_model
         with torch.random.fork_rng([]):
-            self._bundle = bundle = load_bundle(name)
+            self._bundle = bundle = load(name, None)
         if bundle.config.family not in ("bert", "roberta"):
             raise LmkitError(f"--bertscore-model {name} is neither a BERT nor a RoBERTa")
         usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))

@@ -1,6 +1,5 @@
 """Corpus BLEU, by sacrebleu."""
 
-import logging
 import unicodedata
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,9 +9,8 @@ import regex
 
 from lmkit.metrics.base import Metric
 from lmkit.options import option
+from lmkit.progress import log
 from lmkit.registry import register_metric
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)

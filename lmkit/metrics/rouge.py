@@ -11,7 +11,7 @@ import regex
 from lmkit.metrics.base import Metric
 from lmkit.options import option
 from lmkit.registry import register_metric
-from lmkit.text.sentences import split_sentences
+from lmkit.tokenization.sentences import split_sentences
 
 # In scripts without spaces, each character is a word.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from lmkit.devices import host_memory
 from lmkit.errors import LmkitError
+from lmkit.kernels.devices import host_memory
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig

@@ -1,6 +1,5 @@
 """A model with all that it needs to work alone, and its folder."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
 from lmkit.models import adapters
@@ -17,9 +17,8 @@ from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.models.weights import TensorFiles, save_tensors
 from lmkit.nn.config import ModelConfig
-from lmkit.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
+from lmkit.tokenization.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, ADAPTER = "config.json", "model.safetensors", "adapter.safetensors"
@@ -245,3 +244,7 @@ class Bundle:
     def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
         self.model = skeleton(config, self.purpose.heads).eval()
         self.model.load_state_dict(weights, assign=True)
+
+
+Loader = Callable[[str, DataFolder | None], Bundle]
+"""Loads whatever `--model` takes. A fairseq checkpoint may leave its dictionary to the data."""

@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from lmkit.data.examples import Batch, Sequence, joined
+from lmkit.kernels.dropout import Dropout
+from lmkit.kernels.linear import Linear
 from lmkit.nn.bilstm import BiLstm
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.dropout import Dropout
-from lmkit.nn.linear import Linear
 from lmkit.registry import register_architecture
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tokenization.tokenizer import Tokenizer
 
 INIT_DEVIATION = 0.02
 

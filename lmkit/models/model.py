@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmkit.kernels.linear import Linear, linear
 from lmkit.nn.attention import Plan, Source, WholeSequences
 from lmkit.nn.block import ACTIVATIONS, Stack, layer_norm
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.linear import Linear, linear
 from lmkit.nn.packed import Packed
 
 

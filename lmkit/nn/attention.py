@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.nn.dropout import dropout
+from lmkit.kernels.dropout import dropout
 from lmkit.nn.packed import NEVER_A_KEY, Packed, send, starts_of
 
 Projection = Callable[[Tensor], Tensor]

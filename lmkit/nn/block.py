@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from lmkit.kernels.dropout import Dropout
+from lmkit.kernels.linear import Linear
 from lmkit.nn.attention import Plan
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.dropout import Dropout
-from lmkit.nn.linear import Linear
 from lmkit.nn.packed import Packed, send
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {

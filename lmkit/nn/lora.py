@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from lmkit.kernels.dropout import Dropout
+from lmkit.kernels.linear import Linear
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.dropout import Dropout
-from lmkit.nn.linear import Linear
 
 # A fused projection holds several of the paper's matrices, and each gets an adapter of its own.
 _PARTS = {

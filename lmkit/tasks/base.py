@@ -1,58 +1,26 @@
 """What a task tells the rest of lmkit."""
 
-import logging
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from lmkit.data.examples import Batch, Examples, Sequence
-from lmkit.data.store import Columns, Ragged, token_dtype
-from lmkit.decoding.engine import Engine
-from lmkit.decoding.settings import Search, resolve_search
+from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
+from lmkit.inference.settings import Search, resolve_search
 from lmkit.models.bundle import Bundle
 from lmkit.models.model import Model
 from lmkit.options import Given, NoOptions
+from lmkit.progress import log
+from lmkit.readers.datasets import dataset_of
 from lmkit.registry import tasks
-from lmkit.text.datasets import dataset_of
-from lmkit.text.inputs import Inputs
-from lmkit.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
+from lmkit.tasks.schema import Schema
+from lmkit.tokenization.tokenizer import Tokenizer
 
 Prediction = dict[str, Any]
 """One line of `predict`'s output."""
-
-
-class Schema:
-    """How users' files become records, and records become columns. Tasks may share one."""
-
-    read_options: ClassVar[tuple[str, ...]]
-    """The reading options that it uses, besides the encoding."""
-    token_columns: ClassVar[tuple[str, ...]]
-
-    def read(self, inputs: Inputs) -> Iterator[Any]:
-        raise NotImplementedError
-
-    def texts(self, record: Any) -> tuple[str, ...]:
-        """The text that a tokenizer learns from."""
-        raise NotImplementedError
-
-    def size(self, record: Any) -> int:
-        return sum(map(len, self.texts(record))) + 1
-
-    def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
-        raise NotImplementedError
-
-    def can_start_window(self, record: Any) -> bool:
-        """Whether `predict` may handle this record apart from those before it."""
-        return True
-
-
-def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
-    return Ragged.of(tokenizer.encode(texts), token_dtype(tokenizer))
 
 
 class Task:

@@ -5,8 +5,8 @@ import numpy as np
 from lmkit.data.chunks import Corpus, Stream
 from lmkit.data.examples import NO_TARGET, Example, Examples, LazyRandom, Sequence, joined
 from lmkit.data.store import Columns
-from lmkit.decoding.settings import Search
 from lmkit.errors import LmkitError
+from lmkit.inference.settings import Search
 from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining
 

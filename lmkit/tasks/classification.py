@@ -4,13 +4,13 @@ from typing import Any
 
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
-from lmkit.decoding.engine import Engine
+from lmkit.inference.engine import Engine
 from lmkit.models.model import bilstm_head
+from lmkit.readers.datasets import dataset_of
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
 from lmkit.tasks.labelled import LabelledSchema, gold_labels, label_names, label_numbers
 from lmkit.tasks.whole_input import WholeInput
-from lmkit.text.datasets import dataset_of
 
 
 @register_task("classification", "sentence-prediction")

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
-from lmkit.decoding.engine import Engine
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
 from lmkit.models.model import Model
 from lmkit.nn.packed import send
 from lmkit.options import option

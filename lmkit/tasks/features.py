@@ -6,8 +6,8 @@ import numpy as np
 
 from lmkit.data.examples import Example, Examples
 from lmkit.data.store import Columns
-from lmkit.decoding.engine import Engine
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Task, report_cut

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, joined
 from lmkit.data.store import Columns, Ragged
-from lmkit.decoding.engine import Engine
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.readers.records import Labelled
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Task
 from lmkit.tasks.labelled import LabelledSchema
-from lmkit.text.records import Labelled
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _MASK = re.compile(r"<mask>|\[MASK\]")
 

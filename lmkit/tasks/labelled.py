@@ -1,6 +1,5 @@
 """What classification, regression and embedding share: texts with a label, stored alike."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,13 +7,12 @@ import numpy as np
 
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
-from lmkit.tasks.base import Schema, token_column
-from lmkit.text.inputs import Inputs
-from lmkit.text.labelled import as_number, read_labelled
-from lmkit.text.records import Labelled
-from lmkit.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
+from lmkit.progress import log
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.labelled import as_number, read_labelled
+from lmkit.readers.records import Labelled
+from lmkit.tasks.schema import Schema, token_column
+from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class LabelledSchema(Schema):

@@ -17,7 +17,7 @@ from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining, SampleOptions
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tokenization.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom, joined
 from lmkit.data.store import Columns, Ragged, grouped, token_dtype
-from lmkit.decoding.engine import Engine
+from lmkit.inference.engine import Engine
 from lmkit.models.model import Model
+from lmkit.readers.choices import read_choices
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.records import Choice
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Schema, Task, report_cut, token_column
+from lmkit.tasks.base import Prediction, Task, report_cut
 from lmkit.tasks.lengths import LengthOptions, truncate_pair
-from lmkit.text.choices import read_choices
-from lmkit.text.inputs import Inputs
-from lmkit.text.records import Choice
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tasks.schema import Schema, token_column
+from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class ChoiceSchema(Schema):

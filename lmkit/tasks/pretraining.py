@@ -1,6 +1,6 @@
 """What all pre-training tasks share: one stored corpus serves them all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,33 +12,10 @@ from lmkit.data.examples import Example, Examples, Sequence, joined
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.options import option
-from lmkit.registry import tasks
-from lmkit.tasks.base import Schema, Task, token_column
-from lmkit.text.corpus import read_corpus
-from lmkit.text.inputs import Inputs
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tasks.base import Task
+from lmkit.tasks.schema import CorpusSchema
 
-TEXT = "text"
-"""The name of a corpus in `preprocess --task`."""
 _SHORT_PHASE, _SHORT_LENGTH = 0.9, 128
-
-
-class CorpusSchema(Schema):
-    read_options = ("layout", "text_column", "header")
-    token_columns = ("text",)
-
-    def read(self, inputs: Inputs) -> Iterator[tuple[str, bool]]:
-        return read_corpus(inputs)
-
-    def texts(self, record: tuple[str, bool]) -> tuple[str, ...]:
-        return record[:1]
-
-    def size(self, record: tuple[str, bool]) -> int:
-        return len(record[0]) + 1
-
-    def encode(self, records: list[tuple[str, bool]], tokenizer: Tokenizer) -> Columns:
-        sentences, opens = zip(*records, strict=True)
-        return {"text": token_column(list(sentences), tokenizer), "opens_document": np.array(opens)}
 
 
 @dataclass(frozen=True)
@@ -95,8 +72,3 @@ class Pretraining(Task):
             np.diff(edges) + 2,
             lambda index, rng: Example([build(corpus, edges[index], edges[index + 1], rng())]),
         )
-
-
-def schema_of(task: str) -> Schema:
-    """How a task's files are read and stored."""
-    return Pretraining.schema if task == TEXT else tasks[task].schema

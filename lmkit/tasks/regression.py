@@ -6,7 +6,7 @@ from torch import Tensor
 
 from lmkit.data.examples import Batch, Examples
 from lmkit.data.store import Columns
-from lmkit.decoding.engine import Engine
+from lmkit.inference.engine import Engine
 from lmkit.models.model import Model, bilstm_head
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction

@@ -1,6 +1,5 @@
 """Text to text. The source goes into the encoder, or stands before the target in one stack."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,19 +16,19 @@ from lmkit.data.examples import (
     with_queries,
 )
 from lmkit.data.store import Columns, Ragged
-from lmkit.decoding.engine import Engine
-from lmkit.decoding.settings import MAX_BEAM, Search, resolve_search
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
+from lmkit.inference.settings import MAX_BEAM, Search, resolve_search
 from lmkit.models.family import Template
 from lmkit.options import Given, option
+from lmkit.progress import log
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.pairs import read_pairs
+from lmkit.readers.records import Pair
 from lmkit.registry import register_task
-from lmkit.tasks.base import Schema, Task, report_cut, token_column
-from lmkit.text.inputs import Inputs
-from lmkit.text.pairs import read_pairs
-from lmkit.text.records import Pair
-from lmkit.text.tokenizer import Tokenizer
-
-log = logging.getLogger(__name__)
+from lmkit.tasks.base import Task, report_cut
+from lmkit.tasks.schema import Schema, token_column
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram", "min_len", "max_len")
 

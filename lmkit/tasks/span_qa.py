@@ -12,20 +12,21 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns, Ragged, token_dtype
-from lmkit.decoding.engine import Engine
-from lmkit.decoding.spans import Window, best_threshold, ranked_spans, window_count
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
+from lmkit.inference.spans import Window, best_threshold, ranked_spans, window_count
 from lmkit.metrics.answers import Squad
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.questions import read_questions
+from lmkit.readers.records import Question
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Schema, Task, report_cut, token_column
+from lmkit.tasks.base import Prediction, Task, report_cut
 from lmkit.tasks.lengths import LengthOptions
-from lmkit.text.inputs import Inputs
-from lmkit.text.questions import read_questions
-from lmkit.text.records import Question
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tasks.schema import Schema, token_column
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _NONE = -1
 

@@ -11,18 +11,19 @@ from torch import Tensor
 
 from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns, Ragged, grouped, token_dtype
-from lmkit.decoding.engine import Engine
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
+from lmkit.readers.conll import as_bio, read_tagged
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.records import Tagged
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Schema, Task
+from lmkit.tasks.base import Prediction, Task
 from lmkit.tasks.lengths import LengthOptions
-from lmkit.text.conll import as_bio, read_tagged
-from lmkit.text.inputs import Inputs
-from lmkit.text.records import Tagged
-from lmkit.text.tokenizer import Tokenizer
+from lmkit.tasks.schema import Schema
+from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class TaggedSchema(Schema):

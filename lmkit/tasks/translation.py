@@ -1,16 +1,14 @@
 """Text to text, scored by BLEU. In two stages, BART learns to read another language."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.options import option, refuse
+from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.seq2seq import Seq2seq, Seq2seqOptions
-
-log = logging.getLogger(__name__)
 
 _SOURCE_LAYERS = 6
 _TRAINED_IN_STAGE_1 = (

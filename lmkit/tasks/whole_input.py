@@ -12,10 +12,10 @@ from lmkit.errors import LmkitError
 from lmkit.models.model import Model, through_bilstm
 from lmkit.nn.packed import send
 from lmkit.options import option
+from lmkit.readers.datasets import dataset_of
 from lmkit.tasks.base import Task, report_cut
 from lmkit.tasks.labelled import texts_of
 from lmkit.tasks.lengths import LengthOptions, views_of
-from lmkit.text.datasets import dataset_of
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Fills in what the user left out: the paper's values, scaled for small models and short runs."""
 
-import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -9,11 +8,12 @@ import numpy as np
 
 from lmkit.data.batching import BatchSize, count_updates
 from lmkit.data.examples import Examples
-from lmkit.devices import Placement
 from lmkit.errors import LmkitError
+from lmkit.kernels.devices import Placement
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.options import Given, flag
+from lmkit.progress import log
 from lmkit.registry import architectures
 from lmkit.tasks.base import Task
 from lmkit.training.options import (
@@ -27,8 +27,6 @@ from lmkit.training.options import (
 )
 from lmkit.training.state import State
 from lmkit.training.workers import Workers
-
-log = logging.getLogger(__name__)
 
 _PAPER_WIDTH = 768
 _COMMON: dict[str, Any] = {

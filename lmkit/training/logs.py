@@ -1,17 +1,15 @@
 """Writes a run's figures to metrics.jsonl, to the log, and to TensorBoard if that is wanted."""
 
 import json
-import logging
 import math
 import os
 from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
+from lmkit.progress import log
 from lmkit.training.save_folder import METRICS, cannot_write
 from lmkit.training.state import State
-
-log = logging.getLogger(__name__)
 
 _NOT_SHOWN = ("split", "update", "epoch", "tokens", "seconds", "smoothed_loss", "mlm_loss")
 _SHORTER = {"tokens_per_second": "tokens/s"}

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from lmkit.data.batching import BatchSize
 from lmkit.errors import LmkitError
-from lmkit.interop.locate import DEFAULT_SAVE_DIR
 from lmkit.options import option
+from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 
 @dataclass(frozen=True)

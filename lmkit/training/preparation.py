@@ -10,7 +10,7 @@ from lmkit.models.bundle import Bundle
 from lmkit.options import Given
 from lmkit.registry import criteria, families, tasks
 from lmkit.tasks.base import Task
-from lmkit.tasks.pretraining import TEXT, schema_of
+from lmkit.tasks.schema import TEXT, schema_of
 
 _KEPT_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram")
 

@@ -1,6 +1,5 @@
 """A run's folder: its lock, its identity and its checkpoints."""
 
-import logging
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -14,15 +13,13 @@ from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json, read_versioned, recover, replacing, write_json
-from lmkit.interop.locate import BEST, LAST
 from lmkit.models.bundle import CONFIG, Bundle
 from lmkit.models.weights import TensorFiles, save_tensors
 from lmkit.options import flag
 from lmkit.training.state import State, Tally
 
-log = logging.getLogger(__name__)
-
 FORMAT_VERSION = 1
+DEFAULT_SAVE_DIR, BEST, LAST = "checkpoints", "checkpoint_best", "checkpoint_last"
 METRICS = "metrics.jsonl"
 _RUN, _STATE, _OPTIMIZER, _LOCK = "run.json", "training.json", "optimizer.safetensors", ".lock"
 

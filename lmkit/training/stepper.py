@@ -9,7 +9,7 @@ from torch import Tensor
 from lmkit.criteria.base import Criterion
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
-from lmkit.devices import Placement
+from lmkit.kernels.devices import Placement
 from lmkit.models.model import Model
 from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate

@@ -1,6 +1,5 @@
 """The training loop: when to update, log, validate, save and stop."""
 
-import logging
 import math
 import signal
 import time
@@ -14,24 +13,22 @@ from torch import Tensor
 from lmkit import progress
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Examples
-from lmkit.decoding.engine import Engine
-from lmkit.devices import Placement
 from lmkit.errors import Interrupted, LmkitError
-from lmkit.interop.locate import BEST
+from lmkit.inference.engine import Engine
+from lmkit.kernels.devices import Placement
 from lmkit.models.building import skeleton
+from lmkit.progress import log
 from lmkit.tasks.base import Task
 from lmkit.training.feed import Feed, Update
 from lmkit.training.logs import Logs
 from lmkit.training.options import Settings
 from lmkit.training.parallel import whole
-from lmkit.training.save_folder import SaveFolder
+from lmkit.training.save_folder import BEST, SaveFolder
 from lmkit.training.signals import catching_signals
 from lmkit.training.state import State, Tally
 from lmkit.training.stepper import Stepper
 from lmkit.training.validation import Validation
 from lmkit.training.workers import Workers
-
-log = logging.getLogger(__name__)
 
 _FAILURES_BEFORE_STOPPING = 10
 
@@ -187,7 +184,7 @@ class Trainer:
                 }
                 model.load_state_dict(weights, assign=True)
             engine = Engine([model], self.placement, spread=self.workers.spread)
-            with progress.quiet("lmkit.tasks"):
+            with progress.quiet():
                 figures |= validation.scores(self.task, engine)
         self._write("valid", figures)
         if not math.isfinite(figures["loss"]) and not state.failing:

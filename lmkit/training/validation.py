@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
-from lmkit.decoding.engine import Engine
 from lmkit.errors import unknown
-from lmkit.metrics.base import Metric
+from lmkit.inference.engine import Engine
+from lmkit.metrics.base import Metric, make_metric
+from lmkit.models.bundle import Loader
 from lmkit.options import Given
 from lmkit.registry import metrics
 from lmkit.tasks.base import Task
@@ -31,7 +32,12 @@ class Validation:
 
 
 def plan_validation(
-    task: Task, criterion: Criterion, columns: Columns, wanted: str | None, given: Given
+    task: Task,
+    criterion: Criterion,
+    columns: Columns,
+    wanted: str | None,
+    given: Given,
+    load: Loader,
 ) -> Validation:
     """`wanted` names a loss, a score, or a metric for its main score."""
     phases = [task.examples(columns, phase) for phase in range(len(task.phases))]
@@ -48,8 +54,5 @@ def plan_validation(
         taken.append(makers[best_by])
     elif best_by not in losses:
         raise unknown("--best-checkpoint-metric", best_by, [*losses, *makers])
-    kinds = [metrics[name] for name in dict.fromkeys(taken)]
-    device = given.take_one("device")
-    return Validation(
-        columns, phases, [kind(given.take(kind.Options), device) for kind in kinds], best_by
-    )
+    made = [make_metric(metrics[name], given, load) for name in dict.fromkeys(taken)]
+    return Validation(columns, phases, made, best_by)

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from lmkit.errors import LmkitError
+from lmkit.progress import log
 
 T = TypeVar("T")
 
@@ -71,7 +72,7 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     workers = Workers(device, dist.get_rank(), dist.get_world_size())
     if not workers.is_first:
-        logging.getLogger("lmkit").setLevel(logging.ERROR)
+        log.setLevel(logging.ERROR)
     try:
         yield workers
         if dist.get_backend() == "gloo":

@@ -20,7 +20,7 @@ from lmkit.interop.fairseq_data import FairseqData, read_indexed
 from lmkit.interop.fairseq_dictionary import read_dictionary
 from lmkit.interop.fairseq_flags import translate
 from lmkit.interop.hf_files import HfFiles
-from lmkit.interop.locate import load_bundle, load_tokenizer
+from lmkit.loading.locate import load_bundle, load_tokenizer
 from lmkit.nn.packed import Packed
 from tests.peers import VOCABULARY, random_peer
 from tests.support import SMALL, logged, write_lines

@@ -10,7 +10,7 @@ import transformers
 
 import lmkit
 from lmkit.data.examples import joined, pack, pack_sources
-from lmkit.interop.locate import load_bundle
+from lmkit.loading.locate import load_bundle
 from tests.support import corpus_text, sentences, write_lines
 
 TEXTS = [*sentences(3, seed=5), "Zoë's  fox, 12 élans!"]

@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 
 from lmkit import LmkitError
 from lmkit.interop.hf_layouts import LAYOUTS
-from lmkit.interop.locate import load_bundle, load_tokenizer
+from lmkit.kernels.vocabulary_loss import vocabulary_loss
+from lmkit.loading.locate import load_bundle, load_tokenizer
 from lmkit.nn.packed import Packed
-from lmkit.nn.vocabulary_loss import vocabulary_loss
 from tests.peers import KINDS, VOCABULARY, padded, random_peer
 
 TEXTS = [

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import lmkit
-from lmkit.interop.locate import load_bundle
+from lmkit.loading.locate import load_bundle
 from tests.peers import random_peer
 
 

@@ -14,8 +14,8 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 
 import lmkit
+from lmkit.readers.datasets import DATASETS
 from lmkit.registry import metrics
-from lmkit.text.datasets import DATASETS
 from tests.peers import random_peer
 from tests.support import sentences, write_lines
 

@@ -12,7 +12,7 @@ import lmkit
 from lmkit import registry
 from lmkit.interop import fairseq_flags
 from lmkit.options import describe
-from lmkit.text.datasets import DATASETS
+from lmkit.readers.datasets import DATASETS
 from tests.support import ROOT
 
 SNAPSHOT, REFERENCE = ROOT / "tests/release/interface.txt", ROOT / "docs/options.md"

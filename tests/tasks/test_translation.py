@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import lmkit
 from lmkit.data.store import DataFolder
-from lmkit.interop.locate import load_bundle, load_tokenizer
+from lmkit.loading.locate import load_bundle, load_tokenizer
 from lmkit.tasks.translation import Translation, TranslationOptions
 from tests.support import weights_of, write_lines
 

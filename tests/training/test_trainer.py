@@ -8,8 +8,8 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lmkit.criteria.cross_entropy import CrossEntropy
+from lmkit.kernels.dropout import dropout
 from lmkit.nn.block import FeedForward
-from lmkit.nn.dropout import dropout
 from lmkit.tasks.base import Task
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions

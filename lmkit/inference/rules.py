@@ -1,0 +1,63 @@
+"""Rules that change a step's log-probabilities, which are (inputs, beams, vocabulary)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.inference.settings import Search
+from lmkit.nn.packed import send
+
+NOTHING = -1
+"""Fills the history before a short prompt."""
+
+
+def apply_rules(
+    log_probs: Tensor, history: np.ndarray, step: int, at_limit: np.ndarray, search: Search
+) -> None:
+    """Banned tokens get minus infinity, and the others are not normalised again."""
+    if search.no_repeat_ngram:
+        block_repeats(log_probs, history, search.no_repeat_ngram)
+    if search.rules == "fairseq" and search.pad_token is not None:
+        log_probs[:, :, search.pad_token] = -torch.inf
+    if search.unkpen and search.unknown_token is not None:
+        log_probs[:, :, search.unknown_token] -= search.unkpen
+    if step < search.min_len and search.end_token is not None:
+        log_probs[:, :, search.end_token] = -torch.inf
+    if step == 0 and search.first_token is not None:
+        _force(log_probs, slice(None), search.first_token, search)
+    if search.force_end and search.end_token is not None and at_limit.any():
+        inputs = send(np.flatnonzero(at_limit), log_probs.device)
+        _force(log_probs, inputs, search.end_token, search)
+
+
+def _force(log_probs: Tensor, inputs: slice | Tensor, token: int, search: Search) -> None:
+    cost = log_probs[inputs, :, token].clone() if search.rules == "fairseq" else 0
+    log_probs[inputs] = -torch.inf
+    log_probs[inputs, :, token] = cost
+
+
+def block_repeats(log_probs: Tensor, history: np.ndarray, size: int) -> None:
+    """Ban each token that once followed the last `size` - 1 tokens of its beam's history."""
+    count = history.shape[2] - size + 1
+    if count <= 0:
+        return
+    matches = history[:, :, :count] != NOTHING
+    for offset in range(size - 1):
+        matches &= history[:, :, offset : offset + count] == history[:, :, count + offset, None]
+    inputs, beams, starts = np.nonzero(matches)
+    banned = np.stack([inputs, beams, history[inputs, beams, starts + size - 1]])
+    log_probs[tuple(send(banned, log_probs.device))] = -torch.inf
+
+
+def sampling_probabilities(log_probs: Tensor, search: Search) -> Tensor:
+    """Temperature, then top-k, then top-p. The result is not normalised."""
+    logits = log_probs / search.temperature
+    if 0 < search.top_k < logits.size(-1):
+        logits[logits < logits.topk(search.top_k).values[..., -1:]] = -torch.inf
+    probabilities = logits.softmax(-1).nan_to_num_(0)
+    if search.top_p < 1:
+        ranked, order = probabilities.sort(descending=True, stable=True)
+        beyond = ranked.cumsum(-1) - ranked >= search.top_p
+        beyond[..., 0] = False
+        probabilities.scatter_(-1, order, ranked.masked_fill_(beyond, 0))
+    return probabilities

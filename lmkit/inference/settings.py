@@ -1,0 +1,117 @@
+"""The settings of a search. The user's come first, then the model's own, then the defaults."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from lmkit.errors import LmkitError
+from lmkit.options import Given, option, refuse
+from lmkit.progress import log
+
+MAX_BEAM = 256
+_MAX_LENGTH = 1 << 20
+_SAMPLING_ONLY = ("top_k", "top_p", "temperature")
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """Search (the model's own settings come before these defaults)"""
+
+    beam: int = option(1, "Beam size; 1 is greedy search.", minimum=1, maximum=MAX_BEAM)
+    nbest: int = option(1, "Outputs for each input.", minimum=1, maximum=MAX_BEAM)
+    no_repeat_ngram: int = option(
+        0,
+        "Never repeat this many tokens in a row; 0 allows it.",
+        aliases=("--no-repeat-ngram-size",),
+        minimum=0,
+        maximum=_MAX_LENGTH,
+    )
+    lenpen: float = option(
+        1.0, "Scores are divided by length to this power.", minimum=-10, maximum=10
+    )
+    min_len: int = option(0, "Fewest tokens before the end.", minimum=0, maximum=_MAX_LENGTH)
+    max_len: int | None = option(
+        None,
+        "Most tokens before the end. Default: as many as the model has positions for.",
+        aliases=("--max-len-b",),
+        minimum=1,
+        maximum=_MAX_LENGTH,
+    )
+    max_len_a: float = option(
+        0.0, "Allow this many more for each input token.", minimum=0, maximum=_MAX_LENGTH
+    )
+    unkpen: float = option(0.0, "Taken from the unknown token's log-probability.")
+    stop_when: Literal["enough", "unpromising", "hopeless"] = option(
+        "unpromising",
+        "Beam search stops once it has `beam` outputs; or once no open beam scores better as it "
+        "stands; or once none could at any length.",
+    )
+    sampling: bool = option(False, "Draw each token at random.")
+    top_k: int = option(
+        0, "Draw among this many tokens; 0 is all.", aliases=("--sampling-topk",), minimum=0
+    )
+    top_p: float = option(
+        1.0,
+        "Draw among the likeliest tokens that hold this share.",
+        aliases=("--sampling-topp",),
+        minimum=0,
+        maximum=1,
+    )
+    temperature: float = option(1.0, "Divides the logits before a draw.", minimum=1e-6)
+    seed: int = option(1, "Seed for sampling.", minimum=0)
+
+
+@dataclass(frozen=True)
+class Search(SearchOptions):
+    """With the conventions that a model was trained under, which users need not know."""
+
+    start_token: int | None = option(None, "The decoder's first input.", minimum=0)
+    first_token: int | None = option(None, "Forced as the first output.", minimum=0)
+    end_token: int | None = option(None, "Ends an output.", minimum=0)
+    query_token: int | None = option(None, "Asks a two-stream model for the next token.", minimum=0)
+    force_end: bool = option(False, "An output at the length limit gets the end token.")
+    pad_token: int | None = option(None, "Never written under fairseq's rules.", minimum=0)
+    unknown_token: int | None = option(None, "For `unkpen`.", minimum=0)
+    rules: Literal["transformers", "fairseq"] = option(
+        "transformers",
+        "In fairseq a forced token costs its probability, and a finished output is never replaced.",
+    )
+
+    @property
+    def width(self) -> int:
+        """Hypotheses that are open at once for one input."""
+        return self.nbest if self.sampling else self.beam
+
+    def __str__(self) -> str:
+        if self.sampling:
+            mode = (
+                f"sampling (top-k {self.top_k}, top-p {self.top_p}, temperature {self.temperature})"
+            )
+        else:
+            mode = f"beam {self.beam}, lenpen {self.lenpen}"
+        limits = f"min-len {self.min_len}, max-len {self.max_len or 'unlimited'}"
+        return f"{mode}, no-repeat-ngram {self.no_repeat_ngram}, {limits}"
+
+
+def resolve_search(given: Given, own: dict[str, Any]) -> Search:
+    """`own` holds the model's settings."""
+    chosen = set(given.among(SearchOptions))
+    search = given.take(Search, own)
+    if search.sampling and "sampling" not in chosen and "beam" in chosen:
+        search = replace(search, sampling=False)
+    if search.max_len_a and search.max_len is None:
+        raise LmkitError("--max-len-a adds to a limit; set one with --max-len")
+    if not search.sampling:
+        refuse([name for name in _SAMPLING_ONLY if name in chosen], "a search without --sampling")
+        if search.nbest > search.beam:
+            raise LmkitError(f"--nbest {search.nbest} needs --beam {search.nbest} or more")
+    elif "beam" in chosen and search.beam not in (1, search.nbest):
+        raise LmkitError("--sampling draws --nbest outputs and has no beam; leave out --beam")
+    if search.max_len is None or search.min_len <= search.max_len:
+        return search
+    if {"min_len", "max_len"} <= chosen:
+        raise LmkitError(f"--min-len {search.min_len} is above --max-len {search.max_len}")
+    if "min_len" in chosen:
+        log.warning("--min-len raises the model's maximum length of %d", search.max_len)
+        return replace(search, max_len=search.min_len)
+    log.warning("--max-len lowers the model's minimum length of %d", search.min_len)
+    return replace(search, min_len=search.max_len)

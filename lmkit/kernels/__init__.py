@@ -1,0 +1,1 @@
+"""The only code that knows a device, a processor or a private torch call."""

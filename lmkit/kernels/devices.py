@@ -1,0 +1,104 @@
+"""Where a model runs, and in which precision."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from lmkit.errors import LmkitError
+from lmkit.kernels.allocator import keep_freed_memory
+from lmkit.options import option
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    """Device"""
+
+    device: str | None = option(None, "cpu, cuda, cuda:N or mps. Default: the best one present.")
+    precision: Literal["fp32", "bf16", "fp16"] | None = option(
+        None, "Arithmetic. Default: bf16 on a GPU that has it, else fp32."
+    )
+
+
+@dataclass(frozen=True)
+class InferenceDeviceOptions(DeviceOptions):
+    """Device"""
+
+    precision: Literal["fp32", "bf16", "fp16", "int8"] | None = option(  # type: ignore[assignment]
+        None, "Arithmetic; int8 is for a CPU. Default: bf16 on a GPU that has it, else fp32."
+    )
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """With int8, only the products inside linear layers are in integers."""
+        return _DTYPES.get(self.precision, torch.float32)
+
+    def autocast(self, wanted: bool = True) -> AbstractContextManager[Any]:
+        """Mixed precision for training, where the weights stay in fp32."""
+        enabled = wanted and self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
+
+    def memory(self) -> int:
+        """The device's total memory in bytes. Free memory would make runs unrepeatable."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        return host_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+    def __str__(self) -> str:
+        return f"{self.device} in {self.precision}"
+
+
+def host_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return 8 << 30
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        total = min(total, int(limit))
+    return total
+
+
+def place(options: DeviceOptions) -> Placement:
+    device = _device(options.device)
+    if device.type == "cpu":
+        keep_freed_memory()
+    elif device.type == "cuda":
+        # cuDNN's attention is compiled for each new shape, and no two batches share one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    precision: str = options.precision or ("bf16" if has_bf16 else "fp32")
+    if precision == "int8" and device.type != "cpu":
+        raise LmkitError(f"--precision int8 is for --device cpu; on {device}, use bf16 or fp16")
+    return Placement(device, precision)
+
+
+def _device(name: str | None) -> torch.device:
+    # torch has no way to exchange tensors between workers on a Mac's GPU.
+    is_alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    counts = {
+        "cuda": torch.cuda.device_count(),
+        "mps": int(is_alone and torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    present = [kind for kind, count in counts.items() if count]
+    kind, _, number = (name or present[0]).partition(":")
+    if kind == "cuda" and not number:
+        number = os.environ.get("LOCAL_RANK", "0")
+    if kind not in present or (number and not (number.isdigit() and int(number) < counts[kind])):
+        wanted = f"{kind}:{number}" if number and kind in present else name
+        raise LmkitError(f"--device {wanted} is not present; this machine has {', '.join(present)}")
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.cuda.set_device(int(number))
+    return torch.device(kind, int(number))

@@ -1,0 +1,84 @@
+"""Cross-entropy over the vocabulary, without ever holding all the logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmkit.kernels.linear import add_weight_gradient, linear
+
+_CPU_LOGITS_PER_CHUNK = 1 << 22
+_GPU_LOGITS_PER_CHUNK = 1 << 27
+# Each chunk adds to the whole table's gradient, so very short chunks waste time.
+_MIN_ROWS_PER_CHUNK = 256
+
+
+def vocabulary_loss(
+    states: Tensor,
+    table: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    smoothing: float = 0.0,
+    weights: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The summed loss, and each target's unsmoothed loss, which has no gradient.
+
+    `states` is (targets, width) and `table` is (vocabulary, width). `weights` scale the targets.
+    """
+    return _Chunked.apply(states, table, bias, targets, smoothing, weights, torch.is_grad_enabled())
+
+
+class _Chunked(torch.autograd.Function):
+    """Takes the gradients while a chunk's logits are at hand; backward only scales them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        states: Tensor,
+        table: Tensor,
+        bias: Tensor | None,
+        targets: Tensor,
+        smoothing: float,
+        weights: Tensor | None,
+        training: bool,
+    ) -> tuple[Tensor, Tensor]:
+        grads = [
+            torch.zeros_like(tensor) if training and needed and tensor is not None else None
+            for tensor, needed in zip((states, table, bias), ctx.needs_input_grad, strict=False)
+        ]
+        of_states, of_table, of_bias = grads
+        nll = states.new_empty(len(states), dtype=torch.float32)
+        spread = torch.zeros_like(nll)
+        budget = _CPU_LOGITS_PER_CHUNK if states.is_cpu else _GPU_LOGITS_PER_CHUNK
+        size = max(budget // len(table), _MIN_ROWS_PER_CHUNK)
+        for start in range(0, len(states), size):
+            rows = slice(start, start + size)
+            gold = targets[rows, None]
+            logits = linear(states[rows], table, bias).float()
+            log_probs = torch.log_softmax(logits, 1, out=logits)
+            nll[rows] = -log_probs.gather(1, gold)[:, 0]
+            if smoothing:
+                spread[rows] = -log_probs.mean(1)
+            if not training:
+                continue
+            of_logits = log_probs.exp_()
+            if smoothing:
+                of_logits -= smoothing / len(table)
+            of_logits.scatter_add_(1, gold, of_logits.new_full(gold.shape, smoothing - 1))
+            if weights is not None:
+                of_logits *= weights[rows, None]
+            if of_states is not None:
+                of_states[rows] = linear(of_logits, table.T)
+            if of_table is not None:
+                add_weight_gradient(of_table, states[rows], of_logits)
+            if of_bias is not None:
+                of_bias += of_logits.sum(0)
+        ctx.grads = grads
+        ctx.mark_non_differentiable(nll)
+        losses = torch.lerp(nll, spread, smoothing)
+        return (losses if weights is None else losses * weights).sum(), nll
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        grads, ctx.grads = ctx.grads, None
+        return (*(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 4)

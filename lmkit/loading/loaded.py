@@ -1,0 +1,83 @@
+"""`lmkit.load`: a model to use from Python."""
+
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from lmkit import progress
+from lmkit.loading.runner import Runner, report_cuts
+from lmkit.options import Given
+from lmkit.readers.inputs import Inputs, ReadOptions
+
+
+class LoadedModel:
+    """Each method takes one input or several, and answers in kind."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
+        """A text for each input; with `nbest`, a list of them. Takes the search options."""
+        given, runner = Given(options), self._runner
+        search = runner.search_settings(given)
+        given.finish("generate")
+        texts, cuts = _listed(inputs), Counter[str]()
+        found = runner.generate_from_ids(runner.task.encode_inputs(texts), 0, search, cuts)
+        report_cuts(cuts, len(texts))
+        results = [
+            [output.text for output in outputs] if "nbest" in given.values else outputs[0].text
+            for outputs in found
+        ]
+        return results[0] if isinstance(inputs, str) else results
+
+    def predict(self, inputs: Any, task: str | None = None, **options: Any) -> Any:
+        """What `lmkit predict` writes, for one input, or for a list or array of them.
+
+        An input is a text, a tuple of two, or a dictionary like a line of a JSON Lines file.
+        """
+        given, several = Given(options), not isinstance(inputs, str | tuple | dict)
+        chosen = self._runner.predicting_task(task, given)
+        given.finish(f"predicting with the task {chosen.name}")
+        with tempfile.TemporaryDirectory() as folder, progress.quiet():
+            path = Path(folder, "inputs.jsonl")
+            rows = map(_as_row, inputs if several else [inputs])
+            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+            familiar = tuple(self._runner.bundle.purpose.columns)
+            source = Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
+            records = list(chosen.schema.read(source))
+        found = self._runner.predict(chosen, records) if records else []
+        return found if several else found[0]
+
+    def score(
+        self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None
+    ) -> dict[str, float]:
+        """The perplexity of the inputs, or of targets given those inputs."""
+        return self._runner.perplexity(
+            _listed(inputs), None if targets is None else _listed(targets)
+        )
+
+
+def _as_row(given: str | tuple[str, str] | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(given, dict):
+        return given
+    return (
+        {"text": given}
+        if isinstance(given, str)
+        else dict(zip(("text1", "text2"), given, strict=True))
+    )
+
+
+def _listed(inputs: str | Iterable[str]) -> list[str]:
+    return [inputs] if isinstance(inputs, str) else list(inputs)
+
+
+def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:
+    """Load anything that `--model` takes. Options: device, precision, batch_size, max_tokens."""
+    given = Given(options | {"model": model})
+    runner = Runner(given)
+    given.finish("load")
+    return LoadedModel(runner)

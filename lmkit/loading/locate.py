@@ -1,0 +1,88 @@
+"""Finds whatever `--model` or DATA names, in lmkit's files, Hugging Face's or fairseq's."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from lmkit.data.store import MANIFEST, DataFolder
+from lmkit.errors import LmkitError
+from lmkit.files import read_json, whole
+from lmkit.interop.fairseq_data import FairseqData, is_fairseq_data
+from lmkit.interop.fairseq_dictionary import find_dictionary, read_dictionary
+from lmkit.interop.fairseq_import import CHECKPOINTS, import_checkpoint
+from lmkit.interop.hf_files import HfFiles, is_hub_name
+from lmkit.interop.hf_import import import_bundle
+from lmkit.interop.hf_tokenizer import import_tokenizer
+from lmkit.models.bundle import CONFIG, Bundle
+from lmkit.options import Given, option, refuse
+from lmkit.progress import log
+from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.training.save_folder import BEST, DEFAULT_SAVE_DIR, LAST
+
+DEFAULT_DATA = "data-bin"
+
+
+@dataclass(frozen=True)
+class LanguageOptions:
+    """A fairseq data folder"""
+
+    source_lang: str | None = option(None, "The language to read.", aliases=("-s",))
+    target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
+
+
+def open_data(name: str | PathLike[str] | None, given: Given) -> DataFolder:
+    path, languages = Path(name or DEFAULT_DATA), given.take(LanguageOptions)
+    if not (path / MANIFEST).exists() and is_fairseq_data(path):
+        return FairseqData(path, languages.source_lang, languages.target_lang)
+    refuse(given.among(LanguageOptions), "lmkit's data folders, which hold one direction")
+    return DataFolder(path)
+
+
+def _locate(name: str) -> Path | HfFiles:
+    """The folder of an lmkit model, a fairseq checkpoint, or the files of a Hugging Face model."""
+    path = Path(name).expanduser()
+    if path.name in (BEST, LAST):
+        path = whole(path)
+    if not path.exists():
+        if name == DEFAULT_SAVE_DIR or name.endswith(".pt") or not is_hub_name(name):
+            raise LmkitError(f"the model {name} does not exist; name one with --model")
+        return HfFiles(name, local=False)
+    if not path.is_dir():
+        if path.suffix != ".pt":
+            raise LmkitError(f"{name} is a file; a model is a folder, or a fairseq .pt file")
+        return path
+    if not (path / CONFIG).exists():
+        for checkpoint in (BEST, LAST, *CHECKPOINTS):
+            if (found := whole(path / checkpoint)).exists():
+                log.info("using %s", path / checkpoint)
+                return found
+        raise LmkitError(f"{name} holds no model: it has no {CONFIG}, {BEST} or {LAST}")
+    return path if "format_version" in read_json(path / CONFIG) else HfFiles(str(path), local=True)
+
+
+def load_bundle(name: str, data: DataFolder | None = None) -> Bundle:
+    """A fairseq checkpoint may leave its dictionary to the data."""
+    found = _locate(name)
+    if isinstance(found, HfFiles):
+        return import_bundle(found)
+    if found.is_file():
+        return import_checkpoint(found, data.tokenizer if isinstance(data, FairseqData) else None)
+    bundle = Bundle.load(found, load_bundle)
+    bundle.merge_adapters()
+    return bundle
+
+
+def load_tokenizer(name: str) -> Tokenizer:
+    """A model's tokenizer, a data folder's, or a fairseq dictionary."""
+    path = Path(name).expanduser()
+    if path.suffix == ".txt" and path.is_file():
+        return read_dictionary(path)
+    if path.is_dir() and not (path / CONFIG).exists():
+        if (path / "tokenizer.json").exists():
+            return Tokenizer.load(path)
+        if dictionary := find_dictionary(path, None, None):
+            return dictionary
+    found = _locate(name)
+    if isinstance(found, HfFiles):
+        return import_tokenizer(found)
+    return Tokenizer.load(found) if found.is_dir() else load_bundle(name).tokenizer

@@ -1,0 +1,173 @@
+"""A model, or an ensemble, that is loaded for inference."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.criteria.base import token_losses
+from lmkit.data.examples import Batch
+from lmkit.data.store import DataFolder
+from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine, InferenceBatchOptions
+from lmkit.inference.search import Hypothesis
+from lmkit.inference.settings import Search
+from lmkit.kernels.devices import InferenceDeviceOptions, place
+from lmkit.loading.locate import load_bundle
+from lmkit.models.adapters import digest_of
+from lmkit.models.model import Model
+from lmkit.options import Given, option
+from lmkit.progress import log
+from lmkit.registry import tasks
+from lmkit.tasks.base import Prediction, Task, task_of
+from lmkit.training.save_folder import DEFAULT_SAVE_DIR
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Model"""
+
+    model: tuple[str, ...] = option(
+        (DEFAULT_SAVE_DIR,),
+        "A model folder, save folder or hub name. Several make an ensemble.",
+        aliases=("--path",),
+    )
+
+
+LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, InferenceDeviceOptions]
+
+
+class Output(NamedTuple):
+    text: str
+    hypothesis: Hypothesis
+
+
+class Runner:
+    """Serves `generate`, `predict` and `score`."""
+
+    def __init__(self, given: Given, data: DataFolder | None = None) -> None:
+        names = given.take(ModelOptions).model
+        self.placement = place(given.take(InferenceDeviceOptions))
+        self._limits = given.take(InferenceBatchOptions)
+        self.bundle, *others = bundles = [load_bundle(name, data) for name in names]
+        for name, other in zip(names[1:], others, strict=True):
+            if other.interface() != self.bundle.interface():
+                raise LmkitError(
+                    f"{names[0]} and {name} cannot form an ensemble: "
+                    "they differ in tokenizer, family, task or labels"
+                )
+        self.name, self.task = names[0], task_of(self.bundle)
+        self._bundles = bundles
+        self._digests = [digest_of(bundle.model) for bundle in bundles]
+
+    @cached_property
+    def engine(self) -> Engine:
+        engine = Engine([bundle.model for bundle in self._bundles], self.placement, self._limits)
+        engine.optimise()
+        return engine
+
+    def identity(self) -> tuple[list[str], str]:
+        """Equal for runners that give the same outputs."""
+        return self._digests, self.placement.precision
+
+    def predicting_task(self, name: str | None, given: Given) -> Task:
+        """Choose what `predict` does: the model's own task, or one that any model can do."""
+        purpose = self.bundle.purpose
+        own = type(self.task)
+        kind = tasks[name] if name else own
+        if kind.predict is Task.predict or not (kind is own or kind.fits_any_model):
+            others = [name for name, each in tasks.entries().items() if each.fits_any_model]
+            advice = "use `lmkit generate`, or " if own.generates() else "fine-tune it first, or "
+            raise LmkitError(
+                f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: "
+                f"{', '.join(others)}"
+            )
+        stored = purpose.options if kind is own else {}
+        changed = asdict(given.take(kind.PredictOptions, stored))
+        return kind(Given(stored | changed).take(kind.Options), self.bundle)
+
+    def predict(self, task: Task, records: list[Any]) -> list[Prediction]:
+        return task.predict(task.schema.encode(records, self.bundle.tokenizer), self.engine)
+
+    def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
+        """The perplexity of the inputs, or of targets given those inputs."""
+        if len(self.engine.models) > 1:
+            raise LmkitError("perplexity is taken of one --model at a time")
+        encoded = self.task.encode_inputs(inputs)
+        gold = None
+        if targets is not None:
+            gold = [np.array(ids, np.int64) for ids in self.bundle.tokenizer.encode(targets)]
+            if len(gold) != len(encoded):
+                raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
+        examples = self.task.scored(encoded, gold)
+        self._require_vocabulary()
+        losses = np.concatenate([[], *self.engine.outputs(examples, _losses_by_sequence)])
+        if not len(losses):
+            raise LmkitError("there is no text to take the perplexity of")
+        mean = float(losses.mean())
+        return {"perplexity": math.exp(min(mean, 700)), "nll_loss": mean, "tokens": len(losses)}
+
+    def _require_vocabulary(self) -> None:
+        if "vocabulary" not in self.bundle.purpose.heads:
+            raise LmkitError(f"{self.name} has no head for predicting tokens")
+
+    def search_settings(self, given: Given) -> Search:
+        search = self.task.search(given)
+        self.task.prompts([], search)
+        self._require_vocabulary()
+        config = self.bundle.config
+        tokens = (search.start_token, search.first_token, search.end_token, search.query_token)
+        if any(token is not None and token >= config.vocab_size for token in tokens):
+            raise LmkitError(f"the generation settings of {self.name} name a token that it lacks")
+        if search.min_len >= config.positions:
+            raise LmkitError(
+                f"--min-len {search.min_len} is beyond the model's {config.positions} positions"
+            )
+        return search
+
+    def generate_from_ids(
+        self,
+        inputs: list[np.ndarray],
+        first_number: int,
+        search: Search,
+        cuts: Counter[str],
+        on_batch: Callable[[int], None] = lambda size: None,
+    ) -> list[list[Output]]:
+        prompts, cut = self.task.prompts(inputs, search)
+        cuts["inputs"] += cut
+        # Nothing can be said of an empty source. An empty prompt asks for any text at all.
+        asked = [
+            i
+            for i, ids in enumerate(inputs)
+            if len(prompts[i].ids) and (len(ids) or self.task.continues)
+        ]
+        found = self.engine.generate(
+            [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
+        )
+        outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]
+        for i, hypotheses in zip(asked, found, strict=True):
+            outputs[i] = [
+                Output(self.task.text_of(prompts[i], each.tokens), each) for each in hypotheses
+            ]
+            cuts["outputs"] += hypotheses[0].cut
+        return outputs
+
+
+def report_cuts(cuts: Counter[str], total: int) -> None:
+    if cuts["inputs"]:
+        log.warning(
+            f"{cuts['inputs']:,} of {total:,} inputs were too long for the model, and were cut"
+        )
+    if cuts["outputs"]:
+        log.warning(
+            f"{cuts['outputs']:,} of {total:,} outputs reached the length limit (--max-len)"
+        )
+
+
+def _losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
+    return token_losses(model, states, batch)[1].split(batch.target_counts.tolist())

@@ -1,0 +1,135 @@
+"""The options that say where a user's files are and how to read them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Literal
+
+from lmkit.errors import LmkitError
+from lmkit.options import option
+from lmkit.readers.lines import COMPRESSED, as_texts, find_files, name_of, read_lines
+
+SPLITS = ("train", "valid", "test")
+Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "jsonl"]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """Input files"""
+
+    train: tuple[str, ...] = option((), "Training file or folder. Repeatable.")
+    valid: tuple[str, ...] = option((), "Validation file or folder. Repeatable.")
+    test: tuple[str, ...] = option((), "Test file or folder. Repeatable.")
+    trainpref: tuple[str, ...] = option((), "Parallel training files PREFIX.SOURCE and .TARGET.")
+    validpref: tuple[str, ...] = option((), "The same for validation.")
+    testpref: tuple[str, ...] = option((), "The same for testing.")
+    backtranslated: tuple[str, ...] = option(
+        (), "Like --trainpref, for pairs whose sources were generated."
+    )
+    source_lang: str | None = option(
+        None, "Suffix of the source files, or their column.", aliases=("-s",)
+    )
+    target_lang: str | None = option(None, "The same for the targets.", aliases=("-t",))
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    """Reading"""
+
+    encoding: str = option("utf-8", "Encoding of the files, or auto to guess it file by file.")
+
+
+@dataclass(frozen=True)
+class ReadOptions(EncodingOptions):
+    """Reading"""
+
+    dataset: str | None = option(
+        None, "A known layout, such as glue/mrpc; `lmkit inspect` lists them."
+    )
+    layout: Layout = option("auto", "How a corpus marks its documents; see docs/data.md.")
+    text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
+    label_column: str | None = option(None, "Name or position of the labels.")
+    source_column: str | None = option(None, "Name or position of the source text.")
+    target_column: str | None = option(None, "Name or position of the target text.")
+    header: bool | None = option(
+        None, "A table starts with column names. Default: yes, unless given columns by position."
+    )
+
+
+@dataclass
+class Inputs:
+    """One split's files. Readers tally here what they saw and dropped."""
+
+    options: ReadOptions
+    names: tuple[str, ...] = ()
+    parallel: tuple[tuple[Path, Path], ...] = ()
+    answers: Literal["needed", "unplaced", "optional", "ignored"] = "needed"
+    """Training needs them; scoring needs them but not their place in a context. A test set may
+    have none. Prediction keeps every record, and reads no answers."""
+    familiar: tuple[str, ...] = ()
+    """Text columns that a model was trained on, to be looked for first."""
+    backtranslated: tuple[tuple[Path, Path], ...] = ()
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.files = find_files(self.names)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.files, *chain(*self.parallel, *self.backtranslated)]
+
+    def __str__(self) -> str:
+        return ", ".join([*self.names, *(str(path) for pair in self.parallel for path in pair)])
+
+
+def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
+    """The inputs of each split that was named. A missing file fails here, before any work."""
+    source, target = files.source_lang, files.target_lang
+    if target and not source:
+        raise LmkitError("-t needs -s")
+    if files.backtranslated and not (target and (files.train or files.trainpref)):
+        raise LmkitError("--backtranslated goes with -s, -t and real training pairs")
+    if source and target and not (options.source_column or options.target_column):
+        if files.train or files.valid or files.test:
+            options = replace(options, source_column=source, target_column=target)
+    elif source and not (files.trainpref or files.validpref or files.testpref):
+        raise LmkitError("-s goes with --trainpref, --validpref or --testpref")
+    found = {}
+    for split in SPLITS:
+        names = getattr(files, split)
+        prefixes = [part for given in getattr(files, f"{split}pref") for part in given.split(",")]
+        if source and target:
+            parallel = tuple((_side(each, source), _side(each, target)) for each in prefixes)
+        else:
+            parallel = ()
+            names += tuple(str(_side(each, source)) if source else each for each in prefixes)
+        if names or parallel:
+            found[split] = Inputs(
+                options, names, parallel, "optional" if split == "test" else "needed"
+            )
+    if source and target and files.backtranslated:
+        found["train"].backtranslated = tuple(
+            (_side(each, source), _side(each, target)) for each in files.backtranslated
+        )
+    return found
+
+
+def _side(prefix: str, language: str) -> Path:
+    for compression in ("", *COMPRESSED):
+        if (path := Path(f"{prefix}.{language}{compression}")).exists():
+            return path
+    raise LmkitError(f"{prefix}.{language} does not exist")
+
+
+def read_parallel(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]:
+    """The files' lines side by side. Files of unequal length are refused with each count."""
+    rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
+    for count, row in enumerate(rows):
+        if None in row:
+            columns = zip(row, *rows, strict=True)
+            counts = [count + sum(line is not None for line in column) for column in columns]
+            sizes = [f"{name_of(path)} has {n:,}" for path, n in zip(paths, counts, strict=True)]
+            raise LmkitError(f"the files must have equally many lines, but {' and '.join(sizes)}")
+        yield row

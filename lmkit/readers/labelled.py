@@ -1,0 +1,120 @@
+"""Reads texts, or pairs of texts, with their labels or values."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from lmkit.errors import LmkitError
+from lmkit.progress import log
+from lmkit.readers.datasets import NO_CONSENSUS, dataset_of
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.lines import name_of
+from lmkit.readers.records import Labelled
+from lmkit.readers.tables import Role, Table, each_alone, table_or_lines
+
+_EMPTY = "of them with an empty text"
+_TEXTS = (
+    ("anchor", "positive", "negative"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("#1 String", "#2 String"),
+    ("question", "sentence"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("sentence_a", "sentence_b"),
+    ("text", "text_pair"),
+    *each_alone(
+        "text",
+        "sentence",
+        "review",
+        "content",
+        "document",
+        "message",
+        "comment",
+        "tweet",
+        "body",
+        "input",
+    ),
+)
+_LABELS = each_alone(
+    *("gold_label", "label", "labels", "is_duplicate", "quality", "class", "category"),
+    *("sentiment", "intent", "topic", "score", "similarity", "rating", "value", "target"),
+)
+_IDS = each_alone("index", "idx", "id")
+
+
+def normal_label(label: str) -> str:
+    """Spreadsheets and data frames write the label 1 as 1.0."""
+    return re.sub(r"^(-?\d+)(?:\.0+|,(?!000$)0+)$", r"\1", label.strip())
+
+
+def as_number(text: str, where: str = "") -> float:
+    # With one comma and no point, 1,234 could be either of two numbers.
+    decimal_comma = re.fullmatch(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)", text)
+    try:
+        if math.isfinite(number := float(text.replace(",", ".") if decimal_comma else text)):
+            return number
+    except ValueError:
+        pass
+    raise LmkitError(f"{where or 'the data'}: {text!r} is not a plain number")
+
+
+def label_role(inputs: Inputs, optional: bool) -> Role:
+    return Role("--label-column", inputs.options.label_column, _LABELS, optional)
+
+
+def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
+    """Triplets need no label."""
+    dataset, most = dataset_of(inputs.options.dataset), 3 if triplets else 2
+    usual = tuple(names for names in (inputs.familiar, *_TEXTS) if 0 < len(names) <= most)
+    texts = Role("--text-column", inputs.options.text_column, usual)
+    if len(inputs.options.text_column) > most:
+        raise LmkitError(f"--text-column can be given at most {most} times")
+    width = None
+    for path in inputs.files:
+        for record in _records(path, inputs, texts):
+            if len(record.texts) != (width := width or len(record.texts)):
+                raise LmkitError(
+                    f"{record.where}: {len(record.texts)} texts, where earlier rows have {width}"
+                )
+            if record.label and (label := dataset.own_label(record.label)) != record.label:
+                inputs.counts["labels respelled"] += bool(label)
+                record = replace(record, label=label)
+            if record.label == "" or (record.label == NO_CONSENSUS and "neutral" in dataset.labels):
+                inputs.counts["dropped for having no label"] += 1
+            elif dataset.labels and record.label not in (None, *dataset.labels):
+                raise LmkitError(
+                    f"{record.where}: "
+                    f"the label {record.label!r} is not one of {', '.join(dataset.labels)}"
+                )
+            else:
+                inputs.counts["examples"] += 1
+                if inputs.answers == "needed" and not all(record.texts):
+                    if not inputs.counts[_EMPTY]:
+                        log.warning("%s: an example has an empty text; it is kept", record.where)
+                    inputs.counts[_EMPTY] += 1
+                yield record
+
+
+def _records(path: Path, inputs: Inputs, texts: Role) -> Iterator[Labelled]:
+    options = inputs.options
+    table = (
+        Table(path, options) if inputs.answers == "needed" else table_or_lines(path, options, texts)
+    )
+    if not isinstance(table, Table):
+        for number, line in enumerate(table):
+            yield Labelled(
+                (line.strip(),), None, str(number), f"{name_of(path)}, line {number + 1}"
+            )
+        return
+    roles = [texts, Role("", None, _IDS, optional=True)]
+    if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
+        roles.append(label_role(inputs, optional=inputs.answers == "optional"))
+    for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):
+        label = normal_label(labels[0][0]) if labels and labels[0] else None
+        yield Labelled(
+            tuple(cell.strip() for cell in cells), label, ids[0] if ids else str(number), where
+        )

@@ -1,0 +1,110 @@
+"""Reads sources with their targets: parallel files, tables, news stories and dialogues."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from lmkit.errors import LmkitError
+from lmkit.readers.datasets import dataset_name
+from lmkit.readers.inputs import Inputs, ReadOptions, read_parallel
+from lmkit.readers.lines import name_of, read_lines, suffix_of
+from lmkit.readers.records import Pair
+from lmkit.readers.tables import Names, Role, Table, each_alone, table_or_lines
+
+_SOURCES = each_alone(
+    "source", "src", "article", "document", "input", "question", "prompt", "dialogue", "text"
+)
+_TARGETS = each_alone(
+    *("target", "tgt", "highlights", "summary", "reference", "output", "answer"),
+    *("answer_paragraph", "response", "completion"),
+)
+_TURN_BREAK = " | "
+_SENTENCE_ENDS = tuple(".!?…'\"`’”)")
+
+
+def read_pairs(inputs: Inputs) -> Iterator[Pair]:
+    options = inputs.options
+    every: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
+    for paths in [*every, *inputs.backtranslated]:
+        rows: Iterable[Iterable[str]]
+        if isinstance(paths, Path):
+            rows = _own_layout(paths, options) or _columns(paths, options)
+        else:
+            rows = read_parallel(list(paths), options.encoding)
+        made = paths in inputs.backtranslated
+        for source, target in rows:
+            # A test set keeps its empty lines, so that outputs stay beside their references.
+            if (source.strip() and target.strip()) or inputs.answers != "needed":
+                inputs.counts["back-translated pairs" if made else "pairs"] += 1
+                yield Pair(source.strip(), target.strip(), made)
+            else:
+                inputs.counts["dropped for an empty side"] += 1
+
+
+def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
+    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line.
+
+    `first` are columns to look for before the usual ones.
+    """
+    options = inputs.options
+    role = _roles(options)[targets]
+    if targets:
+        role = Role(role.flag, role.chosen, (*first, *role.usual, ("text",)))
+    for path in inputs.files:
+        if pairs := _own_layout(path, options):
+            yield from (pair[targets] for pair in pairs)
+        elif isinstance(table := table_or_lines(path, options, role), Table):
+            yield from (cells[0] for _, (cells,) in table.read(role))
+        else:
+            yield from table
+
+
+def _roles(options: ReadOptions) -> tuple[Role, Role]:
+    source = Role("--source-column", options.source_column, _SOURCES)
+    return source, Role("--target-column", options.target_column, _TARGETS)
+
+
+def _columns(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
+    for _, ((source,), (target,)) in Table(path, options).read(*_roles(options)):
+        yield source, target
+
+
+def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
+    if suffix_of(path) == ".story":
+        return _story(path, options.encoding)
+    if options.dataset and dataset_name(options.dataset) == "convai2":
+        return _dialogues(path, options.encoding)
+    return None
+
+
+def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """An article, then each highlight after a line that says @highlight."""
+    lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
+    first = lines.index("@highlight") if "@highlight" in lines else len(lines)
+    # Highlights have no full stops, without which ROUGE could not find the sentences.
+    highlights = [
+        line if line.endswith(_SENTENCE_ENDS) else f"{line}."
+        for line in lines[first:]
+        if line != "@highlight"
+    ]
+    yield " ".join(lines[:first]), " ".join(highlights)
+
+
+def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """ParlAI's numbered lines. A reply's source is the persona and all that was said before."""
+    history: list[str] = []
+    for count, line in enumerate(read_lines(path, encoding), 1):
+        number, _, text = line.strip().partition(" ")
+        if not number:
+            continue
+        if not number.isdecimal():
+            raise LmkitError(
+                f"{name_of(path)}, line {count}: a ConvAI2 line starts with its number"
+            )
+        if int(number) == 1:
+            history = []
+        said, tab, rest = text.partition("\t")
+        history.append(said)
+        if tab:
+            reply = rest.partition("\t")[0]
+            yield _TURN_BREAK.join(history), reply
+            history.append(reply)

@@ -1,0 +1,92 @@
+"""Reads what `score` compares: a system's outputs, or references, by the kind of metric."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from lmkit.errors import LmkitError
+from lmkit.readers.choices import is_multiple_choice, read_choices
+from lmkit.readers.conll import as_bio, read_tagged
+from lmkit.readers.datasets import dataset_of
+from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.labelled import as_number, label_role, normal_label
+from lmkit.readers.lines import STDIN, name_of
+from lmkit.readers.pairs import read_side
+from lmkit.readers.questions import read_questions
+from lmkit.readers.tables import Role, Table, each_alone, table_or_lines, text_at
+
+_PREDICTED = each_alone("prediction", "predicted", "choice")
+_WRITTEN = each_alone("prediction", "hypothesis", "output")
+
+
+def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
+    """A list in the file's order; for answers, a dictionary by question id.
+
+    Options that name columns or a data set describe the references alone.
+    """
+    inputs = Inputs(options if gold else ReadOptions(options.encoding), (name,))
+    if kind == "text":
+        return list(read_side(inputs, targets=True, first=() if gold else _WRITTEN))
+    if kind == "tags":
+        return [list(as_bio(record.tags or ())) for record in read_tagged(inputs)]
+    if kind == "answer" and gold:
+        return {
+            each.id: [text for text, _ in each.answers or ()]
+            for each in read_questions(replace(inputs, answers="unplaced"))
+        }
+    if kind == "answer":
+        return dict(
+            chain.from_iterable(_answers(Table(path, inputs.options)) for path in inputs.files)
+        )
+    cells = chain.from_iterable(_cells(path, inputs, gold) for path in inputs.files)
+    dataset = dataset_of(options.dataset)
+    return [
+        as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
+        for where, text in cells
+    ]
+
+
+def first_field(name: str) -> str:
+    """What a file of `predict`'s holds, by its first field after any id. It reads no input away."""
+    start = b""
+    if Path(name) == STDIN:
+        start = getattr(sys.stdin.buffer, "peek", bytes)(1)
+    elif Path(name).is_file():
+        with suppress(OSError), Path(name).open("rb") as file:
+            start = file.read(1000)
+    found = re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start)
+    return found[1].decode() if found else ""
+
+
+def _answers(table: Table) -> Iterator[tuple[str, str]]:
+    if table.has("id", "answer"):
+        roles = (Role("", name, ()) for name in ("id", "answer"))
+        yield from ((identifier, answer) for _, ((identifier,), (answer,)) in table.read(*roles))
+        return
+    for where, row in table.rows():
+        if not table.is_keyed:
+            raise LmkitError(f"{where}: expected JSON that gives an answer for each question id")
+        yield from ((identifier, text_at(row, identifier, where)) for identifier in row)
+
+
+def _cells(path: Path, inputs: Inputs, gold: bool) -> Iterator[tuple[str, str]]:
+    role = label_role(inputs, optional=False)
+    # One file may hold both the references and a system's outputs.
+    role = replace(role, usual=(*role.usual, *_PREDICTED) if gold else (*_PREDICTED, *role.usual))
+    table = table_or_lines(path, inputs.options, role)
+    if not isinstance(table, Table):
+        yield from (
+            (f"{name_of(path)}, line {number}", line) for number, line in enumerate(table, 1)
+        )
+    elif is_multiple_choice(table):
+        yield from (
+            (name_of(path), str(each.answer))
+            for each in read_choices(Inputs(inputs.options, (str(path),)))
+        )
+    else:
+        yield from ((where, cells[0]) for where, (cells,) in table.read(role))

@@ -1,0 +1,33 @@
+"""Reads inputs a window at a time."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_LONGEST_OVERRUN = 16
+
+
+def in_windows(
+    items: Iterable[T],
+    size_of: Callable[[T], int],
+    count: int,
+    size: float,
+    can_start: Callable[[T], bool] | None = None,
+) -> Iterator[list[T]]:
+    """A window ends at either limit, or later if the next item cannot start one."""
+    window: list[T] = []
+    filled = 0.0
+    for item in items:
+        fullness = max(len(window) / count, filled / size)
+        if can_start and fullness >= (1 if can_start(item) else _LONGEST_OVERRUN):
+            yield window
+            window, filled = [], 0
+        window.append(item)
+        filled += size_of(item)
+        # Without waiting for the next item, which a person may have yet to type.
+        if count == 1 or (not can_start and (len(window) >= count or filled >= size)):
+            yield window
+            window, filled = [], 0
+    if window:
+        yield window

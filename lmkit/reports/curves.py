@@ -1,0 +1,97 @@
+"""Draws runs' curves, in the terminal and as a picture."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lmkit.errors import LmkitError, unknown
+from lmkit.readers.lines import read_lines
+from lmkit.reports.report import Report
+from lmkit.training.save_folder import METRICS
+
+_MARKS = "·o+x*#%@"
+_HEIGHT, _MARGIN = 16, 12
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    updates: np.ndarray
+    values: np.ndarray
+
+
+def read_curves(runs: list[Path], figure: str) -> list[Curve]:
+    curves = []
+    known: dict[str, None] = {}
+    for run in runs:
+        lines = _read_metrics(run / METRICS)
+        known |= {name: None for line in lines for name in line if name != "split"}
+        for split in ("train", "valid"):
+            points = [
+                (line["update"], line[figure])
+                for line in lines
+                if line.get("split") == split and isinstance(line.get(figure), int | float)
+            ]
+            if points:
+                curves.append(Curve(f"{run} {split}", *np.array(points).T))
+    if not curves:
+        raise unknown("--figure", figure, known)
+    return curves
+
+
+def _read_metrics(path: Path) -> list[dict]:
+    lines = list(read_lines(path))
+    # A run that is going on, or was killed, may have half of a last line.
+    whole = lines if lines and lines[-1].endswith("}") else lines[:-1]
+    try:
+        return [json.loads(line) for line in whole]
+    except ValueError as error:
+        raise LmkitError(f"{path} is damaged: {error}") from error
+
+
+def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
+    width = min(max(shutil.get_terminal_size().columns, 40), 120) - _MARGIN
+    last = max(curve.updates.max() for curve in curves)
+    values = np.concatenate([curve.values for curve in curves])
+    low, high = values.min(), values.max()
+    cells = [[(" ", "")] * width for _ in range(_HEIGHT)]
+    marks = [(_MARKS[n % len(_MARKS)], f"curve{n}") for n in range(len(curves))]
+    for curve, mark in zip(curves, marks, strict=True):
+        places = (curve.updates / last * (width - 1)).round().astype(int)
+        columns = np.arange(places.min(), places.max() + 1)
+        heights = (high - np.interp(columns, places, curve.values)) / ((high - low) or 1)
+        for column, row in zip(columns, (heights * (_HEIGHT - 1)).round().astype(int), strict=True):
+            cells[row][column] = mark
+    report.heading(f"{figure} by update")
+    for row, level in enumerate(np.linspace(high, low, _HEIGHT)):
+        report.add(f"{level:>9.4g} |" if row % 5 == 0 else f"{'':>9} |", *cells[row])
+    report.add(f"{'':>9} +{'-' * width}")
+    report.add(f"{0:>11}{int(last):>{width},}")
+    for curve, mark in zip(curves, marks, strict=True):
+        report.add(
+            "  ",
+            mark,
+            f" {curve.name}: {curve.values[-1]:.4g} at update {int(curve.updates[-1]):,}",
+        )
+
+
+def draw_picture(path: Path, curves: list[Curve], figure: str) -> None:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError as error:
+        raise LmkitError("--plot needs `pip install matplotlib`") from error
+    picture = Figure(figsize=(8, 4.5), dpi=150, layout="tight")
+    axes = picture.subplots()
+    for curve in curves:
+        marker = "o" if curve.name.endswith("valid") or len(curve.values) == 1 else ""
+        axes.plot(curve.updates, curve.values, marker=marker, label=curve.name.replace("$", r"\$"))
+    axes.set(xlabel="update", ylabel=f"{figure} (nats)" if figure.endswith("loss") else figure)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    try:
+        picture.savefig(path)
+    except (OSError, ValueError) as error:
+        raise LmkitError(f"cannot write --plot {path}: {error}") from error

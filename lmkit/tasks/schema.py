@@ -1,0 +1,67 @@
+"""How a task's files become the columns of a data folder."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lmkit.data.store import Columns, Ragged, token_dtype
+from lmkit.readers.corpus import read_corpus
+from lmkit.readers.inputs import Inputs
+from lmkit.registry import tasks
+from lmkit.tokenization.tokenizer import Tokenizer
+
+TEXT = "text"
+"""The name of a corpus in `preprocess --task`."""
+
+
+class Schema:
+    """How users' files become records, and records become columns. Tasks may share one."""
+
+    read_options: ClassVar[tuple[str, ...]]
+    """The reading options that it uses, besides the encoding."""
+    token_columns: ClassVar[tuple[str, ...]]
+
+    def read(self, inputs: Inputs) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def texts(self, record: Any) -> tuple[str, ...]:
+        """The text that a tokenizer learns from."""
+        raise NotImplementedError
+
+    def size(self, record: Any) -> int:
+        return sum(map(len, self.texts(record))) + 1
+
+    def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
+        raise NotImplementedError
+
+    def can_start_window(self, record: Any) -> bool:
+        """Whether `predict` may handle this record apart from those before it."""
+        return True
+
+
+def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
+    return Ragged.of(tokenizer.encode(texts), token_dtype(tokenizer))
+
+
+class CorpusSchema(Schema):
+    read_options = ("layout", "text_column", "header")
+    token_columns = ("text",)
+
+    def read(self, inputs: Inputs) -> Iterator[tuple[str, bool]]:
+        return read_corpus(inputs)
+
+    def texts(self, record: tuple[str, bool]) -> tuple[str, ...]:
+        return record[:1]
+
+    def size(self, record: tuple[str, bool]) -> int:
+        return len(record[0]) + 1
+
+    def encode(self, records: list[tuple[str, bool]], tokenizer: Tokenizer) -> Columns:
+        sentences, opens = zip(*records, strict=True)
+        return {"text": token_column(list(sentences), tokenizer), "opens_document": np.array(opens)}
+
+
+def schema_of(task: str) -> Schema:
+    """How a task's files are read and stored."""
+    return CorpusSchema() if task == TEXT else tasks[task].schema

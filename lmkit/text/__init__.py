@@ -1,1 +1,0 @@
-"""Users' files, sentences and tokenizers."""

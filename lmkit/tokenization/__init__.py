@@ -1,0 +1,1 @@
+"""Tokenizers, their training, and sentence splitting."""

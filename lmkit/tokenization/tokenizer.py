@@ -1,0 +1,161 @@
+"""Text to token ids and back. Every kind of tokenizer runs on the `tokenizers` library."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tokenizers
+
+from lmkit.errors import LmkitError
+from lmkit.files import read_json, write_json
+from lmkit.tokenization.word_cache import Encode, fastest_encoder
+
+SPELLINGS = {
+    "bos": "<s>",
+    "pad": "<pad>",
+    "eos": "</s>",
+    "unk": "<unk>",
+    "mask": "<mask>",
+    "start": "<start>",
+    "delimiter": "<delimiter>",
+    "extract": "<extract>",
+}
+"""The roles of special tokens, and how lmkit spells one that it has to add."""
+
+
+_SOURCE = "source_"
+
+
+class Tokenizer:
+    """Encodes text as text: the spelling of a special token never gives its id."""
+
+    def __init__(
+        self,
+        backend: tokenizers.Tokenizer,
+        roles: dict[str, str],
+        source: "Tokenizer | None" = None,
+    ) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        # An unknown word that is not marked as special stays in decoded text.
+        shown = _added(backend).keys() & {roles.get("unk")}
+        backend.add_special_tokens(sorted(set(roles.values()) - _specials(backend).keys() - shown))
+        backend.encode_special_tokens = True
+        self.backend, self.roles = backend, dict(roles)
+        self.ids = {role: _added(backend)[spelling] for role, spelling in roles.items()}
+        self.source = source
+        """The tokenizer of a model's sources, where they have one of their own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The backend forgets `encode_special_tokens` when it is copied.
+        return type(self), (self.backend, self.roles, self.source)
+
+    @property
+    def for_sources(self) -> "Tokenizer":
+        return self.source or self
+
+    def __len__(self) -> int:
+        return self.backend.get_vocab_size()
+
+    def __getitem__(self, role: str) -> int:
+        """The id of the special token that has this role."""
+        if role not in self.ids:
+            raise LmkitError(f"the model's tokenizer names no special token as its {role}_token")
+        return self.ids[role]
+
+    def add_role(self, role: str) -> None:
+        self.roles[role] = SPELLINGS[role]
+        self.backend.add_special_tokens([SPELLINGS[role]])
+        self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
+        self.__dict__.pop("word_starts", None)
+
+    @cached_property
+    def encode(self) -> Encode:
+        """Takes texts, and gives each one's ids."""
+        return fastest_encoder(self.backend)
+
+    def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
+        """With each token's first character and the one after its last, as (tokens, 2)."""
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
+
+    def encode_with_masks(self, text: str) -> list[int]:
+        """For inference, where the user writes the mask token to ask for a filling."""
+        *before, last = text.split(self.roles["mask"])
+        # A mask stands for a word together with the space before it.
+        first, *rest = self.encode([*(part.rstrip() for part in before), last])
+        return [*first, *(token for part in rest for token in (self["mask"], *part))]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self.backend.decode([int(each) for each in ids])
+
+    def pieces(self, ids: Iterable[int]) -> list[str]:
+        return [self.backend.id_to_token(int(each)) or "" for each in ids]
+
+    @cached_property
+    def ordinary_ids(self) -> np.ndarray:
+        """The ids that noise may put into a text."""
+        return np.setdiff1d(np.arange(len(self)), list(_specials(self.backend).values()))
+
+    @cached_property
+    def word_starts(self) -> np.ndarray:
+        """For each id, whether its token opens a word."""
+        pieces = self.pieces(range(len(self)))
+        if prefix := getattr(self.backend.model, "continuing_subword_prefix", None):
+            return np.array([not piece.startswith(prefix) for piece in pieces])
+        # Byte-level BPE spells a space and a line feed as Ġ and Ċ. Chinese and Japanese have no
+        # spaces, so there each piece counts as a word.
+        return np.array(
+            [piece.startswith(("▁", "Ġ", "Ċ")) or "\u3000" <= piece < "\ua000" for piece in pieces]
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
+        # The last digit of a unigram score can change each time that the library reads it.
+        saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
+        words = [token for token in saved["added_tokens"] if not token["special"]]
+        rules = [saved[part] or {} for part in ("normalizer", "pre_tokenizer", "model")]
+        rules = [{key: value for key, value in rule.items() if value} for rule in rules]
+        return hashlib.sha256(json.dumps([rules, words], sort_keys=True).encode()).hexdigest()[:16]
+
+    @property
+    def fingerprints(self) -> tuple[str, str]:
+        return self.fingerprint, self.for_sources.fingerprint
+
+    def save(self, folder: Path, prefix: str = "") -> None:
+        (folder / f"{prefix}tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
+        roles = {f"{role}_token": spelling for role, spelling in self.roles.items()}
+        write_json(folder / f"{prefix}tokenizer_config.json", roles)
+        if self.source:
+            self.source.save(folder, _SOURCE)
+
+    @classmethod
+    def load(cls, folder: Path, prefix: str = "") -> Self:
+        saved = read_json(path := folder / f"{prefix}tokenizer_config.json")
+        roles = {role: saved[f"{role}_token"] for role in SPELLINGS if f"{role}_token" in saved}
+        if not all(spelling and isinstance(spelling, str) for spelling in roles.values()):
+            raise LmkitError(f"{path} is damaged: a special token is not text")
+        has_source = not prefix and (folder / f"{_SOURCE}tokenizer.json").exists()
+        source = cls.load(folder, _SOURCE) if has_source else None
+        return cls(read_backend(folder / f"{prefix}tokenizer.json"), roles, source)
+
+
+def read_backend(path: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing narrower.
+        raise LmkitError(f"cannot read the tokenizer {path}: {error}") from error
+
+
+def _added(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    return {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
+
+
+def _specials(backend: tokenizers.Tokenizer) -> dict[str, int]:
+    added = backend.get_added_tokens_decoder()
+    return {token.content: number for number, token in added.items() if token.special}

@@ -1,0 +1,239 @@
+"""What `pretrain` and `finetune` share: from options to a new or resumed run."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lmkit.criteria.base import Criterion
+from lmkit.data.store import Columns, DataFolder
+from lmkit.errors import LmkitError, is_out_of_memory
+from lmkit.kernels.devices import DeviceOptions, Placement, place
+from lmkit.models.adapters import LoraOptions
+from lmkit.models.bundle import Bundle, Loader
+from lmkit.models.choice import DropoutOptions, SizeOptions, StartOptions
+from lmkit.options import Given, refuse
+from lmkit.progress import log
+from lmkit.registry import architectures, criteria, metrics, tasks
+from lmkit.tasks.base import Task
+from lmkit.tasks.raw_data import RawData
+from lmkit.tokenization.vocabulary import VocabularyOptions
+from lmkit.training import defaults, preparation
+from lmkit.training.options import SETTING_GROUPS, ObjectiveOptions, SavingOptions, Settings
+from lmkit.training.save_folder import SaveFolder, changes
+from lmkit.training.state import State
+from lmkit.training.trainer import Trainer, is_finished
+from lmkit.training.validation import Validation, plan_validation
+from lmkit.training.workers import Workers, join_workers
+
+_OWN_DATA = "lmkit-data"
+_SHAPE_THE_STATE = ("optimizer", "bias_correction")
+
+
+def training_groups(pretraining: bool) -> list[type]:
+    own = {
+        name: task
+        for name, task in tasks.entries().items()
+        if task.pretraining == pretraining and task.criteria
+    }
+    losses = [criteria[name] for task in own.values() for name in task.criteria]
+    losses += [kind for kind in criteria.entries().values() if own.keys() & kind.fits]
+    groups = [StartOptions, SizeOptions, DropoutOptions, ObjectiveOptions]
+    groups += [each.Options for each in (*own.values(), *losses)]
+    groups += [LoraOptions, *SETTING_GROUPS, DeviceOptions]
+    return (
+        groups if pretraining else [*groups, *(kind.Options for kind in metrics.entries().values())]
+    )
+
+
+def train(given: Given, pretraining: bool, data: DataFolder | RawData, load: Loader) -> Path:
+    placement = place(given.take(DeviceOptions))
+    with join_workers(placement.device) as workers, ExitStack() as stack:
+        run = Run(given, placement, workers, load)
+        workers.on_first(lambda: stack.enter_context(run.folder.locked()))
+        run.start_or_resume(pretraining, data)
+    return run.folder.path
+
+
+class Run:
+    def __init__(self, given: Given, placement: Placement, workers: Workers, load: Loader) -> None:
+        self.given, self.placement, self.workers = given, placement, workers
+        self._load = load
+        self.folder = SaveFolder(Path(given.take(SavingOptions).save_dir))
+        self.earlier: dict[str, Any] | None = None
+        self._identity: dict[str, Any] = {}
+        self._objective, start = given.take(ObjectiveOptions), given.take(StartOptions)
+        self._arch = start.arch and architectures.resolve(start.arch)
+        self._model = start.model
+        if bool(start.arch) == bool(start.model):
+            raise LmkitError("give either --arch, to start from random weights, or --model")
+        if start.arch or "lora_rank" not in given.values:
+            refuse(
+                given.among(LoraOptions), "--arch" if start.arch else "a run without --lora-rank"
+            )
+        if start.model:
+            refuse(given.among(SizeOptions), "a --model that already has weights")
+            path = Path(start.model).expanduser().resolve()
+            self._model = str(path) if path.exists() else start.model
+            if self.folder.path.resolve() in (path, *path.parents):
+                raise LmkitError(
+                    f"--save-dir {self.folder.path} holds the --model; choose another --save-dir"
+                )
+
+    def identify(self, facts: dict[str, Any]) -> None:
+        """Note what makes this run the run that it is, and refuse a folder that holds another."""
+        self._identity |= facts
+        if self.earlier:
+            self.folder.require_same(self.earlier["identity"], facts)
+
+    def _identify_model(self) -> None:
+        """The model counts as the same if it has moved along with the run, or has since gone."""
+        place = self._model and Path(self._model).expanduser().resolve()
+        route = place and os.path.relpath(place, self.folder.path.resolve())
+        self._identity |= {"model": self._model, "route_to_model": route}
+        if not self.earlier or self.earlier["identity"].get("route_to_model") != route:
+            self.identify({"model": self._model})
+
+    def start_or_resume(self, pretraining: bool, data: DataFolder | RawData) -> None:
+        self.earlier = self.folder.earlier_run()
+        resuming = self.folder.last.exists()
+        self._identify_model()
+        self.identify({"arch": self._arch, "seed": self._objective.seed})
+        for group in (SizeOptions, DropoutOptions, LoraOptions):
+            self.identify(vars(self.given.take(group)))
+        torch.manual_seed(self._objective.seed)
+        bundle = Bundle.load(self.folder.last) if resuming else None
+        if not bundle and self._model:
+            bundle = self._load(self._model, None if isinstance(data, RawData) else data)
+        data = self._stored(data, bundle) if isinstance(data, RawData) else data
+        self.identify({f"the {name} data": data.digests.get(name) for name in ("train", "valid")})
+        if bundle:
+            data.require_tokenizer(
+                bundle.tokenizer, self.given.values.get("model", self.folder.last), training=True
+            )
+
+        train = data.open("train")
+        task, criterion = self._choose(pretraining, data, train, bundle)
+        if not resuming:
+            self._prepare(task, criterion, data, train)
+        preparation.freeze(task)
+        phases = [task.examples(train, phase) for phase in range(len(task.phases))]
+        state = self.folder.read_state() if resuming else State()
+        settings = defaults.settle(
+            self.given, task, phases, self._arch, self.placement, self.workers, state
+        )
+        self.identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
+        validation = self._validation(task, criterion, data, settings)
+        self.given.finish(f"this run (--task {task.name}, --criterion {task.criterion})")
+
+        if not self._has_work(state, settings):
+            return
+        self._announce(task, settings, state)
+        try:
+            Trainer(
+                task,
+                criterion,
+                phases,
+                validation,
+                settings,
+                self.folder,
+                self.placement,
+                self.workers,
+                state,
+            ).run()
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise LmkitError(defaults.memory_advice(settings, self.workers.count)) from error
+            raise
+
+    def _stored(self, raw: RawData, bundle: Bundle | None) -> DataFolder:
+        """The data is made once, inside the save folder, and used again when the run resumes."""
+        vocabulary, folder = self.given.take(VocabularyOptions), self.folder.path / _OWN_DATA
+        digest = self.workers.on_first(raw.digest)
+        self.identify({"the content or reading of the input files": digest} | asdict(vocabulary))
+
+        def store() -> None:
+            if not (self.earlier and folder.exists()):
+                shutil.rmtree(folder, ignore_errors=True)
+                raw.store(folder, bundle.tokenizer if bundle else None, vocabulary)
+
+        self.workers.on_first(store)
+        return DataFolder(folder)
+
+    def _choose(
+        self, pretraining: bool, data: DataFolder, train: Columns, bundle: Bundle | None
+    ) -> tuple[Task, Criterion]:
+        given = self.given
+        config = (
+            bundle.config
+            if bundle
+            else given.take(SizeOptions).apply(architectures[str(self._arch)].config)
+        )
+        kind = preparation.choose_task(
+            self._objective.task, pretraining, data, config.family, bundle
+        )
+        task = kind(given.take(kind.Options), bundle or Bundle.new(config, data.tokenizer))
+        self.identify({"task": task.name})
+        criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
+        self.identify(
+            asdict(task.options) | {"criterion": task.criterion} | asdict(criterion.options)
+        )
+        return task, criterion
+
+    def _prepare(self, task: Task, criterion: Criterion, data: DataFolder, train: Columns) -> None:
+        bundle, lora = task.bundle, self.given.take(LoraOptions)
+        tokens = bundle.config.vocab_size
+        bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
+        preparation.prepare(task, criterion, data, train)
+        if lora.lora_rank:
+            bundle.attach_adapters(lora, str(self._model), tokens)
+
+    def _validation(
+        self, task: Task, criterion: Criterion, data: DataFolder, settings: Settings
+    ) -> Validation | None:
+        if "valid" not in data.splits:
+            needing = ("patience", "best_checkpoint_metric", "validate_interval_updates")
+            refuse([name for name in needing if name in self.given.values], "data without --valid")
+            return None
+        wanted = settings.saving.best_checkpoint_metric
+        validation = plan_validation(
+            task, criterion, data.open("valid"), wanted, self.given, self._load
+        )
+        self.identify({"best_checkpoint_metric": validation.best_by})
+        return validation
+
+    def _has_work(self, state: State, settings: Settings) -> bool:
+        changed = changes(self.earlier["settings"], settings.adjustable()) if self.earlier else []
+        if state.update and is_finished(state, settings):
+            if changed:
+                raise LmkitError(
+                    f"the run in {self.folder.path} is at its end, update {state.update}, "
+                    f"so no change can take effect ({'; '.join(changed)}). "
+                    "Raise --max-update, or choose another --save-dir"
+                )
+            log.info("the run in %s is finished, at update %d", self.folder.path, state.update)
+            return False
+        for change in changed:
+            log.warning("from update %d on: %s", state.update + 1, change)
+        self.workers.on_first(lambda: self.folder.record(self._identity, settings.adjustable()))
+        return True
+
+    def _announce(self, task: Task, settings: Settings, state: State) -> None:
+        weights = list(task.bundle.model.parameters())
+        size = sum(weight.numel() for weight in weights)
+        trained = sum(weight.numel() for weight in weights if weight.requires_grad)
+        share = f" ({trained:,} trained)" if trained < size else ""
+        workers = f", {self.workers.count} workers" if self.workers.count > 1 else ""
+        name, optimizer = self._arch or self.given.values["model"], settings.optimizer
+        log.info(f"{name}: {size:,} parameters{share}, on {self.placement}{workers}")
+        log.info(
+            f"{task.name}: {settings.updates:,} updates of {settings.batch}; "
+            f"lr {optimizer.lr:.3g}, {optimizer.lr_scheduler}, "
+            f"warm-up {optimizer.warmup_updates}; losses are in nats"
+        )
+        if state.update:
+            log.info("resuming from %s at update %d", self.folder.last, state.update)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from lmkit.inference.spans import Window, best_threshold, ranked_spans, window_count
+from lmkit.tasks.lengths import truncate_pair
+
+
+def test_windows_just_reach_the_end():
+    lengths = np.arange(1, 200)
+    counts = window_count(lengths, np.full(199, 30), 7)
+    assert ((counts - 1) * 7 + 30 >= lengths).all()
+    assert (((counts - 2) * 7 + 30 < lengths) | (counts == 1)).all()
+
+
+def test_a_span_starts_only_in_its_max_context_window_and_is_not_too_long():
+    first, second = np.zeros((8, 2)), np.zeros((8, 2))
+    first[7] = 9
+    second[3, 0], second[4, 1], second[7, 1] = 2, 2, 5
+    assert ranked_spans([Window(0, first), Window(4, second)], longest=2)[0] == (5, 10, 11)
+    assert ranked_spans([Window(0, first[:5]), Window(4, second)], longest=5)[0] == (7, 7, 11)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_threshold_is_the_best_of_all(seed):
+    rng = np.random.default_rng(seed)
+    margins, answered, silent = (
+        rng.integers(-5, 5, 30).astype(float),
+        rng.random(30),
+        rng.random(30),
+    )
+
+    def total(threshold):
+        return np.where(margins > threshold, silent, answered).sum()
+
+    assert total(best_threshold(margins, answered, silent)) == pytest.approx(
+        max(map(total, range(-6, 6)))
+    )
+
+
+def test_truncation_is_berts_loop():
+    for first, second, room in np.ndindex(12, 12, 12):
+        a, b = first, second
+        while a + b > room:
+            a, b = (a - 1, b) if a > b else (a, b - 1)
+        assert truncate_pair(first, second, room) == (a, b)

@@ -1,0 +1,138 @@
+"""Each fast path against a plain reference, gradients included."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lmkit.kernels import linear
+from lmkit.kernels import vocabulary_loss as chunked
+from lmkit.kernels.dropout import dropout
+from lmkit.nn import attention
+from lmkit.nn.packed import NEVER_A_KEY, Packed
+
+needs_onednn = pytest.mark.skipif(not linear.has_onednn(), reason="this torch has no oneDNN")
+
+
+def assert_agree(ours, reference, inputs):
+    torch.testing.assert_close(ours, reference, rtol=1e-4, atol=1e-4)
+    direction = torch.randn_like(ours)
+    grads = [torch.autograd.grad(output, inputs, direction) for output in (ours, reference)]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
+def leaves(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+@needs_onednn
+def test_onednn_linear():
+    inputs = leaves((37, 24), (50, 24), (50,))
+    assert_agree(linear.OneDnnLinear.apply(*inputs), F.linear(*inputs), inputs)
+
+
+@pytest.mark.parametrize("parts", [1, 2, 7, 64])
+def test_one_row_linear(parts):
+    x, weight, bias = torch.randn(1, 24), torch.randn(50, 24), torch.randn(50)
+    ours = linear.one_row_linear(x, weight, bias, parts)
+    torch.testing.assert_close(ours, F.linear(x, weight, bias))
+
+
+@needs_onednn
+def test_prepacked_linear():
+    model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
+    expected = model(x)
+    linear.prepack(model)
+    assert isinstance(model[0], linear.Prepacked)
+    torch.testing.assert_close(model(x), expected)
+
+
+@pytest.mark.skipif(not linear.has_halved(), reason="this torch has no FBGEMM")
+@pytest.mark.parametrize("rows", [0, 1, 33])
+@pytest.mark.parametrize("biased", [False, True])
+def test_a_weight_is_halved_only_if_no_number_changes(rows, biased, monkeypatch):
+    monkeypatch.setattr(linear, "_suits_fbgemm", lambda: True)
+    monkeypatch.setattr(linear, "_OUTPUTS_PER_PACK", 32)
+    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 100)
+    torch.manual_seed(0)
+    x, bias = torch.randn(rows, 24), torch.randn(50) if biased else None
+    weight = (torch.randn(50, 24) * torch.logspace(-7, 0, 50)[:, None]).half().float()
+    halved = linear.for_inference(weight, bias, int8=False)
+    assert isinstance(halved, linear.Halved)
+    torch.testing.assert_close(halved(x), F.linear(x, weight, bias), rtol=1e-4, atol=1e-10)
+    weight[-1, -1] = 1 / 3
+    assert not isinstance(linear.for_inference(weight, bias, int8=False), linear.Halved)
+
+
+@pytest.mark.parametrize("kernel", [linear.onednn_int8, linear.fbgemm_int8])
+@pytest.mark.parametrize("rows", [0, 1, 33, 300])
+def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, monkeypatch):
+    if not linear.safe_levels(kernel):
+        pytest.skip("this torch lacks the kernel")
+    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 1)
+    torch.manual_seed(0)
+    layer, x = linear.Linear(96, 50), torch.randn(rows, 96) * torch.logspace(-3, 3, rows)[:, None]
+    quantised, expected = linear.Quantised(layer.weight, layer.bias, kernel), layer(x).detach()
+    errors = (quantised(x) - expected).norm(dim=1) / (expected - layer.bias).norm(dim=1)
+    assert (errors < 0.02).all()
+    assert torch.equal(quantised(x)[:1], quantised(x[:1]))
+    assert torch.equal(quantised(torch.zeros(1, 96))[0], layer.bias)
+
+
+def test_without_onednn_layers_stay_as_they_are(monkeypatch):
+    monkeypatch.setattr(linear, "has_onednn", lambda: False)
+    model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
+    linear.prepack(model)
+    assert torch.equal(model(x), F.linear(x, model[0].weight, model[0].bias))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_vocabulary_loss(smoothing, weighted, monkeypatch):
+    monkeypatch.setattr(chunked, "_CPU_LOGITS_PER_CHUNK", 1)
+    inputs = leaves((600, 8), (30, 8), (30,))
+    targets, weights = torch.randint(30, (600,)), torch.rand(600) if weighted else None
+    loss, each = chunked.vocabulary_loss(*inputs, targets, smoothing, weights)
+    logits = F.linear(*inputs)
+    reference = F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
+    torch.testing.assert_close(each, F.cross_entropy(logits, targets, reduction="none"))
+    assert_agree(loss, (reference * weights if weighted else reference).sum(), inputs)
+
+
+@pytest.mark.parametrize("order", ["bidirectional", "causal", "ranked"])
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+def test_grouped_attention_is_one_mask_over_all_tokens(order, rate, monkeypatch):
+    # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
+    monkeypatch.setattr(attention, "dropout", lambda x, rate: x)
+    lengths = [3, 200, 1, 17, 190, 17, 60]
+    tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
+    positions = tokens.positions.numpy()
+    as_query = as_key = positions * (order == "causal")
+    if order == "ranked":
+        as_query = np.random.default_rng(0).integers(5, size=len(owner)) * (positions > 0)
+        as_key = np.where(positions % 4 == 3, NEVER_A_KEY, as_query)
+        tokens = replace(tokens, ranks=np.stack([as_query, as_key]))
+    (qkv,) = leaves((len(owner), 3, 2, 4))
+    plan = attention.WholeSequences(tokens, order == "causal")
+    assert len(plan.padding.rows) > 1
+    visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
+    query, key, value = qkv.permute(1, 2, 0, 3)
+    weights = (query @ key.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1)
+    assert_agree(plan.attend(0, qkv, rate), (weights @ value).transpose(0, 1), [qkv])
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    x = torch.ones(999, 1001, requires_grad=True)
+    y = dropout(x, rate)
+    dropped = (y == 0).flatten()
+    assert dropped.float().mean() == pytest.approx(rate, abs=0.002)
+    assert y.mean().item() == pytest.approx(1, abs=0.004)
+    for lane in range(4):
+        assert dropped[lane::4].float().mean() == pytest.approx(rate, abs=0.004)
+    assert (dropped[1:] & dropped[:-1]).float().mean() == pytest.approx(rate**2, abs=0.002)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)

@@ -1,0 +1,78 @@
+import bz2
+import gzip
+import lzma
+
+import pytest
+
+from lmkit import LmkitError
+from lmkit.readers import lines
+from lmkit.readers.lines import find_files, read_lines
+
+LINES = ["Ça va, très bien: déjà vu.", "", "A naïve café owner said “no”."]
+TEXT = "\n".join(LINES) + "\n"
+
+
+def read(tmp_path, content, encoding="utf-8"):
+    (tmp_path / "file").write_bytes(content)
+    return list(read_lines(tmp_path / "file", encoding))
+
+
+@pytest.mark.parametrize("block", [7, 1 << 20])
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT.encode(),
+        TEXT[:-1].encode(),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.encode("utf-32"),
+        TEXT.replace("\n", "\r\n").encode(),
+        TEXT.replace("\n", "\r").encode(),
+        gzip.compress(TEXT.encode(), mtime=0),
+        lzma.compress(TEXT.encode()),
+        bz2.compress(TEXT.encode()),
+    ],
+    ids=["plain", "unended", "bom", "utf-16", "utf-32", "crlf", "cr", "gz", "xz", "bz2"],
+)
+def test_however_it_was_saved(content, block, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK", block)
+    assert read(tmp_path, content) == LINES
+
+
+def test_only_a_line_feed_ends_a_line(tmp_path):
+    assert read(tmp_path, "a\rb\fc\u2028d\x85e\nf\n".encode()) == ["a\rb\fc\u2028d\x85e", "f"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "option"),
+    [("cp1252", "cp1252"), ("cp1252", "auto"), ("utf-8", "auto"), ("utf-16-le", "auto")],
+)
+def test_other_encodings(saved, option, tmp_path):
+    assert read(tmp_path, TEXT.encode(saved), option) == LINES
+
+
+def test_bad_bytes_are_reported_with_their_line_and_a_likely_encoding(tmp_path):
+    with pytest.raises(LmkitError, match=r"file, line 3: .* --encoding cp1252"):
+        read(tmp_path, b"one\ntwo\n" + TEXT.encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "utf-8", "archive is damaged"),
+        (b"text\n\0\1\2", "utf-8", "line 2: a zero byte"),
+        (b"text", "klingon", "--encoding klingon"),
+        (b"a\n" + b"b" * 100, "utf-8", "line 2: longer than 50"),
+    ],
+)
+def test_unreadable_files(content, encoding, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "MAX_LINE", 50)
+    with pytest.raises(LmkitError, match=message):
+        read(tmp_path, content, encoding)
+
+
+def test_folders_give_their_visible_files_in_order(tmp_path):
+    for name in ("b.txt", "a/z.txt", ".DS_Store", ".git/config"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert find_files([str(tmp_path)]) == [tmp_path / "a/z.txt", tmp_path / "b.txt"]

@@ -1,0 +1,107 @@
+import io
+import pickle
+import random
+
+import pytest
+import sentencepiece
+
+from lmkit import LmkitError
+from lmkit.loading.locate import load_tokenizer
+from lmkit.tokenization import vocabulary
+from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.tokenization.vocabulary import VocabularyOptions, from_sentencepiece, train_tokenizer
+from lmkit.tokenization.word_cache import WordCache
+from tests.support import sentences
+
+KINDS = ["unigram", "bpe", "wordpiece", "byte-bpe"]
+TEXTS = [*sentences(300), "<s> </s> <mask> <0x41> [SEP] [MASK] <unk>"]
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def tokenizer(kind):
+    return train_tokenizer(TEXTS, VocabularyOptions(kind))
+
+
+def test_text_comes_back(tokenizer, kind):
+    texts = sentences(20, seed=5) + ["Zoë saw 東京 🙂"] * (kind != "wordpiece")
+    assert [tokenizer.decode(ids) for ids in tokenizer.encode(texts)] == texts
+
+
+def test_spellings_of_special_tokens_stay_text(tokenizer, tmp_path):
+    tokenizer.save(tmp_path)
+    for copy in (tokenizer, Tokenizer.load(tmp_path), pickle.loads(pickle.dumps(tokenizer))):
+        (ids,) = copy.encode(TEXTS[-1:])
+        assert not set(ids) & set(copy.ids.values())
+        assert copy.decode(ids).replace(" ", "") == TEXTS[-1].replace(" ", "")
+
+
+def test_training_is_repeatable(tokenizer, kind):
+    assert train_tokenizer(TEXTS, VocabularyOptions(kind)).fingerprint == tokenizer.fingerprint
+
+
+def test_fingerprint_ignores_added_roles_and_sees_other_text(tokenizer, kind, tmp_path):
+    tokenizer.save(tmp_path)
+    grown = Tokenizer.load(tmp_path)
+    grown.add_role("extract")
+    assert grown.fingerprint == tokenizer.fingerprint
+    assert train_tokenizer(TEXTS[:5], VocabularyOptions(kind)).fingerprint != tokenizer.fingerprint
+
+
+def test_word_starts(tokenizer):
+    (ids,) = tokenizer.encode([" The hendog greets foxelk"])
+    assert len(ids) > 4
+    assert tokenizer.word_starts[ids].sum() == 4
+
+
+def test_vocabulary_too_small_for_the_alphabet(kind):
+    with pytest.raises(LmkitError, match="--vocab-size 10 cannot hold"):
+        train_tokenizer(TEXTS, VocabularyOptions(kind, 10))
+
+
+@pytest.mark.parametrize("kind", ["unigram", "bpe"])
+def test_converted_model_encodes_as_sentencepiece_does(kind):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences(300)),
+        model_writer=model,
+        model_type=kind,
+        vocab_size=55,
+        minloglevel=2,
+    )
+    theirs, texts = (
+        sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()),
+        sentences(50, 3),
+    )
+    ours = from_sentencepiece(theirs, kind, with_bytes=False)
+    assert [each.ids for each in ours.encode_batch(texts)] == theirs.encode(texts)
+
+
+def test_sample_is_bounded_and_covers_the_whole_corpus(monkeypatch):
+    monkeypatch.setattr(vocabulary, "_SAMPLE_CHARACTERS", 5000)
+    numbers = list(map(int, vocabulary._sample(f"{n:05}" for n in range(50_000))))
+    assert 900 <= len(numbers) <= 1250
+    assert sum(numbers) / len(numbers) == pytest.approx(25_000, rel=0.06)
+
+
+def assert_cache_changes_nothing(tokenizer):
+    rng = random.Random(0)
+    parts = [*"ab.'▁<é\u0301中\n\t\x1c\x85\xa0\u200b\u3000", *"     ", "the", "'s", "</s>", "12"]
+    texts = ["".join(rng.choices(parts, k=rng.randint(0, 14))) for _ in range(3000)]
+    assert isinstance(tokenizer.encode, WordCache)
+    plain = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+    assert tokenizer.encode(texts) == [each.ids for each in plain]
+
+
+def test_the_word_cache_changes_no_id(tokenizer):
+    assert_cache_changes_nothing(tokenizer)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["facebook/bart-base", "google-bert/bert-base-uncased"])
+def test_the_word_cache_changes_no_id_of_published_tokenizers(name, hub):
+    assert_cache_changes_nothing(load_tokenizer(hub(name)))
