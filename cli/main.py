@@ -14,9 +14,9 @@ from typing import Annotated, Any
 import typer
 
 import lmkit
-from lmkit.errors import Interrupted, LmkitError, is_out_of_memory
+from lmkit.errors import Interrupted, LmkitError
 from lmkit.interop import fairseq_flags
-from lmkit.kernels.allocator import rare_sweeps
+from lmkit.kernels.allocator import is_out_of_memory, rare_sweeps
 
 from . import display
 from .flags import GroupedHelp, parameter, parameters

@@ -22,10 +22,3 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> LmkitError:
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return LmkitError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch raises a RuntimeError, whose text depends on the device."""
-    signs = ("can't allocate memory", "out of memory", "bad_alloc")
-    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
-    return said or isinstance(error, MemoryError)

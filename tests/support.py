@@ -4,10 +4,13 @@ import json
 import os
 import random
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+
+from lmkit.kernels import devices
 
 ROOT = Path(__file__).parent.parent
 LMKIT = [sys.executable, "-m", "lmkit_cli"]
@@ -62,3 +65,7 @@ def snapshot(folder):
 def one_thread():
     """The environment for a subprocess that must round as the tests' own process does."""
     return os.environ | {"OMP_NUM_THREADS": "1"}
+
+
+def set_cpu_traits(monkeypatch, **traits):
+    monkeypatch.setitem(devices._TRAITS, "cpu", replace(devices._TRAITS["cpu"], **traits))

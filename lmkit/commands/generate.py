@@ -98,7 +98,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         inputs = _by_line(Inputs(reading, (own.input,)), runner.task.continues)
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
-    limits = own.window(files == [STDIN], runner.placement.device.type)
+    limits = own.window(files == [STDIN], runner.placement.device)
     windows = in_windows(bookmark.remaining(inputs, repr(settings)), _Input.size, *limits)
     with open_output(own.output, bookmark.resumes) as write:
         for lines in _answers(windows, runner, search, own, with_nbest, bookmark):

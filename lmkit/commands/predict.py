@@ -57,7 +57,7 @@ def predict(**options: Any) -> None:
         inputs.options = replace(reading, dataset=reading.dataset or purpose.dataset)
         inputs.familiar = tuple(purpose.columns)
 
-    limits, schema = own.window(inputs.files == [STDIN], runner.placement.device.type), task.schema
+    limits, schema = own.window(inputs.files == [STDIN], runner.placement.device), task.schema
     windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
     results = _results(runner, task, windows)
     with open_output(own.output) as write:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lmkit.criteria.base import Criterion, label_loss
 from lmkit.data.examples import Batch
+from lmkit.kernels.devices import to_device
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.models.model import Model
-from lmkit.nn.packed import send
 from lmkit.options import option
 from lmkit.registry import register_criterion
 
@@ -46,7 +46,7 @@ class AuxiliaryLm(Criterion):
         else:
             terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(outputs, batch.labels))
         targets = torch.from_numpy(batch.tokens.lengths - 1)
-        shares = send((1 / targets).repeat_interleave(targets), states.device)
+        shares = to_device((1 / targets).repeat_interleave(targets), states.device)
         rows = states.index_select(0, batch.target_rows)
         table = model.embedding.weight
         terms["lm_loss"], _ = vocabulary_loss(rows, table, None, batch.targets, weights=shares)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmkit.nn.packed import NEVER_A_KEY, Packed, as_indices, send
+from lmkit.kernels.devices import to_device
+from lmkit.nn.packed import NEVER_A_KEY, Packed, as_indices
 
 NO_TARGET = -1
 
@@ -156,7 +157,7 @@ class Batch:
             value = getattr(self, field.name)
             if isinstance(value, Tensor | Packed):
                 moved[field.name] = (
-                    send(value, device) if isinstance(value, Tensor) else value.to(device)
+                    to_device(value, device) if isinstance(value, Tensor) else value.to(device)
                 )
         return replace(self, **moved)
 

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmkit.kernels.attention import attention, lay_out_for_few_queries
+from lmkit.kernels.devices import to_device
 from lmkit.nn.attention import (
     Padding,
     Projection,
     Source,
     WholeSequences,
     as_bias,
-    attention,
     group_by_length,
     join,
 )
-from lmkit.nn.packed import Packed, send
+from lmkit.nn.packed import Packed
 
 _STEPS_OF_ROOM = 16
 
@@ -38,7 +39,7 @@ class SourceCache:
         """`query` is (inputs, heads, beams, head width)."""
         if layer == len(self._layers):
             padded = self._padding.pad(project(self._states))
-            self._layers.append([(_for_few_queries(k), v.contiguous()) for k, v in padded])
+            self._layers.append([(lay_out_for_few_queries(k), v.contiguous()) for k, v in padded])
         groups = zip(query.split(self._sizes), self._layers[layer], self._biases, strict=True)
         return join([attention(q, k, v, bias) for q, (k, v), bias in groups])
 
@@ -49,18 +50,13 @@ class SourceCache:
                 for groups in self._layers:
                     del groups[number]
             elif not part.all():
-                members = send(np.flatnonzero(part), self._states.device)
+                members = to_device(np.flatnonzero(part), self._states.device)
                 self._sizes[number] = len(members)
                 if (bias := self._biases[number]) is not None:
                     self._biases[number] = bias[members]
                 for groups in self._layers:
                     keys, values = groups[number]
                     groups[number] = keys[members], values[members]
-
-
-def _for_few_queries(keys: Tensor) -> Tensor:
-    """A CPU reads keys by column at twice the speed."""
-    return keys.mT.contiguous().mT if keys.is_cpu else keys.contiguous()
 
 
 class Cache:
@@ -120,7 +116,7 @@ class Cache:
             return
         inputs, _, heads, before, size = self._layers[0].shape
         starts = torch.arange(inputs * 2 * heads, device=device).view(inputs, -1, 1) * before
-        rows = (starts + send(np.pad(order, ((0, 0), (0, room))), device)[:, None]).flatten()
+        rows = (starts + to_device(np.pad(order, ((0, 0), (0, room))), device)[:, None]).flatten()
         for number, old in enumerate(self._layers):
             kept = old.reshape(-1, size).index_select(0, rows)
             self._layers[number] = kept.view(inputs, 2, heads, -1, size)

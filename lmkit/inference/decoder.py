@@ -11,16 +11,14 @@ from lmkit.data.batching import BatchSize, batches_of
 from lmkit.data.examples import Sequence, pack
 from lmkit.inference.cache import Cache, Prefill, SourceCache
 from lmkit.inference.settings import Search
+from lmkit.kernels.devices import to_device, traits_of
 from lmkit.models.model import Model
 from lmkit.nn.attention import Source
-from lmkit.nn.packed import Packed, send
-
-_CPU_TOKENS, _GPU_TOKENS = 2000, 16384
+from lmkit.nn.packed import Packed
 
 
 def one_pass(device: torch.device) -> BatchSize:
-    """Enough tokens to keep a device busy. More would only fall out of its caches."""
-    return BatchSize(None, _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS)
+    return BatchSize(None, traits_of(device).tokens_per_pass)
 
 
 class Decoder:
@@ -67,7 +65,7 @@ class Decoder:
         rows = np.stack([last, np.broadcast_to(self._positions[:, None], last.shape)])
         if self._query is not None:
             rows = np.concatenate([rows, [np.full_like(last, self._query), rows[1] + 1]], axis=2)
-        ids, positions = send(rows.reshape(2, -1), self._device)
+        ids, positions = to_device(rows.reshape(2, -1), self._device)
         tokens = Packed(ids, positions, torch.zeros_like(ids), np.ones(len(ids), int))
         self._cache.begin_step(self._device)
         states = self._model.run(tokens, self._cache).unflatten(0, (len(last), -1))

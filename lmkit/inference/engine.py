@@ -14,20 +14,15 @@ from lmkit.errors import LmkitError
 from lmkit.inference.decoder import Decoder, Ensemble, one_pass
 from lmkit.inference.search import Hypothesis, run_search
 from lmkit.inference.settings import Search
-from lmkit.kernels.devices import Placement
-from lmkit.kernels.linear import for_inference, int8_kernel, prepack
+from lmkit.kernels.devices import Placement, detach_from_files, traits_of
+from lmkit.kernels.packed_linear import int8_kernel, pack_linear_layers, packed_linear
 from lmkit.models.model import Model
-from lmkit.models.weights import detach_from_files
 from lmkit.options import option
 
 T = TypeVar("T")
 
 Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 """`map`, or a stand-in that shares the items among workers and gives each all the results."""
-
-_CPU_BEAMS, _GPU_BEAMS = 320, 2048
-# The share of the device's memory that a search's keys and values may take.
-_CPU_CACHE_SHARE, _GPU_CACHE_SHARE = 0.1, 0.4
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,6 @@ class Engine:
     ) -> None:
         self.models, self.placement = models, placement
         self._limits, self._spread = limits, spread
-        self._on_cpu = placement.device.type == "cpu"
         self._int8, self._optimised, self._packed = placement.precision == "int8", False, False
         self._logits: list[Callable[[Tensor], Tensor]] = [model.logits for model in models]
 
@@ -72,11 +66,11 @@ class Engine:
         packs = self._int8 or not one_row
         for number, model in enumerate(self.models):
             if packs and not self._packed:
-                prepack(model, self._int8)
+                pack_linear_layers(model, self._int8)
             detach_from_files(model)
             if packs and generating and self._logits[number] == model.logits:
                 head = model.vocabulary_head
-                if table := for_inference(model.embedding.weight, head.bias, self._int8):
+                if table := packed_linear(model.embedding.weight, head.bias, self._int8):
                     self._logits[number] = torch.nn.Sequential(head.transform, table)
         self._packed |= packs
 
@@ -140,7 +134,7 @@ class Engine:
             batches = by_length(sizes, given)
         else:
             entries = sizes + search.width * int(limits.max(initial=0))
-            beams = _CPU_BEAMS if self._on_cpu else _GPU_BEAMS
+            beams = traits_of(self.placement.device).open_beams
             fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
             batches = by_length(entries, fitting)
         self._prepare(generating=True, one_row=search.width == 1 and len(batches) == len(prompts))
@@ -153,5 +147,5 @@ class Engine:
     def _cache_entries(self) -> int:
         """How many tokens' keys and values fit in the memory set aside for them."""
         numbers = sum(2 * len(model.stack.blocks) * model.config.width for model in self.models)
-        share = _CPU_CACHE_SHARE if self._on_cpu else _GPU_CACHE_SHARE
+        share = traits_of(self.placement.device).cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from lmkit.inference.settings import Search
-from lmkit.nn.packed import send
+from lmkit.kernels.devices import to_device
 
 NOTHING = -1
 """Fills the history before a short prompt."""
@@ -26,7 +26,7 @@ def apply_rules(
     if step == 0 and search.first_token is not None:
         _force(log_probs, slice(None), search.first_token, search)
     if search.force_end and search.end_token is not None and at_limit.any():
-        inputs = send(np.flatnonzero(at_limit), log_probs.device)
+        inputs = to_device(np.flatnonzero(at_limit), log_probs.device)
         _force(log_probs, inputs, search.end_token, search)
 
 
@@ -46,7 +46,7 @@ def block_repeats(log_probs: Tensor, history: np.ndarray, size: int) -> None:
         matches &= history[:, :, offset : offset + count] == history[:, :, count + offset, None]
     inputs, beams, starts = np.nonzero(matches)
     banned = np.stack([inputs, beams, history[inputs, beams, starts + size - 1]])
-    log_probs[tuple(send(banned, log_probs.device))] = -torch.inf
+    log_probs[tuple(to_device(banned, log_probs.device))] = -torch.inf
 
 
 def sampling_probabilities(log_probs: Tensor, search: Search) -> Tensor:

@@ -14,7 +14,7 @@ from lmkit.errors import LmkitError
 from lmkit.inference.decoder import Ensemble
 from lmkit.inference.rules import NOTHING, apply_rules, sampling_probabilities
 from lmkit.inference.settings import Search
-from lmkit.nn.packed import send
+from lmkit.kernels.devices import to_device
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _extended(paths: np.ndarray, parents: np.ndarray, latest: np.ndarray) -> np.
 def _best(log_probs: Tensor, sums: np.ndarray) -> Candidates:
     """Twice as many as the beam, so that enough remain if all the beams end."""
     inputs, width, vocabulary = log_probs.shape
-    totals = log_probs.add_(send(sums, log_probs.device)[:, :, None]).view(inputs, -1)
+    totals = log_probs.add_(to_device(sums, log_probs.device)[:, :, None]).view(inputs, -1)
     values, places = (part.cpu().numpy() for part in totals.topk(2 * width))
     return Candidates(values, *np.divmod(places, vocabulary))
 
@@ -124,7 +124,7 @@ def _best(log_probs: Tensor, sums: np.ndarray) -> Candidates:
 def _sample(log_probs: Tensor, sums: np.ndarray, draws: np.ndarray, search: Search) -> Candidates:
     totals = sampling_probabilities(log_probs, search).cumsum(2)
     # Above 0 and at most the total, so that the draw never lands on a banned token.
-    shares = send((1 - draws).astype(np.float32), totals.device)[:, :, None]
+    shares = to_device((1 - draws).astype(np.float32), totals.device)[:, :, None]
     tokens = torch.searchsorted(totals, shares * totals[:, :, -1:])
     sums = sums + log_probs.gather(2, tokens)[:, :, 0].cpu().numpy()
     return Candidates(sums, np.indices(sums.shape)[1], tokens[:, :, 0].cpu().numpy())

@@ -1,4 +1,4 @@
-"""Spares a CPU needless work on memory: page faults, and sweeps for garbage."""
+"""Memory: needless page faults and sweeps for garbage, and running out of it."""
 
 import ctypes
 import gc
@@ -40,3 +40,10 @@ def rare_sweeps() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a RuntimeError, whose text depends on the device."""
+    signs = ("can't allocate memory", "out of memory", "bad_alloc")
+    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return said or isinstance(error, MemoryError)

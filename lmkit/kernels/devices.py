@@ -1,12 +1,15 @@
-"""Where a model runs, and in which precision."""
+"""Where a model runs, in which precision, and what suits each kind of device."""
 
 import os
+import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import keep_freed_memory
@@ -36,6 +39,52 @@ class InferenceDeviceOptions(DeviceOptions):
 
 
 @dataclass(frozen=True)
+class Traits:
+    """The defaults suit a CUDA device."""
+
+    tokens_per_pass: int = 16384
+    """Enough to keep the device busy in inference. More would only fall out of its caches."""
+    tokens_per_micro_batch: int = sys.maxsize
+    characters_per_window: int = 1 << 21
+    """Long inputs come in smaller windows, so that their results do not keep the user waiting."""
+    open_beams: int = 2048
+    cache_share: float = 0.4
+    """Of the device's memory, for a search's keys and values."""
+    logits_per_chunk: int = 1 << 27
+    padding_per_group: int = 8192
+    """Padding beyond this would cost more than another call of attention's kernel."""
+    longest_padded: int = sys.maxsize
+    """A longer sequence costs more to copy into a rectangle than a call of its own does."""
+    stores_attention_weights: bool = False
+    batch_builders: int = 1
+    backend: str = "nccl"
+    widest_float: torch.dtype = torch.float64
+
+
+_TRAITS = {
+    "mps": Traits(batch_builders=0, backend="gloo", widest_float=torch.float32),
+    "cpu": Traits(
+        tokens_per_pass=2000,
+        tokens_per_micro_batch=4096,
+        characters_per_window=1 << 17,
+        open_beams=320,
+        cache_share=0.1,
+        logits_per_chunk=1 << 22,
+        padding_per_group=160,
+        longest_padded=256,
+        stores_attention_weights=True,
+        batch_builders=0,
+        backend="gloo",
+    ),
+    "cuda": Traits(),
+}
+
+
+def traits_of(device: torch.device) -> Traits:
+    return _TRAITS[device.type]
+
+
+@dataclass(frozen=True)
 class Placement:
     device: torch.device
     precision: str
@@ -49,6 +98,10 @@ class Placement:
         """Mixed precision for training, where the weights stay in fp32."""
         enabled = wanted and self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
+
+    def seed(self, seed: int) -> None:
+        # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
 
     def memory(self) -> int:
         """The device's total memory in bytes. Free memory would make runs unrepeatable."""
@@ -102,3 +155,18 @@ def _device(name: str | None) -> torch.device:
         return torch.device(kind)
     torch.cuda.set_device(int(number))
     return torch.device(kind, int(number))
+
+
+def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
+    """Copy to a device without waiting for the work already queued there."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def detach_from_files(model: nn.Module) -> None:
+    """A mapped file may yet be replaced, and its tensors' odd alignment changes how sums round."""
+    for weight in model.parameters():
+        if weight.is_cpu and not weight.untyped_storage().resizable():
+            weight.data = weight.data.clone()

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lmkit.kernels.devices import traits_of
 from lmkit.kernels.linear import add_weight_gradient, linear
 
-_CPU_LOGITS_PER_CHUNK = 1 << 22
-_GPU_LOGITS_PER_CHUNK = 1 << 27
 # Each chunk adds to the whole table's gradient, so very short chunks waste time.
 _MIN_ROWS_PER_CHUNK = 256
 
@@ -49,8 +48,7 @@ class _Chunked(torch.autograd.Function):
         of_states, of_table, of_bias = grads
         nll = states.new_empty(len(states), dtype=torch.float32)
         spread = torch.zeros_like(nll)
-        budget = _CPU_LOGITS_PER_CHUNK if states.is_cpu else _GPU_LOGITS_PER_CHUNK
-        size = max(budget // len(table), _MIN_ROWS_PER_CHUNK)
+        size = max(traits_of(states.device).logits_per_chunk // len(table), _MIN_ROWS_PER_CHUNK)
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
             gold = targets[rows, None]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmkit.errors import LmkitError
 
@@ -35,13 +35,6 @@ class TensorFiles(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._paths)
-
-
-def detach_from_files(model: nn.Module) -> None:
-    """A mapped file may yet be replaced, and its tensors' odd alignment changes how sums round."""
-    for weight in model.parameters():
-        if weight.is_cpu and not weight.untyped_storage().resizable():
-            weight.data = weight.data.clone()
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

@@ -9,20 +9,14 @@ from typing import Protocol
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.kernels.dropout import dropout
-from lmkit.nn.packed import NEVER_A_KEY, Packed, send, starts_of
+from lmkit.kernels.attention import attention
+from lmkit.kernels.devices import to_device, traits_of
+from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
 
 Projection = Callable[[Tensor], Tensor]
 """Source states (rows, width) to keys and values (rows, 2, heads, head width)."""
-
-# A group of sequences is closed once its padding would cost more than another kernel call.
-_CPU_PADDING_PER_GROUP = 160
-_GPU_PADDING_PER_GROUP = 8192
-# Such a sequence costs a CPU more to copy into a rectangle than a call of its own does.
-_CPU_LONG_SEQUENCE = 256
 
 
 class Plan(Protocol):
@@ -35,42 +29,19 @@ class Plan(Protocol):
         """Attention to the encoder's states; `query` is (rows, 1, heads, head width)."""
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Tensor | None,
-    rate: float = 0.0,
-    causal: bool = False,
-) -> Tensor:
-    """(sequences, heads, length, head width) in and out. `bias` is 0 or -inf for each pair."""
-    bias = None if bias is None else bias.to(query.dtype)
-    if not query.is_cpu or (rate == 0 and key.stride(-1) == 1):
-        return F.scaled_dot_product_attention(query, key, value, bias, rate, is_causal=causal)
-    # torch's fused CPU kernel takes neither dropout nor keys that are stored by column.
-    scores = (query * query.size(-1) ** -0.5) @ key.transpose(-1, -2)
-    if causal:
-        bias = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
-    if bias is not None:
-        scores += bias
-    return dropout(scores.softmax(-1), rate) @ value
-
-
 def as_bias(visible: np.ndarray, device: torch.device) -> Tensor | None:
     """(sequences, queries, keys) of booleans, as the kernel takes them. None if all are seen."""
     if visible.all():
         return None
-    return torch.where(send(visible, device), 0.0, -torch.inf).unsqueeze(1)
+    return torch.where(to_device(visible, device), 0.0, -torch.inf).unsqueeze(1)
 
 
 def group_by_length(lengths: np.ndarray, device: torch.device) -> list[np.ndarray]:
     """Split sequence numbers into groups of similar length, longest first."""
-    on_cpu, remaining, groups = device.type == "cpu", np.argsort(-lengths, kind="stable"), []
+    traits, remaining, groups = traits_of(device), np.argsort(-lengths, kind="stable"), []
     while len(remaining):
         longest = lengths[remaining[0]]
-        allowance = _CPU_PADDING_PER_GROUP if on_cpu else _GPU_PADDING_PER_GROUP
-        if on_cpu and longest > _CPU_LONG_SEQUENCE:
-            allowance = 0
+        allowance = traits.padding_per_group if longest <= traits.longest_padded else 0
         size = np.cumsum(longest - lengths[remaining]).searchsorted(allowance, "right")
         groups.append(remaining[:size])
         remaining = remaining[size:]
@@ -92,8 +63,8 @@ class Padding:
         gather = np.concatenate([rows.ravel() for rows in self.rows])
         real = np.flatnonzero(np.concatenate([real.ravel() for real in self.real]))
         self._in_place = np.array_equal(gather, np.arange(len(real)))
-        self._gather = send(gather, device)
-        self._restore = send(real[np.argsort(gather[real])], device)
+        self._gather = to_device(gather, device)
+        self._restore = to_device(real[np.argsort(gather[real])], device)
 
     def pad(self, x: Tensor) -> list[Tensor]:
         """(rows, parts, heads, head width) to (parts, sequences, heads, length, head width)."""

@@ -6,11 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from lmkit.kernels.devices import to_device
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.nn.attention import Plan
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.packed import Packed, send
+from lmkit.nn.packed import Packed
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -110,7 +111,7 @@ class Sinusoids(nn.Module):
 
     def forward(self, positions: Tensor) -> Tensor:
         rates = torch.logspace(0, -1, (self.width + 1) // 2, base=10000)
-        angles = positions[:, None] * send(rates, positions.device)
+        angles = positions[:, None] * to_device(rates, positions.device)
         return torch.cat([angles.sin(), angles.cos()], 1)[:, : self.width]
 
 

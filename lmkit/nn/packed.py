@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmkit.kernels.devices import to_device
+
 NEVER_A_KEY = np.iinfo(np.int32).max
 """The key rank of a row that no query sees."""
 
@@ -42,10 +44,10 @@ class Packed:
     def to(self, device: torch.device) -> Self:
         return replace(
             self,
-            ids=send(self.ids, device),
-            positions=send(self.positions, device),
-            segments=send(self.segments, device),
-            wanted=None if self.wanted is None else send(self.wanted, device),
+            ids=to_device(self.ids, device),
+            positions=to_device(self.positions, device),
+            segments=to_device(self.segments, device),
+            wanted=None if self.wanted is None else to_device(self.wanted, device),
         )
 
 
@@ -55,11 +57,3 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
 
 def as_indices(values: np.ndarray | Sequence[int]) -> Tensor:
     return torch.from_numpy(np.array(values, dtype=np.int64))
-
-
-def send(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
-    """Copy to a device without waiting for the work already queued there."""
-    tensor = torch.as_tensor(values)
-    if device.type == "cuda" and tensor.is_cpu:
-        return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor.to(device)

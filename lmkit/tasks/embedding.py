@@ -12,8 +12,8 @@ from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
+from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model
-from lmkit.nn.packed import send
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction, Task, report_cut
@@ -92,7 +92,7 @@ class Embedding(Task):
             vectors = states[batch.read_rows]
         else:
             lengths = batch.tokens.lengths
-            numbers = send(np.repeat(np.arange(len(lengths)), lengths), states.device)
+            numbers = to_device(np.repeat(np.arange(len(lengths)), lengths), states.device)
             owners = numbers[:, None].expand_as(states)
             how = "mean" if self.options.pooling == "mean" else "amax"
             empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)

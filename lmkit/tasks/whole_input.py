@@ -9,8 +9,8 @@ from torch import Tensor
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
+from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model, through_bilstm
-from lmkit.nn.packed import send
 from lmkit.options import option
 from lmkit.readers.datasets import dataset_of
 from lmkit.tasks.base import Task, report_cut
@@ -65,7 +65,7 @@ class WholeInput(Task):
         if len(each) > batch.size:
             windows = batch.sequence_counts // (2 if self.reads_both_orders else 1)
             sums = each.new_zeros(batch.size, each.size(1)).index_add(0, batch.owners, each)
-            each = sums / send(windows[:, None], each.device)
+            each = sums / to_device(windows[:, None], each.device)
         return model.heads["classifier"](each)
 
     def inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:

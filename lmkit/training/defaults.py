@@ -9,7 +9,7 @@ import numpy as np
 from lmkit.data.batching import BatchSize, count_updates
 from lmkit.data.examples import Examples
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement
+from lmkit.kernels.devices import Placement, traits_of
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.options import Given, flag
@@ -49,8 +49,6 @@ _FEWEST_UPDATES_AN_EPOCH = 100
 _SMALLEST_BATCH = 16
 # After a shorter one, a post-norm model stays for long at the loss of word frequencies.
 _ADAMS_WARMUP = 200
-# Larger micro-batches fall out of a CPU's caches, and gain nothing.
-_CPU_MICRO_BATCH = 4096
 
 
 def settle(
@@ -171,8 +169,9 @@ def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> Opt
 
 def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: ScaleOptions) -> int:
     """About how many tokens' activations fit beside the weights and the optimiser."""
-    config, on_cpu = model.config, placement.device.type == "cpu"
-    block = 4 * (14 * config.width + 3 * config.ffn_width + on_cpu * 3 * config.heads * longest)
+    config, traits = model.config, traits_of(placement.device)
+    attention = 3 * config.heads * longest if traits.stores_attention_weights else 0
+    block = 4 * (14 * config.width + 3 * config.ffn_width + attention)
     blocks = config.source_layers + config.layers + 1.6 * config.decoder_layers
     a_token = (
         2 * block + 4 * config.width * blocks if scale.checkpoint_activations else block * blocks
@@ -180,8 +179,7 @@ def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: Sca
     spare = 0.65 * placement.memory() - sum(
         weight.numel() * (20 if weight.requires_grad else 6) for weight in model.parameters()
     )
-    tokens = max(int(spare / a_token), longest)
-    return min(tokens, max(_CPU_MICRO_BATCH, longest)) if on_cpu else tokens
+    return max(min(int(spare / a_token), traits.tokens_per_micro_batch), longest)
 
 
 def memory_advice(settings: Settings, workers: int) -> str:

@@ -1,17 +1,16 @@
 """The updates of a run, from any point on, with this worker's batches built ahead of time."""
 
 import math
-import pickle
-import signal
+import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader
 
 from lmkit.data.batching import Epoch
 from lmkit.data.examples import Batch, Examples
+from lmkit.kernels.devices import traits_of
+from lmkit.kernels.map_ahead import map_ahead
 from lmkit.training.options import Settings
 from lmkit.training.state import State
 from lmkit.training.workers import Workers
@@ -62,10 +61,6 @@ class Feed:
                 phase, epoch, position, position == len(sizes), share_of(batches, self._workers)
             )
 
-    def __getitem__(self, update: Update) -> bytes:
-        """As bytes, since a loader would spend a file descriptor on each of its many tensors."""
-        return pickle.dumps(self._built(update))
-
     def _built(self, update: Update) -> Update:
         examples, seed = self._phases[update.phase], self._settings.seed
         batches = [examples.batch(seed, update.epoch, indices) for _, indices in update.shares]
@@ -75,28 +70,5 @@ class Feed:
         """Close it when training ends, in whatever way."""
         plan, loaders = self._plan(replace(state)), self._settings.scale.num_workers
         if loaders is None:
-            loaders = int(self._workers.device.type == "cuda" and hasattr(signal, "SIGUSR1"))
-        if not loaders:
-            yield from map(self._built, plan)
-            return
-        dataset: Any = self
-        loader = DataLoader(
-            dataset,
-            batch_size=None,
-            sampler=plan,
-            num_workers=loaders,
-            worker_init_fn=_leave_signals_to_the_trainer,
-            # Forked loaders share the mapped data and the task's closures with the trainer.
-            multiprocessing_context="fork",
-        )
-        loaded: Any = iter(loader)
-        try:
-            yield from map(pickle.loads, loaded)
-        finally:
-            # At exit Python would send them SIGTERM, which they ignore, and then wait for ever.
-            loaded._shutdown_workers()
-
-
-def _leave_signals_to_the_trainer(_: int) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-        signal.signal(number, signal.SIG_IGN)
+            loaders = traits_of(self._workers.device).batch_builders if hasattr(os, "fork") else 0
+        yield from map_ahead(self._built, plan, loaders)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.amp import GradScaler
 
 from lmkit.errors import LmkitError
+from lmkit.kernels.muon import Muon
 from lmkit.training.options import OptimizerOptions
-from lmkit.training.parallel import laid_out_like, whole
+from lmkit.training.parallel import laid_out_like, unsharded
 
 # After this many steps Adam's bias correction is exactly 1.
 _PAST_CORRECTION = 2.0**24
@@ -44,8 +44,10 @@ class Optimizer:
         self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
         uses_muon, decay = options.optimizer == "muon", options.weight_decay
         hidden = [w for name, w in self.weights.items() if w.ndim == 2 and ".blocks." in name]
-        self._muon = _muon(hidden, decay) if uses_muon else None
-        self._owners: dict[Tensor, Any] = dict.fromkeys(hidden * uses_muon, self._muon)
+        self._parts: list[torch.optim.Optimizer] = [_muon(hidden, decay)] if uses_muon else []
+        self._owners: dict[Tensor, Any] = {
+            weight: muon for muon in self._parts for weight in hidden
+        }
         rest = [weight for weight in self.weights.values() if weight not in self._owners]
         groups = [
             {
@@ -54,32 +56,30 @@ class Optimizer:
             }
             for decayed in (True, False)
         ]
-        self._adam: Any = torch.optim.AdamW(
+        self._adam = torch.optim.AdamW(
             groups, betas=options.betas, eps=options.adam_eps or 0, fused=True
         )
         self._owners |= dict.fromkeys(rest, self._adam)
+        self._parts.append(self._adam)
 
-    def step(self, rate: float, loss_scale: float) -> float:
+    def step(self, rate: float, scaler: GradScaler) -> float:
         """Apply and clear the gradients. Returns their norm; if that is not finite, skips them."""
         used = {weight: weight.grad for weight in self.weights.values() if weight.grad is not None}
-        grads = list(used.values())
-        norm = whole(nn.utils.get_total_norm(grads)) / loss_scale
-        if self.options.clip_norm or loss_scale != 1:
-            clipping = ((self.options.clip_norm or math.inf) / (norm + 1e-6)).clamp(max=1)
-            torch._foreach_mul_(grads, clipping / loss_scale)
+        for part in self._parts:
+            scaler.unscale_(part)
+        norm = unsharded(nn.utils.get_total_norm(used.values()))
+        if self.options.clip_norm:
+            nn.utils.clip_grads_with_norm_(used, self.options.clip_norm, norm)
         if not self.options.bias_correction:
             self._start_uncorrected(used)
-        finite = norm.isfinite()
-        # Except on a Mac, the fused kernel reads this flag itself, so the host need not wait.
-        self._adam.found_inf = (~finite).float()
-        if not norm.is_mps or finite:
-            _apply(self._adam, rate)
-        if self._muon and finite:
-            with _WithoutBf16() if norm.is_cpu else nullcontext():
-                _apply(self._muon, rate)
-        for weight in used:
-            weight.grad = None
-        return norm.item()
+        is_finite = math.isfinite(size := norm.item())
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = rate
+            if is_finite:
+                part.step()
+            part.zero_grad()
+        return size
 
     def _start_uncorrected(self, weights: Iterable[Tensor]) -> None:
         for weight in weights:
@@ -105,24 +105,8 @@ class Optimizer:
             self._owners[weight].state[weight][part] = placed
 
 
-class _WithoutBf16(TorchFunctionMode):
-    """Muon orthogonalises in bf16, which most CPUs only emulate, at several times the cost."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.bfloat16 or kwargs.get("dtype") is torch.bfloat16:
-            return args[0].clone()
-        return func(*args, **kwargs)
-
-
-def _muon(matrices: list[nn.Parameter], decay: float) -> torch.optim.Optimizer:
+def _muon(matrices: list[nn.Parameter], decay: float) -> Muon:
     if not matrices:
         raise LmkitError("--optimizer muon is for the blocks' matrices, and this run trains none")
     # Its steps are scaled to the size of AdamW's, so that one rate and one decay serve both.
-    return torch.optim.Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
-
-
-def _apply(optimizer: torch.optim.Optimizer, rate: float) -> None:
-    for group in optimizer.param_groups:
-        group["lr"] = rate
-    optimizer.step()
+    return Muon(matrices, weight_decay=decay, adjust_lr_fn="match_rms_adamw")

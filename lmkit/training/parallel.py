@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
+from lmkit.kernels.devices import detach_from_files
 from lmkit.models.model import Model
-from lmkit.models.weights import detach_from_files
 from lmkit.nn.block import Block, FeedForward, Residual
 from lmkit.training.options import ScaleOptions
 from lmkit.training.workers import Workers
@@ -87,7 +87,7 @@ def _shard(modules: list[nn.Module], workers: Workers) -> None:
         fully_shard(module, mesh=mesh)
 
 
-def whole(tensor: Any) -> Tensor:
+def unsharded(tensor: Any) -> Tensor:
     """A tensor that may be sharded, in one piece. All workers must ask together."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 

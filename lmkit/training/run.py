@@ -11,7 +11,8 @@ import torch
 
 from lmkit.criteria.base import Criterion
 from lmkit.data.store import Columns, DataFolder
-from lmkit.errors import LmkitError, is_out_of_memory
+from lmkit.errors import LmkitError
+from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import DeviceOptions, Placement, place
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.bundle import Bundle, Loader

@@ -1,21 +1,23 @@
 """The arithmetic of training: one update, and the loss of a validation set."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.amp import GradScaler
 
 from lmkit.criteria.base import Criterion
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
-from lmkit.kernels.devices import Placement
+from lmkit.kernels.devices import Placement, traits_of
 from lmkit.models.model import Model
 from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, Parallel
-from lmkit.training.state import State, Tally
+from lmkit.training.state import FIRST_LOSS_SCALE, State, Tally
 from lmkit.training.workers import Workers
 
 _STEADY_UPDATES_BEFORE_DOUBLING = 2000
@@ -39,6 +41,12 @@ class Stepper:
         self._parallel = Parallel(self._objective, settings.scale, workers)
         self.sharded = self._parallel.sharded
         self.optimizer = Optimizer(model, settings.optimizer)
+        self._scaler = GradScaler(
+            placement.device.type,
+            FIRST_LOSS_SCALE,
+            growth_interval=_STEADY_UPDATES_BEFORE_DOUBLING,
+            enabled=placement.dtype == torch.float16,
+        )
 
     def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
         """Advances the state, and returns the rate and the gradient's norm."""
@@ -49,11 +57,8 @@ class Stepper:
             if number != PADDING
         ]
         counts, tokens = self._counts(real)
-        scaled = self._placement.dtype == torch.float16
-        loss_scale = state.loss_scale if scaled else 1.0
         # The workers' gradients are averaged, where their sum is wanted.
-        factor = loss_scale * self._workers.count
-        weights = self._criterion.weights
+        factor, weights = self._workers.count, self._criterion.weights
         scales = {
             name: factor * weights[name] / max(counts[name], 1)
             for name in counts
@@ -67,7 +72,7 @@ class Stepper:
             with self._parallel.accumulating(place < len(numbers)):
                 used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
                 loss, terms = self._forward(self._parallel.module, batch, used)
-                loss.backward()
+                self._scaler.scale(loss).backward()
             if number != PADDING:
                 sums += terms
 
@@ -75,11 +80,24 @@ class Stepper:
         state.phase, state.epoch, state.position = update.phase, update.epoch, update.position
         state.tokens += tokens
         rate = learning_rate(self._settings.optimizer, state.update, self._settings.updates)
-        norm = self.optimizer.step(rate, loss_scale)
-        _count_overflow(state, math.isfinite(norm), scaled)
-        if math.isfinite(norm):
+        if math.isfinite(norm := self.optimizer.step(rate, self._scaler)):
+            state.failing = 0
             state.recent.add(self._named(sums), counts)
+        else:
+            state.skipped += 1
+            can_cure = self._scaler.is_enabled() and self._scaler.get_scale() > _SMALLEST_LOSS_SCALE
+            state.failing += not can_cure
+        self._scaler.update(_SMALLEST_LOSS_SCALE if state.failing else None)
         return {"lr": rate, "grad_norm": norm}
+
+    def resume(self, optimizer: Mapping[str, Tensor], state: State) -> None:
+        self.optimizer.load(optimizer)
+        saved = {"scale": state.loss_scale, "_growth_tracker": state.steady}
+        self._scaler.load_state_dict(self._scaler.state_dict() | saved)
+
+    def record_loss_scale(self, state: State) -> None:
+        if saved := self._scaler.state_dict():
+            state.loss_scale, state.steady = saved["scale"], saved["_growth_tracker"]
 
     @torch.no_grad()
     def losses(self, examples: Examples) -> dict[str, float]:
@@ -114,34 +132,11 @@ class Stepper:
 
     def _no_sums(self) -> Tensor:
         device = self._placement.device
-        return torch.zeros(
-            len(self.terms),
-            device=device,
-            dtype=torch.float32 if device.type == "mps" else torch.float64,
-        )
+        return torch.zeros(len(self.terms), device=device, dtype=traits_of(device).widest_float)
+
+    def _seed_dropout(self, update: int, micro_batch: int) -> None:
+        seeds = np.random.SeedSequence([self._settings.seed, update, micro_batch])
+        self._placement.seed(int(seeds.generate_state(1)[0]))
 
     def _named(self, values: Tensor | list[float]) -> dict[str, float]:
         return dict(zip(self.terms, self._workers.total(values), strict=True))
-
-    def _seed_dropout(self, update: int, micro_batch: int) -> None:
-        seed = int(
-            np.random.SeedSequence([self._settings.seed, update, micro_batch]).generate_state(1)[0]
-        )
-        if self._placement.device.type == "cpu":
-            # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
-            torch.default_generator.manual_seed(seed)
-        else:
-            torch.manual_seed(seed)
-
-
-def _count_overflow(state: State, finite: bool, scaled: bool) -> None:
-    if finite:
-        state.failing, state.steady = 0, state.steady + 1
-        if scaled and state.steady >= _STEADY_UPDATES_BEFORE_DOUBLING:
-            state.loss_scale, state.steady = 2 * state.loss_scale, 0
-        return
-    state.skipped += 1
-    if scaled and state.loss_scale > _SMALLEST_LOSS_SCALE:
-        state.loss_scale, state.steady = state.loss_scale / 2, 0
-    else:
-        state.failing += 1

@@ -22,7 +22,7 @@ from lmkit.tasks.base import Task
 from lmkit.training.feed import Feed, Update
 from lmkit.training.logs import Logs
 from lmkit.training.options import Settings
-from lmkit.training.parallel import whole
+from lmkit.training.parallel import unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
 from lmkit.training.signals import catching_signals
 from lmkit.training.state import State, Tally
@@ -57,7 +57,7 @@ class Trainer:
             model, self.criterion, sample, self.settings, self.placement, self.workers
         )
         if self.state.update:
-            self._stepper.optimizer.load(self.folder.read_optimizer())
+            self._stepper.resume(self.folder.read_optimizer(), self.state)
         first = self.workers.is_first
         self._logs = (
             Logs(self.folder.path, saving.tensorboard_logdir, self.state) if first else None
@@ -180,7 +180,7 @@ class Trainer:
                 # Workers need different numbers of steps here, so each uses a whole copy.
                 model = skeleton(bundle.config, bundle.purpose.heads).eval()
                 weights = {
-                    name: whole(weight) for name, weight in bundle.model.state_dict().items()
+                    name: unsharded(weight) for name, weight in bundle.model.state_dict().items()
                 }
                 model.load_state_dict(weights, assign=True)
             engine = Engine([model], self.placement, spread=self.workers.spread)
@@ -199,6 +199,7 @@ class Trainer:
         state, bundle, folder = self.state, self.task.bundle, self.folder
         if state.failing and not is_finished(state, self.settings):
             return False
+        self._stepper.record_loss_scale(state)
         weights, optimizer = self._weights(), self._gather(self._stepper.optimizer.state())
 
         def write() -> None:
@@ -218,7 +219,7 @@ class Trainer:
 
     def _gather(self, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         """Whole tensors on the first worker's host, one at a time so that no device fills up."""
-        pieces = ((name, whole(tensor)) for name, tensor in tensors)
+        pieces = ((name, unsharded(tensor)) for name, tensor in tensors)
         return {name: tensor.cpu() for name, tensor in pieces if self.workers.is_first}
 
 

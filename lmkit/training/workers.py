@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from lmkit.errors import LmkitError
+from lmkit.kernels.devices import traits_of
 from lmkit.progress import log
 
 T = TypeVar("T")
@@ -69,7 +70,7 @@ def join_workers(device: torch.device) -> Iterator[Workers]:
         return
     # A script that trains several times in a row makes the group itself, once.
     if ours := not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+        dist.init_process_group(traits_of(device).backend, timeout=_PATIENCE)
     workers = Workers(device, dist.get_rank(), dist.get_world_size())
     if not workers.is_first:
         log.setLevel(logging.ERROR)

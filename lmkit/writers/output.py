@@ -9,13 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
+import torch
+
 from lmkit.errors import LmkitError
+from lmkit.kernels.devices import traits_of
 from lmkit.options import option
 from lmkit.progress import log
 
 _WINDOW = 1024
-# Long inputs come in smaller windows, so that their results do not keep the user waiting.
-_CPU_CHARACTERS, _GPU_CHARACTERS = 1 << 17, 1 << 21
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class StreamOptions:
         minimum=1,
     )
 
-    def window(self, from_stdin: bool, device: str) -> tuple[int, float]:
+    def window(self, from_stdin: bool, device: torch.device) -> tuple[int, float]:
         """The most inputs, and the most characters."""
         if is_typed := from_stdin and sys.stdin.isatty():
             log.info("reading what you type; Ctrl-D ends")
         if self.buffer_size:
             return self.buffer_size, math.inf
-        return 1 if is_typed else _WINDOW, _CPU_CHARACTERS if device == "cpu" else _GPU_CHARACTERS
+        return 1 if is_typed else _WINDOW, traits_of(device).characters_per_window
 
     def check_output(self, inputs: list[Path], resuming: bool = False) -> None:
         if self.output == "-":

@@ -12,7 +12,7 @@ import lmkit
 from lmkit.loading.runner import Runner
 from lmkit.options import Given
 from tests.peers import VOCABULARY, random_peer, set_generation
-from tests.support import write_lines
+from tests.support import set_cpu_traits, write_lines
 
 END = 2
 INPUTS = [
@@ -93,7 +93,7 @@ def test_tokens_and_scores_are_those_of_transformers(peer):
 def test_results_depend_on_neither_batch_size_nor_order(peer, options, monkeypatch):
     # A small first cache has to grow, and small groups have to be split up.
     monkeypatch.setattr("lmkit.inference.cache._STEPS_OF_ROOM", 1)
-    monkeypatch.setattr("lmkit.nn.attention._CPU_PADDING_PER_GROUP", 6)
+    set_cpu_traits(monkeypatch, padding_per_group=6)
     _, folder = peer
     set_generation(folder, {"eos_token_id": END})
 

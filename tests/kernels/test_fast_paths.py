@@ -7,11 +7,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lmkit.kernels import linear
+from lmkit.kernels import linear, packed_linear
 from lmkit.kernels import vocabulary_loss as chunked
 from lmkit.kernels.dropout import dropout
 from lmkit.nn import attention
 from lmkit.nn.packed import NEVER_A_KEY, Packed
+from tests.support import set_cpu_traits
 
 needs_onednn = pytest.mark.skipif(not linear.has_onednn(), reason="this torch has no oneDNN")
 
@@ -45,37 +46,42 @@ def test_one_row_linear(parts):
 def test_prepacked_linear():
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
     expected = model(x)
-    linear.prepack(model)
-    assert isinstance(model[0], linear.Prepacked)
+    packed_linear.pack_linear_layers(model)
+    assert isinstance(model[0], packed_linear.Fp32Linear)
     torch.testing.assert_close(model(x), expected)
 
 
-@pytest.mark.skipif(not linear.has_halved(), reason="this torch has no FBGEMM")
+@pytest.mark.skipif(not packed_linear.has_fp16_kernel(), reason="this torch has no FBGEMM")
 @pytest.mark.parametrize("rows", [0, 1, 33])
 @pytest.mark.parametrize("biased", [False, True])
 def test_a_weight_is_halved_only_if_no_number_changes(rows, biased, monkeypatch):
-    monkeypatch.setattr(linear, "_suits_fbgemm", lambda: True)
-    monkeypatch.setattr(linear, "_OUTPUTS_PER_PACK", 32)
-    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 100)
+    monkeypatch.setattr(packed_linear, "_suits_fbgemm", lambda: True)
+    monkeypatch.setattr(packed_linear, "_OUTPUTS_PER_PACK", 32)
+    monkeypatch.setattr(packed_linear, "_NUMBERS_PER_PASS", 100)
     torch.manual_seed(0)
     x, bias = torch.randn(rows, 24), torch.randn(50) if biased else None
     weight = (torch.randn(50, 24) * torch.logspace(-7, 0, 50)[:, None]).half().float()
-    halved = linear.for_inference(weight, bias, int8=False)
-    assert isinstance(halved, linear.Halved)
+    halved = packed_linear.packed_linear(weight, bias, int8=False)
+    assert isinstance(halved, packed_linear.Fp16Linear)
     torch.testing.assert_close(halved(x), F.linear(x, weight, bias), rtol=1e-4, atol=1e-10)
     weight[-1, -1] = 1 / 3
-    assert not isinstance(linear.for_inference(weight, bias, int8=False), linear.Halved)
+    assert not isinstance(
+        packed_linear.packed_linear(weight, bias, int8=False), packed_linear.Fp16Linear
+    )
 
 
-@pytest.mark.parametrize("kernel", [linear.onednn_int8, linear.fbgemm_int8])
+@pytest.mark.parametrize("kernel", [packed_linear.onednn_int8, packed_linear.fbgemm_int8])
 @pytest.mark.parametrize("rows", [0, 1, 33, 300])
 def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, monkeypatch):
-    if not linear.safe_levels(kernel):
+    if not packed_linear.safe_levels(kernel):
         pytest.skip("this torch lacks the kernel")
-    monkeypatch.setattr(linear, "_NUMBERS_PER_PASS", 1)
+    monkeypatch.setattr(packed_linear, "_NUMBERS_PER_PASS", 1)
     torch.manual_seed(0)
     layer, x = linear.Linear(96, 50), torch.randn(rows, 96) * torch.logspace(-3, 3, rows)[:, None]
-    quantised, expected = linear.Quantised(layer.weight, layer.bias, kernel), layer(x).detach()
+    quantised, expected = (
+        packed_linear.Int8Linear(layer.weight, layer.bias, kernel),
+        layer(x).detach(),
+    )
     errors = (quantised(x) - expected).norm(dim=1) / (expected - layer.bias).norm(dim=1)
     assert (errors < 0.02).all()
     assert torch.equal(quantised(x)[:1], quantised(x[:1]))
@@ -83,16 +89,16 @@ def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, m
 
 
 def test_without_onednn_layers_stay_as_they_are(monkeypatch):
-    monkeypatch.setattr(linear, "has_onednn", lambda: False)
+    monkeypatch.setattr(packed_linear, "has_onednn", lambda: False)
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
-    linear.prepack(model)
+    packed_linear.pack_linear_layers(model)
     assert torch.equal(model(x), F.linear(x, model[0].weight, model[0].bias))
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_vocabulary_loss(smoothing, weighted, monkeypatch):
-    monkeypatch.setattr(chunked, "_CPU_LOGITS_PER_CHUNK", 1)
+    set_cpu_traits(monkeypatch, logits_per_chunk=1)
     inputs = leaves((600, 8), (30, 8), (30,))
     targets, weights = torch.randint(30, (600,)), torch.rand(600) if weighted else None
     loss, each = chunked.vocabulary_loss(*inputs, targets, smoothing, weights)
@@ -106,7 +112,7 @@ def test_vocabulary_loss(smoothing, weighted, monkeypatch):
 @pytest.mark.parametrize("rate", [0.0, 0.1])
 def test_grouped_attention_is_one_mask_over_all_tokens(order, rate, monkeypatch):
     # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
-    monkeypatch.setattr(attention, "dropout", lambda x, rate: x)
+    monkeypatch.setattr("lmkit.kernels.attention.dropout", lambda x, rate: x)
     lengths = [3, 200, 1, 17, 190, 17, 60]
     tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
     positions = tokens.positions.numpy()

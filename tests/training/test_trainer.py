@@ -271,7 +271,9 @@ def test_optimizer_against_the_formulas(corrected, decay_all):
                 * (m / (1 - corrected * 0.9**step))
                 / ((v / (1 - corrected * 0.99**step)).sqrt() + 1e-6)
             )
-        assert optimizer.step(0.01, loss_scale=8) == pytest.approx(norm)
+        scaler = torch.amp.GradScaler("cpu", 8)
+        scaler.scale(torch.ones(()))
+        assert optimizer.step(0.01, scaler) == pytest.approx(norm)
     torch.testing.assert_close([weight.detach() for weight in weights], expected)
 
 

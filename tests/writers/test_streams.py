@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lmkit.kernels.linear import int8_kernel
+from lmkit.kernels.packed_linear import int8_kernel
 from lmkit.loading.runner import Runner
 from lmkit.readers.windows import in_windows
 from tests.support import sentences, write_lines
