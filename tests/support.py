@@ -69,3 +69,15 @@ def one_thread():
 
 def set_cpu_traits(monkeypatch, **traits):
     monkeypatch.setitem(devices._TRAITS, "cpu", replace(devices._TRAITS["cpu"], **traits))
+
+
+def assert_agree(ours, reference, inputs):
+    torch.testing.assert_close(ours, reference, rtol=1e-4, atol=1e-4)
+    direction = torch.randn_like(ours)
+    grads = [torch.autograd.grad(output, inputs, direction) for output in (ours, reference)]
+    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
+
+
+def leaves(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]

@@ -13,7 +13,7 @@ from lmkit.inference.cache import Cache, Prefill, SourceCache
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import to_device, traits_of
 from lmkit.models.model import Model
-from lmkit.nn.attention import Source
+from lmkit.nn.attention import EncodedSource
 from lmkit.nn.packed import Packed
 
 
@@ -37,10 +37,7 @@ class Decoder:
         self._positions = np.array([len(prompt.ids) - 1 for prompt in prompts])
         sources = [prompt.source for prompt in prompts if prompt.source is not None]
         encoded = self._encode(sources) if sources else None
-        streams = 1 if self._query is None else 2
-        self._cache = Cache(
-            len(prompts), search.width, streams, steps, encoded and SourceCache(*encoded)
-        )
+        self._cache = Cache(len(prompts), search.width, steps, encoded and SourceCache(*encoded))
         if self._positions.any():
             self._read(prompts, encoded)
 
@@ -56,7 +53,9 @@ class Decoder:
             replace(prompt, ids=prompt.ids[: max(len(prompt.ids) - 1, 1)]) for prompt in prompts
         ]
         tokens = pack(heads).to(self._device)
-        plan = Prefill(tokens, self._query is None, encoded and Source(*encoded, tokens.lengths))
+        plan = Prefill(
+            tokens, self._query is None, encoded and EncodedSource(*encoded, tokens.lengths)
+        )
         self._model.run(tokens, plan)
         self._cache.start_with(plan.layers, plan.rectangle.real[0] & (self._positions > 0)[:, None])
 
@@ -67,7 +66,7 @@ class Decoder:
             rows = np.concatenate([rows, [np.full_like(last, self._query), rows[1] + 1]], axis=2)
         ids, positions = to_device(rows.reshape(2, -1), self._device)
         tokens = Packed(ids, positions, torch.zeros_like(ids), np.ones(len(ids), int))
-        self._cache.begin_step(self._device)
+        self._cache.begin_step(rows[1], self._device)
         states = self._model.run(tokens, self._cache).unflatten(0, (len(last), -1))
         logits = self._logits(states[:, -last.shape[1] :].flatten(0, 1))
         self._positions = self._positions + 1

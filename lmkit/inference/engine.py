@@ -84,13 +84,19 @@ class Engine:
         return [results[index] for index in range(len(results))]
 
     def outputs(
-        self, examples: Examples, read: Callable[[Model, Tensor, Batch], Iterable[Tensor]]
+        self,
+        examples: Examples,
+        read: Callable[[Model, Tensor, Batch], Iterable[Tensor]],
+        layers: tuple[int, ...] = (),
     ) -> list[np.ndarray]:
         """What `read` makes of each example's states, averaged over the models."""
 
         def work(indices: np.ndarray) -> list[np.ndarray]:
             batch = examples.batch(0, 0, indices).to(self.placement.device)
-            each = [read(model, model(batch.tokens, batch.source), batch) for model in self.models]
+            each = [
+                read(model, model(batch.tokens, batch.source, layers), batch)
+                for model in self.models
+            ]
             return [
                 torch.stack(parts).float().mean(0).cpu().numpy()
                 for parts in zip(*each, strict=True)
@@ -146,6 +152,6 @@ class Engine:
 
     def _cache_entries(self) -> int:
         """How many tokens' keys and values fit in the memory set aside for them."""
-        numbers = sum(2 * len(model.stack.blocks) * model.config.width for model in self.models)
+        numbers = sum(2 * model.stack.depth * model.config.width for model in self.models)
         share = traits_of(self.placement.device).cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))

@@ -120,7 +120,7 @@ class _Renamed(Mapping[str, Tensor]):
             self._made["heads.classifier.output.bias"] = torch.zeros(
                 model.heads["classifier"].output.out_features
             )
-        for stack, depth in (("encoder", config.layers), ("stack", len(model.stack.blocks))):
+        for stack, depth in (("encoder", config.layers), ("stack", model.stack.depth)):
             if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
                 raise LmkitError(f"{self._origin} has more layers than its config.json states")
         missing = [

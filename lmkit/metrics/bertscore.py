@@ -58,7 +58,6 @@ class BertScore(Metric):
             raise LmkitError(
                 f"--bertscore-layer {self._layer}: {name} has {bundle.config.layers} layers"
             )
-        bundle.reconfigure(output_layers=(self._layer,))
         self._engine = Engine([bundle.model], place(DeviceOptions(device, "fp32")))
         self._engine.optimise()
 
@@ -78,7 +77,7 @@ class BertScore(Metric):
             )
         if cut:
             log.warning("BERTScore reads only the first %d tokens of %d texts", room, cut)
-        return np.array(self._engine.outputs(Examples.of(examples), _scores))
+        return np.array(self._engine.outputs(Examples.of(examples), _scores, (self._layer,)))
 
     def notes(self) -> dict[str, str]:
         model = self.options.bertscore_model

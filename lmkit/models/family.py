@@ -11,6 +11,7 @@ from lmkit.data.examples import Batch, Sequence, joined
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.nn.bilstm import BiLstm
+from lmkit.nn.block import Parts
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture
 from lmkit.tokenization.tokenizer import Tokenizer
@@ -34,16 +35,13 @@ class Template:
         return joined(self.opening, *inner, self.closing)
 
 
-class Family:
+class Family(Parts):
     objective: ClassVar[str]
     """The pre-training task of its paper."""
     template_roles: ClassVar[tuple[str, ...]] = ("bos", "eos")
     pretraining: ClassVar[dict[str, Any]]
     """The paper's training options."""
     finetuning: ClassVar[dict[str, Any]]
-
-    def __init__(self, config: ModelConfig) -> None:
-        self.config = config
 
     def body(self) -> Any:
         raise NotImplementedError

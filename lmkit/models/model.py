@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.linear import Linear, linear
-from lmkit.nn.attention import Plan, Source, WholeSequences
-from lmkit.nn.block import ACTIVATIONS, Stack, layer_norm
-from lmkit.nn.config import ModelConfig
+from lmkit.kernels.linear import linear
+from lmkit.nn.attention import EncodedSource, Plan, WholeSequences
+from lmkit.nn.block import Parts
 from lmkit.nn.packed import Packed
+from lmkit.nn.stack import Stack
 
 
 class Model(nn.Module):
@@ -19,15 +19,18 @@ class Model(nn.Module):
     stack: Stack
     """The stack whose states come out: the only one, or the decoder."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, parts: Parts) -> None:
         super().__init__()
-        self.config = config
+        self.config = config = parts.config
         self.embedding = nn.Embedding(config.vocab_size, config.width)
         self.pooler: nn.Module = nn.Identity()
         self.heads = nn.ModuleDict()
 
-    def run(self, tokens: Packed, plan: Plan) -> Tensor:
-        return self.stack(self.embedding(tokens.ids), tokens, plan)
+    def run(self, tokens: Packed, plan: Plan, layers: tuple[int, ...] = ()) -> Tensor:
+        """`layers` take the place of the configuration's `output_layers`."""
+        return self.stack(
+            self.embedding(tokens.ids), tokens, plan, layers or self.config.output_layers
+        )
 
     def encode(self, source: Packed) -> Tensor:
         raise NotImplementedError
@@ -44,21 +47,22 @@ class Model(nn.Module):
 
 
 class SingleStack(Model):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
-        self.stack = Stack(config, config.layers, output_layers=config.output_layers)
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.stack = Stack(parts, parts.config.layers)
 
-    def forward(self, tokens: Packed, source: None = None) -> Tensor:
-        return self.run(tokens, WholeSequences(tokens, self.config.causal))
+    def forward(self, tokens: Packed, source: None = None, layers: tuple[int, ...] = ()) -> Tensor:
+        return self.run(tokens, WholeSequences(tokens, self.config.causal), layers)
 
 
 class SourceEncoder(nn.Module):
     """Stands in for the encoder's token lookup, where sources have a vocabulary of their own."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, parts: Parts) -> None:
         super().__init__()
+        config = parts.config
         self.embedding = nn.Embedding(config.source_vocab_size, config.width)
-        self.stack = Stack(config, config.source_layers) if config.source_layers else None
+        self.stack = Stack(parts, config.source_layers) if config.source_layers else None
 
     def forward(self, source: Packed, plan: Plan) -> Tensor:
         vectors = self.embedding(source.ids)
@@ -66,35 +70,34 @@ class SourceEncoder(nn.Module):
 
 
 class EncoderDecoder(Model):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config)
-        self.source = SourceEncoder(config) if config.source_vocab_size else None
-        self.encoder = Stack(config, config.layers)
-        self.stack = Stack(
-            config, config.decoder_layers, reads_source=True, output_layers=config.output_layers
-        )
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.source = SourceEncoder(parts) if parts.config.source_vocab_size else None
+        self.encoder = Stack(parts, parts.config.layers)
+        self.stack = Stack(parts, parts.config.decoder_layers, reads_source=True)
 
     def encode(self, source: Packed) -> Tensor:
         plan = WholeSequences(source, False)
         vectors = self.source(source, plan) if self.source else self.embedding(source.ids)
         return self.encoder(vectors, source, plan)
 
-    def forward(self, tokens: Packed, source: Packed) -> Tensor:
-        encoded = Source(self.encode(source), source.lengths, tokens.lengths)
-        return self.run(tokens, WholeSequences(tokens, True, encoded))
+    def forward(self, tokens: Packed, source: Packed, layers: tuple[int, ...] = ()) -> Tensor:
+        encoded = EncodedSource(self.encode(source), source.lengths, tokens.lengths)
+        return self.run(tokens, WholeSequences(tokens, True, encoded), layers)
 
 
 class VocabularyHead(nn.Module):
     """What lies between the states and the tied token table. GPT and BART have nothing there."""
 
-    def __init__(self, config: ModelConfig, transformed: bool) -> None:
+    def __init__(self, parts: Parts, transformed: bool) -> None:
         super().__init__()
+        config = parts.config
         self.transform = nn.Sequential()
         self.bias = nn.Parameter(torch.zeros(config.vocab_size)) if transformed else None
         if transformed:
-            self.transform.add_module("dense", Linear(config.width, config.width))
-            self.transform.add_module("activation", ACTIVATIONS[config.activation]())
-            self.transform.add_module("norm", layer_norm(config))
+            self.transform.add_module("dense", parts.linear(config.width, config.width))
+            self.transform.add_module("activation", parts.activation())
+            self.transform.add_module("norm", parts.norm())
 
 
 def bilstm_head(wanted: bool) -> dict[str, int]:

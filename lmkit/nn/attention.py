@@ -4,8 +4,8 @@ One rule covers every objective. A key is visible when it is in the query's sequ
 is not above the query's.
 """
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,20 +13,63 @@ from torch import Tensor
 
 from lmkit.kernels.attention import attention
 from lmkit.kernels.devices import to_device, traits_of
+from lmkit.kernels.dropout import Dropout
 from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
 
-Projection = Callable[[Tensor], Tensor]
-"""Source states (rows, width) to keys and values (rows, 2, heads, head width)."""
+Projection = Callable[[Tensor], Iterable[Tensor]]
+"""From the source's states to its keys and its values."""
+
+
+class AttentionRule(Dropout):
+    """What a block asks of attention: dropout at `rate` on its weights, and the following.
+
+    `scale` multiplies the scores, in the place of one over the root of the head width. A key more
+    than `window` positions from a query is hidden from it. `bias` is added to the scores: it gets
+    the queries, the keys and each key's position less each query's, and gives one for each pair.
+    """
+
+    def __init__(
+        self,
+        rate: float,
+        scale: float | None = None,
+        window: int | None = None,
+        bias: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+    ) -> None:
+        super().__init__(rate)
+        self.scale, self.window, self.bias = scale, window, bias
+
+
+class Mask(NamedTuple):
+    """Who sees whom in one rectangle of (sequences, queries, keys), before any block's rule."""
+
+    hidden: Tensor | None
+    causal: bool = False
+    positions: tuple[Tensor, Tensor] | None = None
+    """Of the queries and of the keys, where they belong to one text."""
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        bias = self.hidden
+        if self.positions and (rule.bias or rule.window is not None):
+            distances = self.positions[1][:, None, None] - self.positions[0][:, None, :, None]
+            own = rule.bias(query, key, distances) if rule.bias else query.new_zeros(())
+            if rule.window is not None:
+                own = own.where(distances.abs() <= rule.window, -torch.inf)
+            bias = own if bias is None else bias + own
+        return attention(query, key, value, bias, rule.active_rate, self.causal, rule.scale)
 
 
 class Plan(Protocol):
-    """What a block needs in order to attend. Results are (rows, heads, head width)."""
+    """Decides how a block attends. Tensors in and out are (rows, heads, head width)."""
 
-    def attend(self, layer: int, qkv: Tensor, rate: float) -> Tensor:
-        """Self-attention; `qkv` is (rows, 3, heads, head width)."""
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+    ) -> Tensor:
+        """Self-attention."""
 
-    def attend_source(self, layer: int, query: Tensor, project: Projection, rate: float) -> Tensor:
-        """Attention to the encoder's states; `query` is (rows, 1, heads, head width)."""
+    def attend_source(
+        self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
+    ) -> Tensor:
+        """Attention to the encoder's states."""
 
 
 def as_bias(visible: np.ndarray, device: torch.device) -> Tensor | None:
@@ -67,11 +110,11 @@ class Padding:
         self._restore = to_device(real[np.argsort(gather[real])], device)
 
     def pad(self, x: Tensor) -> list[Tensor]:
-        """(rows, parts, heads, head width) to (parts, sequences, heads, length, head width)."""
+        """(rows, ..., head width) to (sequences, ..., length, head width) for each group."""
         padded = x if self._in_place else x.index_select(0, self._gather)
         pieces = padded.split([rows.size for rows in self.rows]) if len(self.rows) > 1 else [padded]
         return [
-            piece.unflatten(0, rows.shape).permute(2, 0, 3, 1, 4)
+            piece.unflatten(0, rows.shape).movedim(1, -2)
             for piece, rows in zip(pieces, self.rows, strict=True)
         ]
 
@@ -86,49 +129,48 @@ def join(groups: list[Tensor]) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-class Source:
+class EncodedSource:
     """The encoder's states, grouped for a decoder whose sequences have `query_lengths`."""
 
     def __init__(self, states: Tensor, lengths: np.ndarray, query_lengths: np.ndarray) -> None:
         groups = group_by_length(lengths, states.device)
-        self.states = states
-        self.keys = Padding(lengths, groups, states.device)
-        self.queries = Padding(query_lengths, groups, states.device)
-        self.biases = [as_bias(real[:, None], states.device) for real in self.keys.real]
+        self._states = states
+        self._keys = Padding(lengths, groups, states.device)
+        self._queries = Padding(query_lengths, groups, states.device)
+        self._masks = [Mask(as_bias(real[:, None], states.device)) for real in self._keys.real]
 
-    def attend(self, query: Tensor, keys_values: list[Tensor], rate: float) -> Tensor:
-        groups = zip(self.queries.pad(query), keys_values, self.biases, strict=True)
-        return self.queries.unpad([attention(q, k, v, bias, rate) for (q,), (k, v), bias in groups])
+    def attend(self, query: Tensor, project: Projection, rule: AttentionRule) -> Tensor:
+        keys, values = map(self._keys.pad, project(self._states))
+        groups = zip(self._masks, self._queries.pad(query), keys, values, strict=True)
+        return self._queries.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
 
 
 class WholeSequences:
     """The plan for training and encoding, where every token is present at once."""
 
-    def __init__(self, tokens: Packed, causal: bool, source: Source | None = None) -> None:
-        device = tokens.ids.device
-        self.source = source
+    def __init__(self, tokens: Packed, causal: bool, source: EncodedSource | None = None) -> None:
+        device, ranks = tokens.ids.device, tokens.ranks
+        self._source = source
         self.padding = Padding(tokens.lengths, group_by_length(tokens.lengths, device), device)
-        self._causal = causal and tokens.ranks is None
-        self._biases = [
-            self._bias(rows, real, tokens.ranks, device)
-            for rows, real in zip(self.padding.rows, self.padding.real, strict=True)
-        ]
+        self._masks = []
+        positions = (each[..., 0] for each in self.padding.pad(tokens.positions[:, None]))
+        for rows, real, places in zip(self.padding.rows, self.padding.real, positions, strict=True):
+            if ranks is None:
+                # Padding is on the right, where no real causal query looks.
+                hidden = None if causal else as_bias(real[:, None], device)
+            else:
+                as_query, as_key = ranks[0, rows], np.where(real, ranks[1, rows], NEVER_A_KEY)
+                hidden = as_bias(as_key[:, None] <= as_query[..., None], device)
+            self._masks.append(Mask(hidden, causal and ranks is None, (places, places)))
 
-    def _bias(
-        self, rows: np.ndarray, real: np.ndarray, ranks: np.ndarray | None, device: torch.device
-    ) -> Tensor | None:
-        if ranks is None:
-            # Padding is on the right, where no real causal query looks.
-            return None if self._causal else as_bias(real[:, None], device)
-        as_query, as_key = ranks[:, rows]
-        return as_bias(np.where(real, as_key, NEVER_A_KEY)[:, None] <= as_query[..., None], device)
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+    ) -> Tensor:
+        groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)
+        return self.padding.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
 
-    def attend(self, layer: int, qkv: Tensor, rate: float) -> Tensor:
-        groups = zip(self.padding.pad(qkv), self._biases, strict=True)
-        return self.padding.unpad(
-            [attention(q, k, v, bias, rate, self._causal) for (q, k, v), bias in groups]
-        )
-
-    def attend_source(self, layer: int, query: Tensor, project: Projection, rate: float) -> Tensor:
-        assert self.source is not None
-        return self.source.attend(query, self.source.keys.pad(project(self.source.states)), rate)
+    def attend_source(
+        self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
+    ) -> Tensor:
+        assert self._source is not None
+        return self._source.attend(query, project, rule)

@@ -1,7 +1,8 @@
-"""The one Transformer block, and a stack of them. States are (rows, width)."""
+"""The one Transformer block, and the parts that it is built from. States are (rows, width)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,97 +10,138 @@ from torch import Tensor, nn
 from lmkit.kernels.devices import to_device
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
-from lmkit.nn.attention import Plan
+from lmkit.nn.attention import AttentionRule, Plan
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.packed import Packed
 
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
     "gelu-tanh": partial(nn.GELU, approximate="tanh"),
     "relu": nn.ReLU,
 }
 
 
-def layer_norm(config: ModelConfig) -> nn.LayerNorm:
-    return nn.LayerNorm(config.width, config.norm_eps)
+class Parts:
+    """Makes each part of a block. A family overrides the method of any part that differs."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    def linear(self, inputs: int, outputs: int) -> nn.Module:
+        return Linear(inputs, outputs)
+
+    def activation(self) -> nn.Module:
+        return _ACTIVATIONS[self.config.activation]()
+
+    def norm(self) -> nn.Module:
+        return nn.LayerNorm(self.config.width, self.config.norm_eps)
+
+    def positions(self) -> nn.Module | None:
+        """Gives what is added to the token vectors. None leaves positions to attention."""
+        config = self.config
+        if config.sinusoidal:
+            return Sinusoids(config.width)
+        return nn.Embedding(config.positions + config.position_offset, config.width)
+
+    def attention_rule(self, layer: int) -> AttentionRule:
+        return AttentionRule(self.config.attention_dropout)
+
+    def self_attention(self, layer: int) -> "SelfAttention":
+        return SelfAttention(self, self.attention_rule(layer))
+
+    def source_attention(self) -> nn.Module:
+        return SourceAttention(self, AttentionRule(self.config.attention_dropout))
+
+    def feed_forward(self) -> nn.Module:
+        return FeedForward(self)
+
+    def blocks(self, depth: int, reads_source: bool) -> list["Block"]:
+        """If they are fewer than `depth`, the stack runs through them again."""
+        return [Block(self, layer, reads_source) for layer in range(depth)]
 
 
 class Residual(nn.Module):
-    """Adds a branch to the states, with layer normalisation before the branch or after the sum."""
+    """Adds a branch to the states, with the norm before the branch or after the sum."""
 
-    def __init__(self, config: ModelConfig, branch_width: int) -> None:
+    branch: Callable[..., Tensor]
+
+    def __init__(self, parts: Parts, branch_width: int) -> None:
         super().__init__()
-        self.output = Linear(branch_width, config.width)
-        self.dropout = Dropout(config.dropout)
-        self.norm = layer_norm(config)
-        self.pre_norm = config.pre_norm
-
-    def branch(self, x: Tensor, plan: Plan) -> Tensor:
-        raise NotImplementedError
+        self.output = parts.linear(branch_width, parts.config.width)
+        self.dropout = Dropout(parts.config.dropout)
+        self.norm = parts.norm()
+        self.before, self.after = (_normed, _as_is) if parts.config.pre_norm else (_as_is, _normed)
 
     def merge(self, x: Tensor, branch: Tensor) -> Tensor:
-        x = x + self.dropout(self.output(branch))
-        return x if self.pre_norm else self.norm(x)
+        return self.after(self.norm, x + self.dropout(self.output(branch)))
 
-    def forward(self, x: Tensor, plan: Plan) -> Tensor:
-        return self.merge(x, self.branch(self.norm(x) if self.pre_norm else x, plan))
+    def forward(self, x: Tensor, *context: Any) -> Tensor:
+        return self.merge(x, self.branch(self.before(self.norm, x), *context))
+
+
+def _normed(norm: nn.Module, x: Tensor) -> Tensor:
+    return norm(x)
+
+
+def _as_is(norm: nn.Module, x: Tensor) -> Tensor:
+    return x
 
 
 class SelfAttention(Residual):
-    def __init__(self, config: ModelConfig, layer: int) -> None:
-        super().__init__(config, config.width)
-        self.layer, self.heads = layer, config.heads
-        self.qkv = Linear(config.width, 3 * config.width)
-        self.weight_dropout = Dropout(config.attention_dropout)
+    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
+        super().__init__(parts, width := parts.config.width)
+        self.qkv, self.heads, self.rule = parts.linear(width, 3 * width), parts.config.heads, rule
 
-    def branch(self, x: Tensor, plan: Plan) -> Tensor:
-        qkv = self.qkv(x).unflatten(1, (3, self.heads, -1))
-        return plan.attend(self.layer, qkv, self.weight_dropout.active_rate).flatten(1)
+    def project(self, x: Tensor, positions: Tensor) -> Iterable[Tensor]:
+        """Queries, keys and values. Rotary positions would turn the first two here."""
+        return self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
+
+    def branch(self, x: Tensor, positions: Tensor, plan: Plan, layer: int) -> Tensor:
+        query, key, value = self.project(x, positions)
+        return plan.attend(layer, query, key, value, self.rule).flatten(1)
 
 
 class SourceAttention(Residual):
-    def __init__(self, config: ModelConfig, layer: int) -> None:
-        super().__init__(config, config.width)
-        self.layer, self.heads = layer, config.heads
-        self.query = Linear(config.width, config.width)
-        self.kv = Linear(config.width, 2 * config.width)
-        self.weight_dropout = Dropout(config.attention_dropout)
+    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
+        super().__init__(parts, width := parts.config.width)
+        self.query, self.kv = parts.linear(width, width), parts.linear(width, 2 * width)
+        self.heads, self.rule = parts.config.heads, rule
 
-    def project(self, source: Tensor) -> Tensor:
-        return self.kv(source).unflatten(1, (2, self.heads, -1))
+    def project(self, source: Tensor) -> Iterable[Tensor]:
+        return self.kv(source).unflatten(1, (2, self.heads, -1)).unbind(1)
 
-    def branch(self, x: Tensor, plan: Plan) -> Tensor:
-        query = self.query(x).unflatten(1, (1, self.heads, -1))
-        rate = self.weight_dropout.active_rate
-        return plan.attend_source(self.layer, query, self.project, rate).flatten(1)
+    def branch(self, x: Tensor, plan: Plan, layer: int) -> Tensor:
+        query = self.query(x).unflatten(1, (self.heads, -1))
+        return plan.attend_source(layer, query, self.project, self.rule).flatten(1)
 
 
 class FeedForward(Residual):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config, config.ffn_width)
-        self.input = Linear(config.width, config.ffn_width)
-        self.activation = ACTIVATIONS[config.activation]()
-        self.inner_dropout = Dropout(config.activation_dropout)
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts, parts.config.ffn_width)
+        self.input = parts.linear(parts.config.width, parts.config.ffn_width)
+        self.activation = parts.activation()
+        self.inner_dropout = Dropout(parts.config.activation_dropout)
 
-    def branch(self, x: Tensor, plan: Plan) -> Tensor:
+    def branch(self, x: Tensor) -> Tensor:
         return self.inner_dropout(self.activation(self.input(x)))
 
 
 class Block(nn.Module):
-    def __init__(self, config: ModelConfig, layer: int, reads_source: bool) -> None:
+    def __init__(self, parts: Parts, layer: int, reads_source: bool) -> None:
         super().__init__()
-        self.attention = SelfAttention(config, layer)
-        self.source_attention = SourceAttention(config, layer) if reads_source else None
-        self.feed_forward = FeedForward(config)
+        self.attention = parts.self_attention(layer)
+        self.source_attention = parts.source_attention() if reads_source else None
+        self.feed_forward = parts.feed_forward()
 
-    def forward(self, x: Tensor, plan: Plan, rows: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: Tensor, plan: Plan, layer: int, rows: Tensor | None
+    ) -> Tensor:
         """With `rows`, the others are left unfinished."""
-        x = self.attention(x, plan)
+        x = self.attention(x, positions, plan, layer)
         if self.source_attention:
-            x = self.source_attention(x, plan)
+            x = self.source_attention(x, plan, layer)
         if rows is None:
-            return self.feed_forward(x, plan)
-        return x.index_copy(0, rows, self.feed_forward(x.index_select(0, rows), plan))
+            return self.feed_forward(x)
+        return x.index_copy(0, rows, self.feed_forward(x.index_select(0, rows)))
 
 
 class Sinusoids(nn.Module):
@@ -113,43 +155,3 @@ class Sinusoids(nn.Module):
         rates = torch.logspace(0, -1, (self.width + 1) // 2, base=10000)
         angles = positions[:, None] * to_device(rates, positions.device)
         return torch.cat([angles.sin(), angles.cos()], 1)[:, : self.width]
-
-
-class Stack(nn.Module):
-    """Adds positions and segments to token vectors, and runs the blocks over them."""
-
-    def __init__(
-        self,
-        config: ModelConfig,
-        layers: int,
-        reads_source: bool = False,
-        output_layers: tuple[int, ...] = (),
-    ) -> None:
-        super().__init__()
-        self.output_layers = [layer % (layers + 1) for layer in output_layers or (-1,)]
-        self.offset = config.position_offset
-        self.scale = config.width**0.5 if config.scale_embeddings else 1.0
-        self.positions = (
-            Sinusoids(config.width)
-            if config.sinusoidal
-            else nn.Embedding(config.positions + self.offset, config.width)
-        )
-        self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
-        self.input_norm = layer_norm(config) if config.embedding_norm else nn.Identity()
-        self.dropout = Dropout(config.dropout)
-        self.blocks = nn.ModuleList(Block(config, layer, reads_source) for layer in range(layers))
-        self.output_norm = layer_norm(config) if config.pre_norm else nn.Identity()
-
-    def forward(self, vectors: Tensor, tokens: Packed, plan: Plan) -> Tensor:
-        positions = self.positions(tokens.positions + self.offset).to(vectors.dtype)
-        x = torch.add(positions, vectors, alpha=self.scale)
-        if self.segments is not None:
-            x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
-        x = self.dropout(self.input_norm(x))
-        states, last = {0: x}, max(self.output_layers)
-        for layer in range(1, last + 1):
-            x = self.blocks[layer - 1](x, plan, tokens.wanted if layer == last else None)
-            if layer in self.output_layers:
-                states[layer] = self.output_norm(x) if layer == len(self.blocks) else x
-        outputs = [states[layer] for layer in self.output_layers]
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)

@@ -19,10 +19,9 @@ _PARTS = {
 
 
 class Adapted(Linear):
-    def __init__(
-        self, inputs: int, outputs: int, parts: tuple[str, ...], config: ModelConfig
-    ) -> None:
-        super().__init__(inputs, outputs)
+    def __init__(self, layer: Linear, parts: tuple[str, ...], config: ModelConfig) -> None:
+        outputs, inputs = layer.weight.shape
+        super().__init__(inputs, outputs, layer.bias is not None)
         rank = config.lora_rank
         self.parts, self.scale = parts, config.lora_alpha / rank
         chosen = [part for part in parts if part in config.lora_targets]
@@ -69,7 +68,7 @@ def add_adapters(model: nn.Module, config: ModelConfig) -> None:
     for name, layer in list(model.named_modules()):
         parts = next((parts for ending, parts in _PARTS.items() if name.endswith(ending)), ())
         if isinstance(layer, Linear) and set(parts) & set(config.lora_targets):
-            model.set_submodule(name, Adapted(layer.in_features, layer.out_features, parts, config))
+            model.set_submodule(name, Adapted(layer, parts, config))
 
 
 def adapted_layers(model: nn.Module) -> dict[str, Adapted]:

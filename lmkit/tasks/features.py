@@ -33,15 +33,15 @@ class Features(Task):
     criteria = ()
     fits_any_model = True
 
-    def _layers(self) -> list[int]:
-        depth = len(self.bundle.model.stack.blocks)
+    def _layers(self) -> tuple[int, ...]:
+        depth = self.bundle.model.stack.depth
         known = {str(layer): layer for layer in range(-depth - 1, depth + 1)}
         names = self.options.layers.replace(",", " ").split()
         if not names or not set(names) <= known.keys():
             raise LmkitError(
                 f"--layers takes numbers from {-depth - 1} to {depth}, not {self.options.layers!r}"
             )
-        return [known[name] % (depth + 1) for name in names]
+        return tuple(known[name] for name in names)
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if len(engine.models) > 1:
@@ -54,14 +54,11 @@ class Features(Task):
             for index in range(len(texts[0]))
         ]
         examples = Examples.of([Example([sequence]) for sequence in sequences])
-        stack = engine.models[0].stack
-        usual, stack.output_layers = stack.output_layers, self._layers()
-        try:
-            found = engine.outputs(
-                examples, lambda _, states, batch: states.split(batch.tokens.lengths.tolist())
-            )
-        finally:
-            stack.output_layers = usual
+        found = engine.outputs(
+            examples,
+            lambda _, states, batch: states.split(batch.tokens.lengths.tolist()),
+            self._layers(),
+        )
         return [
             {
                 "tokens": self.tokenizer.pieces(each.ids if each.source is None else each.source),

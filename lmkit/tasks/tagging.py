@@ -112,7 +112,7 @@ class Tagging(Task):
         if not tags <= set(bundle.purpose.labels):
             bundle.purpose.labels = sorted(tags)
         if self.options.feature_based:
-            layers = tuple(range(-1, -1 - min(4, len(bundle.model.stack.blocks)), -1))
+            layers = tuple(range(-1, -1 - min(4, bundle.model.stack.depth), -1))
             bundle.reconfigure(
                 output_layers=layers, dropout=0.0, attention_dropout=0.0, activation_dropout=0.0
             )

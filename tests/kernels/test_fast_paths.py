@@ -1,8 +1,5 @@
 """Each fast path against a plain reference, gradients included."""
 
-from dataclasses import replace
-
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,23 +7,9 @@ import torch.nn.functional as F
 from lmkit.kernels import linear, packed_linear
 from lmkit.kernels import vocabulary_loss as chunked
 from lmkit.kernels.dropout import dropout
-from lmkit.nn import attention
-from lmkit.nn.packed import NEVER_A_KEY, Packed
-from tests.support import set_cpu_traits
+from tests.support import assert_agree, leaves, set_cpu_traits
 
 needs_onednn = pytest.mark.skipif(not linear.has_onednn(), reason="this torch has no oneDNN")
-
-
-def assert_agree(ours, reference, inputs):
-    torch.testing.assert_close(ours, reference, rtol=1e-4, atol=1e-4)
-    direction = torch.randn_like(ours)
-    grads = [torch.autograd.grad(output, inputs, direction) for output in (ours, reference)]
-    torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-4)
-
-
-def leaves(*shapes):
-    torch.manual_seed(0)
-    return [torch.randn(shape, requires_grad=True) for shape in shapes]
 
 
 @needs_onednn
@@ -106,28 +89,6 @@ def test_vocabulary_loss(smoothing, weighted, monkeypatch):
     reference = F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
     torch.testing.assert_close(each, F.cross_entropy(logits, targets, reduction="none"))
     assert_agree(loss, (reference * weights if weighted else reference).sum(), inputs)
-
-
-@pytest.mark.parametrize("order", ["bidirectional", "causal", "ranked"])
-@pytest.mark.parametrize("rate", [0.0, 0.1])
-def test_grouped_attention_is_one_mask_over_all_tokens(order, rate, monkeypatch):
-    # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
-    monkeypatch.setattr("lmkit.kernels.attention.dropout", lambda x, rate: x)
-    lengths = [3, 200, 1, 17, 190, 17, 60]
-    tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
-    positions = tokens.positions.numpy()
-    as_query = as_key = positions * (order == "causal")
-    if order == "ranked":
-        as_query = np.random.default_rng(0).integers(5, size=len(owner)) * (positions > 0)
-        as_key = np.where(positions % 4 == 3, NEVER_A_KEY, as_query)
-        tokens = replace(tokens, ranks=np.stack([as_query, as_key]))
-    (qkv,) = leaves((len(owner), 3, 2, 4))
-    plan = attention.WholeSequences(tokens, order == "causal")
-    assert len(plan.padding.rows) > 1
-    visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
-    query, key, value = qkv.permute(1, 2, 0, 3)
-    weights = (query @ key.mT / 2).masked_fill(~visible, -torch.inf).softmax(-1)
-    assert_agree(plan.attend(0, qkv, rate), (weights @ value).transpose(0, 1), [qkv])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])

@@ -40,10 +40,10 @@ class Bart(Family):
     }
 
     def body(self) -> Model:
-        return EncoderDecoder(self.config)
+        return EncoderDecoder(self)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self.config, transformed=False)
+        return VocabularyHead(self, transformed=False)
 
     def classifier_head(self, outputs: int) -> nn.Module:
         return two_layer_classifier(self.config, outputs)

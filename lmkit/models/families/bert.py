@@ -27,10 +27,10 @@ class _Masked(Family):
     objective = "masked-lm"
 
     def body(self) -> Model:
-        return SingleStack(self.config)
+        return SingleStack(self)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self.config, transformed=True)
+        return VocabularyHead(self, transformed=True)
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         ids = self.template(tokenizer).fill(texts)

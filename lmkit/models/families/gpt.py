@@ -39,10 +39,10 @@ class Gpt(Family):
     }
 
     def body(self) -> Model:
-        return SingleStack(self.config)
+        return SingleStack(self)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self.config, transformed=False)
+        return VocabularyHead(self, transformed=False)
 
     def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
         """An example's choices share one dropout mask, as in the authors' code.

@@ -1,0 +1,85 @@
+"""Each plan, under each rule that a block can state, against one mask over all the tokens."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from lmkit.inference.cache import Cache, Prefill
+from lmkit.nn.attention import AttentionRule, WholeSequences
+from lmkit.nn.packed import NEVER_A_KEY, Packed
+from tests.support import assert_agree, leaves
+
+SLOPES = torch.tensor([0.3, -0.1])[:, None, None]
+
+
+def position_bias(query, key, distances):
+    """It uses all that DeBERTa's and T5's do."""
+    return SLOPES * distances.clamp(-4, 4) + query[..., :1] * key[..., :1].mT * distances.sign()
+
+
+RULES = {
+    "usual": {},
+    "scale": {"scale": 1.0},
+    "window": {"window": 5},
+    "bias": {"bias": position_bias},
+    "all": {"scale": 0.2, "window": 9, "bias": position_bias},
+}
+
+
+def reference(qkv, visible, positions, scale=0.5, window=10_000, bias=lambda *_: 0):
+    query, key, value = qkv.permute(1, 2, 0, 3)
+    distances = positions - positions[:, None]
+    scores = scale * query @ key.mT + bias(query, key, distances)
+    weights = scores.masked_fill(~visible | (distances.abs() > window), -torch.inf).softmax(-1)
+    return (weights @ value).transpose(0, 1)
+
+
+@pytest.mark.parametrize("order", ["bidirectional", "causal", "ranked"])
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_whole_sequences(order, rate, rule, monkeypatch):
+    # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
+    monkeypatch.setattr("lmkit.kernels.attention.dropout", lambda x, rate: x)
+    lengths = [3, 200, 1, 17, 190, 17, 60]
+    tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
+    positions = tokens.positions.numpy()
+    as_query = as_key = positions * (order == "causal")
+    if order == "ranked":
+        as_query = np.random.default_rng(0).integers(5, size=len(owner)) * (positions % 5 > 0)
+        as_key = np.where(positions % 5 == 3, NEVER_A_KEY, as_query)
+        tokens = replace(tokens, ranks=np.stack([as_query, as_key]))
+    (qkv,) = leaves((len(owner), 3, 2, 4))
+    plan = WholeSequences(tokens, order == "causal")
+    assert len(plan.padding.rows) > 1
+    visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
+    ours = plan.attend(0, *qkv.unbind(1), AttentionRule(rate, **rule))
+    assert_agree(ours, reference(qkv, visible, tokens.positions, **rule), [qkv])
+
+
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_the_cache_as_beams_branch_and_inputs_leave(rule, monkeypatch):
+    monkeypatch.setattr("lmkit.inference.cache._STEPS_OF_ROOM", 1)
+    torch.manual_seed(0)
+    rng, beams, steps, lengths = np.random.default_rng(0), 3, 14, [7, 2, 4]
+    prompts, cache = torch.randn(sum(lengths), 3, 2, 4), Cache(len(lengths), beams, steps, None)
+    prefill = Prefill(Packed.of([[0] * size for size in lengths]), True, None)
+    prefill.attend(0, *prompts.unbind(1), AttentionRule(0, **rule))
+    cache.start_with(prefill.layers, prefill.rectangle.real[0])
+    pasts = [prompt.expand(beams, -1, 3, 2, 4) for prompt in prompts.split(lengths)]
+    for step in range(steps):
+        new = torch.randn(len(pasts), beams, 3, 2, 4)
+        cache.begin_step(np.array([[past.size(1)] * beams for past in pasts]), new.device)
+        ours = cache.attend(0, *new.flatten(0, 1).unbind(1), AttentionRule(0, **rule))
+        pasts = [torch.cat([past, each[:, None]], 1) for past, each in zip(pasts, new, strict=True)]
+        expected = [
+            reference(beam, torch.tensor(True), torch.arange(len(beam)), **rule)[-1]
+            for past in pasts
+            for beam in past
+        ]
+        torch.testing.assert_close(ours, torch.stack(expected))
+        parents = rng.integers(beams, size=(len(pasts), beams))
+        kept = np.arange(len(pasts)) != (0 if step == 6 else -1)
+        cache.follow(parents, kept)
+        pasts = [pasts[number][parents[number]] for number in np.flatnonzero(kept)]
