@@ -1,4 +1,4 @@
-"""Names of architectures, tasks, criteria and metrics, shared by all subcommands."""
+"""Names of families, architectures, tasks, criteria and metrics, shared by all subcommands."""
 
 import importlib
 import pkgutil
@@ -65,6 +65,7 @@ criteria = Registry("criterion", "lmkit.criteria")
 metrics = Registry("metric", "lmkit.metrics")
 
 register_architecture = architectures.register
+register_family = families.register
 register_task = tasks.register
 register_criterion = criteria.register
 register_metric = metrics.register

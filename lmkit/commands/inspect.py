@@ -22,8 +22,6 @@ from lmkit.reports.show_examples import show_example
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.save_folder import METRICS
 
-_ARCHITECTURE_FOR = {"causal-lm": "gpt", "denoising": "bart", "masked-seq2seq": "bart"}
-
 
 @dataclass(frozen=True)
 class ExampleOptions:
@@ -169,11 +167,10 @@ def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> 
         bundle = load_bundle(options.model, data)
         data.require_tokenizer(bundle.tokenizer, options.model)
         return bundle
-    usual = (
-        "bart"
-        if not task or tasks[task].compares == "text"
-        else _ARCHITECTURE_FOR.get(task, "bert")
-    )
+    if not task or tasks[task].compares == "text" or getattr(tasks[task], "needs_decoder", False):
+        usual = "bart-base"
+    else:
+        usual = "gpt1" if getattr(tasks[task], "continues", False) else "bert-base"
     config = architectures[options.arch or usual].config
     # Examples do not depend on the weights, so the smallest ones will do.
     slim = replace(

@@ -209,3 +209,8 @@ def with_queries(
         positions=joined(content, asked),
         ranks=np.stack([as_query, as_key]),
     )
+
+
+def shifted(target: np.ndarray) -> np.ndarray:
+    """The decoder's input for a target: its closing </s> moves to the front."""
+    return joined(target[-1:], target[:-1])

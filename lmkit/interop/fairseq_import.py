@@ -1,7 +1,6 @@
 """Turns a fairseq checkpoint of BART, RoBERTa or the plain Transformer into a bundle."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,17 @@ from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.interop.fairseq_dictionary import find_dictionary, read_symbols
-from lmkit.interop.hf_layouts import BART_BLOCK, LAYOUTS, blocks
 from lmkit.interop.pickles import settings_of, unpickle
 from lmkit.models.building import checked_config, skeleton
 from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.families.bart import BART_BLOCK, BartLayout
+from lmkit.models.families.roberta import RobertaLayout
+from lmkit.models.hf_layout import HfLayout
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
-_CLASSIFIER = {
-    "heads.classifier.dense": "classifier.dense",
-    "heads.classifier.output": "classifier.out_proj",
-}
-_TWO_STACKS = replace(
-    LAYOUTS["bart"],
-    modules=LAYOUTS["bart"].modules
-    | {
-        "embedding": "decoder.embed_tokens",
-        "source.embedding": "encoder.embed_tokens",
-        "encoder.output_norm": "encoder.layer_norm",
-        "stack.output_norm": "decoder.layer_norm",
-    },
-    heads=_CLASSIFIER,
-)
-_ONE_STACK = replace(
-    LAYOUTS["roberta"],
-    modules={
-        "embedding": "encoder.embed_tokens",
-        "stack.positions": "encoder.embed_positions",
-        "stack.input_norm": "encoder.layernorm_embedding",
-        "stack.output_norm": "encoder.layer_norm",
-        **blocks("stack", "encoder.layers", BART_BLOCK),
-    },
-    heads=LAYOUTS["roberta"].heads | _CLASSIFIER,
-)
 _RESPELLINGS = {
     r"^(?:en|de)coder\.sentence_encoder\.": "encoder.",
     r"^(?:en|de)coder\.lm_head\.": "lm_head.",
@@ -56,6 +31,26 @@ _TIED = ("decoder.output_projection.weight", "lm_head.weight", "encoder.embed_to
 _ACTIVATIONS = {"gelu_accurate": "gelu-tanh", "gelu_fast": "gelu-tanh"}
 _SEARCH = {"rules": "fairseq", "beam": 5, "min_len": 1, "max_len": 200, "stop_when": "enough"}
 _MNLI = ["contradiction", "neutral", "entailment"]
+
+
+class _TwoStacks(HfLayout):
+    heads = RobertaLayout.heads
+    modules = BartLayout.modules | {
+        "embedding": "decoder.embed_tokens",
+        "source.embedding": "encoder.embed_tokens",
+        "encoder.output_norm": "encoder.layer_norm",
+        "stack.output_norm": "decoder.layer_norm",
+    }
+
+
+class _OneStack(HfLayout):
+    heads = RobertaLayout.heads
+    modules = HfLayout.blocks("stack", "encoder.layers", BART_BLOCK) | {
+        "embedding": "encoder.embed_tokens",
+        "stack.positions": "encoder.embed_positions",
+        "stack.input_norm": "encoder.layernorm_embedding",
+        "stack.output_norm": "encoder.layer_norm",
+    }
 
 
 def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
@@ -195,7 +190,7 @@ def _labels(path: Path, theirs: dict[str, Any], count: int) -> list[str]:
 def _renamed(
     weights: dict[str, Tensor], config: ModelConfig, purpose: Purpose
 ) -> dict[str, Tensor]:
-    layout = _TWO_STACKS if config.decoder_layers else _ONE_STACK
+    layout = _TwoStacks() if config.decoder_layers else _OneStack()
     sources = {name: layout.names(name) for name in skeleton(config, purpose.heads).state_dict()}
     ours = {name: torch.cat([weights[each] for each in names]) for name, names in sources.items()}
     for name in weights.keys() - {each for names in sources.values() for each in names}:

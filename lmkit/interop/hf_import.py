@@ -1,7 +1,6 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -10,33 +9,25 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
-from lmkit.interop.hf_layouts import ACTIVATIONS, LAYOUTS, Layout
 from lmkit.interop.hf_purpose import fine_tuned_purpose
 from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.hf_layout import HfLayout, hf_layouts
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
-
-_OLD_SPELLINGS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
-_COPIES = {
-    "decoder.embed_tokens.weight": "shared.weight",
-    "encoder.embed_tokens.weight": "shared.weight",
-    "cls.predictions.decoder.bias": "cls.predictions.bias",
-    "lm_head.decoder.bias": "lm_head.bias",
-}
-"""Tied tensors, of which a file may keep either name."""
 
 
 def import_bundle(files: HfFiles) -> Bundle:
     kind = files.config.get("model_type")
-    if not isinstance(kind, str) or kind not in LAYOUTS:
-        raise LmkitError(f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(LAYOUTS)}")
-    layout = LAYOUTS[kind]
+    if not (layout := hf_layouts().get(str(kind))):
+        raise LmkitError(
+            f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(hf_layouts())}"
+        )
     try:
         config = _config(files.config, layout)
         generation = import_generation(files, config)
-        purpose = fine_tuned_purpose(files)
+        purpose = fine_tuned_purpose(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer = import_tokenizer(files)
@@ -54,47 +45,30 @@ def import_bundle(files: HfFiles) -> Bundle:
     return Bundle.assemble(config, weights, tokenizer, purpose, files.name)
 
 
-def _config(theirs: dict[str, Any], layout: Layout) -> ModelConfig:
-    fixed = {"tie_word_embeddings": (True,), "add_cross_attention": (False,), **layout.fixed}
-    if layout.defaults.decoder_layers:
-        for size in ("attention_heads", "ffn_dim"):
-            fixed[f"decoder_{size}"] = (theirs.get(f"encoder_{size}"),)
+def _config(theirs: dict[str, Any], layout: HfLayout) -> ModelConfig:
+    fixed = {"tie_word_embeddings": True, "add_cross_attention": False, **layout.fixed}
     for name, allowed in fixed.items():
-        if theirs.get(name) not in (None, *allowed):
+        if theirs.get(name) not in (None, allowed):
             raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
-    found = {ours: theirs.get(name) for ours, name in layout.settings.items()}
-    found = {name: value for name, value in found.items() if value is not None}
-    if activation := found.get("activation"):
-        # In GPT-1's config alone, "gelu" is the tanh form.
-        tanh = activation == "gelu" and layout.settings["activation"] == "afn"
-        found["activation"] = "gelu-tanh" if tanh else ACTIVATIONS.get(activation, activation)
-    values: dict[str, Any] = asdict(layout.defaults) | found
-    if values["family"] == "gpt":
-        values["ffn_width"] = found.get("ffn_width", 4 * values["width"])
-    if values["family"] in ("bert", "roberta"):
-        values["head_dropout"] = found.get("head_dropout", values["dropout"])
-    if values["family"] == "roberta":
-        # RoBERTa counts its table's unused first rows as positions.
-        values["position_offset"] = theirs.get("pad_token_id", 1) + 1
-        values["positions"] -= values["position_offset"]
-    return checked_config(values)
+    return checked_config(layout.imported_settings(theirs))
 
 
 class _Renamed(Mapping[str, Tensor]):
     """Their weights under our names, each converted when it is asked for."""
 
-    def __init__(self, files: HfFiles, layout: Layout) -> None:
+    def __init__(self, files: HfFiles, layout: HfLayout) -> None:
         self._origin, self._layout, self._tensors = files.name, layout, files.weights()
         self._stored: dict[str, str] = {}
         for stored in self._tensors:
             name = stored.removeprefix(layout.prefix)
-            for old, new in _OLD_SPELLINGS.items():
+            for old, new in layout.respellings.items():
                 name = name.replace(old, new)
-            self._stored[_COPIES.get(name, name)] = stored
+            self._stored[name] = stored
         self._names: list[str] = []
         self._made: dict[str, Tensor] = {}
-        if "final_logits_bias" in self._tensors and self._tensors["final_logits_bias"].any():
-            raise LmkitError(f"{files.name} has a final_logits_bias, which BART does not have")
+        for name in layout.zero_here:
+            if name in self._tensors and self._tensors[name].any():
+                raise LmkitError(f"{files.name} has a {name}, which lmkit has no place for")
 
     def _missing(self, ours: str) -> list[str]:
         try:
@@ -107,7 +81,7 @@ class _Renamed(Mapping[str, Tensor]):
 
     def select(self, model: Any, config: ModelConfig, needs_pooler: bool) -> None:
         """Offer exactly this model's weights."""
-        self._names = list(model.state_dict())
+        self._names = list(slots := model.state_dict())
         if not needs_pooler and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.
             log.info("%s has no pooler; a task that needs one gets a new one", self._origin)
@@ -115,11 +89,8 @@ class _Renamed(Mapping[str, Tensor]):
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
             self._made = model.pooler.state_dict(prefix="pooler.")
-        if "score.weight" in self._stored and "classifier" in model.heads:
-            # Their GPT classifier has no bias.
-            self._made["heads.classifier.output.bias"] = torch.zeros(
-                model.heads["classifier"].output.out_features
-            )
+        for name in slots.keys() & self._layout.zero_there:
+            self._made[name] = torch.zeros(slots[name].shape)
         for stack, depth in (("encoder", config.layers), ("stack", model.stack.depth)):
             if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
                 raise LmkitError(f"{self._origin} has more layers than its config.json states")

@@ -8,6 +8,7 @@ from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
 from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.family import Family
 
 _MOST_UNNAMED_LABELS = 1 << 18
 _POOLINGS = {
@@ -17,7 +18,7 @@ _POOLINGS = {
 }
 
 
-def fine_tuned_purpose(files: HfFiles) -> Purpose | None:
+def fine_tuned_purpose(files: HfFiles, family: Family) -> Purpose | None:
     config = files.config
     kind = str(next(iter(config.get("architectures") or []), "")).partition("For")[2]
     names = config.get("id2label") or {
@@ -39,11 +40,7 @@ def fine_tuned_purpose(files: HfFiles) -> Purpose | None:
         return Purpose("span-qa", heads={"span": 2})
     if kind == "MultipleChoice":
         return Purpose("multiple-choice", heads={"classifier": 1})
-    if (
-        not kind
-        and config.get("model_type") in ("bert", "roberta")
-        and (modules := files.find("modules.json"))
-    ):
+    if not kind and family.is_encoder and (modules := files.find("modules.json")):
         return Purpose(
             "embedding", _embedding_options(files, json.loads(modules.read_text(encoding="utf-8")))
         )

@@ -1,5 +1,6 @@
 """Reads and writes the tokenizers that Hugging Face models come with."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
+from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
+from lmkit.models.hf_layout import HfLayout, hf_layouts
 from lmkit.tokenization.tokenizer import Tokenizer, read_backend
 from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
@@ -23,23 +26,21 @@ _SPELLINGS = {
     "delimiter": (),
     "extract": (),
 }
-_BERT_ROLES = {"bos": "cls", "eos": "sep"}
 
 
 def import_tokenizer(files: HfFiles) -> Tokenizer:
-    kind = files.config.get("model_type")
+    layout = hf_layouts().get(str(files.config.get("model_type")), HfLayout())
     settings = files.json("tokenizer_config.json")
     if path := files.find("tokenizer.json"):
         backend = read_backend(path)
     else:
-        backend = _from_vocabulary(files, settings)
+        backend = _from_vocabulary(files, settings, layout)
     if isinstance(backend.normalizer, normalizers.BertNormalizer):
         # transformers lets the settings overrule tokenizer.json, and some models rely on that.
         backend.normalizer.lowercase = settings.get("do_lower_case", backend.normalizer.lowercase)
     roles = {}
     for role, usual in _SPELLINGS.items():
-        key = _BERT_ROLES.get(role, role) if kind == "bert" else role
-        named = settings.get(f"{key}_token")
+        named = settings.get(f"{layout.role_names.get(role, role)}_token")
         named = named.get("content") if isinstance(named, dict) else named
         for spelling in (named, *usual):
             if isinstance(spelling, str) and backend.token_to_id(spelling) is not None:
@@ -48,7 +49,9 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
     return Tokenizer(backend, roles)
 
 
-def _from_vocabulary(files: HfFiles, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+def _from_vocabulary(
+    files: HfFiles, settings: dict[str, Any], layout: HfLayout
+) -> tokenizers.Tokenizer:
     """Older models have only the lists that a tokenizer is made from."""
     try:
         if pieces := files.find("vocab.txt"):
@@ -56,7 +59,7 @@ def _from_vocabulary(files: HfFiles, settings: dict[str, Any]) -> tokenizers.Tok
             backend = wordpiece_backend(ids, settings.get("do_lower_case", True))
         elif (pieces := files.find("vocab.json")) and (merges := files.find("merges.txt")):
             lists = models.BPE.read_file(str(pieces), str(merges))
-            if files.config.get("model_type") == "openai-gpt":
+            if layout.marks_word_ends:
                 backend = _word_bpe(*lists)
             else:
                 backend = byte_bpe_backend(
@@ -81,15 +84,14 @@ def _word_bpe(ids: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.
     return backend
 
 
-def export_tokenizer(
-    tokenizer: Tokenizer, template: Template, kind: str, positions: int, folder: Path
-) -> None:
-    """Changes the tokenizer, so that it adds the template's tokens itself."""
+def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folder: Path) -> None:
+    """Their tokenizer adds the template's tokens itself."""
+    tokenizer = copy.deepcopy(bundle.tokenizer)
     backend, roles = tokenizer.backend, dict(tokenizer.roles)
     opening, between, closing = (
         tokenizer.pieces(ids) for ids in (template.opening, template.between, template.closing)
     )
-    second = ":1" if kind == "bert" else ""
+    second = ":1" if layout.reads_segments else ""
     ids = {*template.opening, *template.between, *template.closing}
     backend.post_processor = processors.TemplateProcessing(
         single=[*opening, "$A", *closing],
@@ -101,12 +103,12 @@ def export_tokenizer(
         backend.add_special_tokens([AddedToken(roles["mask"], lstrip=True, normalized=False)])
     if "eos" in roles:
         roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
-    if kind in ("bert", "roberta", "bart"):
-        roles |= {theirs: roles[ours] for ours, theirs in _BERT_ROLES.items()}
+    if "bos" in bundle.family.template_roles:
+        roles |= {"cls": roles["bos"], "sep": roles["eos"]}
     backend.save(str(folder / "tokenizer.json"))
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": positions,
+        "model_max_length": bundle.config.positions,
         "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }

@@ -48,7 +48,7 @@ class BertScore(Metric):
         name = self.options.bertscore_model
         with torch.random.fork_rng([]):
             self._bundle = bundle = load(name, None)
-        if bundle.config.family not in ("bert", "roberta"):
+        if not bundle.family.is_encoder:
             raise LmkitError(f"--bertscore-model {name} is neither a BERT nor a RoBERTa")
         usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))
         self._layer = (

@@ -18,15 +18,18 @@ from lmkit.options import Given
 from lmkit.registry import families
 
 
+def family_named(name: str) -> type[Family]:
+    return families[name]
+
+
 def family_of(config: ModelConfig) -> Family:
-    return families[config.family](config)
+    return family_named(config.family)(config)
 
 
 def checked_config(values: Mapping[str, Any]) -> ModelConfig:
     given = Given(values)
-    config = given.take(ModelConfig)
+    config = given.take(family_named(str(values.get("family") or ModelConfig.family)).Config)
     given.finish("a model")
-    families.resolve(config.family)
     if config.width % config.heads:
         raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
     if config.source_vocab_size and not config.decoder_layers:
@@ -70,7 +73,7 @@ def initialise(module: nn.Module, family: Family) -> None:
     weights = {name: torch.zeros(slot.shape) for name, slot in module.state_dict().items()}
     for name, weight in weights.items():
         if weight.ndim > 1:
-            family.draw(name, weight)
+            family.initialise_matrix(name, weight)
         elif name.endswith("norm.weight"):
             weight.fill_(1)
     module.load_state_dict(weights, assign=True)

@@ -217,7 +217,7 @@ class Bundle:
             return
         weights = self.model.state_dict()
         rows = torch.empty(extra, self.config.width)
-        self.family.draw("embedding.weight", rows)
+        self.family.initialise_matrix("embedding.weight", rows)
         # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
         rows += weights["embedding.weight"].mean(0)
         for name, more in (

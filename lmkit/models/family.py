@@ -1,8 +1,8 @@
-"""What sets one paper's models apart: how they are built, fed and read."""
+"""What sets one paper's models apart: how they are built, fed, read and trained."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from lmkit.data.examples import Batch, Sequence, joined
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
+from lmkit.models.hf_layout import HfLayout
+from lmkit.models.model import Model, SingleStack, VocabularyHead
 from lmkit.nn.bilstm import BiLstm
 from lmkit.nn.block import Parts
 from lmkit.nn.config import ModelConfig
@@ -36,19 +38,37 @@ class Template:
 
 
 class Family(Parts):
-    objective: ClassVar[str]
-    """The pre-training task of its paper."""
-    template_roles: ClassVar[tuple[str, ...]] = ("bos", "eos")
-    pretraining: ClassVar[dict[str, Any]]
-    """The paper's training options."""
-    finetuning: ClassVar[dict[str, Any]]
+    Config: type[ModelConfig] = ModelConfig
+    """A subclass of it holds any settings of the family's own."""
+    Body: type[Model] = SingleStack
+    hf_layouts: tuple[HfLayout, ...] = ()
+    template_roles: tuple[str, ...] = ("bos", "eos")
+    is_encoder = False
+    """It has one stack, which can read in both directions."""
 
-    def body(self) -> Any:
-        raise NotImplementedError
+    objective: str
+    """The pre-training task of its paper."""
+    sentence_task = "none"
+    starts_short = False
+    """Pre-training has a first phase of short examples."""
+    has_auxiliary_lm = False
+    """Fine-tuning adds a language model's loss to the task's."""
+    reads_both_orders = False
+    """A pair whose order means nothing is read both ways round."""
+    pretraining: dict[str, Any]
+    """The paper's training options."""
+    finetuning: dict[str, Any]
+    finetuning_by_task: dict[str, dict[str, Any]] = {}
+
+    def body(self) -> Model:
+        return self.Body(self)
 
     def head(self, name: str, outputs: int) -> nn.Module:
         """Each kind of head is made by the method `NAME_head`."""
         return getattr(self, f"{name}_head")(outputs)
+
+    def vocabulary_head(self, outputs: int) -> nn.Module:
+        return VocabularyHead(self, transformed=self.is_encoder)
 
     def tagger_head(self, outputs: int) -> nn.Module:
         dropout, output = Dropout(self.config.head_dropout), Linear(self.config.width, outputs)
@@ -74,8 +94,7 @@ class Family(Parts):
         """`states` has a row for each choice of each example."""
         return head(states)
 
-    def draw(self, name: str, weight: Tensor) -> None:
-        """Give a matrix its first values."""
+    def initialise_matrix(self, name: str, weight: Tensor) -> None:
         nn.init.normal_(weight, std=INIT_DEVIATION)
 
     def template(self, tokenizer: Tokenizer) -> Template:
@@ -84,8 +103,11 @@ class Family(Parts):
         return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
-        """The input for understanding one text or a pair."""
-        raise NotImplementedError
+        """The input for understanding one text or a pair, by default as an encoder has it."""
+        ids = self.template(tokenizer).fill(texts)
+        segments = np.arange(len(ids)) > len(texts[0]) + 1
+        # In the left-to-right ablation the first token sees nothing but itself.
+        return Sequence(ids, segments=segments, read=len(ids) - 1 if self.config.causal else 0)
 
 
 def two_layer_classifier(config: ModelConfig, outputs: int) -> nn.Module:

@@ -60,10 +60,10 @@ class Task:
         return self.bundle.tokenizer
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
-        """The default first. GPT's loss is the default for GPT, and fits no other family."""
+        """The default first. The auxiliary loss fits only a family that was designed with it."""
         others = tuple(name for name in self.criteria if name != "auxiliary-lm")
-        is_gpts = others != self.criteria and self.bundle.config.family == "gpt"
-        return ("auxiliary-lm", *others) if is_gpts else others
+        is_auxiliary = others != self.criteria and self.bundle.family.has_auxiliary_lm
+        return ("auxiliary-lm", *others) if is_auxiliary else others
 
     @property
     def has_own_criterion(self) -> bool:

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Examples, Sequence, joined
+from lmkit.data.examples import Examples, Sequence, joined, shifted
 from lmkit.data.noise import Noised, substitutes
 from lmkit.data.store import Columns
 from lmkit.inference.settings import Search
-from lmkit.models.families.bart import shifted
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining, SampleOptions

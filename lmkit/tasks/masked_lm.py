@@ -79,9 +79,7 @@ class MaskedLm(Pretraining):
 
     @property
     def sentence_task(self) -> str:
-        return self.options.sentence_task or (
-            "nsp" if self.bundle.config.family == "bert" else "none"
-        )
+        return self.options.sentence_task or self.bundle.family.sentence_task
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         return self.criteria if self.sentence_task == "none" else self.criteria[:1]

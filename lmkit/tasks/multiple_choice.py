@@ -61,9 +61,6 @@ class MultipleChoice(Task):
     compares = "label"
     answer = "choice"
 
-    def training_defaults(self) -> dict[str, Any]:
-        return {"lr": 2e-5, "batch_size": 16} if self.bundle.config.family == "bert" else {}
-
     def prepare(self, train: Columns) -> None:
         self.bundle.require_roles(*self.bundle.family.template_roles)
         self.bundle.purpose.labels = []

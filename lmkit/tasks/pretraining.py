@@ -35,7 +35,7 @@ class Pretraining(Task):
     pretraining = True
     needs_decoder: ClassVar[bool] = False
     starts_short: ClassVar[bool] = False
-    """With BERT, it has the paper's first phase of short examples."""
+    """It has a first phase of short examples, with a family that does."""
 
     @property
     def length(self) -> int:
@@ -44,17 +44,16 @@ class Pretraining(Task):
     @property
     def phases(self) -> tuple[float, ...]:
         is_free = not self.options.tokens_per_sample and self.length > _SHORT_LENGTH
-        in_two = self.starts_short and self.bundle.config.family == "bert" and is_free
+        in_two = self.starts_short and self.bundle.family.starts_short and is_free
         return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
 
     def length_in(self, phase: int) -> int:
         return self.length if phase == len(self.phases) - 1 else _SHORT_LENGTH
 
     def prepare(self, train: Columns) -> None:
-        config = self.bundle.config
-        if self.needs_decoder and not config.decoder_layers:
+        if self.needs_decoder and not self.bundle.config.decoder_layers:
             raise LmkitError("this --task needs an encoder and a decoder, as BART has")
-        if not self.needs_decoder and (config.decoder_layers or config.family == "gpt"):
+        if not self.needs_decoder and not self.bundle.family.is_encoder:
             raise LmkitError("this --task needs one bidirectional stack, as BERT and RoBERTa have")
         self.bundle.require_roles("bos", "eos", "mask")
         self.bundle.reconfigure(causal=False)

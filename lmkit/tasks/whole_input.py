@@ -49,7 +49,7 @@ class WholeInput(Task):
         if self.options.symmetric is not None:
             return self.options.symmetric
         similarity = self.is_similarity or dataset_of(self.bundle.purpose.dataset).symmetric
-        return similarity and self.bundle.config.family == "gpt"
+        return similarity and self.bundle.family.reads_both_orders
 
     @property
     def reads_both_orders(self) -> bool:

@@ -86,6 +86,7 @@ def _paper_values(task: Task, arch: str | None, optimizer: str) -> dict[str, Any
         values = _COMMON | _FROM_SCRATCH
     else:
         values = _COMMON | family.finetuning | task.training_defaults()
+        values |= family.finetuning_by_task.get(task.name, {})
     if width < _PAPER_WIDTH and (from_scratch or task.pretraining):
         rate = min(0.256 / width, 2e-3) * (4 if optimizer == "muon" else 1)
         values |= {"lr": rate, "adam_betas": "0.9,0.98", "clip_norm": 1.0}

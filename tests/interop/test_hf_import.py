@@ -11,9 +11,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from lmkit import LmkitError
-from lmkit.interop.hf_layouts import LAYOUTS
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.loading.locate import load_bundle, load_tokenizer
+from lmkit.models.hf_layout import hf_layouts
 from lmkit.nn.packed import Packed
 from tests.peers import KINDS, VOCABULARY, padded, random_peer
 
@@ -45,7 +45,7 @@ def assert_same_gradients(bundle, peer, states, their_logits, tolerance):
     loss, _ = vocabulary_loss(head.transform(states), model.embedding.weight, head.bias, targets)
     (loss / len(targets)).backward()
     F.cross_entropy(their_logits, targets).backward()
-    layout = LAYOUTS[peer.config.model_type]
+    layout = hf_layouts()[peer.config.model_type]
     named = peer.named_parameters(remove_duplicate=False)
     theirs = {name.removeprefix(layout.prefix): weight.grad for name, weight in named}
     used = [(name, weight) for name, weight in model.named_parameters() if weight.grad is not None]

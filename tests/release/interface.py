@@ -34,7 +34,13 @@ def flags():
 
 
 def names():
-    for table in (registry.architectures, registry.tasks, registry.criteria, registry.metrics):
+    for table in (
+        registry.architectures,
+        registry.families,
+        registry.tasks,
+        registry.criteria,
+        registry.metrics,
+    ):
         yield from (f"{table.kind} {name}" for name in (*table.entries(), *table.aliases))
     yield from (f"dataset {name}" for name in DATASETS)
 

@@ -1,12 +1,13 @@
 """BART (Lewis et al., 2020), and the translation baselines of Vaswani et al. (2017)."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Sequence, joined
+from lmkit.data.examples import Sequence, shifted
+from lmkit.errors import LmkitError
 from lmkit.models.family import (
     Architecture,
     Family,
@@ -14,23 +15,92 @@ from lmkit.models.family import (
     resized,
     two_layer_classifier,
 )
-from lmkit.models.model import EncoderDecoder, Model, VocabularyHead
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.model import EncoderDecoder
 from lmkit.nn.config import ModelConfig
-from lmkit.registry import families, register_architecture
+from lmkit.registry import register_architecture, register_family
 from lmkit.tokenization.tokenizer import Tokenizer
 
+BART = ModelConfig(decoder_layers=6)
+BART_BLOCK = {
+    "attention.qkv": "self_attn.q_proj|self_attn.k_proj|self_attn.v_proj",
+    "attention.output": "self_attn.out_proj",
+    "attention.norm": "self_attn_layer_norm",
+    "source_attention.query": "encoder_attn.q_proj",
+    "source_attention.kv": "encoder_attn.k_proj|encoder_attn.v_proj",
+    "source_attention.output": "encoder_attn.out_proj",
+    "source_attention.norm": "encoder_attn_layer_norm",
+    "feed_forward.input": "fc1",
+    "feed_forward.output": "fc2",
+    "feed_forward.norm": "final_layer_norm",
+}
 
-@families.register("bart")
+
+class BartLayout(HfLayout):
+    model_type, class_prefix, prefix = "bart", "Bart", "model."
+    lm_class, tasks = "ForConditionalGeneration", (*HfLayout.tasks, "span-qa")
+    defaults = replace(BART, attention_dropout=0.0)
+    settings = {
+        "vocab_size": "vocab_size",
+        "layers": "encoder_layers",
+        "decoder_layers": "decoder_layers",
+        "width": "d_model",
+        "heads": "encoder_attention_heads",
+        "ffn_width": "encoder_ffn_dim",
+        "positions": "max_position_embeddings",
+        "scale_embeddings": "scale_embedding",
+        "activation": "activation_function",
+        "dropout": "dropout",
+        "attention_dropout": "attention_dropout",
+        "activation_dropout": "activation_dropout",
+        "head_dropout": "classifier_dropout",
+    }
+    modules = {
+        "embedding": "shared",
+        "encoder.positions": "encoder.embed_positions",
+        "encoder.input_norm": "encoder.layernorm_embedding",
+        "stack.positions": "decoder.embed_positions",
+        "stack.input_norm": "decoder.layernorm_embedding",
+        **HfLayout.blocks("encoder", "encoder.layers", BART_BLOCK),
+        **HfLayout.blocks("stack", "decoder.layers", BART_BLOCK),
+    }
+    heads = TOKEN_HEADS | {
+        "heads.classifier.dense": "classification_head.dense",
+        "heads.classifier.output": "classification_head.out_proj",
+    }
+    respellings = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
+    zero_here = ("final_logits_bias",)
+
+    def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        for name in ("decoder_attention_heads", "decoder_ffn_dim"):
+            if theirs.get(name) not in (None, theirs.get(name.replace("decoder", "encoder"))):
+                raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+        return super().imported_settings(theirs)
+
+    def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
+        return super().exported_settings(config, ids) | {
+            "decoder_attention_heads": config.heads,
+            "decoder_ffn_dim": config.ffn_width,
+            "decoder_start_token_id": ids["eos"],
+            "forced_eos_token_id": None,
+            "is_encoder_decoder": True,
+            # CTranslate2's converter asks for this.
+            "normalize_before": False,
+        }
+
+
+@register_family("bart")
 class Bart(Family):
+    Body, hf_layouts = EncoderDecoder, (BartLayout(),)
     objective = "denoising"
-    pretraining: ClassVar[dict[str, Any]] = {
+    pretraining = {
         "batch_size": 8000,
         "max_update": 500_000,
         "lr": 4e-4,
         "warmup_updates": 10_000,
         "clip_norm": 0.1,
     }
-    finetuning: ClassVar[dict[str, Any]] = {
+    finetuning = {
         "batch_size": 32,
         "max_epoch": 10,
         "lr": 1e-5,
@@ -39,18 +109,12 @@ class Bart(Family):
         "clip_norm": 0,
     }
 
-    def body(self) -> Model:
-        return EncoderDecoder(self)
-
-    def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self, transformed=False)
-
     def classifier_head(self, outputs: int) -> nn.Module:
         return two_layer_classifier(self.config, outputs)
 
-    def draw(self, name: str, weight: Tensor) -> None:
+    def initialise_matrix(self, name: str, weight: Tensor) -> None:
         if not self.config.scale_embeddings:
-            super().draw(name, weight)
+            super().initialise_matrix(name, weight)
         elif name.endswith("embedding.weight"):
             # Once scaled, token vectors are then about as large as the sinusoids.
             nn.init.normal_(weight, std=self.config.width**-0.5)
@@ -62,12 +126,6 @@ class Bart(Family):
         return Sequence(shifted(source), source=source, read=len(source) - 1)
 
 
-def shifted(target: np.ndarray) -> np.ndarray:
-    """The decoder's input for a target: its closing </s> moves to the front."""
-    return joined(target[-1:], target[:-1])
-
-
-BART = ModelConfig(decoder_layers=6)
 TRANSFORMER = replace(
     resized(BART, 6, 512),
     activation="relu",

@@ -1,12 +1,10 @@
-"""BERT (Devlin et al., 2019), and RoBERTa, which has no segments and no pooler."""
+"""BERT (Devlin et al., 2019)."""
 
 from collections import OrderedDict
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Sequence
 from lmkit.kernels.linear import Linear
 from lmkit.models.family import (
     INIT_DEVIATION,
@@ -15,84 +13,12 @@ from lmkit.models.family import (
     Template,
     register_small_sizes,
     resized,
-    two_layer_classifier,
 )
-from lmkit.models.model import Model, SingleStack, VocabularyHead
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
-from lmkit.registry import families, register_architecture
+from lmkit.registry import register_architecture, register_family
 from lmkit.tokenization.tokenizer import Tokenizer
-
-
-class _Masked(Family):
-    objective = "masked-lm"
-
-    def body(self) -> Model:
-        return SingleStack(self)
-
-    def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self, transformed=True)
-
-    def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
-        ids = self.template(tokenizer).fill(texts)
-        segments = np.arange(len(ids)) > len(texts[0]) + 1
-        # In the left-to-right ablation the first token sees nothing but itself.
-        return Sequence(ids, segments=segments, read=len(ids) - 1 if self.config.causal else 0)
-
-
-@families.register("bert")
-class Bert(_Masked):
-    pretraining: ClassVar[dict[str, Any]] = {
-        "batch_size": 256,
-        "max_update": 1_000_000,
-        "lr": 1e-4,
-        "warmup_updates": 10_000,
-        "adam_eps": 1e-6,
-    }
-    finetuning: ClassVar[dict[str, Any]] = {
-        "batch_size": 32,
-        "max_epoch": 3,
-        "lr": 3e-5,
-        "warmup_ratio": 0.1,
-        "adam_eps": 1e-6,
-    }
-
-    def body(self) -> Model:
-        model, width = super().body(), self.config.width
-        model.pooler = nn.Sequential(OrderedDict(dense=Linear(width, width), activation=nn.Tanh()))
-        return model
-
-    def draw(self, name: str, weight: Tensor) -> None:
-        nn.init.trunc_normal_(weight, 0, INIT_DEVIATION, -2 * INIT_DEVIATION, 2 * INIT_DEVIATION)
-
-    def template(self, tokenizer: Tokenizer) -> Template:
-        return Template([tokenizer["bos"]], [tokenizer["eos"]], [tokenizer["eos"]])
-
-
-@families.register("roberta")
-class Roberta(_Masked):
-    pretraining: ClassVar[dict[str, Any]] = {
-        "batch_size": 2048,
-        "max_update": 125_000,
-        "lr": 5e-4,
-        "warmup_updates": 10_000,
-        "adam_betas": "0.9,0.98",
-        "adam_eps": 1e-6,
-        "clip_norm": 0,
-    }
-    finetuning: ClassVar[dict[str, Any]] = {
-        "batch_size": 32,
-        "max_epoch": 10,
-        "lr": 1e-5,
-        "warmup_ratio": 0.06,
-        "adam_betas": "0.9,0.98",
-        "adam_eps": 1e-6,
-        "weight_decay": 0.1,
-        "clip_norm": 0,
-    }
-
-    def classifier_head(self, outputs: int) -> nn.Module:
-        return two_layer_classifier(self.config, outputs)
-
 
 BERT = ModelConfig(
     family="bert",
@@ -104,10 +30,91 @@ BERT = ModelConfig(
     norm_eps=1e-12,
     head_dropout=0.1,
 )
-ROBERTA = ModelConfig(family="roberta", layers=12, positions=512)
+_BLOCK = {
+    "attention.qkv": "attention.self.query|attention.self.key|attention.self.value",
+    "attention.output": "attention.output.dense",
+    "attention.norm": "attention.output.LayerNorm",
+    "feed_forward.input": "intermediate.dense",
+    "feed_forward.output": "output.dense",
+    "feed_forward.norm": "output.LayerNorm",
+}
+
+
+class BertLayout(HfLayout):
+    model_type, class_prefix, prefix, defaults = "bert", "Bert", "bert.", BERT
+    tasks = (*HfLayout.tasks, "tagging", "span-qa", "multiple-choice")
+    settings = {
+        "vocab_size": "vocab_size",
+        "layers": "num_hidden_layers",
+        "width": "hidden_size",
+        "heads": "num_attention_heads",
+        "ffn_width": "intermediate_size",
+        "positions": "max_position_embeddings",
+        "segments": "type_vocab_size",
+        "norm_eps": "layer_norm_eps",
+        "activation": "hidden_act",
+        "causal": "is_decoder",
+        "dropout": "hidden_dropout_prob",
+        "attention_dropout": "attention_probs_dropout_prob",
+        "head_dropout": "classifier_dropout",
+    }
+    fixed = {"position_embedding_type": "absolute"}
+    modules = {
+        "embedding": "embeddings.word_embeddings",
+        "stack.positions": "embeddings.position_embeddings",
+        "stack.segments": "embeddings.token_type_embeddings",
+        "stack.input_norm": "embeddings.LayerNorm",
+        "pooler.dense": "pooler.dense",
+        **HfLayout.blocks("stack", "encoder.layer", _BLOCK),
+    }
+    heads = TOKEN_HEADS | {
+        "heads.vocabulary": "cls.predictions",
+        "heads.vocabulary.transform.dense": "cls.predictions.transform.dense",
+        "heads.vocabulary.transform.norm": "cls.predictions.transform.LayerNorm",
+        "heads.sentence": "cls.seq_relationship",
+        "heads.classifier.output": "classifier",
+    }
+    respellings = {".gamma": ".weight", ".beta": ".bias", ".decoder.bias": ".bias"}
+    role_names, reads_segments = {"bos": "cls", "eos": "sep"}, True
+
+    def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        ours, is_unset = super().imported_settings(theirs), theirs.get("classifier_dropout") is None
+        return ours | {"head_dropout": ours["dropout"]} if is_unset else ours
+
+
+@register_family("bert")
+class Bert(Family):
+    hf_layouts = (BertLayout(),)
+    is_encoder = starts_short = True
+    objective, sentence_task = "masked-lm", "nsp"
+    pretraining = {
+        "batch_size": 256,
+        "max_update": 1_000_000,
+        "lr": 1e-4,
+        "warmup_updates": 10_000,
+        "adam_eps": 1e-6,
+    }
+    finetuning = {
+        "batch_size": 32,
+        "max_epoch": 3,
+        "lr": 3e-5,
+        "warmup_ratio": 0.1,
+        "adam_eps": 1e-6,
+    }
+    finetuning_by_task = {"multiple-choice": {"lr": 2e-5, "batch_size": 16}}
+
+    def body(self) -> Model:
+        model, width = super().body(), self.config.width
+        model.pooler = nn.Sequential(OrderedDict(dense=Linear(width, width), activation=nn.Tanh()))
+        return model
+
+    def initialise_matrix(self, name: str, weight: Tensor) -> None:
+        nn.init.trunc_normal_(weight, 0, INIT_DEVIATION, -2 * INIT_DEVIATION, 2 * INIT_DEVIATION)
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        return Template([tokenizer["bos"]], [tokenizer["eos"]], [tokenizer["eos"]])
+
 
 register_architecture("bert-base", "bert")(Architecture(BERT))
 register_architecture("bert-large")(Architecture(resized(BERT, 24, 1024)))
-register_architecture("roberta-base", "roberta")(Architecture(ROBERTA))
-register_architecture("roberta-large")(Architecture(resized(ROBERTA, 24, 1024)))
 register_small_sizes("bert", BERT)

@@ -1,0 +1,79 @@
+"""RoBERTa (Liu et al., 2019): BERT's stack, with no segments and no pooler."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.models.families.bert import BertLayout
+from lmkit.models.family import Architecture, Family, resized, two_layer_classifier
+from lmkit.models.hf_layout import TOKEN_HEADS
+from lmkit.nn.config import ModelConfig
+from lmkit.registry import register_architecture, register_family
+
+ROBERTA = ModelConfig(family="roberta", layers=12, positions=512)
+
+
+class RobertaLayout(BertLayout):
+    """Their first position is the row after the padding token's number, and unused rows count."""
+
+    model_type, class_prefix, prefix, lm_class = "roberta", "Roberta", "roberta.", "ForCausalLM"
+    defaults = replace(ROBERTA, segments=2, norm_eps=1e-12)
+    settings_in_weights = ("position_offset", "segments")
+    heads = TOKEN_HEADS | {
+        "heads.vocabulary": "lm_head",
+        "heads.vocabulary.transform.dense": "lm_head.dense",
+        "heads.vocabulary.transform.norm": "lm_head.layer_norm",
+        "heads.classifier.dense": "classifier.dense",
+        "heads.classifier.output": "classifier.out_proj",
+    }
+    role_names, reads_segments = {}, False
+
+    def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        ours, offset = super().imported_settings(theirs), theirs.get("pad_token_id", 1) + 1
+        return ours | {"position_offset": offset, "positions": ours["positions"] - offset}
+
+    def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
+        rows = config.positions + ids["pad"] + 1
+        widened = replace(config, positions=rows, segments=config.segments or 1)
+        return super().exported_settings(widened, ids)
+
+    def exported_weights(
+        self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
+    ) -> dict[str, Tensor]:
+        spare = torch.zeros(ids["pad"] + 1, config.width)
+        table = torch.cat([spare, weights["stack.positions.weight"][config.position_offset :]])
+        return {"stack.segments.weight": spare[:1]} | weights | {"stack.positions.weight": table}
+
+
+@register_family("roberta")
+class Roberta(Family):
+    hf_layouts = (RobertaLayout(),)
+    is_encoder, objective = True, "masked-lm"
+    pretraining = {
+        "batch_size": 2048,
+        "max_update": 125_000,
+        "lr": 5e-4,
+        "warmup_updates": 10_000,
+        "adam_betas": "0.9,0.98",
+        "adam_eps": 1e-6,
+        "clip_norm": 0,
+    }
+    finetuning = {
+        "batch_size": 32,
+        "max_epoch": 10,
+        "lr": 1e-5,
+        "warmup_ratio": 0.06,
+        "adam_betas": "0.9,0.98",
+        "adam_eps": 1e-6,
+        "weight_decay": 0.1,
+        "clip_norm": 0,
+    }
+
+    def classifier_head(self, outputs: int) -> nn.Module:
+        return two_layer_classifier(self.config, outputs)
+
+
+register_architecture("roberta-base", "roberta")(Architecture(ROBERTA))
+register_architecture("roberta-large")(Architecture(resized(ROBERTA, 24, 1024)))

@@ -1,0 +1,104 @@
+"""How Hugging Face stores a family's models. Import and export share one description."""
+
+import re
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor
+
+from lmkit.nn.config import ModelConfig
+from lmkit.registry import families
+
+
+class HfLayout:
+    model_type: str
+    class_prefix: str
+    """Their classes' names start with it."""
+    lm_class = "LMHeadModel"
+    """How the name of the class that generates text ends."""
+    tasks: tuple[str, ...] = ("classification", "regression", "embedding")
+    """Those that they have a class for."""
+
+    defaults: ModelConfig
+    """Stands for whatever a config.json leaves out."""
+    settings: dict[str, str]
+    """Our setting to theirs."""
+    fixed: dict[str, object] = {}
+    """Their settings of which lmkit builds only this value."""
+    activations = {"gelu": "gelu", "relu": "relu"} | dict.fromkeys(
+        ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu-tanh"
+    )
+    """Theirs to ours. An export writes the first that fits."""
+    settings_in_weights: tuple[str, ...] = ()
+    """Our settings that `exported_weights` makes up for."""
+
+    prefix: str
+    """Stands before the body's weights in a model that has a head."""
+    modules: dict[str, str]
+    """Our module to theirs, with # for a block's number. `a|b` is several modules, joined."""
+    heads: dict[str, str] = {}
+    respellings: dict[str, str] = {}
+    """Parts of weights' names that some files have, to the usual ones."""
+    zero_there: tuple[str, ...] = ()
+    """Our weights that their model does without."""
+    zero_here: tuple[str, ...] = ()
+    """Their weights that our model does without."""
+    transposed = False
+    """Matrices in blocks are stored as (inputs, outputs)."""
+
+    role_names: dict[str, str] = {}
+    """Their tokenizer's names for our roles, where those differ."""
+    reads_segments = False
+    marks_word_ends = False
+    """Its vocab.json holds pieces of words, and not bytes."""
+
+    def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
+        """Ours, from a config.json."""
+        found = {name: theirs.get(their_name) for name, their_name in self.settings.items()}
+        ours = {name: value for name, value in found.items() if value is not None}
+        if activation := ours.get("activation"):
+            ours["activation"] = self.activations.get(activation, activation)
+        return asdict(self.defaults) | ours
+
+    def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
+        """`ids` are the special tokens, by role."""
+        fitting = (name for name, ours in self.activations.items() if ours == config.activation)
+        ours = asdict(config) | {"activation": next(fitting, config.activation)}
+        theirs = {their_name: ours[name] for name, their_name in self.settings.items()}
+        return theirs | {f"{role}_token_id": ids.get(role) for role in ("bos", "eos", "pad")}
+
+    def exported_weights(
+        self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
+    ) -> dict[str, Tensor]:
+        """Still under our names, but changed so that their model gives the same outputs."""
+        return weights
+
+    def names(self, ours: str) -> list[str]:
+        """Their tensors that make up one of ours, without the body's prefix."""
+        module, _, kind = ours.rpartition(".")
+        number = re.search(r"blocks\.(\d+)", module)
+        template = (self.modules | self.heads)[re.sub(r"blocks\.\d+", "blocks.#", module)]
+        theirs = template.replace("#", number[1] if number else "")
+        return [f"{name}.{kind}" for name in theirs.split("|")]
+
+    def is_transposed(self, ours: str, dimensions: int) -> bool:
+        return self.transposed and ".blocks." in ours and dimensions == 2
+
+    @staticmethod
+    def blocks(ours: str, theirs: str, parts: dict[str, str]) -> dict[str, str]:
+        """For `modules`: the parts of each block in one stack."""
+        return {
+            f"{ours}.blocks.#.{part}": "|".join(f"{theirs}.#.{name}" for name in names.split("|"))
+            for part, names in parts.items()
+        }
+
+
+TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
+
+
+def hf_layouts() -> dict[str, HfLayout]:
+    return {
+        each.model_type: each
+        for family in families.entries().values()
+        for each in family.hf_layouts
+    }
