@@ -38,7 +38,7 @@ _HOMES = {
     "ModelConfig": "nn.config",
     "Criterion": "criteria.base",
     "Metric": "metrics.base",
-    "Task": "tasks.base",
+    "Task": "tasks.roles",
     "Pretraining": "tasks.pretraining",
     "SampleOptions": "tasks.pretraining",
     "schema_of": "tasks.schema",

@@ -140,3 +140,14 @@ def refuse(option_names: Iterable[str], context: str) -> None:
 @dataclass(frozen=True)
 class NoOptions:
     """For a task, criterion or metric that has none."""
+
+
+def borrowed(group: type, **notes: str) -> Any:
+    """A base class with some of a group's options, unset. Notes replace their helps' defaults."""
+    fields = []
+    for field in dataclasses.fields(group):
+        if note := notes.get(field.name):
+            text = f"{field.metadata['help'].partition(' Default:')[0]} {note}"
+            unset = dataclasses.field(default=None, metadata=field.metadata | {"help": text})
+            fields.append((field.name, field.type, unset))
+    return dataclasses.make_dataclass(group.__name__, fields, frozen=True)

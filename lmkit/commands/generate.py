@@ -93,9 +93,9 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if stored:
         inputs = _stored(stored, own.gen_subset, runner)
     elif own.whole_files:
-        inputs = (_whole(path, reading.encoding, runner.task.continues) for path in files)
+        inputs = (_whole(path, reading.encoding, runner.generator.continues) for path in files)
     else:
-        inputs = _by_line(Inputs(reading, (own.input,)), runner.task.continues)
+        inputs = _by_line(Inputs(reading, (own.input,)), runner.generator.continues)
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
     limits = own.window(files == [STDIN], runner.placement.device)
@@ -140,8 +140,8 @@ def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
     """Training strips a source, so generation does too. A prompt's spaces are part of it."""
     if not (texts := [each.source for each in window if isinstance(each.source, str)]):
         return [np.array(each.source, np.int64) for each in window]
-    return runner.task.encode_inputs(
-        texts if runner.task.continues else [text.strip() for text in texts]
+    return runner.generator.encode_inputs(
+        texts if runner.generator.continues else [text.strip() for text in texts]
     )
 
 

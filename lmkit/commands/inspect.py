@@ -19,6 +19,7 @@ from lmkit.registry import architectures, criteria, metrics, tasks
 from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
 from lmkit.reports.report import Report
 from lmkit.reports.show_examples import show_example
+from lmkit.tasks.roles import predicting_tasks, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.save_folder import METRICS
 
@@ -48,7 +49,7 @@ class CurveOptions:
 def option_groups() -> list[type]:
     return [
         ExampleOptions,
-        *(task.Options for task in tasks.entries().values() if task.criteria),
+        *(task.Options for task in trainable_tasks().values()),
         CurveOptions,
     ]
 
@@ -97,15 +98,11 @@ def _list_names(report: Report) -> None:
     report.table(rows)
     for title, pretraining in (("Pre-training tasks", True), ("Fine-tuning tasks", False)):
         report.heading(f"{title}, and their criteria")
-        own = {
-            name: task
-            for name, task in tasks.entries().items()
-            if task.pretraining == pretraining and task.criteria
-        }
+        own = trainable_tasks(pretraining)
         report.table({name: ", ".join(task.criteria) for name, task in own.items()})
     lists = {
         "Tasks that predict with any model": [
-            name for name, task in tasks.entries().items() if task.fits_any_model
+            name for name, task in predicting_tasks().items() if task.fits_any_model
         ],
         "Criteria": criteria.entries(),
         "Metrics": [*metrics.entries(), "perplexity"],
@@ -146,7 +143,7 @@ def _show_data(report: Report, data: DataFolder, given: Given) -> None:
     name = options.task or (None if data.task == TEXT else data.task)
     bundle = _bundle_for(options, name and tasks.resolve(name), data)
     name = tasks.resolve(name or family_of(bundle.config).objective)
-    if type(tasks[name].schema) is not type(schema_of(data.task)):
+    if name not in trainable_tasks() or type(tasks[name].schema) is not type(schema_of(data.task)):
         raise LmkitError(f"{data.path} was made for --task {data.task}, not {name}")
     task = tasks[name](given.take(tasks[name].Options), bundle)
     given.finish(f"the examples of --task {name}")

@@ -15,8 +15,7 @@ from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.lines import STDIN
 from lmkit.readers.windows import in_windows
-from lmkit.registry import tasks
-from lmkit.tasks.base import Prediction, Task
+from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
 from lmkit.writers.output import StreamOptions, open_output
 
 
@@ -33,7 +32,7 @@ class PredictOptions(StreamOptions):
 
 
 def option_groups() -> list[type]:
-    own = [task.PredictOptions for task in tasks.entries().values()]
+    own = [task.PredictOptions for task in predicting_tasks().values()]
     return [PredictOptions, ReadOptions, *LOADING_GROUPS, *own]
 
 
@@ -79,7 +78,7 @@ _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    runner: Runner, task: Task, windows: Iterable[list[Any]]
+    runner: Runner, task: Predicting, windows: Iterable[list[Any]]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     done = 0
     for block in windows:

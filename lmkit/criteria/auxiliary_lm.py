@@ -6,11 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion, label_loss
+from lmkit.criteria.base import Loss, Outputs, label_loss
 from lmkit.data.examples import Batch
 from lmkit.kernels.devices import to_device
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
-from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
 
@@ -23,7 +22,7 @@ class AuxiliaryOptions:
 
 
 @register_criterion("auxiliary-lm")
-class AuxiliaryLm(Criterion):
+class AuxiliaryLm(Loss):
     """The language-model term is a mean within each sequence, then over sequences."""
 
     Options = AuxiliaryOptions
@@ -39,12 +38,12 @@ class AuxiliaryLm(Criterion):
             counts if batch.labels.is_floating_point() else counts | {"nll_loss": len(batch.labels)}
         )
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        outputs = self.readout(model, states, batch)
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        model, states, answers = outputs
         if batch.labels.is_floating_point():
-            terms = {"task_loss": F.mse_loss(outputs.float(), batch.labels, reduction="sum")}
+            terms = {"task_loss": F.mse_loss(answers.float(), batch.labels, reduction="sum")}
         else:
-            terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(outputs, batch.labels))
+            terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(answers, batch.labels))
         targets = torch.from_numpy(batch.tokens.lengths - 1)
         shares = to_device((1 / targets).repeat_interleave(targets), states.device)
         rows = states.index_select(0, batch.target_rows)

@@ -1,7 +1,7 @@
 """What the training loop needs from a loss."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,8 +15,17 @@ Readout = Callable[[Model, Tensor, Batch], Tensor]
 """A task's way from the model's states to what is compared with a batch's labels."""
 
 
-class Criterion:
-    """The loss is the sum over terms of weight x sum / count, over a whole update.
+class Outputs(NamedTuple):
+    """What a model has made of a batch."""
+
+    model: Model
+    states: Tensor
+    answers: Tensor
+    """The task's readout. It is empty if the loss needs none."""
+
+
+class Loss:
+    """The sum over terms of weight x sum / count, over a whole update.
 
     A term that has no weight is only logged.
     """
@@ -27,19 +36,38 @@ class Criterion:
     needs_vocabulary: ClassVar[bool] = False
     """It predicts tokens even in a task that predicts labels."""
 
-    def __init__(self, options: Any, readout: Readout) -> None:
-        self.options, self.readout = options, readout
+    def __init__(self, options: Any) -> None:
+        self.options = options
 
     @property
     def weights(self) -> dict[str, float]:
         return {"nll_loss": 1.0}
 
+    def needs_answers(self, batch: Batch) -> bool:
+        return batch.is_labelled
+
     def counts(self, batch: Batch) -> dict[str, int]:
         """Known before the forward pass, so that every micro-batch is scaled for the update."""
         raise NotImplementedError
 
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+
+class Criterion(Loss):
+    """The form for plug-ins, which are handed the task's readout and call it if they want to."""
+
+    def __init__(self, options: Any, readout: Readout) -> None:
+        self.options, self.readout = options, readout
+
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    def needs_answers(self, batch: Batch) -> bool:
+        return False
+
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return self(outputs.model, outputs.states, batch)
 
 
 def token_losses(

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion, label_loss, token_losses
+from lmkit.criteria.base import Loss, Outputs, label_loss, token_losses
 from lmkit.data.examples import Batch
-from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
 
 
 @register_criterion("cross-entropy", "sentence-prediction")
-class CrossEntropy(Criterion):
+class CrossEntropy(Loss):
     @property
     def smoothing(self) -> float:
         return 0.0
@@ -27,13 +26,12 @@ class CrossEntropy(Criterion):
             counts["hidden_nll_loss"] = batch.hidden_count
         return counts
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         if batch.is_labelled:
-            logits = self.readout(model, states, batch)
-            loss = label_loss(logits, batch.labels, self.smoothing)
-            terms = {"nll_loss": label_loss(logits, batch.labels)}
+            loss = label_loss(outputs.answers, batch.labels, self.smoothing)
+            terms = {"nll_loss": label_loss(outputs.answers, batch.labels)}
         else:
-            loss, each = token_losses(model, states, batch, self.smoothing)
+            loss, each = token_losses(outputs.model, outputs.states, batch, self.smoothing)
             terms = {"nll_loss": each.sum()}
             if batch.hidden is not None:
                 terms["hidden_nll_loss"] = (each * batch.hidden).sum()

@@ -6,19 +6,21 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Loss, Outputs
 from lmkit.data.examples import Batch
-from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
 
 
-class _PerExample(Criterion):
+class _PerExample(Loss):
     term: ClassVar[str]
 
     @property
     def weights(self) -> dict[str, float]:
         return {self.term: 1.0}
+
+    def needs_answers(self, batch: Batch) -> bool:
+        return True
 
     def counts(self, batch: Batch) -> dict[str, int]:
         return {self.term: batch.size}
@@ -26,10 +28,8 @@ class _PerExample(Criterion):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {
-            self.term: self.losses(self.readout(model, states, batch).float(), batch.labels).sum()
-        }
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {self.term: self.losses(outputs.answers.float(), batch.labels).sum()}
 
 
 @register_criterion("mse")

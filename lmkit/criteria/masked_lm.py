@@ -2,14 +2,13 @@
 
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion, label_loss, token_losses
+from lmkit.criteria.base import Loss, Outputs, label_loss, token_losses
 from lmkit.data.examples import Batch
-from lmkit.models.model import Model
 from lmkit.registry import register_criterion
 
 
 @register_criterion("masked-lm")
-class MaskedLm(Criterion):
+class MaskedLm(Loss):
     @property
     def weights(self) -> dict[str, float]:
         return {"mlm_loss": 1.0, "sentence_loss": 1.0}
@@ -21,12 +20,11 @@ class MaskedLm(Criterion):
             counts |= dict.fromkeys(["sentence_loss", "sentence_accuracy"], batch.size)
         return counts
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        loss, each = token_losses(model, states, batch)
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        loss, each = token_losses(outputs.model, outputs.states, batch)
         hidden = each if batch.hidden is None else each * batch.hidden
         terms = {"mlm_loss": loss, "nll_loss": loss, "hidden_nll_loss": hidden.sum()}
         if len(batch.labels):
-            logits = self.readout(model, states, batch)
-            terms["sentence_loss"] = label_loss(logits, batch.labels)
-            terms["sentence_accuracy"] = 100.0 * (logits.argmax(1) == batch.labels).sum()
+            terms["sentence_loss"] = label_loss(outputs.answers, batch.labels)
+            terms["sentence_accuracy"] = 100.0 * (outputs.answers.argmax(1) == batch.labels).sum()
         return terms

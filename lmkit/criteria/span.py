@@ -2,18 +2,17 @@
 
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion, label_loss
+from lmkit.criteria.base import Loss, Outputs, label_loss
 from lmkit.data.examples import Batch
-from lmkit.models.model import Model
 from lmkit.registry import register_criterion
 
 
 @register_criterion("span")
-class Span(Criterion):
+class Span(Loss):
     """The readout has a row for each start and each end, with minus infinity for padding."""
 
     def counts(self, batch: Batch) -> dict[str, int]:
         return {"nll_loss": len(batch.labels)}
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        return {"nll_loss": label_loss(self.readout(model, states, batch), batch.labels)}
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {"nll_loss": label_loss(outputs.answers, batch.labels)}

@@ -26,7 +26,7 @@ class LoadedModel:
         search = runner.search_settings(given)
         given.finish("generate")
         texts, cuts = _listed(inputs), Counter[str]()
-        found = runner.generate_from_ids(runner.task.encode_inputs(texts), 0, search, cuts)
+        found = runner.generate_from_ids(runner.generator.encode_inputs(texts), 0, search, cuts)
         report_cuts(cuts, len(texts))
         results = [
             [output.text for output in outputs] if "nbest" in given.values else outputs[0].text

@@ -24,7 +24,8 @@ from lmkit.models.model import Model
 from lmkit.options import Given, option
 from lmkit.progress import log
 from lmkit.registry import tasks
-from lmkit.tasks.base import Prediction, Task, task_of
+from lmkit.tasks.base import task_of
+from lmkit.tasks.roles import Generating, Predicting, Prediction, predicting_tasks
 from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 
@@ -71,17 +72,26 @@ class Runner:
         engine.optimise()
         return engine
 
+    @property
+    def generator(self) -> Generating:
+        if not (isinstance(self.task, Generating) and self.task.generates()):
+            raise LmkitError(
+                f"this model was trained for {self.bundle.purpose.task} and cannot generate text; "
+                "apply it with `lmkit predict`"
+            )
+        return self.task
+
     def identity(self) -> tuple[list[str], str]:
         """Equal for runners that give the same outputs."""
         return self._digests, self.placement.precision
 
-    def predicting_task(self, name: str | None, given: Given) -> Task:
+    def predicting_task(self, name: str | None, given: Given) -> Predicting:
         """Choose what `predict` does: the model's own task, or one that any model can do."""
         purpose = self.bundle.purpose
         own = type(self.task)
-        kind = tasks[name] if name else own
-        if kind.predict is Task.predict or not (kind is own or kind.fits_any_model):
-            others = [name for name, each in tasks.entries().items() if each.fits_any_model]
+        kind = predicting_tasks().get(tasks.resolve(name or self.task.name))
+        if not kind or not (kind is own or kind.fits_any_model):
+            others = [name for name, each in predicting_tasks().items() if each.fits_any_model]
             advice = "use `lmkit generate`, or " if own.generates() else "fine-tune it first, or "
             raise LmkitError(
                 f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: "
@@ -91,20 +101,22 @@ class Runner:
         changed = asdict(given.take(kind.PredictOptions, stored))
         return kind(Given(stored | changed).take(kind.Options), self.bundle)
 
-    def predict(self, task: Task, records: list[Any]) -> list[Prediction]:
+    def predict(self, task: Predicting, records: list[Any]) -> list[Prediction]:
         return task.predict(task.schema.encode(records, self.bundle.tokenizer), self.engine)
 
     def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""
         if len(self.engine.models) > 1:
             raise LmkitError("perplexity is taken of one --model at a time")
-        encoded = self.task.encode_inputs(inputs)
+        if not isinstance(task := self.task, Generating):
+            raise LmkitError(f"a model trained for {self.bundle.purpose.task} has no perplexity")
+        encoded = task.encode_inputs(inputs)
         gold = None
         if targets is not None:
             gold = [np.array(ids, np.int64) for ids in self.bundle.tokenizer.encode(targets)]
             if len(gold) != len(encoded):
                 raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
-        examples = self.task.scored(encoded, gold)
+        examples = task.scored(encoded, gold)
         self._require_vocabulary()
         losses = np.concatenate([[], *self.engine.outputs(examples, _losses_by_sequence)])
         if not len(losses):
@@ -117,8 +129,9 @@ class Runner:
             raise LmkitError(f"{self.name} has no head for predicting tokens")
 
     def search_settings(self, given: Given) -> Search:
-        search = self.task.search(given)
-        self.task.prompts([], search)
+        search = self.generator.search(given)
+        # A task may have reasons of its own to refuse, which should come before any input is read.
+        self.generator.prompts([], search)
         self._require_vocabulary()
         config = self.bundle.config
         tokens = (search.start_token, search.first_token, search.end_token, search.query_token)
@@ -138,13 +151,13 @@ class Runner:
         cuts: Counter[str],
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> list[list[Output]]:
-        prompts, cut = self.task.prompts(inputs, search)
+        prompts, cut = self.generator.prompts(inputs, search)
         cuts["inputs"] += cut
         # Nothing can be said of an empty source. An empty prompt asks for any text at all.
         asked = [
             i
             for i, ids in enumerate(inputs)
-            if len(prompts[i].ids) and (len(ids) or self.task.continues)
+            if len(prompts[i].ids) and (len(ids) or self.generator.continues)
         ]
         found = self.engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
@@ -152,7 +165,7 @@ class Runner:
         outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]
         for i, hypotheses in zip(asked, found, strict=True):
             outputs[i] = [
-                Output(self.task.text_of(prompts[i], each.tokens), each) for each in hypotheses
+                Output(self.generator.text_of(prompts[i], each.tokens), each) for each in hypotheses
             ]
             cuts["outputs"] += hypotheses[0].cut
         return outputs

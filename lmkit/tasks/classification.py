@@ -8,8 +8,8 @@ from lmkit.inference.engine import Engine
 from lmkit.models.model import bilstm_head
 from lmkit.readers.datasets import dataset_of
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction
 from lmkit.tasks.labelled import LabelledSchema, gold_labels, label_names, label_numbers
+from lmkit.tasks.roles import Prediction
 from lmkit.tasks.whole_input import WholeInput
 
 

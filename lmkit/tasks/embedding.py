@@ -16,7 +16,7 @@ from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task, report_cut
+from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import (
     LabelledSchema,
     gold_labels,
@@ -26,6 +26,7 @@ from lmkit.tasks.labelled import (
     values_of,
 )
 from lmkit.tasks.lengths import LengthOptions
+from lmkit.tasks.roles import Prediction, Supervised
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _are_numbers(columns: Columns) -> bool:
 
 
 @register_task("embedding")
-class Embedding(Task):
+class Embedding(Supervised):
     Options = PredictOptions = EmbeddingOptions
     schema = LabelledSchema(triplets=True)
     criteria = ("cosine", "cross-entropy", "triplet")

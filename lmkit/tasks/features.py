@@ -10,9 +10,10 @@ from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.options import option
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task, report_cut
+from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import LabelledSchema, texts_of
 from lmkit.tasks.lengths import views_of
+from lmkit.tasks.roles import Predicting, Prediction
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,9 @@ class FeatureOptions:
 
 
 @register_task("features")
-class Features(Task):
+class Features(Predicting):
     Options = PredictOptions = FeatureOptions
     schema = LabelledSchema()
-    criteria = ()
     fits_any_model = True
 
     def _layers(self) -> tuple[int, ...]:

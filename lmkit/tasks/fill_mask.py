@@ -15,8 +15,8 @@ from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.readers.records import Labelled
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task
 from lmkit.tasks.labelled import LabelledSchema
+from lmkit.tasks.roles import Predicting, Prediction
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _MASK = re.compile(r"<mask>|\[MASK\]")
@@ -35,10 +35,9 @@ class FillMaskOptions:
 
 
 @register_task("fill-mask")
-class FillMask(Task):
+class FillMask(Predicting):
     Options = PredictOptions = FillMaskOptions
     schema = _RawTextSchema()
-    criteria = ()
     fits_any_model = True
 
     def _example(self, text: str) -> Example:

@@ -16,8 +16,9 @@ from lmkit.readers.choices import read_choices
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.records import Choice
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task, report_cut
+from lmkit.tasks.base import report_cut
 from lmkit.tasks.lengths import LengthOptions, truncate_pair
+from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -53,7 +54,7 @@ class ChoiceSchema(Schema):
 
 
 @register_task("multiple-choice")
-class MultipleChoice(Task):
+class MultipleChoice(Supervised):
     Options = PredictOptions = LengthOptions
     schema = ChoiceSchema()
     criteria = ("cross-entropy", "auxiliary-lm")

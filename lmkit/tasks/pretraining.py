@@ -12,7 +12,7 @@ from lmkit.data.examples import Example, Examples, Sequence, joined
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.options import option
-from lmkit.tasks.base import Task
+from lmkit.tasks.roles import Task
 from lmkit.tasks.schema import CorpusSchema
 
 _SHORT_PHASE, _SHORT_LENGTH = 0.9, 128

@@ -20,6 +20,7 @@ from lmkit.readers.datasets import dataset_name, dataset_of
 from lmkit.readers.inputs import FileOptions, Inputs, ReadOptions, find_inputs
 from lmkit.readers.windows import in_windows
 from lmkit.registry import canonical, tasks
+from lmkit.tasks.roles import trainable_tasks
 from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tasks.translation import StageOptions
 from lmkit.tokenization.tokenizer import Tokenizer
@@ -49,13 +50,10 @@ class RawData:
         if not task and (files.target_lang or reading.source_column or reading.target_column):
             task = "seq2seq"
         if not (task := task or ("classification" if reading.label_column else usual)):
-            fitting = [
-                name
-                for name, each in tasks.entries().items()
-                if each.criteria and not each.pretraining
-            ]
+            fitting = trainable_tasks(pretraining=False)
             raise LmkitError(f"say with --task what these files are for: {', '.join(fitting)}")
-        task = TEXT if canonical(task) == TEXT or tasks[task].pretraining else tasks.resolve(task)
+        task = TEXT if canonical(task) == TEXT else tasks.resolve(task)
+        task = TEXT if task in trainable_tasks(pretraining=True) else task
         used = ("encoding", *schema_of(task).read_options)
         unused = [name for name in given.among(ReadOptions) if name not in used]
         if files.target_lang and "source_column" not in used:

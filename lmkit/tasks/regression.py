@@ -9,8 +9,8 @@ from lmkit.data.store import Columns
 from lmkit.inference.engine import Engine
 from lmkit.models.model import Model, bilstm_head
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction
 from lmkit.tasks.labelled import LabelledSchema, values_of
+from lmkit.tasks.roles import Prediction
 from lmkit.tasks.whole_input import WholeInput
 
 

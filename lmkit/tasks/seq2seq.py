@@ -18,19 +18,26 @@ from lmkit.data.examples import (
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.inference.settings import MAX_BEAM, Search, resolve_search
+from lmkit.inference.settings import Search, SearchOptions, resolve_search
 from lmkit.models.family import Template
-from lmkit.options import Given, option
+from lmkit.options import Given, borrowed, names, option
 from lmkit.progress import log
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.pairs import read_pairs
 from lmkit.readers.records import Pair
 from lmkit.registry import register_task
-from lmkit.tasks.base import Task, report_cut
+from lmkit.tasks.base import report_cut
+from lmkit.tasks.roles import Generating, Trainable
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
-_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram", "min_len", "max_len")
+_STORED = "For validation, and stored with the model."
+_StoredSearch: Any = borrowed(
+    SearchOptions,
+    **dict.fromkeys(("lenpen", "no_repeat_ngram", "min_len"), _STORED),
+    beam=f"{_STORED} Default: 5.",
+    max_len=f"{_STORED} Default: twice the longest target.",
+)
 
 
 class PairSchema(Schema):
@@ -55,7 +62,7 @@ class PairSchema(Schema):
 
 
 @dataclass(frozen=True)
-class Seq2seqOptions:
+class Seq2seqOptions(_StoredSearch):
     """Text to text"""
 
     max_source_positions: int | None = option(
@@ -77,21 +84,10 @@ class Seq2seqOptions:
         minimum=0.001,
         maximum=1000,
     )
-    beam: int | None = option(
-        None, "For validation, and stored with the model. Default: 5.", minimum=1, maximum=MAX_BEAM
-    )
-    lenpen: float | None = option(
-        None, "Likewise; see `lmkit generate --help`.", minimum=-10, maximum=10
-    )
-    no_repeat_ngram: int | None = option(
-        None, "Likewise.", aliases=("--no-repeat-ngram-size",), minimum=0
-    )
-    min_len: int | None = option(None, "Likewise.", minimum=0)
-    max_len: int | None = option(None, "Likewise. Default: twice the longest target.", minimum=1)
 
 
 @register_task("seq2seq", "summarization")
-class Seq2seq(Task):
+class Seq2seq(Trainable, Generating):
     Options: ClassVar[type] = Seq2seqOptions
     schema = PairSchema()
     criteria = ("label-smoothed-cross-entropy", "cross-entropy")
@@ -154,9 +150,9 @@ class Seq2seq(Task):
             name: earlier[name] for name in ("lenpen", "no_repeat_ngram") if name in earlier
         }
         usual = {"beam": 5, "max_len": 2 * int(train["target"].lengths.max()) + 10, **inherited}
-        chosen = Given({name: getattr(self.options, name) for name in _SEARCH_SETTINGS})
+        chosen = Given({name: getattr(self.options, name) for name in names(_StoredSearch)})
         search = resolve_search(chosen, usual)
-        settings = {name: getattr(search, name) for name in _SEARCH_SETTINGS}
+        settings = {name: getattr(search, name) for name in names(_StoredSearch)}
         self.bundle.purpose.generation = settings | self.conventions()
         log.info("the model will generate with %s", search)
 

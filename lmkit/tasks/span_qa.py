@@ -23,8 +23,9 @@ from lmkit.readers.inputs import Inputs
 from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Question
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task, report_cut
+from lmkit.tasks.base import report_cut
 from lmkit.tasks.lengths import LengthOptions
+from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -111,7 +112,7 @@ class _Windows:
 
 
 @register_task("span-qa", "squad")
-class SpanQa(Task):
+class SpanQa(Supervised):
     Options = SpanQaOptions
     PredictOptions = AnswerOptions
     schema = QuestionSchema()

@@ -20,8 +20,8 @@ from lmkit.readers.conll import as_bio, read_tagged
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.records import Tagged
 from lmkit.registry import register_task
-from lmkit.tasks.base import Prediction, Task
 from lmkit.tasks.lengths import LengthOptions
+from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -86,7 +86,7 @@ def _lists(column: Ragged) -> list[list[str]]:
 
 
 @register_task("tagging", "ner")
-class Tagging(Task):
+class Tagging(Supervised):
     Options = TaggingOptions
     PredictOptions = ContextOptions
     schema = TaggedSchema()

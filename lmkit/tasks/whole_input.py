@@ -13,9 +13,10 @@ from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model, through_bilstm
 from lmkit.options import option
 from lmkit.readers.datasets import dataset_of
-from lmkit.tasks.base import Task, report_cut
+from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import texts_of
 from lmkit.tasks.lengths import LengthOptions, views_of
+from lmkit.tasks.roles import Supervised
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class SentenceOptions(WindowOptions):
     bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
 
 
-class WholeInput(Task):
+class WholeInput(Supervised):
     """A task whose head reads one state for each input."""
 
     Options: ClassVar[type] = SentenceOptions

@@ -15,7 +15,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.options import Given, flag
 from lmkit.progress import log
 from lmkit.registry import architectures
-from lmkit.tasks.base import Task
+from lmkit.tasks.roles import Trainable
 from lmkit.training.options import (
     BatchOptions,
     DurationOptions,
@@ -53,7 +53,7 @@ _ADAMS_WARMUP = 200
 
 def settle(
     given: Given,
-    task: Task,
+    task: Trainable,
     phases: list[Examples],
     arch: str | None,
     placement: Placement,
@@ -78,7 +78,7 @@ def settle(
     return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
 
 
-def _paper_values(task: Task, arch: str | None, optimizer: str) -> dict[str, Any]:
+def _paper_values(task: Trainable, arch: str | None, optimizer: str) -> dict[str, Any]:
     family, width, from_scratch = task.bundle.family, task.bundle.config.width, bool(arch)
     if task.pretraining:
         values = _COMMON | family.pretraining

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Loss, Outputs, Readout
 from lmkit.data.examples import Batch
 from lmkit.kernels.devices import detach_from_files
 from lmkit.models.model import Model
@@ -22,13 +22,16 @@ from lmkit.training.workers import Workers
 class Objective(nn.Module):
     """Model and loss as one module, so that the tied token table is used inside `forward`."""
 
-    def __init__(self, model: Model, criterion: Criterion) -> None:
+    def __init__(self, model: Model, criterion: Loss, readout: Readout) -> None:
         super().__init__()
-        self.model, self.criterion = model, criterion
+        self.model, self.criterion, self.readout = model, criterion, readout
 
     def forward(self, batch: Batch, scales: dict[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
         """The batch's share of the loss, and the sum of each term."""
-        sums = self.criterion(self.model, self.model(batch.tokens, batch.source), batch)
+        model, states = self.model, self.model(batch.tokens, batch.source)
+        is_read = self.criterion.needs_answers(batch)
+        answers = self.readout(model, states, batch) if is_read else states[:0]
+        sums = self.criterion.term_sums(Outputs(model, states, answers), batch)
         parts = [scales[name] * total for name, total in sums.items() if name in scales]
         return torch.stack(parts).sum(), {name: total.detach() for name, total in sums.items()}
 

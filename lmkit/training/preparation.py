@@ -2,33 +2,35 @@
 
 from dataclasses import asdict
 
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Criterion, Loss
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
+from lmkit.models.family import Family
 from lmkit.options import Given
-from lmkit.registry import criteria, families, tasks
-from lmkit.tasks.base import Task
+from lmkit.registry import criteria, tasks
+from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 
 _KEPT_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram")
 
 
 def choose_task(
-    name: str | None, pretraining: bool, data: DataFolder, family: str, bundle: Bundle | None
-) -> type[Task]:
+    name: str | None, pretraining: bool, data: DataFolder, family: Family, bundle: Bundle | None
+) -> type[Trainable]:
     if not name and pretraining:
-        earlier = bundle and bundle.purpose.task
-        name = earlier if earlier and tasks[earlier].pretraining else families[family].objective
+        earlier = bundle.purpose.task if bundle else None
+        name = earlier if earlier in trainable_tasks(True) else family.objective
     if not name and data.task == TEXT:
         raise LmkitError(
             f"{data.path} holds a corpus for `lmkit pretrain`; name labelled files with --train"
         )
     name = tasks.resolve(name or data.task)
     kind = tasks[name]
-    if kind.pretraining != pretraining or not kind.criteria:
-        home = "pretrain" if kind.pretraining else "finetune" if kind.criteria else "predict"
+    if name not in trainable_tasks(pretraining):
+        other = "finetune" if pretraining else "pretrain"
+        home = other if name in trainable_tasks() else "predict"
         raise LmkitError(f"--task {name} belongs to `lmkit {home}`")
     if type(kind.schema) is not type(schema_of(data.task)):
         raise LmkitError(
@@ -38,7 +40,7 @@ def choose_task(
     return kind
 
 
-def choose_criterion(name: str | None, task: Task, train: Columns, given: Given) -> Criterion:
+def choose_criterion(name: str | None, task: Trainable, train: Columns, given: Given) -> Loss:
     fitting = task.fitting_criteria(train)
     task.criterion = criteria.resolve(name or fitting[0])
     kind = criteria[task.criterion]
@@ -47,10 +49,11 @@ def choose_criterion(name: str | None, task: Task, train: Columns, given: Given)
             f"--criterion {name} does not fit this task, model and data; choose from: "
             f"{', '.join(fitting)}"
         )
-    return kind(given.take(kind.Options), task.readout)
+    options = given.take(kind.Options)
+    return kind(options, task.readout) if issubclass(kind, Criterion) else kind(options)
 
 
-def prepare(task: Task, criterion: Criterion, data: DataFolder, train: Columns) -> None:
+def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
     """For a new run. A resumed one finds all this in its checkpoint."""
     bundle, purpose = task.bundle, task.bundle.purpose
     labels, is_same_task = purpose.labels, purpose.task == task.name
@@ -80,7 +83,7 @@ def prepare(task: Task, criterion: Criterion, data: DataFolder, train: Columns) 
     purpose.task, purpose.options = task.name, asdict(task.options)
 
 
-def freeze(task: Task) -> None:
+def freeze(task: Trainable) -> None:
     adapted = task.bundle.config.lora_rank > 0
     for name, weight in task.bundle.model.named_parameters():
         weight.requires_grad_(task.trains(name) and (not adapted or is_trained_with_adapters(name)))

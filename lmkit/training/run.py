@@ -9,19 +9,20 @@ from typing import Any
 
 import torch
 
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Loss
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import DeviceOptions, Placement, place
 from lmkit.models.adapters import LoraOptions
+from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
 from lmkit.models.choice import DropoutOptions, SizeOptions, StartOptions
 from lmkit.options import Given, refuse
 from lmkit.progress import log
-from lmkit.registry import architectures, criteria, metrics, tasks
-from lmkit.tasks.base import Task
+from lmkit.registry import architectures, criteria, metrics
 from lmkit.tasks.raw_data import RawData
+from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tokenization.vocabulary import VocabularyOptions
 from lmkit.training import defaults, preparation
 from lmkit.training.options import SETTING_GROUPS, ObjectiveOptions, SavingOptions, Settings
@@ -36,11 +37,7 @@ _SHAPE_THE_STATE = ("optimizer", "bias_correction")
 
 
 def training_groups(pretraining: bool) -> list[type]:
-    own = {
-        name: task
-        for name, task in tasks.entries().items()
-        if task.pretraining == pretraining and task.criteria
-    }
+    own = trainable_tasks(pretraining)
     losses = [criteria[name] for task in own.values() for name in task.criteria]
     losses += [kind for kind in criteria.entries().values() if own.keys() & kind.fits]
     groups = [StartOptions, SizeOptions, DropoutOptions, ObjectiveOptions]
@@ -167,7 +164,7 @@ class Run:
 
     def _choose(
         self, pretraining: bool, data: DataFolder, train: Columns, bundle: Bundle | None
-    ) -> tuple[Task, Criterion]:
+    ) -> tuple[Trainable, Loss]:
         given = self.given
         config = (
             bundle.config
@@ -175,7 +172,7 @@ class Run:
             else given.take(SizeOptions).apply(architectures[str(self._arch)].config)
         )
         kind = preparation.choose_task(
-            self._objective.task, pretraining, data, config.family, bundle
+            self._objective.task, pretraining, data, family_of(config), bundle
         )
         task = kind(given.take(kind.Options), bundle or Bundle.new(config, data.tokenizer))
         self.identify({"task": task.name})
@@ -185,7 +182,7 @@ class Run:
         )
         return task, criterion
 
-    def _prepare(self, task: Task, criterion: Criterion, data: DataFolder, train: Columns) -> None:
+    def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
         bundle, lora = task.bundle, self.given.take(LoraOptions)
         tokens = bundle.config.vocab_size
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
@@ -194,7 +191,7 @@ class Run:
             bundle.attach_adapters(lora, str(self._model), tokens)
 
     def _validation(
-        self, task: Task, criterion: Criterion, data: DataFolder, settings: Settings
+        self, task: Trainable, criterion: Loss, data: DataFolder, settings: Settings
     ) -> Validation | None:
         if "valid" not in data.splits:
             needing = ("patience", "best_checkpoint_metric", "validate_interval_updates")
@@ -223,7 +220,7 @@ class Run:
         self.workers.on_first(lambda: self.folder.record(self._identity, settings.adjustable()))
         return True
 
-    def _announce(self, task: Task, settings: Settings, state: State) -> None:
+    def _announce(self, task: Trainable, settings: Settings, state: State) -> None:
         weights = list(task.bundle.model.parameters())
         size = sum(weight.numel() for weight in weights)
         trained = sum(weight.numel() for weight in weights if weight.requires_grad)

@@ -8,11 +8,9 @@ import torch
 from torch import Tensor
 from torch.amp import GradScaler
 
-from lmkit.criteria.base import Criterion
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
 from lmkit.kernels.devices import Placement, traits_of
-from lmkit.models.model import Model
 from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import Settings
@@ -27,20 +25,18 @@ _SMALLEST_LOSS_SCALE = 2.0**-10
 class Stepper:
     def __init__(
         self,
-        model: Model,
-        criterion: Criterion,
+        objective: Objective,
         sample: Batch,
         settings: Settings,
         placement: Placement,
         workers: Workers,
     ) -> None:
-        self._criterion, self._settings = criterion, settings
+        self._objective, self._criterion, self._settings = objective, objective.criterion, settings
         self._placement, self._workers = placement, workers
-        self.terms = list(criterion.counts(sample))
-        self._objective = Objective(model, criterion)
+        self.terms = list(self._criterion.counts(sample))
         self._parallel = Parallel(self._objective, settings.scale, workers)
         self.sharded = self._parallel.sharded
-        self.optimizer = Optimizer(model, settings.optimizer)
+        self.optimizer = Optimizer(objective.model, settings.optimizer)
         self._scaler = GradScaler(
             placement.device.type,
             FIRST_LOSS_SCALE,

@@ -11,18 +11,18 @@ from functools import partial
 from torch import Tensor
 
 from lmkit import progress
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Loss
 from lmkit.data.examples import Examples
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.kernels.devices import Placement
 from lmkit.models.building import skeleton
 from lmkit.progress import log
-from lmkit.tasks.base import Task
+from lmkit.tasks.roles import Trainable
 from lmkit.training.feed import Feed, Update
 from lmkit.training.logs import Logs
 from lmkit.training.options import Settings
-from lmkit.training.parallel import unsharded
+from lmkit.training.parallel import Objective, unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
 from lmkit.training.signals import catching_signals
 from lmkit.training.state import State, Tally
@@ -40,8 +40,8 @@ def is_finished(state: State, settings: Settings) -> bool:
 
 @dataclass
 class Trainer:
-    task: Task
-    criterion: Criterion
+    task: Trainable
+    criterion: Loss
     phases: list[Examples]
     validation: Validation | None
     settings: Settings
@@ -52,16 +52,12 @@ class Trainer:
 
     def __post_init__(self) -> None:
         sample = self.phases[0].smallest()
-        model, saving = self.task.bundle.model, self.settings.saving
-        self._stepper = Stepper(
-            model, self.criterion, sample, self.settings, self.placement, self.workers
-        )
+        objective = Objective(self.task.bundle.model, self.criterion, self.task.readout)
+        self._stepper = Stepper(objective, sample, self.settings, self.placement, self.workers)
         if self.state.update:
             self._stepper.resume(self.folder.read_optimizer(), self.state)
-        first = self.workers.is_first
-        self._logs = (
-            Logs(self.folder.path, saving.tensorboard_logdir, self.state) if first else None
-        )
+        board = self.settings.saving.tensorboard_logdir
+        self._logs = Logs(self.folder.path, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
         self._logged_at = (self.state.tokens, self.state.seconds)
 

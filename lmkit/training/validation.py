@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from lmkit.criteria.base import Criterion
+from lmkit.criteria.base import Loss
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
 from lmkit.errors import unknown
@@ -12,7 +12,7 @@ from lmkit.metrics.base import Metric, make_metric
 from lmkit.models.bundle import Loader
 from lmkit.options import Given
 from lmkit.registry import metrics
-from lmkit.tasks.base import Task
+from lmkit.tasks.roles import Trainable
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Validation:
     metrics: list[Metric]
     best_by: str
 
-    def scores(self, task: Task, engine: Engine) -> dict[str, float]:
+    def scores(self, task: Trainable, engine: Engine) -> dict[str, float]:
         outputs = task.outputs(self.columns, engine)
         return {key: value for metric in self.metrics for key, value in metric(*outputs).items()}
 
@@ -32,8 +32,8 @@ class Validation:
 
 
 def plan_validation(
-    task: Task,
-    criterion: Criterion,
+    task: Trainable,
+    criterion: Loss,
     columns: Columns,
     wanted: str | None,
     given: Given,

@@ -53,7 +53,7 @@ def our_search(folder, inputs=INPUTS, **options):
     given = Given({"model": folder, **options})
     runner = Runner(given)
     search = runner.search_settings(given)
-    prompts, _ = runner.task.prompts(inputs, search)
+    prompts, _ = runner.generator.prompts(inputs, search)
     return runner.engine.generate(prompts, list(range(len(inputs))), search)
 
 

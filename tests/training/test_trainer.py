@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lmkit.criteria.cross_entropy import CrossEntropy
 from lmkit.kernels.dropout import dropout
 from lmkit.nn.block import FeedForward
-from lmkit.tasks.base import Task
+from lmkit.tasks.roles import Trainable
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions
 from lmkit.training.parallel import Objective
@@ -81,14 +81,14 @@ def test_mixed_precision_follows_fp32(precision, pretrain):
 
 def spoil(monkeypatch, calls):
     """Make the loss infinite in these training steps."""
-    original, seen = CrossEntropy.__call__, []
+    original, seen = CrossEntropy.term_sums, []
 
     def spoiled(self, *arguments):
         seen.extend([None] * torch.is_grad_enabled())
         factor = math.inf if torch.is_grad_enabled() and len(seen) in calls else 1
         return {name: total * factor for name, total in original(self, *arguments).items()}
 
-    monkeypatch.setattr(CrossEntropy, "__call__", spoiled)
+    monkeypatch.setattr(CrossEntropy, "term_sums", spoiled)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
@@ -300,7 +300,7 @@ def test_skipping_unread_rows_in_the_last_block_changes_nothing(task, corpus, cl
     monkeypatch.setattr(FeedForward, "forward", lambda *a: rows.append(len(a[1])) or forward(*a))
     cli(*command, "--save-dir few")
     few = sum(rows)
-    monkeypatch.setattr(Task, "has_own_criterion", False)
+    monkeypatch.setattr(Trainable, "has_own_criterion", False)
     cli(*command, "--save-dir all")
     assert few < sum(rows) / 4
     assert_same_weights("few", "all", 1e-6)

@@ -1,0 +1,161 @@
+"""The jobs that a task can do. Each part of lmkit sees a task in one of these roles."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Examples, Sequence
+from lmkit.data.store import Columns
+from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
+from lmkit.inference.settings import Search, resolve_search
+from lmkit.models.model import Model
+from lmkit.options import Given, NoOptions
+from lmkit.readers.datasets import dataset_of
+from lmkit.registry import tasks
+from lmkit.tasks.base import BaseTask
+
+Prediction = dict[str, Any]
+"""One line of `predict`'s output."""
+
+
+class Trainable(BaseTask):
+    """For `pretrain` and `finetune`."""
+
+    pretraining: ClassVar[bool] = False
+    criteria: ClassVar[tuple[str, ...]] = ("cross-entropy", "label-smoothed-cross-entropy")
+    """The losses that fit, the default first."""
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Taken at each validation. The first chooses the best checkpoint."""
+    criterion = ""
+    """The name of the loss, while the task is being trained."""
+
+    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
+        """The default first. The auxiliary loss fits only a family that was designed with it."""
+        others = tuple(name for name in self.criteria if name != "auxiliary-lm")
+        is_auxiliary = others != self.criteria and self.bundle.family.has_auxiliary_lm
+        return ("auxiliary-lm", *others) if is_auxiliary else others
+
+    @property
+    def has_own_criterion(self) -> bool:
+        """A plug-in's may read states that the task itself has no use for."""
+        return self.criterion in ("", *self.criteria)
+
+    def validation_metrics(self) -> tuple[str, ...]:
+        return dataset_of(self.bundle.purpose.dataset).metrics_for(self.name) or self.metrics
+
+    def trains(self, name: str) -> bool:
+        """Whether the weight of this name is trained, or frozen."""
+        return True
+
+    def training_defaults(self) -> dict[str, Any]:
+        """Its paper's training options, where they differ from the family's."""
+        return {}
+
+    def prepare(self, train: Columns) -> None:
+        """Ready the model for a new run: refuse it, or give it tokens, labels and settings."""
+
+    def heads(self) -> dict[str, int]:
+        return {"vocabulary": 0}
+
+    @property
+    def phases(self) -> tuple[float, ...]:
+        """The share of all updates after which each phase ends."""
+        return (1.0,)
+
+    @property
+    def dropout_until(self) -> float:
+        """The share of all updates that have dropout."""
+        return 1.0
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        raise NotImplementedError
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        """What a criterion compares with the batch's labels."""
+        raise NotImplementedError
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        """For validation: the model's output for each record, and the references for it."""
+        raise NotImplementedError
+
+
+class Predicting(BaseTask):
+    """For `predict`."""
+
+    PredictOptions: ClassVar[type] = NoOptions
+    """Those of its options that `predict` can set too."""
+    fits_any_model: ClassVar[bool] = False
+    """It can predict with a model that was trained for something else."""
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        raise NotImplementedError
+
+
+class Generating(BaseTask):
+    """For `generate`, and for perplexity."""
+
+    continues: ClassVar[bool] = False
+    """It generates by continuing its input."""
+
+    @classmethod
+    def generates(cls) -> bool:
+        return cls.prompts is not Generating.prompts
+
+    def search(self, given: Given) -> Search:
+        ids = self.tokenizer.ids
+        tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
+        return resolve_search(given, self.bundle.purpose.generation | tokens)
+
+    def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
+        return [np.array(ids, np.int64) for ids in self.tokenizer.for_sources.encode(texts)]
+
+    def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
+        """What generation starts from, and how many inputs had to be cut."""
+        raise NotImplementedError
+
+    def text_of(self, prompt: Sequence, output: list[int]) -> str:
+        return self.tokenizer.decode(output)
+
+    def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
+        """The examples whose targets give a perplexity."""
+        raise LmkitError(f"a model trained for {self.bundle.purpose.task} has no perplexity")
+
+
+class Supervised(Trainable, Predicting):
+    """It is validated by its predictions."""
+
+    answer: ClassVar[str] = ""
+    """The field of a prediction that a metric gets."""
+
+    def label_shares(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return self.readout(model, states, batch).float().softmax(1)
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        raise NotImplementedError
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        answers = [each[self.answer] for each in self.predict(columns, engine)]
+        return answers, self.references(columns)
+
+
+class Task(Supervised, Generating):
+    """For a plug-in: it serves each role whose methods it supplies."""
+
+
+def trainable_tasks(pretraining: bool | None = None) -> dict[str, type[Trainable]]:
+    """Those for pre-training, those for fine-tuning, or all."""
+    return {
+        name: kind
+        for name, kind in tasks.entries().items()
+        if issubclass(kind, Trainable) and kind.criteria and pretraining in (None, kind.pretraining)
+    }
+
+
+def predicting_tasks() -> dict[str, type[Predicting]]:
+    return {
+        name: kind
+        for name, kind in tasks.entries().items()
+        if issubclass(kind, Predicting) and kind.predict is not Predicting.predict
+    }
