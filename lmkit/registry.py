@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from lmkit.errors import LmkitError, unknown
 from lmkit.plugins import load_installed
 
 T = TypeVar("T")
+_IMPORTING = threading.RLock()
 
 
 def canonical(name: str) -> str:
@@ -36,12 +38,13 @@ class Registry:
         return add
 
     def entries(self) -> dict[str, Any]:
-        if not self._imported:
-            # Set first, as a plug-in may look up a name while it is being imported.
-            package, self._imported = importlib.import_module(self._package), True
-            for module in pkgutil.iter_modules(package.__path__):
-                importlib.import_module(f"{self._package}.{module.name}")
-            load_installed()
+        with _IMPORTING:
+            if not self._imported:
+                # Set first, as a plug-in may look up a name while it is being imported.
+                package, self._imported = importlib.import_module(self._package), True
+                for module in pkgutil.iter_modules(package.__path__):
+                    importlib.import_module(f"{self._package}.{module.name}")
+                load_installed()
         return dict(sorted(self._entries.items()))
 
     def resolve(self, name: str) -> str:

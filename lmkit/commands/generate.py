@@ -116,14 +116,16 @@ def _answers(
     bookmark: Bookmark,
 ) -> Iterator[list[str]]:
     """Each window's lines. The bookmark moves on once they have been taken."""
-    fairseq = None
+    fairseq = engine = None
     if own.format == "fairseq":
         fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
     for window in windows:
         ids, lines, done = _encoded(window, runner), [], bookmark.done
+        one_row = search.width == 1 and 1 in (len(window), runner.limits.batch_size)
+        engine = engine or runner.build_engine(generating=True, one_row=one_row)
         with progress.track("generating", done=done) as report:
             count = progress.counter(report, done, "done")
-            found = runner.generate_from_ids(ids, done, search, bookmark.tallies, count)
+            found = runner.generate_from_ids(ids, done, search, engine, bookmark.tallies, count)
         for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
             outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
             if fairseq:

@@ -12,7 +12,7 @@ from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
-from lmkit.models.bundle import Bundle
+from lmkit.models.draft import Draft
 from lmkit.options import Given, option
 from lmkit.readers.datasets import DATASETS
 from lmkit.registry import architectures, criteria, metrics, tasks
@@ -129,7 +129,7 @@ def _show_model(report: Report, name: str) -> None:
     report.heading(f"{name}: {size:,} parameters")
     report.table(asdict(bundle.config) | {"tokenizer": bundle.tokenizer.fingerprint})
     report.heading("Trained for")
-    report.table({name: value for name, value in asdict(bundle.purpose).items() if value})
+    report.table({name: value for name, value in asdict(bundle.trained_for).items() if value})
 
 
 def _show_data(report: Report, data: DataFolder, given: Given) -> None:
@@ -148,7 +148,7 @@ def _show_data(report: Report, data: DataFolder, given: Given) -> None:
     task = tasks[name](given.take(tasks[name].Options), bundle)
     given.finish(f"the examples of --task {name}")
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
-    bundle.purpose.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]
+    bundle.trained_for.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]
     task.prepare(train)
     examples = task.examples(data.open(options.split or next(iter(data.splits))))
     order = shuffled(len(examples), options.seed, 1)
@@ -157,13 +157,13 @@ def _show_data(report: Report, data: DataFolder, given: Given) -> None:
         show_example(report, examples.example(options.seed, 1, index), bundle)
 
 
-def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> Bundle:
+def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> Draft:
     if options.model and options.arch:
         raise LmkitError("give --arch or --model, not both")
     if options.model:
         bundle = load_bundle(options.model, data)
         data.require_tokenizer(bundle.tokenizer, options.model)
-        return bundle
+        return Draft.of(bundle)
     if not task or tasks[task].compares == "text" or getattr(tasks[task], "needs_decoder", False):
         usual = "bart-base"
     else:
@@ -178,4 +178,4 @@ def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> 
         heads=1,
         ffn_width=2,
     )
-    return Bundle.new(slim, data.tokenizer)
+    return Draft.new(slim, data.tokenizer)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import Engine
 from lmkit.loading.runner import LOADING_GROUPS, Runner
 from lmkit.options import Given, option, refuse
 from lmkit.readers.datasets import dataset_of
@@ -51,14 +52,14 @@ def predict(**options: Any) -> None:
         raise LmkitError(
             f"--format {own.format} is for --task {' or '.join(_SUBMITTED[own.format])}"
         )
-    purpose = runner.bundle.purpose
-    if task.name == purpose.task:
-        inputs.options = replace(reading, dataset=reading.dataset or purpose.dataset)
-        inputs.familiar = tuple(purpose.columns)
+    trained_for = runner.bundle.trained_for
+    if task.name == trained_for.task:
+        inputs.options = replace(reading, dataset=reading.dataset or trained_for.dataset)
+        inputs.familiar = tuple(trained_for.columns)
 
     limits, schema = own.window(inputs.files == [STDIN], runner.placement.device), task.schema
     windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
-    results = _results(runner, task, windows)
+    results = _results(runner.build_engine(), task, windows)
     with open_output(own.output) as write:
         if own.format == "squad":
             answers = {each["id"]: each["answer"] for _, found in results for each in found}
@@ -78,12 +79,12 @@ _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    runner: Runner, task: Predicting, windows: Iterable[list[Any]]
+    engine: Engine, task: Predicting, windows: Iterable[list[Any]]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     done = 0
     for block in windows:
         with progress.track("predicting", done=done):
-            found = runner.predict(task, block)
+            found = task.predict_records(block, engine)
         yield block, found
         done += len(block)
 

@@ -116,7 +116,7 @@ def _perplexity(own: ScoreOptions, reading: ReadOptions, given: Given) -> dict[s
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
     if targets is not None:
         _require_equal({str(own.input): inputs, own.ref[0]: targets})
-    return runner.perplexity(inputs, targets)
+    return runner.perplexity(inputs, targets, runner.build_engine())
 
 
 def _compare(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> dict[str, Any]:

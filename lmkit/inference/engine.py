@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import zip_longest
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples, Sequence
@@ -38,48 +39,51 @@ class InferenceBatchOptions:
     max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
 
 
+@dataclass(frozen=True)
 class Engine:
-    def __init__(
-        self,
+    """It holds nothing of any request, so any number of threads may share one."""
+
+    models: list[Model]
+    placement: Placement
+    limits: InferenceBatchOptions = InferenceBatchOptions()
+    spread: Spread = map
+    packed_logits: tuple[nn.Module | None, ...] = ()
+    """For each model, a faster way from states to logits."""
+
+    @classmethod
+    def for_inference(
+        cls,
         models: list[Model],
         placement: Placement,
         limits: InferenceBatchOptions = InferenceBatchOptions(),
-        spread: Spread = map,
-    ) -> None:
-        self.models, self.placement = models, placement
-        self._limits, self._spread = limits, spread
-        self._int8, self._optimised, self._packed = placement.precision == "int8", False, False
-        self._logits: list[Callable[[Tensor], Tensor]] = [model.logits for model in models]
+        generating: bool = False,
+        one_row: bool = False,
+    ) -> Self:
+        """Takes over the models, which can then be neither trained nor saved.
 
-    def optimise(self) -> None:
-        """Rework the models for inference alone. They can then be neither trained nor saved."""
-        if self._int8 and not int8_kernel():
+        Packed weights are faster for any number of rows but one.
+        """
+        if (int8 := placement.precision == "int8") and not int8_kernel():
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
-        for model in self.models:
-            model.eval().requires_grad_(False).to(self.placement.device, self.placement.dtype)
-        self._optimised = True
-
-    def _prepare(self, generating: bool, one_row: bool = False) -> None:
-        """Packed weights are faster for any number of rows but one, so packing waits for more."""
-        if not self._optimised:
-            return
-        packs = self._int8 or not one_row
-        for number, model in enumerate(self.models):
-            if packs and not self._packed:
-                pack_linear_layers(model, self._int8)
+        packs, logits = int8 or not one_row, []
+        for model in models:
+            model.eval().requires_grad_(False).to(placement.device, placement.dtype)
+            if packs:
+                pack_linear_layers(model, int8)
             detach_from_files(model)
-            if packs and generating and self._logits[number] == model.logits:
+            if packs and generating:
                 head = model.vocabulary_head
-                if table := packed_linear(model.embedding.weight, head.bias, self._int8):
-                    self._logits[number] = torch.nn.Sequential(head.transform, table)
-        self._packed |= packs
+                table = packed_linear(model.embedding.weight, head.bias, int8)
+                logits.append(table and nn.Sequential(head.transform, table))
+        return cls(models, placement, limits, packed_logits=tuple(logits))
 
     def _in_order(
         self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
     ) -> list[T]:
         results: dict[int, T] = {}
-        with torch.no_grad(), self.placement.autocast(not self._optimised):
-            for indices, outputs in zip(batches, self._spread(work, batches), strict=True):
+        mixed = self.models[0].embedding.weight.dtype != self.placement.dtype
+        with torch.no_grad(), self.placement.autocast(mixed):
+            for indices, outputs in zip(batches, self.spread(work, batches), strict=True):
                 results.update(zip(indices.tolist(), outputs, strict=True))
         return [results[index] for index in range(len(results))]
 
@@ -102,7 +106,6 @@ class Engine:
                 for parts in zip(*each, strict=True)
             ]
 
-        self._prepare(generating=False)
         limits = self._given_limits() or one_pass(self.placement.device)
         return self._in_order(work, by_length(examples.sizes, limits))
 
@@ -126,8 +129,8 @@ class Engine:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
             decoder = Ensemble(
                 [
-                    Decoder(model, logits, chosen, search, steps)
-                    for model, logits in zip(self.models, self._logits, strict=True)
+                    Decoder(model, logits or model.logits, chosen, search, steps)
+                    for model, logits in zip_longest(self.models, self.packed_logits)
                 ]
             )
             ids = [prompt.ids[prompt.read :] for prompt in chosen]
@@ -143,11 +146,10 @@ class Engine:
             beams = traits_of(self.placement.device).open_beams
             fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
             batches = by_length(entries, fitting)
-        self._prepare(generating=True, one_row=search.width == 1 and len(batches) == len(prompts))
         return self._in_order(work, batches)
 
     def _given_limits(self) -> BatchSize | None:
-        examples, tokens = self._limits.batch_size, self._limits.max_tokens
+        examples, tokens = self.limits.batch_size, self.limits.max_tokens
         return BatchSize(examples, tokens) if examples or tokens else None
 
     def _cache_entries(self) -> int:

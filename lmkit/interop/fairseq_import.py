@@ -11,7 +11,7 @@ from lmkit.errors import LmkitError
 from lmkit.interop.fairseq_dictionary import find_dictionary, read_symbols
 from lmkit.interop.pickles import settings_of, unpickle
 from lmkit.models.building import checked_config, skeleton
-from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.families.bart import BART_BLOCK, BartLayout
 from lmkit.models.families.roberta import RobertaLayout
 from lmkit.models.hf_layout import HfLayout
@@ -68,8 +68,8 @@ def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
         weights = _respelled(tensors)
         config = _config(theirs, weights)
         is_mnli = "classification_heads.mnli.dense.bias" in tensors
-        purpose = _purpose(theirs, weights, config, path, is_mnli)
-        ours = _renamed(weights, config, purpose)
+        trained_for = _trained_for(theirs, weights, config, path, is_mnli)
+        ours = _renamed(weights, config, trained_for)
     except (LmkitError, KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise LmkitError(
@@ -81,7 +81,7 @@ def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
         raise LmkitError(
             f"{path} has {config.vocab_size} tokens, but its dictionary has {len(tokenizer) - 1}"
         )
-    return Bundle.assemble(config, ours, tokenizer, purpose, str(path))
+    return Bundle.assemble(config, ours, tokenizer, trained_for, str(path))
 
 
 def _tokenizer(path: Path, theirs: dict[str, Any], of_data: Tokenizer | None) -> Tokenizer:
@@ -162,21 +162,21 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
     return checked_config(values)
 
 
-def _purpose(
+def _trained_for(
     theirs: dict[str, Any], weights: dict[str, Tensor], config: ModelConfig, path: Path, mnli: bool
-) -> Purpose:
+) -> TrainedFor:
     if (bias := weights.get("classifier.out_proj.bias")) is not None:
         if len(bias) == 1:
-            return Purpose("regression", heads={"classifier": 1})
+            return TrainedFor("regression", heads={"classifier": 1})
         labels = _MNLI if mnli else _labels(path, theirs, len(bias))
-        return Purpose("classification", heads={"classifier": len(bias)}, labels=labels)
+        return TrainedFor("classification", heads={"classifier": len(bias)}, labels=labels)
     heads = {"vocabulary": 0}
     if not config.decoder_layers:
-        return Purpose("masked-lm", heads=heads)
+        return TrainedFor("masked-lm", heads=heads)
     search = _SEARCH | {"start_token": 2, "end_token": 2, "force_end": True}
     if "denoising" in str(theirs["task"]):
-        return Purpose("denoising", heads=heads, generation=search | {"first_token": 0})
-    return Purpose("translation", {"add_bos": False}, heads, generation=search)
+        return TrainedFor("denoising", heads=heads, generation=search | {"first_token": 0})
+    return TrainedFor("translation", {"add_bos": False}, heads, generation=search)
 
 
 def _labels(path: Path, theirs: dict[str, Any], count: int) -> list[str]:
@@ -188,14 +188,16 @@ def _labels(path: Path, theirs: dict[str, Any], count: int) -> list[str]:
 
 
 def _renamed(
-    weights: dict[str, Tensor], config: ModelConfig, purpose: Purpose
+    weights: dict[str, Tensor], config: ModelConfig, trained_for: TrainedFor
 ) -> dict[str, Tensor]:
     layout = _TwoStacks() if config.decoder_layers else _OneStack()
-    sources = {name: layout.names(name) for name in skeleton(config, purpose.heads).state_dict()}
+    sources = {
+        name: layout.names(name) for name in skeleton(config, trained_for.heads).state_dict()
+    }
     ours = {name: torch.cat([weights[each] for each in names]) for name, names in sources.items()}
     for name in weights.keys() - {each for names in sources.values() for each in names}:
         is_copy = name in _TIED and torch.equal(weights[name], ours["embedding.weight"])
-        if not is_copy and not (name.startswith("lm_head.") and "classifier" in purpose.heads):
+        if not is_copy and not (name.startswith("lm_head.") and "classifier" in trained_for.heads):
             untied = "its output layer is not tied to its token table"
             raise LmkitError(untied if name in _TIED else f"lmkit has no place for {name}")
     return ours

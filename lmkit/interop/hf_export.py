@@ -9,7 +9,7 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_generation import export_generation
-from lmkit.interop.hf_purpose import export_pooling
+from lmkit.interop.hf_tasks import export_pooling
 from lmkit.interop.hf_tokenizer import export_tokenizer
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
@@ -41,17 +41,17 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
     save_tensors(weights, folder / "model.safetensors")
 
     template = bundle.family.template(bundle.tokenizer)
-    if bundle.purpose.generation:
+    if bundle.trained_for.generation:
         write_json(folder / "generation_config.json", export_generation(bundle))
         if not config.decoder_layers:
             # A prompt ends where the target begins.
             template = Template(template.opening, [], template.between)
-    if bundle.purpose.task == "causal-lm":
+    if bundle.trained_for.task == "causal-lm":
         template = Template([], [], [])
-    elif bundle.purpose.options.get("add_bos") is False:
+    elif bundle.trained_for.options.get("add_bos") is False:
         template = Template([], template.between, template.closing)
     export_tokenizer(bundle, template, layout, folder)
-    if bundle.purpose.task == "embedding":
+    if bundle.trained_for.task == "embedding":
         export_pooling(bundle, folder)
 
 
@@ -64,18 +64,19 @@ def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
 
 
 def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
-    config, purpose, is_encoder = bundle.config, bundle.purpose, bundle.family.is_encoder
-    lost, options, task = _lost_settings(bundle, layout), purpose.options, purpose.task
+    config, trained_for, is_encoder = bundle.config, bundle.trained_for, bundle.family.is_encoder
+    lost, options, task = _lost_settings(bundle, layout), trained_for.options, trained_for.task
     pools_one = options.get("pooling") == "cls"
-    reads_one = pools_one or "classifier" in purpose.heads
-    other_heads = purpose.heads.keys() - {"vocabulary", "sentence"}
+    reads_one = pools_one or "classifier" in trained_for.heads
+    other_heads = trained_for.heads.keys() - {"vocabulary", "sentence"}
     lacking = _TASK_CLASSES.keys() - layout.tasks
     obstacles = {
         f"their {layout.model_type} has no such {' or '.join(lost)}": lost,
         "its sources have a vocabulary of their own": config.source_vocab_size,
-        "it has a BiLSTM": "bilstm" in purpose.heads,
+        "it has a BiLSTM": "bilstm" in trained_for.heads,
         "it reads pairs in both orders; fine-tune with --no-symmetric": symmetric,
-        "it writes with two-stream attention": purpose.generation.get("query_token") is not None,
+        "it writes with two-stream attention": trained_for.generation.get("query_token")
+        is not None,
         "its decoder reads the source as a prefix": options.get("source_as_prefix"),
         "it is read at its last token": is_encoder and config.causal and reads_one,
         "it pools at its last token": pools_one and not is_encoder,
@@ -86,35 +87,35 @@ def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
 
 
 def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
-    if ending := _TASK_CLASSES.get(str(bundle.purpose.task)):
+    if ending := _TASK_CLASSES.get(str(bundle.trained_for.task)):
         return ending
-    if "vocabulary" not in bundle.purpose.heads:
+    if "vocabulary" not in bundle.trained_for.heads:
         return "Model"
     if bundle.config.causal or bundle.config.decoder_layers:
         return layout.lm_class
-    keeps_sentences = "heads.sentence" in layout.heads and "sentence" in bundle.purpose.heads
+    keeps_sentences = "heads.sentence" in layout.heads and "sentence" in bundle.trained_for.heads
     return "ForPreTraining" if keeps_sentences else "ForMaskedLM"
 
 
 def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
-    purpose, name = bundle.purpose, layout.class_prefix + _class_ending(bundle, layout)
+    trained_for, name = bundle.trained_for, layout.class_prefix + _class_ending(bundle, layout)
     theirs: dict[str, Any] = {"architectures": [name], "model_type": layout.model_type}
     theirs |= layout.exported_settings(bundle.config, bundle.tokenizer.ids)
-    labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(purpose.task))
-    if labels := labels or purpose.labels:
+    labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(trained_for.task))
+    if labels := labels or trained_for.labels:
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
-    return theirs | ({"problem_type": "regression"} if purpose.task == "regression" else {})
+    return theirs | ({"problem_type": "regression"} if trained_for.task == "regression" else {})
 
 
 def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
-    purpose, ours, theirs = bundle.purpose, bundle.model.state_dict(), {}
-    if deviation := purpose.fitted.get("deviation"):
+    trained_for, ours, theirs = bundle.trained_for, bundle.model.state_dict(), {}
+    if deviation := trained_for.fitted.get("deviation"):
         head = "heads.classifier.output."
         ours[head + "weight"] = ours[head + "weight"] * deviation
-        ours[head + "bias"] = ours[head + "bias"] * deviation + purpose.fitted["mean"]
+        ours[head + "bias"] = ours[head + "bias"] * deviation + trained_for.fitted["mean"]
     unused = ["heads.pair."] + ["heads.sentence."] * ("heads.sentence" not in layout.heads)
-    unused += ["heads.vocabulary."] * (purpose.task in _TASK_CLASSES)
+    unused += ["heads.vocabulary."] * (trained_for.task in _TASK_CLASSES)
     ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
     prefix = "" if _class_ending(bundle, layout) == "Model" else layout.prefix
     for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():

@@ -56,7 +56,7 @@ def import_generation(files: HfFiles, config: ModelConfig) -> dict[str, Any]:
 
 
 def export_generation(bundle: Bundle) -> dict[str, Any]:
-    ours = bundle.purpose.generation
+    ours = bundle.trained_for.generation
     if ours.get("rules") == "fairseq":
         log.warning("transformers ranks beams a little differently from fairseq")
     theirs = {their_name: ours.get(name) for name, their_name in _SAME_MEANING.items()}
@@ -73,7 +73,7 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
         theirs["max_length"] = min(steps, bundle.config.positions) + 1
         theirs["min_length"] = ours.get("min_len") and ours["min_len"] + 1
     else:
-        if bundle.purpose.task != "causal-lm" and theirs.pop("no_repeat_ngram_size"):
+        if bundle.trained_for.task != "causal-lm" and theirs.pop("no_repeat_ngram_size"):
             log.warning(
                 "leaving out --no-repeat-ngram, which there would ban the source's words too"
             )

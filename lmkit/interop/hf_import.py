@@ -9,10 +9,10 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
-from lmkit.interop.hf_purpose import fine_tuned_purpose
+from lmkit.interop.hf_tasks import fine_tuned_for
 from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
-from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.hf_layout import HfLayout, hf_layouts
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
@@ -27,22 +27,22 @@ def import_bundle(files: HfFiles) -> Bundle:
     try:
         config = _config(files.config, layout)
         generation = import_generation(files, config)
-        purpose = fine_tuned_purpose(files, family_of(config))
+        trained_for = fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer = import_tokenizer(files)
     weights = _Renamed(files, layout)
-    if purpose is None:
+    if trained_for is None:
         heads = {
             name: outputs
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
             if weights.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
-        purpose = Purpose(family_of(config).objective, heads=heads, generation=generation)
+        trained_for = TrainedFor(family_of(config).objective, heads=heads, generation=generation)
     weights.select(
-        skeleton(config, purpose.heads), config, needs_pooler="classifier" in purpose.heads
+        skeleton(config, trained_for.heads), config, needs_pooler="classifier" in trained_for.heads
     )
-    return Bundle.assemble(config, weights, tokenizer, purpose, files.name)
+    return Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
 
 
 def _config(theirs: dict[str, Any], layout: HfLayout) -> ModelConfig:

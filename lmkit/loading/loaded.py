@@ -15,10 +15,11 @@ from lmkit.readers.inputs import Inputs, ReadOptions
 
 
 class LoadedModel:
-    """Each method takes one input or several, and answers in kind."""
+    """Each method takes one input or several, and answers in kind. Threads may share one."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+        can_write = runner.task.generates() and "vocabulary" in runner.bundle.trained_for.heads
+        self._runner, self._engine = runner, runner.build_engine(generating=can_write)
 
     def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""
@@ -26,7 +27,8 @@ class LoadedModel:
         search = runner.search_settings(given)
         given.finish("generate")
         texts, cuts = _listed(inputs), Counter[str]()
-        found = runner.generate_from_ids(runner.generator.encode_inputs(texts), 0, search, cuts)
+        ids = runner.generator.encode_inputs(texts)
+        found = runner.generate_from_ids(ids, 0, search, self._engine, cuts)
         report_cuts(cuts, len(texts))
         results = [
             [output.text for output in outputs] if "nbest" in given.values else outputs[0].text
@@ -46,10 +48,10 @@ class LoadedModel:
             path = Path(folder, "inputs.jsonl")
             rows = map(_as_row, inputs if several else [inputs])
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-            familiar = tuple(self._runner.bundle.purpose.columns)
+            familiar = tuple(self._runner.bundle.trained_for.columns)
             source = Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
             records = list(chosen.schema.read(source))
-        found = self._runner.predict(chosen, records) if records else []
+        found = chosen.predict_records(records, self._engine)
         return found if several else found[0]
 
     def score(
@@ -57,7 +59,7 @@ class LoadedModel:
     ) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""
         return self._runner.perplexity(
-            _listed(inputs), None if targets is None else _listed(targets)
+            _listed(inputs), None if targets is None else _listed(targets), self._engine
         )
 
 

@@ -67,9 +67,7 @@ def load_bundle(name: str, data: DataFolder | None = None) -> Bundle:
         return import_bundle(found)
     if found.is_file():
         return import_checkpoint(found, data.tokenizer if isinstance(data, FairseqData) else None)
-    bundle = Bundle.load(found, load_bundle)
-    bundle.merge_adapters()
-    return bundle
+    return Bundle.load(found, load_bundle).with_adapters_merged()
 
 
 def load_tokenizer(name: str) -> Tokenizer:

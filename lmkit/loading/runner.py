@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -25,7 +24,7 @@ from lmkit.options import Given, option
 from lmkit.progress import log
 from lmkit.registry import tasks
 from lmkit.tasks.base import task_of
-from lmkit.tasks.roles import Generating, Predicting, Prediction, predicting_tasks
+from lmkit.tasks.roles import Generating, Predicting, predicting_tasks
 from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 
@@ -49,15 +48,15 @@ class Output(NamedTuple):
 
 
 class Runner:
-    """Serves `generate`, `predict` and `score`."""
+    """Serves `generate`, `predict` and `score`. What belongs to a request is passed in."""
 
     def __init__(self, given: Given, data: DataFolder | None = None) -> None:
         names = given.take(ModelOptions).model
         self.placement = place(given.take(InferenceDeviceOptions))
-        self._limits = given.take(InferenceBatchOptions)
+        self.limits = given.take(InferenceBatchOptions)
         self.bundle, *others = bundles = [load_bundle(name, data) for name in names]
         for name, other in zip(names[1:], others, strict=True):
-            if other.interface() != self.bundle.interface():
+            if other.output_signature() != self.bundle.output_signature():
                 raise LmkitError(
                     f"{names[0]} and {name} cannot form an ensemble: "
                     "they differ in tokenizer, family, task or labels"
@@ -66,18 +65,17 @@ class Runner:
         self._bundles = bundles
         self._digests = [digest_of(bundle.model) for bundle in bundles]
 
-    @cached_property
-    def engine(self) -> Engine:
-        engine = Engine([bundle.model for bundle in self._bundles], self.placement, self._limits)
-        engine.optimise()
-        return engine
+    def build_engine(self, generating: bool = False, one_row: bool = False) -> Engine:
+        """The last step of loading. It takes a while, so check the options first."""
+        models = [bundle.model for bundle in self._bundles]
+        return Engine.for_inference(models, self.placement, self.limits, generating, one_row)
 
     @property
     def generator(self) -> Generating:
         if not (isinstance(self.task, Generating) and self.task.generates()):
             raise LmkitError(
-                f"this model was trained for {self.bundle.purpose.task} and cannot generate text; "
-                "apply it with `lmkit predict`"
+                f"this model was trained for {self.bundle.trained_for.task} and cannot generate "
+                "text; apply it with `lmkit predict`"
             )
         return self.task
 
@@ -87,29 +85,30 @@ class Runner:
 
     def predicting_task(self, name: str | None, given: Given) -> Predicting:
         """Choose what `predict` does: the model's own task, or one that any model can do."""
-        purpose = self.bundle.purpose
+        trained_for = self.bundle.trained_for
         own = type(self.task)
         kind = predicting_tasks().get(tasks.resolve(name or self.task.name))
         if not kind or not (kind is own or kind.fits_any_model):
             others = [name for name, each in predicting_tasks().items() if each.fits_any_model]
             advice = "use `lmkit generate`, or " if own.generates() else "fine-tune it first, or "
             raise LmkitError(
-                f"{self.name} was trained for {purpose.task}; {advice}choose a --task from: "
+                f"{self.name} was trained for {trained_for.task}; {advice}choose a --task from: "
                 f"{', '.join(others)}"
             )
-        stored = purpose.options if kind is own else {}
+        stored = trained_for.options if kind is own else {}
         changed = asdict(given.take(kind.PredictOptions, stored))
         return kind(Given(stored | changed).take(kind.Options), self.bundle)
 
-    def predict(self, task: Predicting, records: list[Any]) -> list[Prediction]:
-        return task.predict(task.schema.encode(records, self.bundle.tokenizer), self.engine)
-
-    def perplexity(self, inputs: list[str], targets: list[str] | None) -> dict[str, float]:
+    def perplexity(
+        self, inputs: list[str], targets: list[str] | None, engine: Engine
+    ) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""
-        if len(self.engine.models) > 1:
+        if len(engine.models) > 1:
             raise LmkitError("perplexity is taken of one --model at a time")
         if not isinstance(task := self.task, Generating):
-            raise LmkitError(f"a model trained for {self.bundle.purpose.task} has no perplexity")
+            raise LmkitError(
+                f"a model trained for {self.bundle.trained_for.task} has no perplexity"
+            )
         encoded = task.encode_inputs(inputs)
         gold = None
         if targets is not None:
@@ -118,14 +117,14 @@ class Runner:
                 raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
         examples = task.scored(encoded, gold)
         self._require_vocabulary()
-        losses = np.concatenate([[], *self.engine.outputs(examples, _losses_by_sequence)])
+        losses = np.concatenate([[], *engine.outputs(examples, _losses_by_sequence)])
         if not len(losses):
             raise LmkitError("there is no text to take the perplexity of")
         mean = float(losses.mean())
         return {"perplexity": math.exp(min(mean, 700)), "nll_loss": mean, "tokens": len(losses)}
 
     def _require_vocabulary(self) -> None:
-        if "vocabulary" not in self.bundle.purpose.heads:
+        if "vocabulary" not in self.bundle.trained_for.heads:
             raise LmkitError(f"{self.name} has no head for predicting tokens")
 
     def search_settings(self, given: Given) -> Search:
@@ -148,6 +147,7 @@ class Runner:
         inputs: list[np.ndarray],
         first_number: int,
         search: Search,
+        engine: Engine,
         cuts: Counter[str],
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> list[list[Output]]:
@@ -159,7 +159,7 @@ class Runner:
             for i, ids in enumerate(inputs)
             if len(prompts[i].ids) and (len(ids) or self.generator.continues)
         ]
-        found = self.engine.generate(
+        found = engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
         )
         outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]

@@ -58,8 +58,7 @@ class BertScore(Metric):
             raise LmkitError(
                 f"--bertscore-layer {self._layer}: {name} has {bundle.config.layers} layers"
             )
-        self._engine = Engine([bundle.model], place(DeviceOptions(device, "fp32")))
-        self._engine.optimise()
+        self._engine = Engine.for_inference([bundle.model], place(DeviceOptions(device, "fp32")))
 
     def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
         bundle, cut, examples = self._bundle, 0, []

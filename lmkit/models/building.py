@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lmkit.errors import LmkitError
@@ -60,6 +60,14 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
         if config.lora_rank:
             add_adapters(model, config)
         model.heads.update({name: family.head(name, outputs) for name, outputs in heads.items()})
+    return model
+
+
+def built_around(
+    weights: Mapping[str, Tensor], config: ModelConfig, heads: Mapping[str, int]
+) -> Model:
+    model = skeleton(config, heads).eval()
+    model.load_state_dict(weights, assign=True)
     return model
 
 

@@ -47,8 +47,8 @@ class BaseTask:
 
 def task_of(bundle: Bundle) -> BaseTask:
     """The task that a model was trained for, as it was set up then."""
-    kind = tasks[bundle.purpose.task or bundle.family.objective]
-    return kind(Given(bundle.purpose.options).take(kind.Options), bundle)
+    kind = tasks[bundle.trained_for.task or bundle.family.objective]
+    return kind(Given(bundle.trained_for.options).take(kind.Options), bundle)
 
 
 def report_cut(too_long: np.ndarray, what: str, limit: int, advice: str = "") -> None:

@@ -21,9 +21,9 @@ class CausalLm(Pretraining):
     def prepare(self, train: Columns) -> None:
         if self.bundle.config.decoder_layers:
             raise LmkitError("--task causal-lm needs a single stack, as GPT and BERT have")
-        self.bundle.require_roles("eos")
-        self.bundle.reconfigure(causal=True)
-        self.bundle.purpose.generation |= {"end_token": self.tokenizer["eos"]}
+        self.draft.require_roles("eos")
+        self.draft.reconfigure(causal=True)
+        self.bundle.trained_for.generation |= {"end_token": self.tokenizer["eos"]}
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         stream, length = Stream(Corpus(columns), self.tokenizer["eos"]), self.length_in(phase)

@@ -23,19 +23,23 @@ class Classification(WholeInput):
 
     def prepare(self, train: Columns) -> None:
         super().prepare(train)
-        purpose = self.bundle.purpose
-        listed = list(dataset_of(purpose.dataset).labels)
-        known = purpose.labels if not listed or set(listed) == set(purpose.labels) else listed
-        purpose.labels = label_names(train, known)
+        trained_for = self.bundle.trained_for
+        listed = list(dataset_of(trained_for.dataset).labels)
+        known = (
+            trained_for.labels if not listed or set(listed) == set(trained_for.labels) else listed
+        )
+        trained_for.labels = label_names(train, known)
 
     def heads(self) -> dict[str, int]:
-        return {"classifier": len(self.bundle.purpose.labels)} | bilstm_head(self.options.bilstm)
+        return {"classifier": len(self.bundle.trained_for.labels)} | bilstm_head(
+            self.options.bilstm
+        )
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.inputs(columns, label_numbers(columns, self.bundle.purpose.labels))
+        return self.inputs(columns, label_numbers(columns, self.bundle.trained_for.labels))
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
-        names = self.bundle.purpose.labels
+        names = self.bundle.trained_for.labels
         found = engine.outputs(self.inputs(columns), self.label_shares)
         return [
             {
@@ -46,4 +50,4 @@ class Classification(WholeInput):
         ]
 
     def references(self, columns: Columns) -> list[list[Any]]:
-        return gold_labels(columns, self.bundle.purpose.labels)
+        return gold_labels(columns, self.bundle.trained_for.labels)

@@ -58,7 +58,7 @@ class Denoising(Pretraining):
 
     def prepare(self, train: Columns) -> None:
         super().prepare(train)
-        self.bundle.purpose.generation |= self._as_seq2seq.conventions()
+        self.bundle.trained_for.generation |= self._as_seq2seq.conventions()
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         return self.per_chunk(columns, self._build)

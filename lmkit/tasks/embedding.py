@@ -72,16 +72,19 @@ class Embedding(Supervised):
         }
 
     def prepare(self, train: Columns) -> None:
-        purpose = self.bundle.purpose
-        purpose.labels = (
-            label_names(train, purpose.labels) if self.criterion == "cross-entropy" else []
+        trained_for = self.bundle.trained_for
+        trained_for.labels = (
+            label_names(train, trained_for.labels) if self.criterion == "cross-entropy" else []
         )
         if self.criterion == "cosine":
             values = values_of(train)
-            purpose.fitted |= {"lowest": float(values.min()), "range": float(np.ptp(values)) or 1.0}
+            trained_for.fitted |= {
+                "lowest": float(values.min()),
+                "range": float(np.ptp(values)) or 1.0,
+            }
 
     def heads(self) -> dict[str, int]:
-        return {"pair": len(labels)} if (labels := self.bundle.purpose.labels) else {}
+        return {"pair": len(labels)} if (labels := self.bundle.trained_for.labels) else {}
 
     def validation_metrics(self) -> tuple[str, ...]:
         fitting = {"cosine": ("spearman", "pearson"), "cross-entropy": ("accuracy",)}
@@ -125,16 +128,18 @@ class Embedding(Supervised):
         return Examples(lengths.clip(max=limit).sum(0), build)
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        purpose = self.bundle.purpose
+        trained_for = self.bundle.trained_for
         if len(texts_of(columns)) != (3 if self.criterion == "triplet" else 2):
             raise LmkitError(
                 "the validation data must have as many texts in a row as the training data"
             )
-        if "range" in purpose.fitted:
-            shares = (values_of(columns) - purpose.fitted["lowest"]) / purpose.fitted["range"]
+        if "range" in trained_for.fitted:
+            shares = (values_of(columns) - trained_for.fitted["lowest"]) / trained_for.fitted[
+                "range"
+            ]
             return self._inputs(columns, shares.tolist())
         return self._inputs(
-            columns, label_numbers(columns, purpose.labels) if purpose.labels else None
+            columns, label_numbers(columns, trained_for.labels) if trained_for.labels else None
         )
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
@@ -152,7 +157,7 @@ class Embedding(Supervised):
         if self.criterion == "cosine":
             values = [each["value"] for each in self.predict(columns, engine)]
             return values, [[value] for value in values_of(columns).tolist()]
-        names = self.bundle.purpose.labels
+        names = self.bundle.trained_for.labels
         found = engine.outputs(self._inputs(columns), self.readout)
         return [names[each.argmax()] for each in found], gold_labels(columns, names)
 

@@ -57,7 +57,7 @@ class FillMask(Predicting):
         if (
             bundle.config.causal
             or not bundle.has_role("mask")
-            or "vocabulary" not in bundle.purpose.heads
+            or "vocabulary" not in bundle.trained_for.heads
         ):
             raise LmkitError(
                 "--task fill-mask needs a BERT, RoBERTa or BART with its pre-training head"

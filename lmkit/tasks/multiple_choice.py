@@ -63,8 +63,8 @@ class MultipleChoice(Supervised):
     answer = "choice"
 
     def prepare(self, train: Columns) -> None:
-        self.bundle.require_roles(*self.bundle.family.template_roles)
-        self.bundle.purpose.labels = []
+        self.draft.require_roles(*self.bundle.family.template_roles)
+        self.bundle.trained_for.labels = []
 
     def heads(self) -> dict[str, int]:
         return {"classifier": 1}

@@ -55,8 +55,8 @@ class Pretraining(Task):
             raise LmkitError("this --task needs an encoder and a decoder, as BART has")
         if not self.needs_decoder and not self.bundle.family.is_encoder:
             raise LmkitError("this --task needs one bidirectional stack, as BERT and RoBERTa have")
-        self.bundle.require_roles("bos", "eos", "mask")
-        self.bundle.reconfigure(causal=False)
+        self.draft.require_roles("bos", "eos", "mask")
+        self.draft.reconfigure(causal=False)
 
     def framed(self, text: np.ndarray) -> np.ndarray:
         return joined(self.tokenizer["bos"], text, self.tokenizer["eos"])

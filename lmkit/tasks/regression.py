@@ -27,14 +27,17 @@ class Regression(WholeInput):
 
     @property
     def _scale(self) -> tuple[float, float]:
-        fitted = self.bundle.purpose.fitted
+        fitted = self.bundle.trained_for.fitted
         return fitted.get("mean", 0.0), fitted.get("deviation", 1.0)
 
     def prepare(self, train: Columns) -> None:
         super().prepare(train)
-        values, purpose = values_of(train), self.bundle.purpose
-        purpose.labels = []
-        purpose.fitted |= {"mean": float(values.mean()), "deviation": float(values.std()) or 1.0}
+        values, trained_for = values_of(train), self.bundle.trained_for
+        trained_for.labels = []
+        trained_for.fitted |= {
+            "mean": float(values.mean()),
+            "deviation": float(values.std()) or 1.0,
+        }
 
     def heads(self) -> dict[str, int]:
         return {"classifier": 1} | bilstm_head(self.options.bilstm)

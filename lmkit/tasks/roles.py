@@ -10,6 +10,7 @@ from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, resolve_search
+from lmkit.models.draft import Draft
 from lmkit.models.model import Model
 from lmkit.options import Given, NoOptions
 from lmkit.readers.datasets import dataset_of
@@ -31,6 +32,12 @@ class Trainable(BaseTask):
     criterion = ""
     """The name of the loss, while the task is being trained."""
 
+    @property
+    def draft(self) -> Draft:
+        """The bundle, for a task that is being trained and so may change it."""
+        assert isinstance(self.bundle, Draft)
+        return self.bundle
+
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         """The default first. The auxiliary loss fits only a family that was designed with it."""
         others = tuple(name for name in self.criteria if name != "auxiliary-lm")
@@ -43,7 +50,7 @@ class Trainable(BaseTask):
         return self.criterion in ("", *self.criteria)
 
     def validation_metrics(self) -> tuple[str, ...]:
-        return dataset_of(self.bundle.purpose.dataset).metrics_for(self.name) or self.metrics
+        return dataset_of(self.bundle.trained_for.dataset).metrics_for(self.name) or self.metrics
 
     def trains(self, name: str) -> bool:
         """Whether the weight of this name is trained, or frozen."""
@@ -92,6 +99,9 @@ class Predicting(BaseTask):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         raise NotImplementedError
 
+    def predict_records(self, records: list[Any], engine: Engine) -> list[Prediction]:
+        return self.predict(self.schema.encode(records, self.tokenizer), engine) if records else []
+
 
 class Generating(BaseTask):
     """For `generate`, and for perplexity."""
@@ -106,7 +116,7 @@ class Generating(BaseTask):
     def search(self, given: Given) -> Search:
         ids = self.tokenizer.ids
         tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
-        return resolve_search(given, self.bundle.purpose.generation | tokens)
+        return resolve_search(given, self.bundle.trained_for.generation | tokens)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         return [np.array(ids, np.int64) for ids in self.tokenizer.for_sources.encode(texts)]
@@ -120,7 +130,7 @@ class Generating(BaseTask):
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         """The examples whose targets give a perplexity."""
-        raise LmkitError(f"a model trained for {self.bundle.purpose.task} has no perplexity")
+        raise LmkitError(f"a model trained for {self.bundle.trained_for.task} has no perplexity")
 
 
 class Supervised(Trainable, Predicting):

@@ -142,9 +142,9 @@ class Seq2seq(Trainable, Generating):
             raise LmkitError("a source vocabulary and --no-add-bos need BART's two stacks")
         if self.options.backtranslated_ratio and not np.any(train.get("backtranslated", False)):
             raise LmkitError("--backtranslated-ratio needs data made with --backtranslated")
-        self.bundle.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
-        self.bundle.purpose.labels = []
-        earlier = self.bundle.purpose.generation
+        self.draft.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
+        self.bundle.trained_for.labels = []
+        earlier = self.bundle.trained_for.generation
         # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
         inherited: dict[str, Any] = {
             name: earlier[name] for name in ("lenpen", "no_repeat_ngram") if name in earlier
@@ -153,7 +153,7 @@ class Seq2seq(Trainable, Generating):
         chosen = Given({name: getattr(self.options, name) for name in names(_StoredSearch)})
         search = resolve_search(chosen, usual)
         settings = {name: getattr(search, name) for name in names(_StoredSearch)}
-        self.bundle.purpose.generation = settings | self.conventions()
+        self.bundle.trained_for.generation = settings | self.conventions()
         log.info("the model will generate with %s", search)
 
     def _limits(self) -> tuple[int, int]:
@@ -164,7 +164,7 @@ class Seq2seq(Trainable, Generating):
             return source - 2, target - 2
         room = self.bundle.config.positions - self._template.overhead(2)
         if not self.options.max_target_positions:
-            longest = self.bundle.purpose.generation.get("max_len") or room
+            longest = self.bundle.trained_for.generation.get("max_len") or room
             target = max(room - source, min(longest, room // 2)) + 2
         if room - (target - 2) < 1:
             raise LmkitError("--max-target-positions leaves no room for a source in the same stack")
@@ -172,7 +172,7 @@ class Seq2seq(Trainable, Generating):
 
     def _cut(self, source: np.ndarray, limit: int) -> np.ndarray:
         chosen = self.options.keep_source_end
-        from_start = self.bundle.purpose.dataset == "convai2" if chosen is None else chosen
+        from_start = self.bundle.trained_for.dataset == "convai2" if chosen is None else chosen
         return source[-limit:] if from_start else source[:limit]
 
     def _prompt(self, source: np.ndarray, start: int | None = None) -> Sequence:

@@ -129,10 +129,10 @@ class SpanQa(Supervised):
         }
 
     def prepare(self, train: Columns) -> None:
-        self.bundle.require_roles(*self.bundle.family.template_roles)
-        self.bundle.purpose.labels = []
+        self.draft.require_roles(*self.bundle.family.template_roles)
+        self.bundle.trained_for.labels = []
         if (train["answers"].lengths == len("[]")).any():
-            self.bundle.purpose.fitted["null_threshold"] = 0.0
+            self.bundle.trained_for.fitted["null_threshold"] = 0.0
 
     def heads(self) -> dict[str, int]:
         return {"span": 2} | bilstm_head(self.options.bilstm)
@@ -217,7 +217,7 @@ class SpanQa(Supervised):
     def _answer(self, answers: dict[str, float], null: float) -> Prediction:
         threshold = self.options.null_threshold
         if threshold is None:
-            threshold = self.bundle.purpose.fitted.get("null_threshold", np.inf)
+            threshold = self.bundle.trained_for.fitted.get("null_threshold", np.inf)
         text, score = next(iter(answers.items()))
         if null - score > threshold:
             text, score = "", null
@@ -233,7 +233,7 @@ class SpanQa(Supervised):
         """Also tunes the null threshold, which is saved with the checkpoint."""
         found = list(self._candidates(columns, engine))
         golds = [json.loads(answers) for answers in columns["answers"].texts()]
-        fitted = self.bundle.purpose.fitted
+        fitted = self.bundle.trained_for.fitted
         if "null_threshold" in fitted and not all(golds):
             texts = [next(iter(answers)) for answers, _ in found]
             margins = np.array([null - max(answers.values()) for answers, null in found])

@@ -101,16 +101,16 @@ class Tagging(Supervised):
 
     def validation_metrics(self) -> tuple[str, ...]:
         has_entities = any(
-            tag[:2] in ("B-", "I-", "S-", "U-") for tag in self.bundle.purpose.labels
+            tag[:2] in ("B-", "I-", "S-", "U-") for tag in self.bundle.trained_for.labels
         )
         return ("entity-f1", "tag-accuracy") if has_entities else ("tag-accuracy",)
 
     def prepare(self, train: Columns) -> None:
-        bundle = self.bundle
+        bundle = self.draft
         bundle.require_roles(*bundle.family.template_roles)
         tags = {tag for sentence in _lists(train["tags"]) for tag in sentence}
-        if not tags <= set(bundle.purpose.labels):
-            bundle.purpose.labels = sorted(tags)
+        if not tags <= set(bundle.trained_for.labels):
+            bundle.trained_for.labels = sorted(tags)
         if self.options.feature_based:
             layers = tuple(range(-1, -1 - min(4, bundle.model.stack.depth), -1))
             bundle.reconfigure(
@@ -119,7 +119,7 @@ class Tagging(Supervised):
 
     def heads(self) -> dict[str, int]:
         recurrent = bilstm_head(self.options.bilstm or self.options.feature_based)
-        return {"tagger": len(self.bundle.purpose.labels)} | recurrent
+        return {"tagger": len(self.bundle.trained_for.labels)} | recurrent
 
     def trains(self, name: str) -> bool:
         return name.startswith("heads.") or not self.options.feature_based
@@ -164,7 +164,7 @@ class Tagging(Supervised):
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         """A tag that training never saw is left out of the loss. The metrics count it as missed."""
-        numbers = {name: number for number, name in enumerate(self.bundle.purpose.labels)}
+        numbers = {name: number for number, name in enumerate(self.bundle.trained_for.labels)}
         written = chain.from_iterable(_lists(columns["tags"]))
         tags = np.array([numbers.get(tag, NO_TARGET) for tag in written])
         if (tags == NO_TARGET).all():
@@ -179,7 +179,7 @@ class Tagging(Supervised):
 
         every_word = np.zeros(len(columns["word_lengths"].values), int)
         found = engine.outputs(self._examples(columns, every_word), shares)
-        names = self.bundle.purpose.labels
+        names = self.bundle.trained_for.labels
         tags = (names[number] for window in found for number in window.argmax(1))
         return [
             {"words": words, "tags": list(islice(tags, len(words)))}

@@ -66,7 +66,7 @@ class Translation(Seq2seq):
         super().prepare(train)
 
     def _add_encoder(self) -> None:
-        if self._in_one_stack or not self.bundle.purpose.task:
+        if self._in_one_stack or not self.bundle.trained_for.task:
             raise LmkitError("--stage 1 needs a pre-trained BART as its --model")
         if not self.tokenizer.source:
             raise LmkitError(
@@ -74,5 +74,5 @@ class Translation(Seq2seq):
                 "run `lmkit preprocess` again with --stage 1"
             )
         layers = self.options.source_layers or _SOURCE_LAYERS
-        self.bundle.add_source_encoder(layers)
+        self.draft.add_source_encoder(layers)
         log.info("newly initialised: a source encoder of %d layers", layers)

@@ -49,16 +49,16 @@ class WholeInput(Supervised):
     def _symmetric(self) -> bool:
         if self.options.symmetric is not None:
             return self.options.symmetric
-        similarity = self.is_similarity or dataset_of(self.bundle.purpose.dataset).symmetric
+        similarity = self.is_similarity or dataset_of(self.bundle.trained_for.dataset).symmetric
         return similarity and self.bundle.family.reads_both_orders
 
     @property
     def reads_both_orders(self) -> bool:
-        return self._symmetric and self.bundle.purpose.fitted.get("texts") == 2
+        return self._symmetric and self.bundle.trained_for.fitted.get("texts") == 2
 
     def prepare(self, train: Columns) -> None:
-        self.bundle.require_roles(*self.bundle.family.template_roles)
-        self.bundle.purpose.fitted["texts"] = len(texts_of(train))
+        self.draft.require_roles(*self.bundle.family.template_roles)
+        self.bundle.trained_for.fitted["texts"] = len(texts_of(train))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         states = through_bilstm(model, states, batch.tokens.lengths)
@@ -71,7 +71,7 @@ class WholeInput(Supervised):
 
     def inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:
         texts, family = texts_of(columns), self.bundle.family
-        if len(texts) != (trained := self.bundle.purpose.fitted.get("texts", len(texts))):
+        if len(texts) != (trained := self.bundle.trained_for.fitted.get("texts", len(texts))):
             raise LmkitError(
                 f"the model reads {trained} text(s) for each input, "
                 f"but this data has {len(texts)}; see --text-column"

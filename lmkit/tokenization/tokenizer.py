@@ -12,7 +12,6 @@ import tokenizers
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json, write_json
-from lmkit.tokenization.word_cache import Encode, fastest_encoder
 
 SPELLINGS = {
     "bos": "<s>",
@@ -73,10 +72,10 @@ class Tokenizer:
         self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
         self.__dict__.pop("word_starts", None)
 
-    @cached_property
-    def encode(self) -> Encode:
-        """Takes texts, and gives each one's ids."""
-        return fastest_encoder(self.backend)
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [
+            each.ids for each in self.backend.encode_batch_fast(texts, add_special_tokens=False)
+        ]
 
     def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
         """With each token's first character and the one after its last, as (tokens, 2)."""

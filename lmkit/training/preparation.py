@@ -20,7 +20,7 @@ def choose_task(
     name: str | None, pretraining: bool, data: DataFolder, family: Family, bundle: Bundle | None
 ) -> type[Trainable]:
     if not name and pretraining:
-        earlier = bundle.purpose.task if bundle else None
+        earlier = bundle.trained_for.task if bundle else None
         name = earlier if earlier in trainable_tasks(True) else family.objective
     if not name and data.task == TEXT:
         raise LmkitError(
@@ -55,17 +55,23 @@ def choose_criterion(name: str | None, task: Trainable, train: Columns, given: G
 
 def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
     """For a new run. A resumed one finds all this in its checkpoint."""
-    bundle, purpose = task.bundle, task.bundle.purpose
-    labels, is_same_task = purpose.labels, purpose.task == task.name
-    purpose.dataset, purpose.columns, purpose.fitted = data.dataset, data.text_columns, {}
+    bundle, trained_for = task.draft, task.draft.trained_for
+    labels, is_same_task = trained_for.labels, trained_for.task == task.name
+    trained_for.dataset, trained_for.columns, trained_for.fitted = (
+        data.dataset,
+        data.text_columns,
+        {},
+    )
     if not task.generates():
-        purpose.generation = {}
+        trained_for.generation = {}
     elif not is_same_task:
-        purpose.generation = {
-            key: value for key, value in purpose.generation.items() if key in _KEPT_SEARCH_SETTINGS
+        trained_for.generation = {
+            key: value
+            for key, value in trained_for.generation.items()
+            if key in _KEPT_SEARCH_SETTINGS
         }
     if not is_same_task:
-        purpose.labels = []
+        trained_for.labels = []
     if bundle.config.output_layers and not getattr(task.options, "feature_based", False):
         bundle.reconfigure(output_layers=())
     bundle.tokenizer.source = data.tokenizer.source
@@ -78,9 +84,9 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
 
     heads = task.heads() | ({"vocabulary": 0} if criterion.needs_vocabulary else {})
     # A head of the right size is still the wrong one if its outputs meant something else.
-    same_outputs = is_same_task and labels == purpose.labels
+    same_outputs = is_same_task and labels == trained_for.labels
     bundle.use_heads(heads, afresh=() if same_outputs else tuple(heads.keys() - {"vocabulary"}))
-    purpose.task, purpose.options = task.name, asdict(task.options)
+    trained_for.task, trained_for.options = task.name, asdict(task.options)
 
 
 def freeze(task: Trainable) -> None:

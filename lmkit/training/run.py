@@ -18,6 +18,7 @@ from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
 from lmkit.models.choice import DropoutOptions, SizeOptions, StartOptions
+from lmkit.models.draft import Draft
 from lmkit.options import Given, refuse
 from lmkit.progress import log
 from lmkit.registry import architectures, criteria, metrics
@@ -174,7 +175,8 @@ class Run:
         kind = preparation.choose_task(
             self._objective.task, pretraining, data, family_of(config), bundle
         )
-        task = kind(given.take(kind.Options), bundle or Bundle.new(config, data.tokenizer))
+        draft = Draft.of(bundle) if bundle else Draft.new(config, data.tokenizer)
+        task = kind(given.take(kind.Options), draft)
         self.identify({"task": task.name})
         criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
         self.identify(
@@ -183,7 +185,7 @@ class Run:
         return task, criterion
 
     def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
-        bundle, lora = task.bundle, self.given.take(LoraOptions)
+        bundle, lora = task.draft, self.given.take(LoraOptions)
         tokens = bundle.config.vocab_size
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
         preparation.prepare(task, criterion, data, train)

@@ -16,7 +16,7 @@ from lmkit.data.examples import Examples
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.kernels.devices import Placement
-from lmkit.models.building import skeleton
+from lmkit.models.building import built_around
 from lmkit.progress import log
 from lmkit.tasks.roles import Trainable
 from lmkit.training.feed import Feed, Update
@@ -174,11 +174,8 @@ class Trainer:
             model = bundle.model
             if self._stepper.sharded:
                 # Workers need different numbers of steps here, so each uses a whole copy.
-                model = skeleton(bundle.config, bundle.purpose.heads).eval()
-                weights = {
-                    name: unsharded(weight) for name, weight in bundle.model.state_dict().items()
-                }
-                model.load_state_dict(weights, assign=True)
+                weights = {name: unsharded(each) for name, each in model.state_dict().items()}
+                model = built_around(weights, bundle.config, bundle.trained_for.heads)
             engine = Engine([model], self.placement, spread=self.workers.spread)
             with progress.quiet():
                 figures |= validation.scores(self.task, engine)

@@ -54,7 +54,7 @@ def our_search(folder, inputs=INPUTS, **options):
     runner = Runner(given)
     search = runner.search_settings(given)
     prompts, _ = runner.generator.prompts(inputs, search)
-    return runner.engine.generate(prompts, list(range(len(inputs))), search)
+    return runner.build_engine(generating=True).generate(prompts, list(range(len(inputs))), search)
 
 
 def their_search(model, ids, settings):

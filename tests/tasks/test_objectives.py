@@ -9,7 +9,7 @@ import lmkit
 from lmkit.data.chunks import Corpus
 from lmkit.data.examples import NO_TARGET, Batch, Example
 from lmkit.data.store import DataFolder
-from lmkit.models.bundle import Bundle
+from lmkit.models.draft import Draft
 from lmkit.options import Given
 from lmkit.registry import architectures, tasks
 from tests.support import SMALL, logged, write_lines
@@ -28,7 +28,7 @@ OBJECTIVES = [
 def set_up(folder, arch, name, **options):
     data = DataFolder(folder)
     torch.manual_seed(0)
-    bundle = Bundle.new(
+    bundle = Draft.new(
         replace(architectures[arch].config, width=16, heads=2, ffn_width=16), data.tokenizer
     )
     task = tasks[name](Given({"tokens_per_sample": 48} | options).take(tasks[name].Options), bundle)

@@ -1,16 +1,13 @@
 import io
 import pickle
-import random
 
 import pytest
 import sentencepiece
 
 from lmkit import LmkitError
-from lmkit.loading.locate import load_tokenizer
 from lmkit.tokenization import vocabulary
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, from_sentencepiece, train_tokenizer
-from lmkit.tokenization.word_cache import WordCache
 from tests.support import sentences
 
 KINDS = ["unigram", "bpe", "wordpiece", "byte-bpe"]
@@ -86,22 +83,3 @@ def test_sample_is_bounded_and_covers_the_whole_corpus(monkeypatch):
     numbers = list(map(int, vocabulary._sample(f"{n:05}" for n in range(50_000))))
     assert 900 <= len(numbers) <= 1250
     assert sum(numbers) / len(numbers) == pytest.approx(25_000, rel=0.06)
-
-
-def assert_cache_changes_nothing(tokenizer):
-    rng = random.Random(0)
-    parts = [*"ab.'▁<é\u0301中\n\t\x1c\x85\xa0\u200b\u3000", *"     ", "the", "'s", "</s>", "12"]
-    texts = ["".join(rng.choices(parts, k=rng.randint(0, 14))) for _ in range(3000)]
-    assert isinstance(tokenizer.encode, WordCache)
-    plain = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
-    assert tokenizer.encode(texts) == [each.ids for each in plain]
-
-
-def test_the_word_cache_changes_no_id(tokenizer):
-    assert_cache_changes_nothing(tokenizer)
-
-
-@pytest.mark.hub
-@pytest.mark.parametrize("name", ["facebook/bart-base", "google-bert/bert-base-uncased"])
-def test_the_word_cache_changes_no_id_of_published_tokenizers(name, hub):
-    assert_cache_changes_nothing(load_tokenizer(hub(name)))

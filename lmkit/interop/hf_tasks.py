@@ -7,7 +7,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
-from lmkit.models.bundle import Bundle, Purpose
+from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.family import Family
 
 _MOST_UNNAMED_LABELS = 1 << 18
@@ -18,7 +18,7 @@ _POOLINGS = {
 }
 
 
-def fine_tuned_purpose(files: HfFiles, family: Family) -> Purpose | None:
+def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
     config = files.config
     kind = str(next(iter(config.get("architectures") or []), "")).partition("For")[2]
     names = config.get("id2label") or {
@@ -31,17 +31,17 @@ def fine_tuned_purpose(files: HfFiles, family: Family) -> Purpose | None:
     ):
         raise LmkitError("it is a multi-label classifier, and lmkit gives one label for an input")
     if kind == "SequenceClassification" and len(labels) == 1:
-        return Purpose("regression", {"symmetric": False}, {"classifier": 1})
+        return TrainedFor("regression", {"symmetric": False}, {"classifier": 1})
     if kind == "SequenceClassification":
-        return Purpose("classification", heads={"classifier": len(labels)}, labels=labels)
+        return TrainedFor("classification", heads={"classifier": len(labels)}, labels=labels)
     if kind == "TokenClassification":
-        return Purpose("tagging", heads={"tagger": len(labels)}, labels=labels)
+        return TrainedFor("tagging", heads={"tagger": len(labels)}, labels=labels)
     if kind == "QuestionAnswering":
-        return Purpose("span-qa", heads={"span": 2})
+        return TrainedFor("span-qa", heads={"span": 2})
     if kind == "MultipleChoice":
-        return Purpose("multiple-choice", heads={"classifier": 1})
+        return TrainedFor("multiple-choice", heads={"classifier": 1})
     if not kind and family.is_encoder and (modules := files.find("modules.json")):
-        return Purpose(
+        return TrainedFor(
             "embedding", _embedding_options(files, json.loads(modules.read_text(encoding="utf-8")))
         )
     return None
@@ -69,7 +69,7 @@ def _embedding_options(files: HfFiles, modules: list[dict[str, str]]) -> dict[st
 
 def export_pooling(bundle: Bundle, folder: Path) -> None:
     """The files with which sentence-transformers pools as the model was trained to."""
-    options = bundle.purpose.options
+    options = bundle.trained_for.options
     parts = {"Transformer": "", "Pooling": "1_Pooling"}
     parts |= {"Normalize": "2_Normalize"} if options.get("normalize") else {}
     modules = [

@@ -1,0 +1,103 @@
+"""A bundle that is being fitted to a task and trained. Nothing else ever changes a bundle."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.models import adapters
+from lmkit.models.building import built_around, checked_config, family_of, initialise, skeleton
+from lmkit.models.bundle import Bundle, TrainedFor
+from lmkit.models.model import Model
+from lmkit.nn.config import ModelConfig
+from lmkit.progress import log
+from lmkit.tokenization.tokenizer import Tokenizer
+
+
+class Draft(Bundle):
+    model: Model
+    __setattr__ = object.__setattr__
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        """It takes over the bundle's parts."""
+        return cls(bundle.model, bundle.tokenizer, bundle.trained_for)
+
+    @classmethod
+    def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:
+        sizes = {"vocab_size": len(tokenizer), "source_vocab_size": len(tokenizer.source or ())}
+        model = skeleton(checked_config(asdict(config) | sizes), {})
+        initialise(model, family_of(config))
+        return cls(model, tokenizer, TrainedFor())
+
+    def reconfigure(self, **changes: Any) -> None:
+        """Change settings that no weights depend on, but for a BiLSTM's, which is then dropped."""
+        config = replace(self.config, **changes)
+        if config.output_layers != self.config.output_layers:
+            self.use_heads(
+                {name: size for name, size in self.trained_for.heads.items() if name != "bilstm"}
+            )
+        self._rebuild(config, self.model.state_dict())
+
+    def add_source_encoder(self, layers: int) -> None:
+        """For the source vocabulary that the tokenizer has been given."""
+        size = len(self.tokenizer.for_sources)
+        config = replace(self.config, source_vocab_size=size, source_layers=layers)
+        encoder = skeleton(config, {}).get_submodule("source")
+        initialise(encoder, self.family)
+        self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
+
+    def attach_adapters(self, options: adapters.LoraOptions, base: str, tokens: int) -> None:
+        """`base` names the model as it was loaded, when it had that many tokens."""
+        self.trained_for.base = {
+            "name": base,
+            "digest": adapters.digest_of(self.model),
+            "tokens": tokens,
+        }
+        config = options.apply(self.config)
+        self._rebuild(
+            config, self.model.state_dict() | adapters.fresh_adapters(skeleton(config, {}))
+        )
+
+    def require_roles(self, *roles: str) -> None:
+        """Add the special tokens that a task needs and the model lacks."""
+        if not (missing := [role for role in roles if not self.has_role(role)]):
+            return
+        for role in missing:
+            if role not in self.tokenizer.ids:
+                self.tokenizer.add_role(role)
+        spellings = [self.tokenizer.roles[role] for role in missing]
+        log.info("newly initialised: the tokens %s", " ".join(spellings))
+        extra = len(self.tokenizer) - self.config.vocab_size
+        if extra <= 0:
+            return
+        weights = self.model.state_dict()
+        rows = torch.empty(extra, self.config.width)
+        self.family.initialise_matrix("embedding.weight", rows)
+        # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
+        rows += weights["embedding.weight"].mean(0)
+        for name, more in (
+            ("embedding.weight", rows),
+            ("heads.vocabulary.bias", torch.zeros(extra)),
+        ):
+            if name in weights:
+                weights[name] = torch.cat([weights[name], more])
+        self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
+
+    def use_heads(self, wanted: dict[str, int], afresh: tuple[str, ...] = ()) -> None:
+        """Keep the heads that a task needs, make those that are missing, and drop the others."""
+        heads, trained = nn.ModuleDict(), self.trained_for.task is not None
+        for name, outputs in wanted.items():
+            if self.trained_for.heads.get(name) == outputs and name not in afresh:
+                heads[name] = self.model.heads[name]
+                continue
+            heads[name] = self.family.head(name, outputs)
+            initialise(heads[name], self.family)
+            if trained and list(heads[name].parameters()):
+                log.info("newly initialised: the %s head", name)
+        self.model.heads, self.trained_for.heads = heads, dict(wanted)
+
+    def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
+        self.model = built_around(weights, config, self.trained_for.heads)
