@@ -11,6 +11,7 @@ from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.lines import name_of, read_lines, suffix_of
+from lmkit.readers.parquet import is_parquet
 from lmkit.readers.records import Tagged
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.readers.tables import Role, Table, each_alone, text_at, texts_at
@@ -27,10 +28,10 @@ _SNIFFED_LINES = 300
 def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
     for path in inputs.files:
         lines = read_lines(path, inputs.options.encoding)
-        head = list(islice(lines, _SNIFFED_LINES))
+        head = [] if is_parquet(path) else list(islice(lines, _SNIFFED_LINES))
         lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
         is_table = suffix_of(path) in TABLE_SUFFIXES and suffix_of(path) != ".tsv"
-        if is_json_object(first) or is_table:
+        if is_json_object(first) or is_table or is_parquet(path):
             records = _rows(Table(path, inputs.options, lines), inputs)
         elif (
             inputs.answers != "ignored" or inputs.options.text_column or _is_in_columns(head, path)

@@ -10,6 +10,7 @@ import regex
 from lmkit.progress import log
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.lines import read_lines, suffix_of
+from lmkit.readers.parquet import is_parquet
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.readers.tables import Role, Table, each_alone
 from lmkit.tokenization.sentences import split_sentences
@@ -38,9 +39,9 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
     layouts: Counter[str] = Counter()
     for path in inputs.files:
         lines = read_lines(path, inputs.options.encoding)
-        head = _head(lines)
+        head = [] if (is_table := is_parquet(path)) else _head(lines)
         layout: str = inputs.options.layout
-        if layout == "auto" and inputs.options.text_column:
+        if is_table or (layout == "auto" and inputs.options.text_column):
             layout = "jsonl"
         elif layout == "auto":
             layout = sniff_layout(path, head, one_of_many=len(inputs.files) > 1)

@@ -1,24 +1,21 @@
 """Turns a file, however it was saved, into lines of text. Every reader starts here."""
 
-import bz2
-import codecs
-import gzip
 import io
-import lzma
+import os
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from itertools import chain
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-import charset_normalizer
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import identify_sig_or_bom
+from xopen import xopen
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.readers.parquet import is_parquet, parquet_lines
 
 STDIN = Path("-")
 COMPRESSED = (".gz", ".xz", ".bz2")
@@ -29,25 +26,12 @@ MAX_TEXT = 1 << 23
 
 # Everything that some program or other takes for the end of a line.
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-_BLOCK = 1 << 20
-_SAMPLE = 1 << 16
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_SAMPLE = 1 << 20
 _IN_COMMON_USE = [
     *(f"cp125{number}" for number in range(8)),
-    *("koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
+    *("utf_16_le", "utf_16_be", "koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
 ]
-_DECOMPRESSORS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-}
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 
 def name_of(path: Path) -> str:
@@ -101,121 +85,75 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     Only a line feed ends a line, with or without a carriage return before it. A carriage return
     alone does so in a file that has no line feed at all.
     """
-    if is_parquet(path):
-        yield from parquet_lines(path)
-        return
-    pending: list[str] = []
-    size = count = 0
+    number = 0
+    with _opened(path, encoding) as text:
+        for ended in iter(partial(text.readline, MAX_LINE + 2), ""):
+            bare = ended.removesuffix("\n").removesuffix("\r")
+            is_whole_file = not (number or ended.endswith("\n") or len(bare) > MAX_LINE)
+            for line in bare.split("\r") if is_whole_file else [bare]:
+                number += 1
+                if len(line) > MAX_LINE or _NOT_TEXT.search(line):
+                    fault = _fault(line, text.encoding)
+                    raise LmkitError(f"{name_of(path)}, line {number}: {fault}")
+                yield line if number > 1 else line.removeprefix("\ufeff")
+
+
+@contextmanager
+def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:
-        for text in _decode(path, encoding):
-            *whole, rest = text.split("\n")
-            if whole:
-                whole[0] = "".join([*pending, whole[0]])
-                pending, size = [], 0
-                count += len(whole)
-                yield from (line.removesuffix("\r") for line in whole)
-            pending.append(rest)
-            size += len(rest)
-            if size > MAX_LINE:
-                raise _Unreadable(f"longer than {MAX_LINE:,} characters")
-    except _Unreadable as fault:
-        number = (count or "".join(pending).count("\r")) + 1
-        raise LmkitError(f"{name_of(path)}, line {number}: {fault}") from None
-    if last := "".join(pending):
-        last = last.removesuffix("\r")
-        yield from [last] if count else last.split("\r")
-
-
-class _Unreadable(Exception):
-    """A fault just after the text that has been handed out so far."""
-
-
-def _blocks(path: Path) -> Iterator[bytes]:
-    try:
-        with ExitStack() as stack:
-            raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-            stream = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
-            start = stream.peek(10)
-            for magic, decompress in _DECOMPRESSORS.items():
-                if start.startswith(magic):
-                    stream = stack.enter_context(decompress(stream))
-            while block := stream.read1(_BLOCK):
-                yield block
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            # With no name to go by, xopen tells the compression from the content.
+            nameless = file if path == STDIN else os.fdopen(file.fileno(), "rb", closefd=False)
+            stream: Any = xopen(nameless, "rb", threads=0)
+            if not hasattr(stream, "peek") or (encoding == "auto" and not path.is_file()):
+                stream = io.BufferedReader(io.BytesIO(stream.read()))
+            if (marked := identify_sig_or_bom(stream.peek(4))[0]) in ("utf_8", "utf_16", "utf_32"):
+                encoding = marked.replace("_", "-")
+            elif encoding == "auto":
+                encoding = _guessed_encoding(iter(partial(stream.readline, MAX_LINE), b""))
+                stream.seek(0)
+                if encoding != "utf-8":
+                    log.warning("%s is not UTF-8; reading it as %s", name_of(path), encoding)
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n")
+            try:
+                yield text
+            finally:
+                text.detach()  # Or it would close standard input.
+    except LookupError:
+        raise LmkitError(f"--encoding {encoding} is not a known text encoding") from None
+    except UnicodeError as error:
+        raise LmkitError(
+            f"{name_of(path)} is not in {encoding} ({error}); see --encoding"
+        ) from None
+    except LmkitError:
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
         reason = getattr(error, "strerror", None) or f"the archive is damaged ({error})"
         raise LmkitError(f"cannot read {name_of(path)}: {reason}") from error
 
 
-def _decode(path: Path, encoding: str) -> Iterator[str]:
-    blocks = _blocks(path)
-    first = next(blocks, b"")
-    if marked := next((name for mark, name in _MARKS.items() if first.startswith(mark)), None):
-        encoding = marked
-    elif encoding == "auto" and path.is_file():
-        encoding = _detect(path, _blocks(path))
-    elif encoding == "auto":
-        blocks = iter(kept := list(blocks))
-        encoding = _detect(path, [first, *kept])
-    try:
-        "".encode(encoding)
-        decoder = codecs.getincrementaldecoder(encoding)()
-    except LookupError:
-        raise LmkitError(f"--encoding {encoding} is not a known text encoding") from None
-    for number, block in enumerate(chain([first], blocks, [b""])):
-        try:
-            text = decoder.decode(block, final=not block)
-        except UnicodeDecodeError as error:
-            yield error.object[: error.start].decode(encoding, "replace")
-            likely = _guess(error.object[max(0, error.start - _SAMPLE) : error.start + _SAMPLE])
-            raise _Unreadable(
-                f"the bytes are not valid {encoding}. The file may be in {likely}: "
-                f"pass --encoding {likely}, or --encoding auto"
-            ) from None
-        except UnicodeError:
-            raise _Unreadable(
-                f"no byte-order mark; pass --encoding {encoding}-le or {encoding}-be"
-            ) from None
-        if "\0" in text:
-            yield text[: text.index("\0")]
-            raise _Unreadable(
-                "a zero byte, so this is not a text file. "
-                "If it is UTF-16 without a byte-order mark, pass --encoding utf-16-le"
-            )
-        yield text if number else text.removeprefix("\ufeff")
+def _fault(line: str, encoding: str) -> str:
+    if "\0" in line:
+        return "a zero byte, so this is not a text file. If it is UTF-16, pass --encoding auto"
+    if len(line) > MAX_LINE:
+        return f"longer than {MAX_LINE:,} characters"
+    likely = _guessed_encoding([line.encode(encoding, "surrogateescape")])
+    advice = f"The file may be in {likely}: pass --encoding {likely}, or --encoding auto"
+    return f"the bytes are not valid {encoding}. {advice}"
 
 
-def _detect(path: Path, blocks: Iterable[bytes]) -> str:
-    """UTF-8 if the whole file is valid in it, else a guess from the lines that are not ASCII."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    sample, valid = b"", True
-    for block in chain(blocks, [b""]):
-        if not sample and (wide := _unmarked_utf16(block)):
-            return wide
-        try:
-            decoder.decode(block, final=not block)
-        except UnicodeDecodeError:
-            valid = False
-            decoder.reset()
-        if not block.isascii() and len(sample) < _BLOCK:
-            sample += b"\n".join(line for line in block.split(b"\n") if not line.isascii())
-    if valid:
-        return "utf-8"
-    likely = _guess(sample)
-    log.warning("%s is not UTF-8; reading it as %s", name_of(path), likely)
-    return likely
-
-
-def _unmarked_utf16(block: bytes) -> str | None:
-    even, odd = block[0:_SAMPLE:2].count(0), block[1:_SAMPLE:2].count(0)
-    if max(even, odd) * 20 <= len(block[:_SAMPLE]) or min(even, odd) * 10 > max(even, odd):
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _guess(sample: bytes) -> str:
+def _guessed_encoding(lines: Iterable[bytes]) -> str:
     """A few accents fit many code pages equally well. Windows-1252 is then the likeliest."""
-    best = charset_normalizer.from_bytes(sample, cp_isolation=_IN_COMMON_USE).best()
-    western = charset_normalizer.from_bytes(sample, cp_isolation=["cp1252"]).best()
-    if western and (best is None or western.coherence >= best.coherence - 0.05):
-        return "cp1252"
-    return best.encoding if best else "latin-1"
+    sample = bytearray()
+    for line in lines:
+        sample += b"" if line.isascii() and 0 not in line else line
+        if len(sample) > _SAMPLE:
+            break
+    if 0 not in sample and sample.decode(errors="ignore").encode() == sample:
+        return "utf-8"
+    # UTF-16 needs an even length.
+    fitting = from_bytes(bytes(sample) + b"\n" * (len(sample) % 2), cp_isolation=_IN_COMMON_USE)
+    if not (best := fitting.best()):
+        return "latin-1"
+    western = [each.coherence for each in fitting if "cp1252" in each.could_be_from_charset]
+    return "cp1252" if western and western[0] >= best.coherence - 0.05 else best.encoding

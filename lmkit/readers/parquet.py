@@ -1,4 +1,4 @@
-"""Parquet rows as JSON Lines, which every reader already takes."""
+"""Reads the rows of Parquet files."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def is_parquet(path: Path) -> bool:
         return False
 
 
-def parquet_lines(path: Path) -> Iterator[str]:
+def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
     """The hub stores a class as its number, and the names in the file's metadata."""
     try:
         import pyarrow
@@ -34,8 +34,7 @@ def parquet_lines(path: Path) -> Iterator[str]:
             classes = {name: names for name, each in features.items() if (names := _names(each))}
             for batch in file.iter_batches(256):
                 for row in batch.to_pylist():
-                    row |= {name: _named(row[name], names) for name, names in classes.items()}
-                    yield json.dumps(row, ensure_ascii=False, default=_as_text)
+                    yield row | {name: _named(row[name], names) for name, names in classes.items()}
     except (pyarrow.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
         raise LmkitError(f"cannot read {path} as Parquet: {error}") from error
 
@@ -51,7 +50,3 @@ def _named(value: Any, names: list[str]) -> Any:
     if isinstance(value, list):
         return [_named(each, names) for each in value]
     return (names[value] if value >= 0 else None) if isinstance(value, int) else value
-
-
-def _as_text(value: Any) -> str:
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

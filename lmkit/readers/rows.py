@@ -1,4 +1,4 @@
-"""Reads the rows of TSV, CSV, JSON and JSON Lines files."""
+"""Reads the rows of TSV, CSV, JSON, JSON Lines and Parquet files."""
 
 import csv
 import io
@@ -13,12 +13,12 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.lines import MAX_LINE, MAX_TEXT, name_of, suffix_of
+from lmkit.readers.parquet import is_parquet, parquet_rows
 
 Rows = Iterator[tuple[int, Any]]
 """Each row's line number, and its cells as a list or a JSON object."""
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
-MAX_JSON_DEPTH = 100
 _SNIFFED_LINES = 200
 _ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
 _SEPARATOR_NOTE = re.compile(r"sep=([,;|\t])")
@@ -37,6 +37,8 @@ def opens_json(line: str) -> bool:
 
 
 def read_rows(path: Path, lines: Iterator[str]) -> Rows:
+    if is_parquet(path):
+        return enumerate(map(_flattened, parquet_rows(path)), 1)
     head = list(islice(lines, _SNIFFED_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
     lines, suffix = chain(head, lines), suffix_of(path)
@@ -51,26 +53,13 @@ def read_rows(path: Path, lines: Iterator[str]) -> Rows:
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
     """`text` starts at that line of the file."""
     try:
-        value = json.loads(text, strict=False)
-        if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
-            raise RecursionError
-        return value
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         where = f"{name_of(path)}, line {line + error.lineno - 1}"
         raise LmkitError(f"{where}: not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
-        raise LmkitError(
-            f"{name_of(path)}, line {line}: the JSON is nested more than {MAX_JSON_DEPTH} deep, "
-            "or has a number of thousands of digits"
-        ) from None
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [each for each in level if isinstance(each, list | dict)]:
-        depth += 1
-        level = [part for each in level for part in (each.values() if type(each) is dict else each)]
-    return depth
+        problem = "the JSON is nested too deeply, or has a number of thousands of digits"
+        raise LmkitError(f"{name_of(path)}, line {line}: {problem}") from None
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:

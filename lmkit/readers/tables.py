@@ -13,6 +13,7 @@ from lmkit.progress import log
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import ReadOptions
 from lmkit.readers.lines import as_texts, name_of, read_lines, suffix_of, within_limit
+from lmkit.readers.parquet import is_parquet
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object, opens_json, read_rows
 
 Names = tuple[str, ...]
@@ -191,7 +192,8 @@ def text_at(row: Any, key: str | int, where: str) -> str:
     # Data frames write a missing value as NaN, which alone differs from itself.
     if value is None or value != value:
         return ""
-    text = value if isinstance(value, str) else json.dumps(value)
+    value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+    text = json.dumps(value) if isinstance(value, int | float) else str(value)
     try:
         within_limit(text, where).encode()
     except UnicodeEncodeError:
@@ -211,6 +213,8 @@ def texts_at(row: Any, key: str, where: str) -> tuple[str, ...]:
 
 def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iterator[str]:
     """A file is plain lines, unless its suffix, its first line or the user says it is a table."""
+    if is_parquet(path):
+        return Table(path, options)
     lines = read_lines(path, options.encoding)
     # Only up to the first text, as a person may have yet to type the rest.
     head = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import uniplot
 
 from lmkit.errors import LmkitError, unknown
 from lmkit.readers.lines import read_lines
@@ -13,7 +14,7 @@ from lmkit.reports.report import Report
 from lmkit.training.save_folder import METRICS
 
 _MARKS = "·o+x*#%@"
-_HEIGHT, _MARGIN = 16, 12
+_MARGIN = 12
 
 
 @dataclass(frozen=True)
@@ -53,29 +54,22 @@ def _read_metrics(path: Path) -> list[dict]:
 
 
 def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
-    width = min(max(shutil.get_terminal_size().columns, 40), 120) - _MARGIN
-    last = max(curve.updates.max() for curve in curves)
-    values = np.concatenate([curve.values for curve in curves])
-    low, high = values.min(), values.max()
-    cells = [[(" ", "")] * width for _ in range(_HEIGHT)]
-    marks = [(_MARKS[n % len(_MARKS)], f"curve{n}") for n in range(len(curves))]
-    for curve, mark in zip(curves, marks, strict=True):
-        places = (curve.updates / last * (width - 1)).round().astype(int)
-        columns = np.arange(places.min(), places.max() + 1)
-        heights = (high - np.interp(columns, places, curve.values)) / ((high - low) or 1)
-        for column, row in zip(columns, (heights * (_HEIGHT - 1)).round().astype(int), strict=True):
-            cells[row][column] = mark
+    marks = [(_MARKS[n % len(_MARKS)], f"curve{n % len(_MARKS)}") for n in range(len(curves))]
+    plot = uniplot.plot_to_string(
+        xs=[curve.updates for curve in curves],
+        ys=[curve.values for curve in curves],
+        lines=True,
+        color=False,
+        character_set="ascii",
+        force_ascii_characters=list(_MARKS),
+        width=min(max(shutil.get_terminal_size().columns, 40), 120) - _MARGIN,
+    )
     report.heading(f"{figure} by update")
-    for row, level in enumerate(np.linspace(high, low, _HEIGHT)):
-        report.add(f"{level:>9.4g} |" if row % 5 == 0 else f"{'':>9} |", *cells[row])
-    report.add(f"{'':>9} +{'-' * width}")
-    report.add(f"{0:>11}{int(last):>{width},}")
+    for line in plot.splitlines():
+        report.add(*((character, dict(marks).get(character, "")) for character in line))
     for curve, mark in zip(curves, marks, strict=True):
-        report.add(
-            "  ",
-            mark,
-            f" {curve.name}: {curve.values[-1]:.4g} at update {int(curve.updates[-1]):,}",
-        )
+        last = f"{curve.values[-1]:.4g} at update {int(curve.updates[-1]):,}"
+        report.add("  ", mark, f" {curve.name}: {last}")
 
 
 def draw_picture(path: Path, curves: list[Curve], figure: str) -> None:

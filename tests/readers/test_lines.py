@@ -1,6 +1,8 @@
 import bz2
 import gzip
+import io
 import lzma
+import sys
 
 import pytest
 
@@ -17,7 +19,7 @@ def read(tmp_path, content, encoding="utf-8"):
     return list(read_lines(tmp_path / "file", encoding))
 
 
-@pytest.mark.parametrize("block", [7, 1 << 20])
+@pytest.mark.parametrize("encoding", ["utf-8", "auto"])
 @pytest.mark.parametrize(
     "content",
     [
@@ -34,9 +36,8 @@ def read(tmp_path, content, encoding="utf-8"):
     ],
     ids=["plain", "unended", "bom", "utf-16", "utf-32", "crlf", "cr", "gz", "xz", "bz2"],
 )
-def test_however_it_was_saved(content, block, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_BLOCK", block)
-    assert read(tmp_path, content) == LINES
+def test_however_it_was_saved(content, encoding, tmp_path):
+    assert read(tmp_path, content, encoding) == LINES
 
 
 def test_only_a_line_feed_ends_a_line(tmp_path):
@@ -76,3 +77,19 @@ def test_folders_give_their_visible_files_in_order(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_files([str(tmp_path)]) == [tmp_path / "a/z.txt", tmp_path / "b.txt"]
+
+
+@pytest.mark.parametrize("saved", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_long_file_through_a_name_and_through_a_pipe(saved, compress, tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_SAMPLE", 5000)
+    content = compress((TEXT * 999).replace("\n", "\r\n").encode(saved))
+    assert read(tmp_path, content, "auto") == LINES * 999
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
+    assert list(read_lines(lines.STDIN, "auto")) == LINES * 999
+    assert not sys.stdin.closed
+
+
+def test_the_content_tells_the_compression_whatever_the_name_says(tmp_path):
+    (tmp_path / "unpacked.gz").write_text(TEXT)
+    assert list(read_lines(tmp_path / "unpacked.gz")) == LINES

@@ -207,7 +207,7 @@ def test_limits_refuse_under_a_memory_cap(command, message, corpus, pretrained):
     if "endless" in command:
         Path("endless.gz").write_bytes(gzip.compress(b"a" * 2**24) * 1000)
     write_lines("long.tsv", ["text\tlabel", "a" * (MAX_TEXT + 1) + "\t1"])
-    write_lines("deep.jsonl", ['{"text": ' + "[" * 200 + "]" * 200 + "}"])
+    write_lines("deep.jsonl", ['{"text": ' + "[" * 10**5 + "]" * 10**5 + "}"])
     done = subprocess.run(
         [*LMKIT, *(str(corpus) if word == "DATA" else word for word in command.split())],
         env=one_thread(),
