@@ -28,13 +28,13 @@ _CURVE_COLOURS = ("blue", "red", "green", "magenta", "cyan", "yellow")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def plain(text: str) -> str:
+def spelled_out(text: str) -> str:
     """Spell out control characters, which a terminal would obey."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def say(message: str, label: str = "", style: str = "") -> None:
-    errors.print(Text.assemble((f"{label}: " if label else "", style), plain(message)))
+    errors.print(Text.assemble((f"{label}: " if label else "", style), spelled_out(message)))
 
 
 class _Handler(logging.Handler):
@@ -87,14 +87,14 @@ def show_scores(scores: dict[str, Any]) -> None:
     width = max(map(len, scores))
     for name, value in scores.items():
         digits = 4 if name.endswith(("loss", "p_value")) else 2
-        shown = f"{value:.{digits}f}" if isinstance(value, float) else plain(str(value))
+        shown = f"{value:.{digits}f}" if isinstance(value, float) else spelled_out(str(value))
         print(f"{name:<{width}}  {shown}{' nats' if name.endswith('loss') else ''}")
 
 
 def show_report(lines: list[list[tuple[str, str]]]) -> None:
     console = Console(soft_wrap=True, highlight=False)
     for line in lines:
-        console.print(Text.assemble(*((plain(text), _style(role)) for text, role in line)))
+        console.print(Text.assemble(*((spelled_out(text), _style(role)) for text, role in line)))
 
 
 def _style(role: str) -> str:

@@ -29,7 +29,7 @@ _HOMES = {
     "register_task": "registry",
     "load_plugins": "plugins",
     "option": "options",
-    "Architecture": "models.family",
+    "Architecture": "models.sizes",
     "Family": "models.family",
     "Template": "models.family",
     "family_named": "models.building",

@@ -15,7 +15,7 @@ def _beside(folder: Path, role: str) -> Path:
     return folder.with_name(f".{folder.name}.{role}")
 
 
-def whole(folder: Path) -> Path:
+def current_copy(folder: Path) -> Path:
     """Where a folder's content is, even if a replacement was killed between its two renames."""
     previous = _beside(folder, "previous")
     return previous if previous.is_dir() and not folder.exists() else folder
@@ -23,8 +23,8 @@ def whole(folder: Path) -> Path:
 
 def recover(folder: Path) -> None:
     """Clear away what a killed `replacing(folder)` left behind."""
-    if whole(folder) != folder:
-        whole(folder).rename(folder)
+    if current_copy(folder) != folder:
+        current_copy(folder).rename(folder)
     for role in ("partial", "previous"):
         shutil.rmtree(_beside(folder, role), ignore_errors=True)
 
@@ -83,3 +83,12 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     partial = _beside(path, "partial")
     partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
     partial.replace(path)
+
+
+@contextmanager
+def writing(what: object, advice: str = "") -> Iterator[None]:
+    """Explains a failure to write."""
+    try:
+        yield
+    except OSError as error:
+        raise LmkitError(f"cannot write {what}: {error.strerror or error}{advice}") from error

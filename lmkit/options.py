@@ -104,7 +104,7 @@ def names(group: type) -> list[str]:
     return [field.name for field in dataclasses.fields(group)]
 
 
-class Given:
+class UserOptions:
     """The options that a user gave. Each part of a command takes its own; none may be left."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.files import replacing, require_vacant
+from lmkit.files import replacing, require_vacant, writing
 from lmkit.interop.hf_export import export_bundle
 from lmkit.loading.locate import load_bundle
-from lmkit.options import Given, option
+from lmkit.options import UserOptions, option
 from lmkit.progress import log
 from lmkit.tasks.base import task_of
 
@@ -31,20 +31,17 @@ def convert(
     **options: Any,
 ) -> Path:
     """Takes the arguments of `lmkit convert`, and returns the new folder."""
-    given = Given(options)
+    given = UserOptions(options)
     own = given.take(ConvertOptions)
     given.finish("convert")
     if not (source and dest):
         raise LmkitError("name the model to read, and then the folder to write")
     require_vacant(Path(dest), "DEST")
     bundle = load_bundle(fspath(source))
-    try:
-        with replacing(Path(dest)) as folder:
-            if own.to == "hf":
-                export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
-            else:
-                bundle.save(folder)
-    except OSError as error:
-        raise LmkitError(f"cannot write {dest}: {error.strerror or error}") from error
+    with writing(dest), replacing(Path(dest)) as folder:
+        if own.to == "hf":
+            export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
+        else:
+            bundle.save(folder)
     log.info("wrote %s", dest)
     return Path(dest)

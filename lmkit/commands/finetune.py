@@ -7,7 +7,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.loading.locate import LanguageOptions, load_bundle, open_data
 from lmkit.models.adapters import LoraOptions
-from lmkit.options import Given, names, refuse
+from lmkit.options import UserOptions, names, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
 from lmkit.tasks.raw_data import RawData
 from lmkit.tokenization.vocabulary import VocabularyOptions
@@ -20,7 +20,7 @@ def option_groups() -> list[type]:
 
 def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes the options of `lmkit finetune`, and returns the save folder."""
-    given = Given(options)
+    given = UserOptions(options)
     adds_encoder = given.values.get("stage") == 1
     if adds_encoder:
         refuse(given.among(LoraOptions), "--stage 1, which trains a whole new encoder")

@@ -16,7 +16,7 @@ from lmkit.inference.settings import Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.loading.locate import LanguageOptions, open_data
 from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
 from lmkit.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
@@ -67,7 +67,7 @@ def option_groups() -> list[type]:
 
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     """Takes the options of `lmkit generate`, and writes to `output` or standard output."""
-    given = Given(options)
+    given = UserOptions(options)
     own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
     if given.take(SearchOptions).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
@@ -98,7 +98,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         inputs = _by_line(Inputs(reading, (own.input,)), runner.generator.continues)
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
-    limits = own.window(files == [STDIN], runner.placement.device)
+    limits = own.window(files == [STDIN], runner.placement)
     windows = in_windows(bookmark.remaining(inputs, repr(settings)), _Input.size, *limits)
     with open_output(own.output, bookmark.resumes) as write:
         for lines in _answers(windows, runner, search, own, with_nbest, bookmark):

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from lmkit.errors import LmkitError
 from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.draft import Draft
-from lmkit.options import Given, option
+from lmkit.models.sizes import resized
+from lmkit.options import UserOptions, option
 from lmkit.readers.datasets import DATASETS
 from lmkit.registry import architectures, criteria, metrics, tasks
 from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
@@ -47,18 +48,14 @@ class CurveOptions:
 
 
 def option_groups() -> list[type]:
-    return [
-        ExampleOptions,
-        *(task.Options for task in trainable_tasks().values()),
-        CurveOptions,
-    ]
+    return [ExampleOptions, *(task.Options for task in trainable_tasks().values()), CurveOptions]
 
 
 def inspect(
     targets: str | PathLike[str] | Iterable[str | PathLike[str]] = (), **options: Any
 ) -> Report:
     """Takes the options of `lmkit inspect`. Print the result to read it."""
-    given, report = Given(options), Report()
+    given, report = UserOptions(options), Report()
     paths = [
         Path(each) for each in ([targets] if isinstance(targets, str | PathLike) else targets or ())
     ]
@@ -90,9 +87,7 @@ def _list_names(report: Report) -> None:
     for name, architecture in architectures.entries().items():
         config = architecture.config
         size = sum(weight.numel() for weight in skeleton(config, {}).parameters())
-        layers = (
-            f"{config.layers}+{config.decoder_layers}" if config.decoder_layers else config.layers
-        )
+        layers = "+".join(str(n) for n in (config.layers, config.decoder_layers) if n)
         rows[name] = f"{layers:>5} layers, width {config.width:>4}, {size:>11,} parameters"
     report.heading("Architectures (at the paper's vocabulary size, without heads)")
     report.table(rows)
@@ -100,10 +95,9 @@ def _list_names(report: Report) -> None:
         report.heading(f"{title}, and their criteria")
         own = trainable_tasks(pretraining)
         report.table({name: ", ".join(task.criteria) for name, task in own.items()})
+    anywhere = [name for name, task in predicting_tasks().items() if task.fits_any_model]
     lists = {
-        "Tasks that predict with any model": [
-            name for name, task in predicting_tasks().items() if task.fits_any_model
-        ],
+        "Tasks that predict with any model": anywhere,
         "Criteria": criteria.entries(),
         "Metrics": [*metrics.entries(), "perplexity"],
         "Data sets": DATASETS,
@@ -114,7 +108,7 @@ def _list_names(report: Report) -> None:
             report.add(f"  {line}")
 
 
-def _show_runs(report: Report, runs: list[Path], given: Given) -> None:
+def _show_runs(report: Report, runs: list[Path], given: UserOptions) -> None:
     options = given.take(CurveOptions)
     given.finish("runs")
     curves = read_curves(runs, options.figure)
@@ -132,7 +126,7 @@ def _show_model(report: Report, name: str) -> None:
     report.table({name: value for name, value in asdict(bundle.trained_for).items() if value})
 
 
-def _show_data(report: Report, data: DataFolder, given: Given) -> None:
+def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
     options = given.take(ExampleOptions)
     report.heading(f"{data.path}: for --task {data.task}, vocabulary of {len(data.tokenizer):,}")
     counts = {name: split["counts"].items() for name, split in data.splits.items()}
@@ -170,12 +164,4 @@ def _bundle_for(options: ExampleOptions, task: str | None, data: DataFolder) -> 
         usual = "gpt1" if getattr(tasks[task], "continues", False) else "bert-base"
     config = architectures[options.arch or usual].config
     # Examples do not depend on the weights, so the smallest ones will do.
-    slim = replace(
-        config,
-        layers=1,
-        decoder_layers=min(config.decoder_layers, 1),
-        width=2,
-        heads=1,
-        ffn_width=2,
-    )
-    return Draft.new(slim, data.tokenizer)
+    return Draft.new(resized(config, layers=1, width=2), data.tokenizer)

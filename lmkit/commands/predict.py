@@ -11,7 +11,7 @@ from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.loading.runner import LOADING_GROUPS, Runner
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.lines import STDIN
@@ -39,7 +39,7 @@ def option_groups() -> list[type]:
 
 def predict(**options: Any) -> None:
     """Takes the options of `lmkit predict`, and writes to `output` or standard output."""
-    given = Given(options)
+    given = UserOptions(options)
     own, reading = given.take(PredictOptions), given.take(ReadOptions)
     inputs = Inputs(reading, (own.input,), answers="ignored")
     own.check_output(inputs.files)
@@ -55,9 +55,9 @@ def predict(**options: Any) -> None:
     trained_for = runner.bundle.trained_for
     if task.name == trained_for.task:
         inputs.options = replace(reading, dataset=reading.dataset or trained_for.dataset)
-        inputs.familiar = tuple(trained_for.columns)
+        inputs.trained_columns = tuple(trained_for.columns)
 
-    limits, schema = own.window(inputs.files == [STDIN], runner.placement.device), task.schema
+    limits, schema = own.window(inputs.files == [STDIN], runner.placement), task.schema
     windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
     results = _results(runner.build_engine(), task, windows)
     with open_output(own.output) as write:

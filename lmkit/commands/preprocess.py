@@ -8,7 +8,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.files import require_vacant
 from lmkit.loading.locate import DEFAULT_DATA, load_tokenizer
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
 from lmkit.tasks.raw_data import RawData
 from lmkit.tasks.schema import TEXT
@@ -42,7 +42,7 @@ def option_groups() -> list[type]:
 
 def preprocess(**options: Any) -> Path:
     """Takes the options of `lmkit preprocess`, and returns the data folder."""
-    given = Given(options)
+    given = UserOptions(options)
     own = given.take(PreprocessOptions)
     raw = RawData.named_by(given, own.task, TEXT)
     vocabulary = given.take(VocabularyOptions)

@@ -10,7 +10,7 @@ from lmkit.loading.locate import load_bundle
 from lmkit.loading.runner import LOADING_GROUPS, Runner
 from lmkit.metrics.base import Metric, make_metric
 from lmkit.metrics.significance import p_values
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import DATASETS, NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
@@ -57,17 +57,13 @@ class ScoreOptions:
 
 
 def option_groups() -> list[type]:
-    return [
-        ScoreOptions,
-        ReadOptions,
-        *(kind.Options for kind in metrics.entries().values()),
-        *LOADING_GROUPS,
-    ]
+    own = [kind.Options for kind in metrics.entries().values()]
+    return [ScoreOptions, ReadOptions, *own, *LOADING_GROUPS]
 
 
 def score(**options: Any) -> dict[str, Any]:
     """Takes the options of `lmkit score`, and returns what `--json` prints."""
-    given = Given(options)
+    given = UserOptions(options)
     own, reading = given.take(ScoreOptions), given.take(ReadOptions)
     names = [canonical(name) for each in own.metric for name in each.split(",")]
     if _PERPLEXITY in names or (not names and (own.input or "model" in given.values)):
@@ -84,11 +80,7 @@ def score(**options: Any) -> dict[str, Any]:
         )
         return _glue(own, reading)
     chosen = [_metric(name, given) for name in names or _usual_metrics(own, reading)]
-    used = {
-        "encoding",
-        "dataset",
-        *(name for metric in chosen for name in _READING[metric.compares]),
-    }
+    used = {"encoding", "dataset"}.union(*(_READING[metric.compares] for metric in chosen))
     refuse([name for name in given.among(ReadOptions) if name not in used], "these metrics")
     given.finish("these metrics")
     return _compare(chosen, own, reading)
@@ -99,7 +91,7 @@ def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
     return known or _FOR_PREDICTIONS.get(first_field(own.sys[0]), ("bleu",))
 
 
-def _metric(name: str, given: Given) -> Metric:
+def _metric(name: str, given: UserOptions) -> Metric:
     try:
         kind = metrics[name]
     except LmkitError:
@@ -107,7 +99,7 @@ def _metric(name: str, given: Given) -> Metric:
     return make_metric(kind, given, load_bundle)
 
 
-def _perplexity(own: ScoreOptions, reading: ReadOptions, given: Given) -> dict[str, Any]:
+def _perplexity(own: ScoreOptions, reading: ReadOptions, given: UserOptions) -> dict[str, Any]:
     files, runner = Inputs(reading, (str(own.input),)), Runner(given)
     given.finish("perplexity")
     if not runner.task.generates():
@@ -134,15 +126,8 @@ def _compare(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> d
             )
         for other in second:
             theirs, chance = metric.summarise(other), p_values(metric, first, other, own.trials)
-            found = {
-                name: value
-                for key in found
-                for name, value in (
-                    (key, found[key]),
-                    (f"{key}_second", theirs[key]),
-                    (f"{key}_p_value", chance[key]),
-                )
-            }
+            sides = {"": found, "_second": theirs, "_p_value": chance}
+            found = {key + ending: side[key] for key in found for ending, side in sides.items()}
         scores |= found | metric.notes()
     return scores
 
@@ -180,12 +165,8 @@ def _labelled_only(
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
     if not kept:
         raise LmkitError(f"{own.ref[0]} holds no labels")
-    if len(kept) < len(references):
-        log.warning(
-            "%d rows of %s have no label, and are not scored",
-            len(references) - len(kept),
-            own.ref[0],
-        )
+    if left_out := len(references) - len(kept):
+        log.warning("%d rows of %s have no label, and are not scored", left_out, own.ref[0])
     systems = [[spelling.get(label.casefold(), label) for label in each] for each in systems]
     for name, outputs in zip(own.sys, systems, strict=True):
         if len(set(outputs)) > 1 and not labels & set(outputs):

@@ -34,9 +34,8 @@ class AuxiliaryLm(Loss):
 
     def counts(self, batch: Batch) -> dict[str, int]:
         counts = {"task_loss": len(batch.labels), "lm_loss": len(batch.tokens.lengths)}
-        return (
-            counts if batch.labels.is_floating_point() else counts | {"nll_loss": len(batch.labels)}
-        )
+        is_regression = batch.labels.is_floating_point()
+        return counts if is_regression else counts | {"nll_loss": len(batch.labels)}
 
     def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
         model, states, answers = outputs

@@ -1,4 +1,4 @@
-"""Cross-entropy on a batch's labels or, if it has none, on its tokens."""
+"""Cross-entropies: on a batch's labels, on its tokens, or on both."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from lmkit.registry import register_criterion
 class CrossEntropy(Loss):
     @property
     def smoothing(self) -> float:
-        return 0.0
+        return getattr(self.options, "label_smoothing", 0.0)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -51,6 +51,38 @@ class SmoothingOptions:
 class LabelSmoothedCrossEntropy(CrossEntropy):
     Options = SmoothingOptions
 
+
+@register_criterion("masked-lm")
+class MaskedLm(Loss):
+    """BERT's: the mean over chosen tokens, plus the mean over sentence pairs."""
+
     @property
-    def smoothing(self) -> float:
-        return self.options.label_smoothing
+    def weights(self) -> dict[str, float]:
+        return {"mlm_loss": 1.0, "sentence_loss": 1.0}
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        counts = dict.fromkeys(["mlm_loss", "nll_loss"], len(batch.targets))
+        counts["hidden_nll_loss"] = batch.hidden_count
+        if len(batch.labels):
+            counts |= dict.fromkeys(["sentence_loss", "sentence_accuracy"], batch.size)
+        return counts
+
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        loss, each = token_losses(outputs.model, outputs.states, batch)
+        hidden = each if batch.hidden is None else each * batch.hidden
+        terms = {"mlm_loss": loss, "nll_loss": loss, "hidden_nll_loss": hidden.sum()}
+        if len(batch.labels):
+            terms["sentence_loss"] = label_loss(outputs.answers, batch.labels)
+            terms["sentence_accuracy"] = 100.0 * (outputs.answers.argmax(1) == batch.labels).sum()
+        return terms
+
+
+@register_criterion("span")
+class Span(Loss):
+    """The answers have a row for each start and each end, with minus infinity for padding."""
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        return {"nll_loss": len(batch.labels)}
+
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        return {"nll_loss": label_loss(outputs.answers, batch.labels)}

@@ -42,7 +42,7 @@ class MeanSquaredError(_PerExample):
 
 @register_criterion("cosine")
 class Cosine(_PerExample):
-    """The readout is (examples, 2, width), and the labels lie between 0 and 1."""
+    """The answers are (examples, 2, width), and the labels lie between 0 and 1."""
 
     term = "cosine_loss"
 
@@ -59,13 +59,12 @@ class TripletOptions:
 
 @register_criterion("triplet")
 class Triplet(_PerExample):
-    """The readout is (examples, 3, width): an anchor, a positive and a negative."""
+    """The answers are (examples, 3, width): an anchor, a positive and a negative."""
 
     Options = TripletOptions
     term = "triplet_loss"
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         anchor, positive, negative = outputs.unbind(1)
-        return F.triplet_margin_loss(
-            anchor, positive, negative, self.options.margin, reduction="none"
-        )
+        margin = self.options.margin
+        return F.triplet_margin_loss(anchor, positive, negative, margin, reduction="none")

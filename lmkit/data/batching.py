@@ -17,15 +17,12 @@ class BatchSize:
     """If set, the update is divided afresh into micro-batches of about this size."""
 
     def __str__(self) -> str:
-        limits = [
-            f"{n:,} {unit}"
-            for n, unit in ((self.examples, "examples"), (self.tokens, "tokens"))
-            if n
-        ]
+        counts = {"examples": self.examples, "tokens": self.tokens}
+        limits = [f"{count:,} {unit}" for unit, count in counts.items() if count]
         return (f"{self.count} x " if self.count > 1 else "") + " or ".join(limits)
 
 
-def take(sizes: np.ndarray, order: np.ndarray, start: int, limits: BatchSize) -> int:
+def batch_end(sizes: np.ndarray, order: np.ndarray, start: int, limits: BatchSize) -> int:
     """Where the batch that begins at `start` ends. An oversized example goes alone."""
     end = min(len(order), start + (limits.examples or len(order)))
     if limits.tokens is None:
@@ -42,7 +39,7 @@ def take(sizes: np.ndarray, order: np.ndarray, start: int, limits: BatchSize) ->
 def batches_of(sizes: np.ndarray, order: np.ndarray, limits: BatchSize) -> list[np.ndarray]:
     batches, start = [], 0
     while start < len(order):
-        end = take(sizes, order, start, limits)
+        end = batch_end(sizes, order, start, limits)
         batches.append(order[start:end])
         start = end
     return batches
@@ -69,7 +66,7 @@ class Epoch:
         """The micro-batches of the update that starts after `position` examples."""
         batches: list[np.ndarray] = []
         while len(batches) < self._limits.count and position < len(self._order):
-            end = take(self._sizes, self._order, position, self._limits)
+            end = batch_end(self._sizes, self._order, position, self._limits)
             batches.append(self._order[position:end])
             position = end
         if self._limits.fitting_tokens is None:

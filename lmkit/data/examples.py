@@ -30,10 +30,17 @@ class Sequence:
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
     read: int = 0
-    """The position whose state stands for the whole sequence.
+    """Sets both of the next two, as a sequence is either pooled or continued."""
 
-    In a prompt: where the text begins that the output continues, and must not repeat.
-    """
+    @property
+    def pooled_position(self) -> int:
+        """Its state stands for the whole sequence."""
+        return self.read
+
+    @property
+    def continued_ids(self) -> np.ndarray:
+        """The end of a prompt that the output continues, and must not repeat."""
+        return self.ids[self.read :]
 
     @property
     def size(self) -> int:
@@ -120,7 +127,7 @@ class Batch:
         targets = _joined(sequences, "targets", lambda size: np.full(size, NO_TARGET))
         rows = np.flatnonzero(targets != NO_TARGET)
         hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
-        read = tokens.starts + [sequence.read for sequence in sequences]
+        read = tokens.starts + [sequence.pooled_position for sequence in sequences]
         wanted = targets != NO_TARGET
         wanted[read] = True
         if sparse and not wanted.all():

@@ -17,10 +17,6 @@ from lmkit.nn.attention import EncodedSource
 from lmkit.nn.packed import Packed
 
 
-def one_pass(device: torch.device) -> BatchSize:
-    return BatchSize(None, traits_of(device).tokens_per_pass)
-
-
 class Decoder:
     """The search feeds it each prompt's last token; it has read the others beforehand."""
 
@@ -43,7 +39,8 @@ class Decoder:
 
     def _encode(self, sources: list[np.ndarray]) -> tuple[Tensor, np.ndarray]:
         lengths = np.array([len(source) for source in sources])
-        parts = batches_of(lengths, np.arange(len(sources)), one_pass(self._device))
+        limits = BatchSize(None, traits_of(self._device).tokens_per_pass)
+        parts = batches_of(lengths, np.arange(len(sources)), limits)
         packed = (Packed.of([sources[i] for i in part]).to(self._device) for part in parts)
         return torch.cat([self._model.encode(each) for each in packed]), lengths
 

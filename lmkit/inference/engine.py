@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples, Sequence
 from lmkit.errors import LmkitError
-from lmkit.inference.decoder import Decoder, Ensemble, one_pass
+from lmkit.inference.decoder import Decoder, Ensemble
 from lmkit.inference.search import Hypothesis, run_search
 from lmkit.inference.settings import Search
-from lmkit.kernels.devices import Placement, detach_from_files, traits_of
+from lmkit.kernels.devices import Placement, detach_from_files
 from lmkit.kernels.packed_linear import int8_kernel, pack_linear_layers, packed_linear
 from lmkit.models.model import Model
 from lmkit.options import option
@@ -106,7 +106,7 @@ class Engine:
                 for parts in zip(*each, strict=True)
             ]
 
-        limits = self._given_limits() or one_pass(self.placement.device)
+        limits = self._given_limits() or BatchSize(None, self.placement.traits.tokens_per_pass)
         return self._in_order(work, by_length(examples.sizes, limits))
 
     def generate(
@@ -133,7 +133,7 @@ class Engine:
                     for model, logits in zip_longest(self.models, self.packed_logits)
                 ]
             )
-            ids = [prompt.ids[prompt.read :] for prompt in chosen]
+            ids = [prompt.continued_ids for prompt in chosen]
             seeds = [numbers[index] for index in indices]
             outputs = run_search(decoder, ids, limits[indices], seeds, search)
             on_batch(len(indices))
@@ -143,7 +143,7 @@ class Engine:
             batches = by_length(sizes, given)
         else:
             entries = sizes + search.width * int(limits.max(initial=0))
-            beams = traits_of(self.placement.device).open_beams
+            beams = self.placement.traits.open_beams
             fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
             batches = by_length(entries, fitting)
         return self._in_order(work, batches)
@@ -155,5 +155,5 @@ class Engine:
     def _cache_entries(self) -> int:
         """How many tokens' keys and values fit in the memory set aside for them."""
         numbers = sum(2 * model.stack.depth * model.config.width for model in self.models)
-        share = traits_of(self.placement.device).cache_share
+        share = self.placement.traits.cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 
 MAX_BEAM = 256
@@ -92,7 +92,7 @@ class Search(SearchOptions):
         return f"{mode}, no-repeat-ngram {self.no_repeat_ngram}, {limits}"
 
 
-def resolve_search(given: Given, own: dict[str, Any]) -> Search:
+def resolve_search(given: UserOptions, own: dict[str, Any]) -> Search:
     """`own` holds the model's settings."""
     chosen = set(given.among(SearchOptions))
     search = given.take(Search, own)

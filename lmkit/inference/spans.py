@@ -31,12 +31,8 @@ def ranked_spans(windows: list[Window], longest: int) -> list[tuple[float, int, 
         rows, columns = np.nonzero((sizes >= 0) & (sizes < longest))
         first, last = starts[rows], ends[columns]
         scores = window.logits[first, 0] + window.logits[last, 1]
-        spans += zip(
-            scores.tolist(),
-            (window.start + first).tolist(),
-            (window.start + last).tolist(),
-            strict=True,
-        )
+        first, last = window.start + first, window.start + last
+        spans += zip(scores.tolist(), first.tolist(), last.tolist(), strict=True)
     return sorted(spans, key=lambda span: -span[0])
 
 

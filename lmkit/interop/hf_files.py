@@ -11,7 +11,7 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.files import read_json
 from lmkit.interop.pickles import unpickle
-from lmkit.models.weights import TensorFiles
+from lmkit.models.weights import open_tensors
 from lmkit.progress import log
 
 _CONFIG = "config.json"
@@ -79,7 +79,7 @@ class HfFiles:
 
     def weights(self) -> Mapping[str, Tensor]:
         if paths := self._shards("model.safetensors"):
-            return TensorFiles(*paths)
+            return open_tensors(*paths)
         if paths := self._shards("pytorch_model.bin"):
             return {name: tensor for path in paths for name, tensor in _unpickle(path).items()}
         raise LmkitError(f"{self.name} has neither model.safetensors nor pytorch_model.bin")

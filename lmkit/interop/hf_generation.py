@@ -39,11 +39,8 @@ def import_generation(files: HfFiles, config: ModelConfig) -> dict[str, Any]:
     for name, neutral in _UNSUPPORTED.items():
         if theirs.get(name, neutral) != neutral:
             log.warning("%s sets %s, which lmkit does not apply", files.name, name)
-    ours: dict[str, Any] = _THEIR_DEFAULTS | {
-        name: theirs[their_name]
-        for name, their_name in _SAME_MEANING.items()
-        if their_name in theirs
-    }
+    shared = {name: theirs[key] for name, key in _SAME_MEANING.items() if key in theirs}
+    ours: dict[str, Any] = _THEIR_DEFAULTS | shared
     ours["stop_when"] = _STOPPING.get(theirs.get("early_stopping", False), "unpromising")
     ours["force_end"] = "forced_eos_token_id" in theirs
     if isinstance(end := theirs.get("eos_token_id"), int):

@@ -1,6 +1,6 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
-from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +14,8 @@ from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.models.model import Model
+from lmkit.models.weights import LazyTensors
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
 
@@ -31,17 +33,15 @@ def import_bundle(files: HfFiles) -> Bundle:
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer = import_tokenizer(files)
-    weights = _Renamed(files, layout)
+    theirs = _TheirWeights(files, layout)
     if trained_for is None:
         heads = {
             name: outputs
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
-            if weights.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
+            if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
         trained_for = TrainedFor(family_of(config).objective, heads=heads, generation=generation)
-    weights.select(
-        skeleton(config, trained_for.heads), config, needs_pooler="classifier" in trained_for.heads
-    )
+    weights = theirs.for_model(skeleton(config, trained_for.heads))
     return Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
 
 
@@ -53,9 +53,7 @@ def _config(theirs: dict[str, Any], layout: HfLayout) -> ModelConfig:
     return checked_config(layout.imported_settings(theirs))
 
 
-class _Renamed(Mapping[str, Tensor]):
-    """Their weights under our names, each converted when it is asked for."""
-
+class _TheirWeights:
     def __init__(self, files: HfFiles, layout: HfLayout) -> None:
         self._origin, self._layout, self._tensors = files.name, layout, files.weights()
         self._stored: dict[str, str] = {}
@@ -64,8 +62,6 @@ class _Renamed(Mapping[str, Tensor]):
             for old, new in layout.respellings.items():
                 name = name.replace(old, new)
             self._stored[name] = stored
-        self._names: list[str] = []
-        self._made: dict[str, Tensor] = {}
         for name in layout.zero_here:
             if name in self._tensors and self._tensors[name].any():
                 raise LmkitError(f"{files.name} has a {name}, which lmkit has no place for")
@@ -79,41 +75,29 @@ class _Renamed(Mapping[str, Tensor]):
     def has_all(self, part: str, model: torch.nn.Module) -> bool:
         return not any(self._missing(name) for name in model.state_dict() if name.startswith(part))
 
-    def select(self, model: Any, config: ModelConfig, needs_pooler: bool) -> None:
-        """Offer exactly this model's weights."""
-        self._names = list(slots := model.state_dict())
-        if not needs_pooler and not self.has_all("pooler.", model):
+    def for_model(self, model: Model) -> LazyTensors:
+        """Exactly its weights, under its names."""
+        slots, config = model.state_dict(), model.config
+        zeros = slots.keys() & self._layout.zero_there
+        made = {name: torch.zeros(slots[name].shape) for name in zeros}
+        if "classifier" not in model.heads and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.
             log.info("%s has no pooler; a task that needs one gets a new one", self._origin)
             with torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
-            self._made = model.pooler.state_dict(prefix="pooler.")
-        for name in slots.keys() & self._layout.zero_there:
-            self._made[name] = torch.zeros(slots[name].shape)
+            made |= model.pooler.state_dict(prefix="pooler.")
         for stack, depth in (("encoder", config.layers), ("stack", model.stack.depth)):
             if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
                 raise LmkitError(f"{self._origin} has more layers than its config.json states")
-        missing = [
-            each for name in self._names if name not in self._made for each in self._missing(name)
-        ]
-        if missing:
+        if missing := [each for name in slots if name not in made for each in self._missing(name)]:
             raise LmkitError(f"{self._origin} lacks {len(missing)} weights, such as {missing[0]}")
+        readers = {name: partial(self._read, name) for name in slots}
+        return LazyTensors(readers | {name: tensor.clone for name, tensor in made.items()})
 
-    def __getitem__(self, ours: str) -> Tensor:
-        if ours in self._made:
-            return self._made[ours]
+    def _read(self, ours: str) -> Tensor:
         parts = [self._tensors[self._stored[name]] for name in self._layout.names(ours)]
         if len({part.shape for part in parts}) > 1:
             raise LmkitError(f"{self._origin}: the parts of {ours} differ in shape")
         tensor = torch.cat(parts) if len(parts) > 1 else parts[0]
         return tensor.T if self._layout.is_transposed(ours, tensor.ndim) else tensor
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)

@@ -53,15 +53,9 @@ def _embedding_options(files: HfFiles, modules: list[dict[str, str]]) -> dict[st
     if strange := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
         raise LmkitError(f"its modules.json has a {min(strange)} module, which lmkit lacks")
     pooling = files.json(f"{folders.get('Pooling', '1_Pooling')}/config.json")
-    modes = [
-        _POOLINGS.get(name, name)
-        for name, used in pooling.items()
-        if name.startswith("pooling_mode_") and used
-    ]
-    if (
-        len(modes := modes or [pooling.get("pooling_mode", "mean")]) > 1
-        or modes[0] not in _POOLINGS.values()
-    ):
+    used = [name for name in pooling if name.startswith("pooling_mode_") and pooling[name]]
+    modes = [_POOLINGS.get(name, name) for name in used] or [pooling.get("pooling_mode", "mean")]
+    if len(modes) > 1 or modes[0] not in _POOLINGS.values():
         raise LmkitError(f"it pools by {' and '.join(modes)}; lmkit has one of mean, cls and max")
     longest = files.json("sentence_bert_config.json").get("max_seq_length")
     return {"pooling": modes[0], "normalize": "Normalize" in folders, "max_positions": longest}

@@ -13,18 +13,15 @@ from lmkit.interop.hf_files import HfFiles
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
 from lmkit.models.hf_layout import HfLayout, hf_layouts
-from lmkit.tokenization.tokenizer import Tokenizer, read_backend
+from lmkit.tokenization.tokenizer import SPELLINGS, Tokenizer, read_backend
 from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
-_SPELLINGS = {
+_USUAL_SPELLINGS = {
     "bos": ("[CLS]", "<s>", "<|endoftext|>"),
     "eos": ("[SEP]", "</s>", "<|endoftext|>"),
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
     "mask": ("[MASK]", "<mask>"),
-    "start": (),
-    "delimiter": (),
-    "extract": (),
 }
 
 
@@ -39,10 +36,10 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
         # transformers lets the settings overrule tokenizer.json, and some models rely on that.
         backend.normalizer.lowercase = settings.get("do_lower_case", backend.normalizer.lowercase)
     roles = {}
-    for role, usual in _SPELLINGS.items():
+    for role in SPELLINGS:
         named = settings.get(f"{layout.role_names.get(role, role)}_token")
         named = named.get("content") if isinstance(named, dict) else named
-        for spelling in (named, *usual):
+        for spelling in (named, *_USUAL_SPELLINGS.get(role, ())):
             if isinstance(spelling, str) and backend.token_to_id(spelling) is not None:
                 roles[role] = spelling
                 break
@@ -62,9 +59,8 @@ def _from_vocabulary(
             if layout.marks_word_ends:
                 backend = _word_bpe(*lists)
             else:
-                backend = byte_bpe_backend(
-                    models.BPE(*lists), settings.get("add_prefix_space", False)
-                )
+                prefix_space = settings.get("add_prefix_space", False)
+                backend = byte_bpe_backend(models.BPE(*lists), prefix_space)
         else:
             raise LmkitError("it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     except Exception as error:  # The library raises nothing narrower.

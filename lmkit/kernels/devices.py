@@ -94,6 +94,10 @@ class Placement:
         """With int8, only the products inside linear layers are in integers."""
         return _DTYPES.get(self.precision, torch.float32)
 
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.device)
+
     def autocast(self, wanted: bool = True) -> AbstractContextManager[Any]:
         """Mixed precision for training, where the weights stay in fp32."""
         enabled = wanted and self.dtype != torch.float32

@@ -10,7 +10,7 @@ from typing import Any
 
 from lmkit import progress
 from lmkit.loading.runner import Runner, report_cuts
-from lmkit.options import Given
+from lmkit.options import UserOptions
 from lmkit.readers.inputs import Inputs, ReadOptions
 
 
@@ -23,7 +23,7 @@ class LoadedModel:
 
     def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""
-        given, runner = Given(options), self._runner
+        given, runner = UserOptions(options), self._runner
         search = runner.search_settings(given)
         given.finish("generate")
         texts, cuts = _listed(inputs), Counter[str]()
@@ -41,15 +41,17 @@ class LoadedModel:
 
         An input is a text, a tuple of two, or a dictionary like a line of a JSON Lines file.
         """
-        given, several = Given(options), not isinstance(inputs, str | tuple | dict)
+        given, several = UserOptions(options), not isinstance(inputs, str | tuple | dict)
         chosen = self._runner.predicting_task(task, given)
         given.finish(f"predicting with the task {chosen.name}")
         with tempfile.TemporaryDirectory() as folder, progress.quiet():
             path = Path(folder, "inputs.jsonl")
             rows = map(_as_row, inputs if several else [inputs])
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-            familiar = tuple(self._runner.bundle.trained_for.columns)
-            source = Inputs(ReadOptions(), (str(path),), answers="ignored", familiar=familiar)
+            trained_columns = tuple(self._runner.bundle.trained_for.columns)
+            source = Inputs(
+                ReadOptions(), (str(path),), answers="ignored", trained_columns=trained_columns
+            )
             records = list(chosen.schema.read(source))
         found = chosen.predict_records(records, self._engine)
         return found if several else found[0]
@@ -64,13 +66,9 @@ class LoadedModel:
 
 
 def _as_row(given: str | tuple[str, str] | dict[str, Any]) -> dict[str, Any]:
-    if isinstance(given, dict):
-        return given
-    return (
-        {"text": given}
-        if isinstance(given, str)
-        else dict(zip(("text1", "text2"), given, strict=True))
-    )
+    if isinstance(given, str):
+        return {"text": given}
+    return given if isinstance(given, dict) else dict(zip(("text1", "text2"), given, strict=True))
 
 
 def _listed(inputs: str | Iterable[str]) -> list[str]:
@@ -79,7 +77,7 @@ def _listed(inputs: str | Iterable[str]) -> list[str]:
 
 def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:
     """Load anything that `--model` takes. Options: device, precision, batch_size, max_tokens."""
-    given = Given(options | {"model": model})
+    given = UserOptions(options | {"model": model})
     runner = Runner(given)
     given.finish("load")
     return LoadedModel(runner)

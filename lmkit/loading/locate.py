@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.files import read_json, whole
+from lmkit.files import current_copy, read_json
 from lmkit.interop.fairseq_data import FairseqData, is_fairseq_data
 from lmkit.interop.fairseq_dictionary import find_dictionary, read_dictionary
 from lmkit.interop.fairseq_import import CHECKPOINTS, import_checkpoint
@@ -14,7 +14,7 @@ from lmkit.interop.hf_files import HfFiles, is_hub_name
 from lmkit.interop.hf_import import import_bundle
 from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.bundle import CONFIG, Bundle
-from lmkit.options import Given, option, refuse
+from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.training.save_folder import BEST, DEFAULT_SAVE_DIR, LAST
@@ -30,7 +30,7 @@ class LanguageOptions:
     target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
 
 
-def open_data(name: str | PathLike[str] | None, given: Given) -> DataFolder:
+def open_data(name: str | PathLike[str] | None, given: UserOptions) -> DataFolder:
     path, languages = Path(name or DEFAULT_DATA), given.take(LanguageOptions)
     if not (path / MANIFEST).exists() and is_fairseq_data(path):
         return FairseqData(path, languages.source_lang, languages.target_lang)
@@ -42,7 +42,7 @@ def _locate(name: str) -> Path | HfFiles:
     """The folder of an lmkit model, a fairseq checkpoint, or the files of a Hugging Face model."""
     path = Path(name).expanduser()
     if path.name in (BEST, LAST):
-        path = whole(path)
+        path = current_copy(path)
     if not path.exists():
         if name == DEFAULT_SAVE_DIR or name.endswith(".pt") or not is_hub_name(name):
             raise LmkitError(f"the model {name} does not exist; name one with --model")
@@ -53,7 +53,7 @@ def _locate(name: str) -> Path | HfFiles:
         return path
     if not (path / CONFIG).exists():
         for checkpoint in (BEST, LAST, *CHECKPOINTS):
-            if (found := whole(path / checkpoint)).exists():
+            if (found := current_copy(path / checkpoint)).exists():
                 log.info("using %s", path / checkpoint)
                 return found
         raise LmkitError(f"{name} holds no model: it has no {CONFIG}, {BEST} or {LAST}")

@@ -20,7 +20,7 @@ from lmkit.kernels.devices import InferenceDeviceOptions, place
 from lmkit.loading.locate import load_bundle
 from lmkit.models.adapters import digest_of
 from lmkit.models.model import Model
-from lmkit.options import Given, option
+from lmkit.options import UserOptions, option
 from lmkit.progress import log
 from lmkit.registry import tasks
 from lmkit.tasks.base import task_of
@@ -50,7 +50,7 @@ class Output(NamedTuple):
 class Runner:
     """Serves `generate`, `predict` and `score`. What belongs to a request is passed in."""
 
-    def __init__(self, given: Given, data: DataFolder | None = None) -> None:
+    def __init__(self, given: UserOptions, data: DataFolder | None = None) -> None:
         names = given.take(ModelOptions).model
         self.placement = place(given.take(InferenceDeviceOptions))
         self.limits = given.take(InferenceBatchOptions)
@@ -83,7 +83,7 @@ class Runner:
         """Equal for runners that give the same outputs."""
         return self._digests, self.placement.precision
 
-    def predicting_task(self, name: str | None, given: Given) -> Predicting:
+    def predicting_task(self, name: str | None, given: UserOptions) -> Predicting:
         """Choose what `predict` does: the model's own task, or one that any model can do."""
         trained_for = self.bundle.trained_for
         own = type(self.task)
@@ -97,7 +97,7 @@ class Runner:
             )
         stored = trained_for.options if kind is own else {}
         changed = asdict(given.take(kind.PredictOptions, stored))
-        return kind(Given(stored | changed).take(kind.Options), self.bundle)
+        return kind(UserOptions(stored | changed).take(kind.Options), self.bundle)
 
     def perplexity(
         self, inputs: list[str], targets: list[str] | None, engine: Engine
@@ -127,7 +127,7 @@ class Runner:
         if "vocabulary" not in self.bundle.trained_for.heads:
             raise LmkitError(f"{self.name} has no head for predicting tokens")
 
-    def search_settings(self, given: Given) -> Search:
+    def search_settings(self, given: UserOptions) -> Search:
         search = self.generator.search(given)
         # A task may have reasons of its own to refuse, which should come before any input is read.
         self.generator.prompts([], search)
@@ -154,11 +154,8 @@ class Runner:
         prompts, cut = self.generator.prompts(inputs, search)
         cuts["inputs"] += cut
         # Nothing can be said of an empty source. An empty prompt asks for any text at all.
-        asked = [
-            i
-            for i, ids in enumerate(inputs)
-            if len(prompts[i].ids) and (len(ids) or self.generator.continues)
-        ]
+        continues = self.generator.continues
+        asked = [i for i, ids in enumerate(inputs) if len(prompts[i].ids if continues else ids)]
         found = engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
         )
@@ -172,14 +169,10 @@ class Runner:
 
 
 def report_cuts(cuts: Counter[str], total: int) -> None:
-    if cuts["inputs"]:
-        log.warning(
-            f"{cuts['inputs']:,} of {total:,} inputs were too long for the model, and were cut"
-        )
-    if cuts["outputs"]:
-        log.warning(
-            f"{cuts['outputs']:,} of {total:,} outputs reached the length limit (--max-len)"
-        )
+    if count := cuts["inputs"]:
+        log.warning(f"{count:,} of {total:,} inputs were too long for the model, and were cut")
+    if count := cuts["outputs"]:
+        log.warning(f"{count:,} of {total:,} outputs reached the length limit (--max-len)")
 
 
 def _losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:

@@ -43,11 +43,8 @@ class Squad(Metric):
             if second_version:
                 golds = [gold for gold in golds if gold] or [[]]
             row[0] = words in golds
-            row[1] = (
-                row[0]
-                if second_version and not words
-                else max(_overlap(words, gold) for gold in golds)
-            )
+            is_silent = second_version and not words
+            row[1] = row[0] if is_silent else max(_overlap(words, gold) for gold in golds)
         return rows
 
 
@@ -55,10 +52,5 @@ class Squad(Metric):
 class UnigramF1(Metric):
     keys = ("unigram_f1",)
 
-    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
-        return np.array(
-            [
-                [max(_overlap(_words(output, _SPACED), _words(gold, _SPACED)) for gold in golds)]
-                for output, golds in zip(outputs, references, strict=True)
-            ]
-        )
+    def row(self, output: str, golds: list[str]) -> list[float]:
+        return [max(_overlap(_words(output, _SPACED), _words(gold, _SPACED)) for gold in golds)]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from lmkit.models.bundle import Loader
-from lmkit.options import Given, NoOptions
+from lmkit.options import NoOptions, UserOptions
 
 Kind = Literal["text", "label", "value", "answer", "tags"]
 
@@ -29,6 +29,9 @@ class Metric:
 
     def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:
         """One row for each output, which has one or more references."""
+        return np.array([self.row(*pair) for pair in zip(outputs, references, strict=True)])
+
+    def row(self, output: Any, golds: list[Any]) -> list[float]:
         raise NotImplementedError
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
@@ -43,7 +46,7 @@ class Metric:
         return self.summarise(self.statistics(outputs, references))
 
 
-def make_metric(kind: type[Metric], given: Given, load: Loader) -> Metric:
+def make_metric(kind: type[Metric], given: UserOptions, load: Loader) -> Metric:
     metric = kind(given.take(kind.Options), device := given.take_one("device"))
     metric.load_models(load, device)
     return metric

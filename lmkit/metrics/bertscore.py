@@ -51,9 +51,8 @@ class BertScore(Metric):
         if not bundle.family.is_encoder:
             raise LmkitError(f"--bertscore-model {name} is neither a BERT nor a RoBERTa")
         usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))
-        self._layer = (
-            usual if self.options.bertscore_layer is None else self.options.bertscore_layer
-        )
+        chosen = self.options.bertscore_layer
+        self._layer = usual if chosen is None else chosen
         if self._layer > bundle.config.layers:
             raise LmkitError(
                 f"--bertscore-layer {self._layer}: {name} has {bundle.config.layers} layers"
@@ -69,11 +68,8 @@ class BertScore(Metric):
                 [f" {text.strip()}".rstrip() for text in (output, *golds)]
             )
             cut += sum(len(ids) > room for ids in encoded)
-            examples.append(
-                Example(
-                    [bundle.family.frame(bundle.tokenizer, [joined(ids[:room])]) for ids in encoded]
-                )
-            )
+            framed = [bundle.family.frame(bundle.tokenizer, [joined(x[:room])]) for x in encoded]
+            examples.append(Example(framed))
         if cut:
             log.warning("BERTScore reads only the first %d tokens of %d texts", room, cut)
         return np.array(self._engine.outputs(Examples.of(examples), _scores, (self._layer,)))

@@ -42,9 +42,8 @@ class Bleu(Metric):
             log.warning("the outputs look tokenised; BLEU is comparable only on detokenised text")
         rows = []
         for output, golds in zip(outputs, references, strict=True):
-            score = self._bleu.corpus_score(
-                [self._clean(output)], [[self._clean(g)] for g in golds]
-            )
+            cleaned = [[self._clean(gold)] for gold in golds]
+            score = self._bleu.corpus_score([self._clean(output)], cleaned)
             rows.append([score.sys_len, score.ref_len, *score.counts, *score.totals])
         if len(set(map(len, references))) > 1:
             # The signature would give the last output's number of references.

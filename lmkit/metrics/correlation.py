@@ -13,10 +13,8 @@ class Pearson(Metric):
     compares = "value"
     keys: ClassVar[tuple[str, ...]] = ("pearson",)
 
-    def statistics(self, outputs: list[float], references: list[list[float]]) -> np.ndarray:
-        return np.array(
-            [[value, np.mean(golds)] for value, golds in zip(outputs, references, strict=True)]
-        )
+    def row(self, output: float, golds: list[float]) -> list[float]:
+        return [output, float(np.mean(golds))]
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
         varies = np.ptp(statistics, axis=0).all()

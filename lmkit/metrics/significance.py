@@ -21,8 +21,6 @@ def p_values(
     as_large = np.zeros(len(observed))
     for _ in range(trials):
         swapped = rng.random((len(first), 1)) < 0.5
-        as_large += (
-            gaps(np.where(swapped, second, first), np.where(swapped, first, second))
-            >= observed - 1e-9
-        )
+        mixed = np.where(swapped, second, first), np.where(swapped, first, second)
+        as_large += gaps(*mixed) >= observed - 1e-9
     return dict(zip(metric.summarise(first), ((as_large + 1) / (trials + 1)).tolist(), strict=True))

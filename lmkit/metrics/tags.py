@@ -32,12 +32,9 @@ class EntityF1(Metric):
     keys = ("precision", "recall", "f1")
     main = "f1"
 
-    def statistics(self, outputs: list[list[str]], references: list[list[list[str]]]) -> np.ndarray:
-        pairs = (
-            (entities(tags), entities(golds[0]))
-            for tags, golds in zip(outputs, references, strict=True)
-        )
-        return np.array([[len(found & gold), len(found), len(gold)] for found, gold in pairs])
+    def row(self, output: list[str], golds: list[list[str]]) -> list[float]:
+        found, gold = entities(output), entities(golds[0])
+        return [len(found & gold), len(found), len(gold)]
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
         right, found, gold = statistics.sum(0).tolist()
@@ -50,13 +47,8 @@ class TagAccuracy(Metric):
     compares = "tags"
     keys = ("accuracy",)
 
-    def statistics(self, outputs: list[list[str]], references: list[list[list[str]]]) -> np.ndarray:
-        return np.array(
-            [
-                [sum(tag == gold for tag, gold in zip(tags, golds[0], strict=True)), len(tags)]
-                for tags, golds in zip(outputs, references, strict=True)
-            ]
-        )
+    def row(self, output: list[str], golds: list[list[str]]) -> list[float]:
+        return [sum(tag == gold for tag, gold in zip(output, golds[0], strict=True)), len(output)]
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
         right, words = statistics.sum(0).tolist()

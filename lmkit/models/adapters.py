@@ -58,7 +58,7 @@ def merged_weights(model: Model) -> dict[str, Tensor]:
     }
 
 
-def divide(
+def split_off_adapter(
     weights: Mapping[str, Tensor], base_tokens: int
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """What the base model has, and what fine-tuning added to it: rows for new tokens included."""
@@ -70,22 +70,16 @@ def divide(
     return base, added
 
 
-def combine(
+def join_adapter(
     base: Mapping[str, Tensor], added: Mapping[str, Tensor], with_vocabulary: bool
 ) -> dict[str, Tensor]:
     unused = ("pooler.", "heads.")
-    weights = {
-        name: base[name]
-        for name in base
-        if not name.startswith(unused) or (with_vocabulary and name.startswith("heads.vocabulary"))
-    }
+    kept = ("heads.vocabulary",) if with_vocabulary else ()
+    weights = {x: base[x] for x in base if x.startswith(kept) or not x.startswith(unused)}
     for name in added:
         own = name.removeprefix(_ADDED)
-        weights[own] = (
-            torch.cat([weights[own], added[name]])
-            if own != name and own in weights
-            else added[name]
-        )
+        is_rows = own != name and own in weights
+        weights[own] = torch.cat([weights[own], added[name]]) if is_rows else added[name]
     return weights
 
 
@@ -94,6 +88,5 @@ def digest_of(model: Model) -> str:
     matrices = (
         w for name, w in model.stack.state_dict().items() if w.ndim > 1 and not is_adapter(name)
     )
-    return hashlib.sha256(
-        b"".join(weight[-1].numpy().tobytes() for weight in matrices)
-    ).hexdigest()[:16]
+    rows = b"".join(weight[-1].numpy().tobytes() for weight in matrices)
+    return hashlib.sha256(rows).hexdigest()[:16]

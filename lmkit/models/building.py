@@ -1,7 +1,6 @@
 """From a configuration to a model: first its shapes, then, if need be, its first weights."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.lora import add_adapters
-from lmkit.options import Given
+from lmkit.options import UserOptions
 from lmkit.registry import families
 
 
@@ -27,7 +26,7 @@ def family_of(config: ModelConfig) -> Family:
 
 
 def checked_config(values: Mapping[str, Any]) -> ModelConfig:
-    given = Given(values)
+    given = UserOptions(values)
     config = given.take(family_named(str(values.get("family") or ModelConfig.family)).Config)
     given.finish("a model")
     if config.width % config.heads:
@@ -46,16 +45,10 @@ class _NoInitialisation(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-@contextmanager
-def _without_storage() -> Iterator[None]:
-    with torch.device("meta"), _NoInitialisation():
-        yield
-
-
 def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
     """A model whose parameters have shapes but take no memory."""
     family = family_of(config)
-    with _without_storage():
+    with torch.device("meta"), _NoInitialisation():
         model = family.body()
         if config.lora_rank:
             add_adapters(model, config)

@@ -14,7 +14,7 @@ from lmkit.models import adapters
 from lmkit.models.building import built_around, checked_config, family_of, skeleton
 from lmkit.models.family import Family
 from lmkit.models.model import Model
-from lmkit.models.weights import TensorFiles, save_tensors
+from lmkit.models.weights import open_tensors, save_tensors
 from lmkit.nn.config import ModelConfig
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -131,10 +131,10 @@ class Bundle:
                 )
             weights = base.state_dict()
         else:
-            weights = TensorFiles(folder / WEIGHTS)
+            weights = open_tensors(folder / WEIGHTS)
         if config.lora_rank:
-            weights = adapters.combine(
-                weights, TensorFiles(folder / ADAPTER), "vocabulary" in trained_for.heads
+            weights = adapters.join_adapter(
+                weights, open_tensors(folder / ADAPTER), "vocabulary" in trained_for.heads
             )
         return cls.assemble(config, weights, Tokenizer.load(folder), trained_for, str(folder))
 
@@ -142,7 +142,7 @@ class Bundle:
         """`weights` stand in for the model's own, where those are spread over several workers."""
         weights = self.model.state_dict() if weights is None else weights
         if self.config.lora_rank:
-            weights, added = adapters.divide(weights, self.trained_for.base["tokens"])
+            weights, added = adapters.split_off_adapter(weights, self.trained_for.base["tokens"])
             save_tensors(added, folder / ADAPTER)
         save_tensors(weights, folder / WEIGHTS)
         self.tokenizer.save(folder)
@@ -153,14 +153,8 @@ class Bundle:
         """Equal for models whose outputs can be averaged."""
         config, trained_for = self.config, self.trained_for
         tokens = (self.tokenizer.fingerprints, self.tokenizer.ids, config.vocab_size)
-        return (
-            *tokens,
-            config.family,
-            config.causal,
-            trained_for.task,
-            trained_for.labels,
-            trained_for.fitted.get("mean"),
-        )
+        outputs = (trained_for.task, trained_for.labels, trained_for.fitted.get("mean"))
+        return (*tokens, config.family, config.causal, *outputs)
 
     def with_adapters_merged(self) -> "Bundle":
         if not self.config.lora_rank:

@@ -51,15 +51,11 @@ class Draft(Bundle):
 
     def attach_adapters(self, options: adapters.LoraOptions, base: str, tokens: int) -> None:
         """`base` names the model as it was loaded, when it had that many tokens."""
-        self.trained_for.base = {
-            "name": base,
-            "digest": adapters.digest_of(self.model),
-            "tokens": tokens,
-        }
+        digest = adapters.digest_of(self.model)
+        self.trained_for.base = {"name": base, "digest": digest, "tokens": tokens}
         config = options.apply(self.config)
-        self._rebuild(
-            config, self.model.state_dict() | adapters.fresh_adapters(skeleton(config, {}))
-        )
+        fresh = adapters.fresh_adapters(skeleton(config, {}))
+        self._rebuild(config, self.model.state_dict() | fresh)
 
     def require_roles(self, *roles: str) -> None:
         """Add the special tokens that a task needs and the model lacks."""
@@ -78,12 +74,8 @@ class Draft(Bundle):
         self.family.initialise_matrix("embedding.weight", rows)
         # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
         rows += weights["embedding.weight"].mean(0)
-        for name, more in (
-            ("embedding.weight", rows),
-            ("heads.vocabulary.bias", torch.zeros(extra)),
-        ):
-            if name in weights:
-                weights[name] = torch.cat([weights[name], more])
+        more = {"embedding.weight": rows, "heads.vocabulary.bias": torch.zeros(extra)}
+        weights |= {name: torch.cat([weights[name], more[name]]) for name in more.keys() & weights}
         self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
 
     def use_heads(self, wanted: dict[str, int], afresh: tuple[str, ...] = ()) -> None:

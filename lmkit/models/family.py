@@ -1,7 +1,7 @@
 """What sets one paper's models apart: how they are built, fed, read and trained."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from lmkit.models.model import Model, SingleStack, VocabularyHead
 from lmkit.nn.bilstm import BiLstm
 from lmkit.nn.block import Parts
 from lmkit.nn.config import ModelConfig
-from lmkit.registry import register_architecture
 from lmkit.tokenization.tokenizer import Tokenizer
 
 INIT_DEVIATION = 0.02
@@ -120,27 +119,3 @@ def two_layer_classifier(config: ModelConfig, outputs: int) -> nn.Module:
         "output": Linear(config.width, outputs),
     }
     return nn.Sequential(OrderedDict(layers))
-
-
-@dataclass(frozen=True)
-class Architecture:
-    config: ModelConfig
-    training: dict[str, Any] = field(default_factory=dict)
-    """Training options for a start from random weights, where they differ from the family's."""
-
-
-def resized(config: ModelConfig, layers: int, width: int) -> ModelConfig:
-    """The same design at another size: heads of 64, and a feed-forward layer four times as wide."""
-    return replace(
-        config,
-        layers=layers,
-        decoder_layers=layers if config.decoder_layers else 0,
-        width=width,
-        heads=max(width // 64, 1),
-        ffn_width=4 * width,
-    )
-
-
-def register_small_sizes(prefix: str, config: ModelConfig) -> None:
-    for size, (layers, width) in {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512)}.items():
-        register_architecture(f"{prefix}-{size}")(Architecture(resized(config, layers, width)))

@@ -97,8 +97,5 @@ TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
 
 
 def hf_layouts() -> dict[str, HfLayout]:
-    return {
-        each.model_type: each
-        for family in families.entries().values()
-        for each in family.hf_layouts
-    }
+    listed = (layout for family in families.entries().values() for layout in family.hf_layouts)
+    return {layout.model_type: layout for layout in listed}

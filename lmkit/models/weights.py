@@ -1,6 +1,8 @@
 """Tensors on disk. Nothing here unpickles an arbitrary object."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import safetensors
@@ -10,31 +12,40 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 
 
-class TensorFiles(Mapping[str, Tensor]):
-    """The tensors of some safetensors files, each mapped when it is asked for."""
+@dataclass(eq=False)
+class LazyTensors(Mapping[str, Tensor]):
+    """Each is read when it is asked for, so that a second copy of a model never builds up."""
 
-    def __init__(self, *paths: Path) -> None:
-        self._paths: dict[str, Path] = {}
-        for path in paths:
-            try:
-                with safetensors.safe_open(path, "pt") as file:
-                    self._paths.update(dict.fromkeys(file.keys(), path))
-            except (OSError, safetensors.SafetensorError) as error:
-                raise LmkitError(f"cannot read the weights in {path}: {error}") from error
+    readers: dict[str, Callable[[], Tensor]]
 
     def __getitem__(self, name: str) -> Tensor:
-        # A mapping for each tensor, so that its pages go as soon as it has been packed or copied.
-        with safetensors.safe_open(self._paths[name], "pt") as file:
-            return file.get_tensor(name)
+        return self.readers[name]()
 
     def __contains__(self, name: object) -> bool:
-        return name in self._paths
+        return name in self.readers
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(self.readers)
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self.readers)
+
+
+def open_tensors(*paths: Path) -> LazyTensors:
+    readers: dict[str, Callable[[], Tensor]] = {}
+    for path in paths:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                readers |= {name: partial(_mapped, path, name) for name in list(file.keys())}
+        except (OSError, safetensors.SafetensorError) as error:
+            raise LmkitError(f"cannot read the weights in {path}: {error}") from error
+    return LazyTensors(readers)
+
+
+def _mapped(path: Path, name: str) -> Tensor:
+    """A mapping for each tensor, so that its pages go as soon as it has been packed or copied."""
+    with safetensors.safe_open(path, "pt") as file:
+        return file.get_tensor(name)
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

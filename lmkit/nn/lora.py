@@ -41,11 +41,8 @@ class Adapted(Linear):
 
     def fresh_adapters(self) -> dict[str, Tensor]:
         """B is zero, so training starts from the unchanged model."""
-        weights = {
-            name: torch.zeros(slot.shape)
-            for name, slot in self.named_parameters()
-            if is_adapter(name)
-        }
+        slots = self.named_parameters()
+        weights = {name: torch.zeros(slot.shape) for name, slot in slots if is_adapter(name)}
         for name, weight in weights.items():
             if name.startswith("lora_a"):
                 weight.uniform_(-(self.in_features**-0.5), self.in_features**-0.5)

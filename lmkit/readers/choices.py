@@ -9,13 +9,21 @@ from lmkit.errors import LmkitError
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import normal_label
 from lmkit.readers.records import Choice
-from lmkit.readers.tables import Role, Table, each_alone, list_at, plain, text_at, texts_at
+from lmkit.readers.tables import (
+    ColumnRole,
+    Table,
+    any_one_of,
+    bare_name,
+    list_at,
+    text_at,
+    texts_at,
+)
 
 _CONTEXTS = (
     tuple(f"InputSentence{number}" for number in "1234"),
-    *each_alone("sent1", "context", "article", "passage", "premise", "story", "text"),
+    *any_one_of("sent1 context article passage premise story text"),
 )
-_ANSWERS = each_alone("label", "answer", "AnswerRightEnding", "answerKey")
+_ANSWERS = any_one_of("label answer AnswerRightEnding answerKey")
 _LISTS = ("choices", "options", "endings")
 _CHOICE = re.compile(
     r"(?:ending|choice|option|answer|(?:randomfifth)?sentencequiz)(\d+|[a-z])|([a-h])"
@@ -41,7 +49,7 @@ def is_multiple_choice(table: Table) -> bool:
 
 
 def _choice_columns(table: Table) -> tuple[str, ...]:
-    return tuple(name for name in table.header if _CHOICE.fullmatch(plain(name)))
+    return tuple(name for name in table.header if _CHOICE.fullmatch(bare_name(name)))
 
 
 def _choice(
@@ -60,11 +68,8 @@ def _choice(
         raise LmkitError(f"{where}: a question needs at least two choices")
     number, answer = None, normal_label(answer)
     if inputs.answers == "needed" or (answer and inputs.answers == "optional"):
-        spellings = (
-            [str(first + n) for n in range(len(choices))],
-            ascii_uppercase[: len(choices)],
-            choices,
-        )
+        counted = [str(first + n) for n in range(len(choices))]
+        spellings = (counted, ascii_uppercase[: len(choices)], choices)
         numbers = {name.upper(): n for names in reversed(spellings) for n, name in enumerate(names)}
         if (number := numbers.get(answer.upper())) is None:
             raise LmkitError(
@@ -107,12 +112,14 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
         yield _choice(context, question, choices, answer, where, inputs, may_be_text=not is_place)
 
 
-def _roles(inputs: Inputs) -> tuple[Role, Role, Role]:
+def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole, ColumnRole]:
     chosen = inputs.options.text_column[:1]
     return (
-        Role("--text-column", chosen, _CONTEXTS, optional=not chosen),
-        Role("", None, () if chosen else each_alone("question"), optional=True),
-        Role("--label-column", inputs.options.label_column, _ANSWERS, inputs.answers != "needed"),
+        ColumnRole("--text-column", chosen, _CONTEXTS, optional=not chosen),
+        ColumnRole("", None, () if chosen else any_one_of("question"), optional=True),
+        ColumnRole(
+            "--label-column", inputs.options.label_column, _ANSWERS, inputs.answers != "needed"
+        ),
     )
 
 
@@ -128,8 +135,8 @@ def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
         bool(names) and not names[0].isdecimal() and bool(re.search(r"\D1$", names[0].strip()))
     )
     # Each of SWAG's endings completes the same start of a sentence.
-    stem = Role("", None, each_alone("sent2"), optional=True)
-    for where, cells in table.read(*_roles(inputs), stem, Role("--text-column", names, ())):
+    stem = ColumnRole("", None, any_one_of("sent2"), optional=True)
+    for where, cells in table.read(*_roles(inputs), stem, ColumnRole("--text-column", names, ())):
         context, question, answer, start = (" ".join(each) for each in cells[:4])
         choices = tuple(f"{start} {ending}" for ending in cells[4] if ending.strip())
         if any(not ending.strip() for ending in cells[4][: len(choices)]):

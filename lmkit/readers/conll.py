@@ -14,7 +14,7 @@ from lmkit.readers.lines import name_of, read_lines, suffix_of
 from lmkit.readers.parquet import is_parquet
 from lmkit.readers.records import Tagged
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
-from lmkit.readers.tables import Role, Table, each_alone, text_at, texts_at
+from lmkit.readers.tables import ColumnRole, Table, any_one_of, text_at, texts_at
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
@@ -22,6 +22,7 @@ _WORD = regex.compile(r"\d+(?:[.,:/]\d+)+|\w+(?:[-.&]\w+)*|['’]s\b|\S")
 _ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]{2,5}|\W+")
 _COLUMN_NAMES = re.compile(r"(?i)(words?|tokens?)\s(.*\s)?(tags?|labels?|ner|ner_tags?)")
+_WORDS, _TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tags labels")
 _SNIFFED_LINES = 300
 
 
@@ -99,20 +100,13 @@ def _columns(path: Path, lines: Iterable[str], inputs: Inputs, conllu: bool) -> 
         starts_document = cells[0] == _DOCUMENT or (is_comment and "newdoc" in line)
         if rows and (starts_document or not line.strip(" \t")):
             has_tags = inputs.answers != "ignored" and len(rows[0]) > 1
-            yield Tagged(
-                tuple(row[word] for row in rows),
-                tuple(row[tag] for row in rows) if has_tags else None,
-                opens,
-            )
+            tags = tuple(row[tag] for row in rows) if has_tags else None
+            yield Tagged(tuple(row[word] for row in rows), tags, opens)
             rows, opens = [], False
         opens |= starts_document
         # CoNLL-U's ranges and empty nodes, such as 3-4 and 5.1, are not words.
-        if (
-            starts_document
-            or is_comment
-            or not line.strip(" \t")
-            or (conllu and not cells[0].isdecimal())
-        ):
+        is_range = conllu and not cells[0].isdecimal()
+        if starts_document or is_comment or is_range or not line.strip(" \t"):
             continue
         width = width or len(cells)
         needed = max(word + 1, *([tag + 1, 2] if inputs.answers == "needed" else [1]))
@@ -128,15 +122,8 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
     if not table.header:
         return
     options = inputs.options
-    words = Role(
-        "--text-column", options.text_column[:1], each_alone("words", "tokens", "text", "sentence")
-    )
-    tags = Role(
-        "--label-column",
-        options.label_column,
-        each_alone("tags", "ner_tags", "labels"),
-        inputs.answers != "needed",
-    )
+    words = ColumnRole("--text-column", options.text_column[:1], _WORDS)
+    tags = ColumnRole("--label-column", options.label_column, _TAGS, inputs.answers != "needed")
     (word_key,), tag_keys = (
         [table.header[i] for i in table.locate(role)] for role in (words, tags)
     )

@@ -12,7 +12,7 @@ from lmkit.readers.inputs import Inputs
 from lmkit.readers.lines import read_lines, suffix_of
 from lmkit.readers.parquet import is_parquet
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
-from lmkit.readers.tables import Role, Table, each_alone
+from lmkit.readers.tables import ColumnRole, Table, any_one_of
 from lmkit.tokenization.sentences import split_sentences
 
 _Paragraphs = Iterator[str | None]
@@ -26,9 +26,9 @@ _LONGEST_PARAGRAPH_LINES = 10_000
 _LONGEST_SENTENCE = 100_000
 _STRETCH = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
 _TITLE = regex.compile(r"\s*= [^=].* =\s*")
+_TEXTS = any_one_of("text content document body article sentence")
 _STOP = regex.compile(r"\p{STerm}")
 _ENDS_IN_STOP = regex.compile(r"""(?r)[\p{STerm}…][\p{Pe}\p{Pf}"'\s]*""")
-_TEXT_NAMES = ("text", "content", "document", "body", "article", "sentence")
 
 
 def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
@@ -139,7 +139,7 @@ def _unwrapped(lines: Iterable[str]) -> _Paragraphs:
 
 
 def _records(path: Path, lines: Iterable[str], inputs: Inputs) -> _Paragraphs:
-    role = Role("--text-column", inputs.options.text_column, each_alone(*_TEXT_NAMES))
+    role = ColumnRole("--text-column", inputs.options.text_column, _TEXTS)
     for _, (cells,) in Table(path, inputs.options, lines).read(role):
         if not any(cell.strip() for cell in cells):
             inputs.counts["dropped as empty"] += 1

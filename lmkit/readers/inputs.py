@@ -68,7 +68,7 @@ class Inputs:
     answers: Literal["needed", "unplaced", "optional", "ignored"] = "needed"
     """Training needs them; scoring needs them but not their place in a context. A test set may
     have none. Prediction keeps every record, and reads no answers."""
-    familiar: tuple[str, ...] = ()
+    trained_columns: tuple[str, ...] = ()
     """Text columns that a model was trained on, to be looked for first."""
     backtranslated: tuple[tuple[Path, Path], ...] = ()
     counts: Counter[str] = field(default_factory=Counter)

@@ -12,7 +12,7 @@ from lmkit.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.lines import name_of
 from lmkit.readers.records import Labelled
-from lmkit.readers.tables import Role, Table, each_alone, table_or_lines
+from lmkit.readers.tables import ColumnRole, Table, any_one_of, table_or_lines
 
 _EMPTY = "of them with an empty text"
 _TEXTS = (
@@ -26,24 +26,13 @@ _TEXTS = (
     ("text_a", "text_b"),
     ("sentence_a", "sentence_b"),
     ("text", "text_pair"),
-    *each_alone(
-        "text",
-        "sentence",
-        "review",
-        "content",
-        "document",
-        "message",
-        "comment",
-        "tweet",
-        "body",
-        "input",
-    ),
+    *any_one_of("text sentence review content document message comment tweet body input"),
 )
-_LABELS = each_alone(
-    *("gold_label", "label", "labels", "is_duplicate", "quality", "class", "category"),
-    *("sentiment", "intent", "topic", "score", "similarity", "rating", "value", "target"),
+_LABELS = any_one_of(
+    "gold_label label labels is_duplicate quality class category sentiment intent topic "
+    "score similarity rating value target"
 )
-_IDS = each_alone("index", "idx", "id")
+_IDS = any_one_of("index idx id")
 
 
 def normal_label(label: str) -> str:
@@ -62,15 +51,15 @@ def as_number(text: str, where: str = "") -> float:
     raise LmkitError(f"{where or 'the data'}: {text!r} is not a plain number")
 
 
-def label_role(inputs: Inputs, optional: bool) -> Role:
-    return Role("--label-column", inputs.options.label_column, _LABELS, optional)
+def label_role(inputs: Inputs, optional: bool) -> ColumnRole:
+    return ColumnRole("--label-column", inputs.options.label_column, _LABELS, optional)
 
 
 def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
     """Triplets need no label."""
     dataset, most = dataset_of(inputs.options.dataset), 3 if triplets else 2
-    usual = tuple(names for names in (inputs.familiar, *_TEXTS) if 0 < len(names) <= most)
-    texts = Role("--text-column", inputs.options.text_column, usual)
+    usual = tuple(names for names in (inputs.trained_columns, *_TEXTS) if 0 < len(names) <= most)
+    texts = ColumnRole("--text-column", inputs.options.text_column, usual)
     if len(inputs.options.text_column) > most:
         raise LmkitError(f"--text-column can be given at most {most} times")
     width = None
@@ -99,7 +88,7 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 yield record
 
 
-def _records(path: Path, inputs: Inputs, texts: Role) -> Iterator[Labelled]:
+def _records(path: Path, inputs: Inputs, texts: ColumnRole) -> Iterator[Labelled]:
     options = inputs.options
     table = (
         Table(path, options) if inputs.answers == "needed" else table_or_lines(path, options, texts)
@@ -110,7 +99,7 @@ def _records(path: Path, inputs: Inputs, texts: Role) -> Iterator[Labelled]:
                 (line.strip(),), None, str(number), f"{name_of(path)}, line {number + 1}"
             )
         return
-    roles = [texts, Role("", None, _IDS, optional=True)]
+    roles = [texts, ColumnRole("", None, _IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
         roles.append(label_role(inputs, optional=inputs.answers == "optional"))
     for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):

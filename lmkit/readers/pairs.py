@@ -8,14 +8,11 @@ from lmkit.readers.datasets import dataset_name
 from lmkit.readers.inputs import Inputs, ReadOptions, read_parallel
 from lmkit.readers.lines import name_of, read_lines, suffix_of
 from lmkit.readers.records import Pair
-from lmkit.readers.tables import Names, Role, Table, each_alone, table_or_lines
+from lmkit.readers.tables import ColumnRole, Names, Table, any_one_of, table_or_lines
 
-_SOURCES = each_alone(
-    "source", "src", "article", "document", "input", "question", "prompt", "dialogue", "text"
-)
-_TARGETS = each_alone(
-    *("target", "tgt", "highlights", "summary", "reference", "output", "answer"),
-    *("answer_paragraph", "response", "completion"),
+_SOURCES = any_one_of("source src article document input question prompt dialogue text")
+_TARGETS = any_one_of(
+    "target tgt highlights summary reference output answer answer_paragraph response completion"
 )
 _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
@@ -48,7 +45,7 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     options = inputs.options
     role = _roles(options)[targets]
     if targets:
-        role = Role(role.flag, role.chosen, (*first, *role.usual, ("text",)))
+        role = ColumnRole(role.flag, role.chosen, (*first, *role.usual, ("text",)))
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)
@@ -58,9 +55,9 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
             yield from table
 
 
-def _roles(options: ReadOptions) -> tuple[Role, Role]:
-    source = Role("--source-column", options.source_column, _SOURCES)
-    return source, Role("--target-column", options.target_column, _TARGETS)
+def _roles(options: ReadOptions) -> tuple[ColumnRole, ColumnRole]:
+    source = ColumnRole("--source-column", options.source_column, _SOURCES)
+    return source, ColumnRole("--target-column", options.target_column, _TARGETS)
 
 
 def _columns(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
@@ -81,11 +78,8 @@ def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
     lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
     first = lines.index("@highlight") if "@highlight" in lines else len(lines)
     # Highlights have no full stops, without which ROUGE could not find the sentences.
-    highlights = [
-        line if line.endswith(_SENTENCE_ENDS) else f"{line}."
-        for line in lines[first:]
-        if line != "@highlight"
-    ]
+    marked = (line for line in lines[first:] if line != "@highlight")
+    highlights = [line if line.endswith(_SENTENCE_ENDS) else f"{line}." for line in marked]
     yield " ".join(lines[:first]), " ".join(highlights)
 
 

@@ -7,7 +7,7 @@ from lmkit.errors import LmkitError
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import normal_label
 from lmkit.readers.records import Question
-from lmkit.readers.tables import Table, list_at, plain, text_at
+from lmkit.readers.tables import Table, bare_name, list_at, text_at
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
@@ -30,7 +30,9 @@ def read_questions(inputs: Inputs) -> Iterator[Question]:
 def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
     for where, row in table.rows():
         if not table.is_keyed:
-            names = [plain(name).replace("answerstart", "answer_start") for name in table.header]
+            names = [
+                bare_name(name).replace("answerstart", "answer_start") for name in table.header
+            ]
             yield where, dict(zip(names, row, strict=True))
         elif "data" not in row:
             yield where, row

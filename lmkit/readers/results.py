@@ -18,10 +18,10 @@ from lmkit.readers.labelled import as_number, label_role, normal_label
 from lmkit.readers.lines import STDIN, name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
-from lmkit.readers.tables import Role, Table, each_alone, table_or_lines, text_at
+from lmkit.readers.tables import ColumnRole, Table, any_one_of, table_or_lines, text_at
 
-_PREDICTED = each_alone("prediction", "predicted", "choice")
-_WRITTEN = each_alone("prediction", "hypothesis", "output")
+_PREDICTED = any_one_of("prediction predicted choice")
+_WRITTEN = any_one_of("prediction hypothesis output")
 
 
 def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
@@ -65,7 +65,7 @@ def first_field(name: str) -> str:
 
 def _answers(table: Table) -> Iterator[tuple[str, str]]:
     if table.has("id", "answer"):
-        roles = (Role("", name, ()) for name in ("id", "answer"))
+        roles = (ColumnRole("", name, ()) for name in ("id", "answer"))
         yield from ((identifier, answer) for _, ((identifier,), (answer,)) in table.read(*roles))
         return
     for where, row in table.rows():

@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"[-+\d.,]+")
 
 
 @dataclass(frozen=True)
-class Role:
+class ColumnRole:
     """Columns that serve one trained_for: those that the user chose, else the first usual set."""
 
     flag: str
@@ -32,11 +32,11 @@ class Role:
     optional: bool = False
 
 
-def each_alone(*names: str) -> tuple[Names, ...]:
-    return tuple((name,) for name in names)
+def any_one_of(names: str) -> tuple[Names, ...]:
+    return tuple((name,) for name in names.split())
 
 
-def plain(name: str) -> str:
+def bare_name(name: str) -> str:
     return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
@@ -48,13 +48,8 @@ class Table:
     ) -> None:
         self.name, self._dataset = name_of(path), dataset_of(options.dataset)
         rows = read_rows(path, iter(read_lines(path, options.encoding) if lines is None else lines))
-        chosen = (
-            *options.text_column,
-            options.label_column,
-            options.source_column,
-            options.target_column,
-        )
-        by_position = any(name and name.isdecimal() for name in chosen)
+        single = (options.label_column, options.source_column, options.target_column)
+        by_position = any(name and name.isdecimal() for name in (*options.text_column, *single))
         head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
         self.is_keyed = bool(head) and isinstance(head[0][1], dict)
         if not self.is_keyed and (options.header or (options.header is None and not by_position)):
@@ -77,7 +72,7 @@ class Table:
         self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
 
     def has(self, *names: str) -> bool:
-        return set(map(plain, names)) <= set(map(plain, self.header))
+        return set(map(bare_name, names)) <= set(map(bare_name, self.header))
 
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Each row's place, and the row as a JSON object or a list as long as the header."""
@@ -97,39 +92,26 @@ class Table:
             else:
                 raise LmkitError(f"{where}: {len(row)} columns, where the first row has {width}")
 
-    def read(self, *roles: Role) -> Iterator[tuple[str, list[list[str]]]]:
+    def read(self, *roles: ColumnRole) -> Iterator[tuple[str, list[list[str]]]]:
         """Each row's place, and its cells for each role."""
         if not self.header:
             return
         located = [self.locate(role) for role in roles]
-        flagged = [
-            (role.flag, i)
-            for role, found in zip(roles, located, strict=True)
-            for i in found
-            if role.flag
-        ]
+        pairs = list(zip(roles, located, strict=True))
+        flagged = [(role.flag, i) for role, found in pairs for i in found if role.flag]
         if len({i for _, i in flagged}) < len(flagged):
             flags = " and ".join(dict.fromkeys(flag for flag, _ in flagged))
             raise LmkitError(f"{self.name}: one column is used twice; check {flags}")
-        if flagged:
-            log.info(
-                "%s: reading %s",
-                self.name,
-                " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged),
-            )
-        pairs = zip(roles, located, strict=True)
+        if chosen := " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged):
+            log.info("%s: reading %s", self.name, chosen)
         absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
         for where, row in self.rows():
             if self.is_keyed:
-                row = absent | row
-                yield (
-                    where,
-                    [[text_at(row, self.header[i], where) for i in found] for found in located],
-                )
-            else:
-                yield where, [[row[i] for i in found] for found in located]
+                keyed = absent | row
+                row = {i: text_at(keyed, self.header[i], where) for found in located for i in found}
+            yield where, [[row[i] for i in found] for found in located]
 
-    def locate(self, role: Role) -> list[int]:
+    def locate(self, role: ColumnRole) -> list[int]:
         chosen = (role.chosen,) if isinstance(role.chosen, str) else role.chosen
         names = chosen or next((names for names in role.usual if self.has(*names)), ())
         if not names and not role.optional:
@@ -153,7 +135,9 @@ class Table:
         if name.isdecimal():
             return [int(name) - 1] if 1 <= int(name) <= len(self.header) else []
         exact = [i for i, each in enumerate(self.header) if each == name]
-        return exact or [i for i, each in enumerate(self.header) if plain(each) == plain(name)]
+        return exact or [
+            i for i, each in enumerate(self.header) if bare_name(each) == bare_name(name)
+        ]
 
     def _listed(self) -> str:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
@@ -211,7 +195,7 @@ def texts_at(row: Any, key: str, where: str) -> tuple[str, ...]:
     return tuple(text_at({key: value}, key, where) for value in list_at(row, key, where))
 
 
-def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iterator[str]:
+def table_or_lines(path: Path, options: ReadOptions, role: ColumnRole) -> Table | Iterator[str]:
     """A file is plain lines, unless its suffix, its first line or the user says it is a table."""
     if is_parquet(path):
         return Table(path, options)
@@ -226,17 +210,19 @@ def table_or_lines(path: Path, options: ReadOptions, role: Role) -> Table | Iter
     is_declared = role.chosen or options.header or suffix_of(path) in TABLE_SUFFIXES
     if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role):
         return Table(path, options, lines)
-    if (plain(first),) in {tuple(map(plain, names)) for names in role.usual}:
+    if (bare_name(first),) in {tuple(map(bare_name, names)) for names in role.usual}:
         log.warning(
             "%s: taking %r for a text; if it names a column, pass --header", name_of(path), first
         )
     return as_texts(lines, path)
 
 
-def _is_header(line: str, role: Role) -> bool:
+def _is_header(line: str, role: ColumnRole) -> bool:
     for delimiter in "\t,;":
         cells = [cell.strip(' "') for cell in line[:500].split(delimiter)]
-        has_usual = any(set(map(plain, names)) <= set(map(plain, cells)) for names in role.usual)
+        has_usual = any(
+            set(map(bare_name, names)) <= set(map(bare_name, cells)) for names in role.usual
+        )
         most_words = 1 if f"{delimiter} " in line else 3
         if len(cells) > 1 and has_usual and _are_names(cells, most_words):
             return True

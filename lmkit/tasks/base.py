@@ -6,7 +6,7 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
-from lmkit.options import Given, NoOptions
+from lmkit.options import NoOptions, UserOptions
 from lmkit.progress import log
 from lmkit.registry import tasks
 from lmkit.tasks.schema import Schema
@@ -48,7 +48,7 @@ class BaseTask:
 def task_of(bundle: Bundle) -> BaseTask:
     """The task that a model was trained for, as it was set up then."""
     kind = tasks[bundle.trained_for.task or bundle.family.objective]
-    return kind(Given(bundle.trained_for.options).take(kind.Options), bundle)
+    return kind(UserOptions(bundle.trained_for.options).take(kind.Options), bundle)
 
 
 def report_cut(too_long: np.ndarray, what: str, limit: int, advice: str = "") -> None:

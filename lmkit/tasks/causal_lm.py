@@ -51,11 +51,9 @@ class CausalLm(Pretraining):
         """Decoded after the prompt's last token, so that a leading space is kept."""
         before = self.tokenizer.decode(prompt.ids[-1:])
         whole = self.tokenizer.decode([prompt.ids[-1], *output])
-        return (
-            whole.removeprefix(before)
-            if whole.startswith(before)
-            else super().text_of(prompt, output)
-        )
+        if whole.startswith(before):
+            return whole.removeprefix(before)
+        return super().text_of(prompt, output)
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         """Each text is a document. One that is longer than the model is read in windows."""

@@ -41,13 +41,8 @@ class Classification(WholeInput):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names = self.bundle.trained_for.labels
         found = engine.outputs(self.inputs(columns), self.label_shares)
-        return [
-            {
-                "label": names[shares.argmax()],
-                "scores": dict(zip(names, shares.tolist(), strict=True)),
-            }
-            for shares in found
-        ]
+        scores = [dict(zip(names, shares.tolist(), strict=True)) for shares in found]
+        return [{"label": max(each, key=each.__getitem__), "scores": each} for each in scores]
 
     def references(self, columns: Columns) -> list[list[Any]]:
         return gold_labels(columns, self.bundle.trained_for.labels)

@@ -13,7 +13,12 @@ from lmkit.data.store import Columns
 from lmkit.inference.settings import Search
 from lmkit.options import option
 from lmkit.registry import register_task
-from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.tasks.pretraining import (
+    ChunkObjective,
+    SampleOptions,
+    share_made_random,
+    share_to_hide,
+)
 from lmkit.tasks.seq2seq import Seq2seq, Seq2seqOptions
 
 
@@ -24,27 +29,19 @@ class DenoisingOptions(SampleOptions):
     noise: tuple[Literal["mask", "delete", "infill", "permute", "rotate"], ...] = option(
         ("infill", "permute"), "Repeat it, or separate several by commas."
     )
-    mask_prob: float = option(
-        0.3, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
-    )
+    mask_prob: float = share_to_hide(0.3)
     poisson_lambda: float = option(
         3.0, "Mean length of an infilled span.", minimum=0.01, maximum=1000
     )
     mask_whole_words: bool = option(True, "Hide words, and not their pieces.")
-    random_token_prob: float = option(
-        0.0,
-        "Share of masks that a random token replaces.",
-        aliases=("--mask-random",),
-        minimum=0,
-        maximum=1,
-    )
+    random_token_prob: float = share_made_random(0.0)
     dropout_until: float = option(
         0.9, "Share of all updates that have dropout.", minimum=0, maximum=1
     )
 
 
 @register_task("denoising")
-class Denoising(Pretraining):
+class Denoising(ChunkObjective):
     Options = DenoisingOptions
     needs_decoder = True
 
@@ -60,10 +57,7 @@ class Denoising(Pretraining):
         super().prepare(train)
         self.bundle.trained_for.generation |= self._as_seq2seq.conventions()
 
-    def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.per_chunk(columns, self._build)
-
-    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+    def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         text, tokenizer = corpus.text(start, end), self.tokenizer
         origins = self._noise(text, corpus.breaks(start, end) - start, rng).origins
         masks = np.flatnonzero(origins == Noised.MASK)

@@ -64,12 +64,8 @@ class Embedding(Supervised):
         return ("cosine", "cross-entropy") if _are_numbers(train) else ("cross-entropy",)
 
     def training_defaults(self) -> dict[str, Any]:
-        return {
-            "batch_size": 16,
-            "lr": 2e-5,
-            "warmup_ratio": 0.1,
-            "max_epoch": 4 if self.criterion == "cosine" else 1,
-        }
+        epochs = 4 if self.criterion == "cosine" else 1
+        return {"batch_size": 16, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": epochs}
 
     def prepare(self, train: Columns) -> None:
         trained_for = self.bundle.trained_for

@@ -12,7 +12,7 @@ from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import LabelledSchema, texts_of
-from lmkit.tasks.lengths import views_of
+from lmkit.tasks.lengths import cut_to_fit
 from lmkit.tasks.roles import Predicting, Prediction
 
 
@@ -50,7 +50,7 @@ class Features(Predicting):
         room = limit - family.template(self.tokenizer).overhead(len(texts))
         report_cut(np.sum([column.lengths for column in texts], axis=0) > room, "inputs", limit)
         sequences = [
-            family.frame(self.tokenizer, views_of([column[index] for column in texts], room)[0])
+            family.frame(self.tokenizer, cut_to_fit([column[index] for column in texts], room)[0])
             for index in range(len(texts[0]))
         ]
         examples = Examples.of([Example([sequence]) for sequence in sequences])

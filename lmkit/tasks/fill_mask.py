@@ -54,11 +54,8 @@ class FillMask(Predicting):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         bundle = self.bundle
-        if (
-            bundle.config.causal
-            or not bundle.has_role("mask")
-            or "vocabulary" not in bundle.trained_for.heads
-        ):
+        has_head = "vocabulary" in bundle.trained_for.heads
+        if bundle.config.causal or not (has_head and bundle.has_role("mask")):
             raise LmkitError(
                 "--task fill-mask needs a BERT, RoBERTa or BART with its pre-training head"
             )
@@ -75,12 +72,8 @@ class FillMask(Predicting):
         ordinary, candidates = self.tokenizer.ordinary_ids, []
         for shares in rows:
             best = ordinary[np.argsort(-shares[ordinary], kind="stable")[: self.options.top_k]]
-            candidates.append(
-                [
-                    {"token": self.tokenizer.decode([i]).strip(), "score": float(shares[i])}
-                    for i in best
-                ]
-            )
+            found = ((self.tokenizer.decode([i]).strip(), float(shares[i])) for i in best)
+            candidates.append([{"token": token, "score": score} for token, score in found])
         words = (str(each[0]["token"]).removeprefix("##") for each in candidates)
         return {
             "text": _MASK.sub(lambda found: next(words, found[0]), text),

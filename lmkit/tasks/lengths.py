@@ -25,7 +25,7 @@ def truncate_pair(first: int, second: int, room: int) -> tuple[int, int]:
     return kept, min(second, room - kept)
 
 
-def views_of(
+def cut_to_fit(
     texts: list[np.ndarray], room: int, in_windows: bool = False
 ) -> list[list[np.ndarray]]:
     """The texts cut to fit. With windows, they move on by half their length until all is seen."""

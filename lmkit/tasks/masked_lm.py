@@ -16,7 +16,7 @@ from lmkit.errors import LmkitError
 from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_task
-from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.tasks.pretraining import Pretraining, SampleOptions, share_made_random, share_to_hide
 from lmkit.tokenization.tokenizer import Tokenizer
 
 
@@ -24,9 +24,7 @@ from lmkit.tokenization.tokenizer import Tokenizer
 class MaskOptions(SampleOptions):
     """Objective"""
 
-    mask_prob: float = option(
-        0.15, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
-    )
+    mask_prob: float = share_to_hide(0.15)
     mask_whole_words: bool = option(False, "Hide words, and not their pieces.")
 
 
@@ -37,13 +35,7 @@ class MaskedLmOptions(MaskOptions):
     leave_unmasked_prob: float = option(
         0.1, "Share of chosen tokens that stay.", minimum=0, maximum=1
     )
-    random_token_prob: float = option(
-        0.1,
-        "Share of masks that a random token replaces.",
-        aliases=("--mask-random",),
-        minimum=0,
-        maximum=1,
-    )
+    random_token_prob: float = share_made_random(0.1)
     sentence_task: Literal["nsp", "sop", "none"] | None = option(
         None, "Next-sentence or sentence-order prediction. Default: nsp for BERT, none for RoBERTa."
     )

@@ -6,31 +6,24 @@ import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Examples, Sequence, joined
-from lmkit.data.store import Columns
-from lmkit.options import option
+from lmkit.data.examples import Sequence, joined
 from lmkit.registry import register_task
-from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.tasks.pretraining import ChunkObjective, SampleOptions, share_to_hide
 
 
 @dataclass(frozen=True)
 class MaskedSeq2seqOptions(SampleOptions):
     """Objective"""
 
-    mask_prob: float = option(
-        0.5, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
-    )
+    mask_prob: float = share_to_hide(0.5)
 
 
 @register_task("masked-seq2seq")
-class MaskedSeq2seq(Pretraining):
+class MaskedSeq2seq(ChunkObjective):
     Options = MaskedSeq2seqOptions
     needs_decoder = True
 
-    def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.per_chunk(columns, self._build)
-
-    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+    def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         source = self.framed(corpus.text(start, end))
         count = max(round(self.options.mask_prob * (end - start)), 1)
         span = 1 + rng.integers(end - start - count + 1) + np.arange(count)

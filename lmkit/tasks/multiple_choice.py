@@ -1,6 +1,5 @@
 """Pick one of several answers. Each is read with the context, and one head scores them all."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from lmkit.data.store import Columns, Ragged, grouped, token_dtype
 from lmkit.inference.engine import Engine
 from lmkit.models.model import Model
 from lmkit.readers.choices import read_choices
-from lmkit.readers.inputs import Inputs
 from lmkit.readers.records import Choice
 from lmkit.registry import register_task
 from lmkit.tasks.base import report_cut
@@ -26,9 +24,7 @@ from lmkit.tokenization.tokenizer import Tokenizer
 class ChoiceSchema(Schema):
     read_options = ("dataset", "text_column", "label_column", "header")
     token_columns = ("context", "question", "choices")
-
-    def read(self, inputs: Inputs) -> Iterator[Choice]:
-        return read_choices(inputs)
+    read = staticmethod(read_choices)
 
     def texts(self, record: Choice) -> tuple[str, ...]:
         return (record.context, record.question, *record.choices)
@@ -64,7 +60,6 @@ class MultipleChoice(Supervised):
 
     def prepare(self, train: Columns) -> None:
         self.draft.require_roles(*self.bundle.family.template_roles)
-        self.bundle.trained_for.labels = []
 
     def heads(self) -> dict[str, int]:
         return {"classifier": 1}

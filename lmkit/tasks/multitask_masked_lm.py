@@ -6,21 +6,17 @@ import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Examples, Sequence
-from lmkit.data.store import Columns
+from lmkit.data.examples import Sequence
 from lmkit.registry import register_task
 from lmkit.tasks.masked_lm import MaskOptions, masked
-from lmkit.tasks.pretraining import Pretraining
+from lmkit.tasks.pretraining import ChunkObjective
 
 
 @register_task("multitask-masked-lm")
-class MultitaskMaskedLm(Pretraining):
+class MultitaskMaskedLm(ChunkObjective):
     Options = MaskOptions
 
-    def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.per_chunk(columns, self._build)
-
-    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+    def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         ids = self.framed(corpus.text(start, end))
         forward = np.arange(len(ids))
         unrestricted, prefix = np.zeros_like(forward), np.maximum(forward - len(ids) // 2 + 1, 0)

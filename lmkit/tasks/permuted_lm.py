@@ -6,30 +6,23 @@ import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Examples, Sequence, with_queries
-from lmkit.data.store import Columns
-from lmkit.options import option
+from lmkit.data.examples import Sequence, with_queries
 from lmkit.registry import register_task
-from lmkit.tasks.pretraining import Pretraining, SampleOptions
+from lmkit.tasks.pretraining import ChunkObjective, SampleOptions, share_to_hide
 
 
 @dataclass(frozen=True)
 class PermutedLmOptions(SampleOptions):
     """Objective"""
 
-    mask_prob: float = option(
-        1 / 6, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1
-    )
+    mask_prob: float = share_to_hide(1 / 6)
 
 
 @register_task("permuted-lm")
-class PermutedLm(Pretraining):
+class PermutedLm(ChunkObjective):
     Options = PermutedLmOptions
 
-    def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.per_chunk(columns, self._build)
-
-    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+    def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         ids = self.framed(corpus.text(start, end))
         count = max(round(self.options.mask_prob * (end - start)), 1)
         asked = 1 + rng.permutation(end - start)[:count]

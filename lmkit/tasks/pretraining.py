@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -71,3 +71,22 @@ class Pretraining(Task):
             np.diff(edges) + 2,
             lambda index, rng: Example([build(corpus, edges[index], edges[index + 1], rng())]),
         )
+
+
+class ChunkObjective(Pretraining):
+    """Each chunk of the corpus gives one sequence."""
+
+    def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+        raise NotImplementedError
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        return self.per_chunk(columns, self.noised)
+
+
+def share_to_hide(default: float) -> Any:
+    return option(default, "Share of the text to hide.", aliases=("--mask",), minimum=0, maximum=1)
+
+
+def share_made_random(default: float) -> Any:
+    text = "Share of masks that a random token replaces."
+    return option(default, text, aliases=("--mask-random",), minimum=0, maximum=1)

@@ -12,9 +12,9 @@ from typing import Any
 from lmkit import progress
 from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
-from lmkit.files import replacing
+from lmkit.files import replacing, writing
 from lmkit.kernels.allocator import rare_sweeps
-from lmkit.options import Given, refuse
+from lmkit.options import UserOptions, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import dataset_name, dataset_of
 from lmkit.readers.inputs import FileOptions, Inputs, ReadOptions, find_inputs
@@ -40,7 +40,7 @@ class RawData:
     """Of translation. The first gives the sources a tokenizer of their own."""
 
     @classmethod
-    def named_by(cls, given: Given, task: str | None, usual: str | None) -> "RawData":
+    def named_by(cls, given: UserOptions, task: str | None, usual: str | None) -> "RawData":
         files, reading = given.take(FileOptions), given.take(ReadOptions)
         splits = find_inputs(files, reading)
         if not splits:
@@ -81,24 +81,21 @@ class RawData:
     def store(self, destination: Path, reused: Tokenizer | None, new: VocabularyOptions) -> None:
         """The folder appears whole or not at all. `new` describes any tokenizer to be trained."""
         schema = schema_of(self.task)
-        try:
-            with rare_sweeps(), replacing(destination) as folder:
-                tokenizer = reused or train_tokenizer(self._training_text(schema), new)
-                if self.stage == 1 and not tokenizer.source:
-                    # Nothing is written in this vocabulary, so it loses nothing by one spelling.
-                    new = replace(new, romanian_letters=new.romanian_letters is not False)
-                    source = train_tokenizer(self._training_text(schema, sides=1), new)
-                    tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source)
-                entries = {
-                    split: _store_split(folder, split, inputs, schema, tokenizer)
-                    for split, inputs in self.splits.items()
-                }
-                reading = next(iter(self.splits.values())).options
-                dataset = reading.dataset and dataset_name(reading.dataset)
-                named = tuple(name for name in reading.text_column if not name.isdecimal())
-                write_manifest(folder, self.task, tokenizer, entries, dataset, named)
-        except OSError as error:
-            raise LmkitError(f"cannot write {destination}: {error.strerror}") from error
+        with writing(destination), rare_sweeps(), replacing(destination) as folder:
+            tokenizer = reused or train_tokenizer(self._training_text(schema), new)
+            if self.stage == 1 and not tokenizer.source:
+                # Nothing is written in this vocabulary, so it loses nothing by one spelling.
+                new = replace(new, romanian_letters=new.romanian_letters is not False)
+                source = train_tokenizer(self._training_text(schema, sides=1), new)
+                tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source)
+            entries = {
+                split: _store_split(folder, split, inputs, schema, tokenizer)
+                for split, inputs in self.splits.items()
+            }
+            reading = next(iter(self.splits.values())).options
+            dataset = reading.dataset and dataset_name(reading.dataset)
+            named = tuple(name for name in reading.text_column if not name.isdecimal())
+            write_manifest(folder, self.task, tokenizer, entries, dataset, named)
         log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
 
     def _training_text(self, schema: Schema, sides: int | None = None) -> Iterator[str]:

@@ -33,7 +33,6 @@ class Regression(WholeInput):
     def prepare(self, train: Columns) -> None:
         super().prepare(train)
         values, trained_for = values_of(train), self.bundle.trained_for
-        trained_for.labels = []
         trained_for.fitted |= {
             "mean": float(values.mean()),
             "deviation": float(values.std()) or 1.0,

@@ -12,7 +12,7 @@ from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, resolve_search
 from lmkit.models.draft import Draft
 from lmkit.models.model import Model
-from lmkit.options import Given, NoOptions
+from lmkit.options import NoOptions, UserOptions
 from lmkit.readers.datasets import dataset_of
 from lmkit.registry import tasks
 from lmkit.tasks.base import BaseTask
@@ -113,7 +113,7 @@ class Generating(BaseTask):
     def generates(cls) -> bool:
         return cls.prompts is not Generating.prompts
 
-    def search(self, given: Given) -> Search:
+    def search(self, given: UserOptions) -> Search:
         ids = self.tokenizer.ids
         tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
         return resolve_search(given, self.bundle.trained_for.generation | tokens)
@@ -164,8 +164,5 @@ def trainable_tasks(pretraining: bool | None = None) -> dict[str, type[Trainable
 
 
 def predicting_tasks() -> dict[str, type[Predicting]]:
-    return {
-        name: kind
-        for name, kind in tasks.entries().items()
-        if issubclass(kind, Predicting) and kind.predict is not Predicting.predict
-    }
+    found = {name: kind for name, kind in tasks.entries().items() if issubclass(kind, Predicting)}
+    return {name: kind for name, kind in found.items() if kind.predict is not Predicting.predict}

@@ -47,9 +47,7 @@ def token_column(texts: list[str], tokenizer: Tokenizer) -> Ragged:
 class CorpusSchema(Schema):
     read_options = ("layout", "text_column", "header")
     token_columns = ("text",)
-
-    def read(self, inputs: Inputs) -> Iterator[tuple[str, bool]]:
-        return read_corpus(inputs)
+    read = staticmethod(read_corpus)
 
     def texts(self, record: tuple[str, bool]) -> tuple[str, ...]:
         return record[:1]

@@ -1,28 +1,19 @@
 """Text to text. The source goes into the encoder, or stands before the target in one stack."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from lmkit.data.examples import (
-    NO_TARGET,
-    Example,
-    Examples,
-    Sequence,
-    joined,
-    with_queries,
-)
+from lmkit.data.examples import NO_TARGET, Example, Examples, Sequence, joined, with_queries
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, SearchOptions, resolve_search
 from lmkit.models.family import Template
-from lmkit.options import Given, borrowed, names, option
+from lmkit.options import UserOptions, borrowed, names, option
 from lmkit.progress import log
-from lmkit.readers.inputs import Inputs
 from lmkit.readers.pairs import read_pairs
 from lmkit.readers.records import Pair
 from lmkit.registry import register_task
@@ -43,9 +34,7 @@ _StoredSearch: Any = borrowed(
 class PairSchema(Schema):
     read_options = ("dataset", "source_column", "target_column", "header")
     token_columns = ("source", "target")
-
-    def read(self, inputs: Inputs) -> Iterator[Pair]:
-        return read_pairs(inputs)
+    read = staticmethod(read_pairs)
 
     def texts(self, record: Pair) -> tuple[str, ...]:
         return record.source, record.target
@@ -121,13 +110,8 @@ class Seq2seq(Trainable, Generating):
     def training_defaults(self) -> dict[str, Any]:
         if not self._has_decoder:
             return {}
-        return {
-            "lr": 3e-5,
-            "max_epoch": 5,
-            "warmup_ratio": 0.025,
-            "adam_betas": "0.9,0.999",
-            "clip_norm": 0.1,
-        }
+        schedule = {"lr": 3e-5, "max_epoch": 5, "warmup_ratio": 0.025}
+        return schedule | {"adam_betas": "0.9,0.999", "clip_norm": 0.1}
 
     def conventions(self) -> dict[str, Any]:
         """The special tokens that generation must use as training did."""
@@ -143,14 +127,13 @@ class Seq2seq(Trainable, Generating):
         if self.options.backtranslated_ratio and not np.any(train.get("backtranslated", False)):
             raise LmkitError("--backtranslated-ratio needs data made with --backtranslated")
         self.draft.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
-        self.bundle.trained_for.labels = []
         earlier = self.bundle.trained_for.generation
         # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
         inherited: dict[str, Any] = {
             name: earlier[name] for name in ("lenpen", "no_repeat_ngram") if name in earlier
         }
         usual = {"beam": 5, "max_len": 2 * int(train["target"].lengths.max()) + 10, **inherited}
-        chosen = Given({name: getattr(self.options, name) for name in names(_StoredSearch)})
+        chosen = UserOptions({name: getattr(self.options, name) for name in names(_StoredSearch)})
         search = resolve_search(chosen, usual)
         settings = {name: getattr(search, name) for name in names(_StoredSearch)}
         self.bundle.trained_for.generation = settings | self.conventions()
@@ -231,7 +214,7 @@ class Seq2seq(Trainable, Generating):
         )
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
-        search = self.search(Given({}))
+        search = self.search(UserOptions({}))
         numbers = list(range(len(columns["source"])))
         prompts, _ = self.prompts([columns["source"][number] for number in numbers], search)
         found = engine.generate(prompts, numbers, search)

@@ -19,7 +19,6 @@ from lmkit.metrics.answers import Squad
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
-from lmkit.readers.inputs import Inputs
 from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Question
 from lmkit.registry import register_task
@@ -35,9 +34,7 @@ _NONE = -1
 class QuestionSchema(Schema):
     read_options = ("dataset",)
     token_columns = ("question", "context")
-
-    def read(self, inputs: Inputs) -> Iterator[Question]:
-        return read_questions(inputs)
+    read = staticmethod(read_questions)
 
     def texts(self, record: Question) -> tuple[str, ...]:
         return record.question, record.context
@@ -121,16 +118,11 @@ class SpanQa(Supervised):
     compares = "answer"
 
     def training_defaults(self) -> dict[str, Any]:
-        return {
-            "lr": 3e-5,
-            "batch_size": 12 if self.bundle.config.width <= 768 else 24,
-            "max_epoch": 2,
-            "warmup_ratio": 0.1,
-        }
+        batch_size = 12 if self.bundle.config.width <= 768 else 24
+        return {"lr": 3e-5, "batch_size": batch_size, "max_epoch": 2, "warmup_ratio": 0.1}
 
     def prepare(self, train: Columns) -> None:
         self.draft.require_roles(*self.bundle.family.template_roles)
-        self.bundle.trained_for.labels = []
         if (train["answers"].lengths == len("[]")).any():
             self.bundle.trained_for.fitted["null_threshold"] = 0.0
 

@@ -15,7 +15,7 @@ from lmkit.options import option
 from lmkit.readers.datasets import dataset_of
 from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import texts_of
-from lmkit.tasks.lengths import LengthOptions, views_of
+from lmkit.tasks.lengths import LengthOptions, cut_to_fit
 from lmkit.tasks.roles import Supervised
 
 
@@ -84,7 +84,7 @@ class WholeInput(Supervised):
         in_windows = self.options.long_texts == "windows"
 
         def build(index: int, _: LazyRandom | None = None) -> Example:
-            views = views_of([column[index] for column in texts], room, in_windows)
+            views = cut_to_fit([column[index] for column in texts], room, in_windows)
             sequences = [
                 family.frame(self.tokenizer, parts[::order]) for parts in views for order in orders
             ]

@@ -73,11 +73,8 @@ def train_tokenizer(texts: Iterable[str], options: VocabularyOptions) -> Tokeniz
             f"--vocab-size {size} cannot hold this text's characters; use {len(tokenizer)} or more"
         )
     if len(tokenizer) < (wanted := options.vocab_size or _USUAL_SIZE):
-        log.warning(
-            "the corpus is too small for a vocabulary of %d, so it has %d (see --vocab-size)",
-            wanted,
-            len(tokenizer),
-        )
+        problem = f"the corpus is too small for a vocabulary of {wanted}"
+        log.warning("%s, so it has %d (see --vocab-size)", problem, len(tokenizer))
     return tokenizer
 
 
@@ -163,14 +160,8 @@ def from_sentencepiece(
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [pre_tokenizers.Metaspace(), pre_tokenizers.Split("<", "merged_with_previous")]
     )
-    backend.decoder = decoders.Sequence(
-        [
-            decoders.Replace("▁", " "),
-            decoders.ByteFallback(),
-            decoders.Fuse(),
-            decoders.Strip(" ", 1, 0),
-        ]
-    )
+    joining = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*joining, decoders.Strip(" ", 1, 0)])
     return backend
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from lmkit.data.batching import BatchSize, count_updates
 from lmkit.data.examples import Examples
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement, traits_of
+from lmkit.kernels.devices import Placement
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
-from lmkit.options import Given, flag
+from lmkit.options import UserOptions, flag
 from lmkit.progress import log
 from lmkit.registry import architectures
 from lmkit.tasks.roles import Trainable
@@ -51,12 +51,11 @@ _SMALLEST_BATCH = 16
 _ADAMS_WARMUP = 200
 
 
-def settle(
-    given: Given,
+def fill_in(
+    given: UserOptions,
     task: Trainable,
     phases: list[Examples],
     arch: str | None,
-    placement: Placement,
     workers: Workers,
     state: State,
 ) -> Settings:
@@ -69,7 +68,7 @@ def settle(
     if batches.max_tokens and longest > batches.max_tokens:
         log.warning("examples over --max-tokens (up to %d) get a batch of their own", longest)
     # Workers may differ in memory, but must divide an update alike.
-    fitting = min(workers.gather(_fitting_tokens(model, longest, placement, scale)))
+    fitting = min(workers.gather(_fitting_tokens(model, longest, workers.placement, scale)))
     batch = _batch_size(batches, paper, sizes, model.config, workers.count, fitting)
     # The updates so far may have had another size. A later phase's epochs count for nothing.
     since = state if len(phases) == 1 else State()
@@ -113,9 +112,8 @@ def _batch_size(
     if total and (options.batch_size or options.update_freq > 1):
         raise LmkitError(f"{flag(total[0])} takes the place of --batch-size and --update-freq")
     if total:
-        return BatchSize(
-            options.total_batch_size, options.total_tokens, 1, options.max_tokens or fitting
-        )
+        at_once = options.max_tokens or fitting
+        return BatchSize(options.total_batch_size, options.total_tokens, 1, at_once)
     if per_device:
         return BatchSize(options.batch_size, options.max_tokens, options.update_freq * workers)
     examples = paper["batch_size"]
@@ -147,7 +145,7 @@ def _total_updates(
     return min(total, most or total)
 
 
-def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> OptimizerOptions:
+def _optimizer_options(given: UserOptions, paper: dict[str, Any], updates: int) -> OptimizerOptions:
     """With the warm-up as a number of updates."""
     chosen = given.among(OptimizerOptions)
     if "warmup_updates" in chosen and "warmup_ratio" in chosen:
@@ -160,23 +158,18 @@ def _optimizer_options(given: Given, paper: dict[str, Any], updates: int) -> Opt
     else:
         needed = min(_ADAMS_WARMUP, updates // 2) if options.optimizer == "adam" else 0
         warmup = min(paper["warmup_updates"], max(updates // 10, needed))
-    return replace(
-        options,
-        warmup_updates=warmup,
-        warmup_ratio=None,
-        adam_betas=",".join(map(str, options.betas)),
-    )
+    betas = ",".join(map(str, options.betas))
+    return replace(options, warmup_updates=warmup, warmup_ratio=None, adam_betas=betas)
 
 
 def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: ScaleOptions) -> int:
     """About how many tokens' activations fit beside the weights and the optimiser."""
-    config, traits = model.config, traits_of(placement.device)
+    config, traits = model.config, placement.traits
     attention = 3 * config.heads * longest if traits.stores_attention_weights else 0
     block = 4 * (14 * config.width + 3 * config.ffn_width + attention)
     blocks = config.source_layers + config.layers + 1.6 * config.decoder_layers
-    a_token = (
-        2 * block + 4 * config.width * blocks if scale.checkpoint_activations else block * blocks
-    )
+    recomputed = 2 * block + 4 * config.width * blocks
+    a_token = recomputed if scale.checkpoint_activations else block * blocks
     spare = 0.65 * placement.memory() - sum(
         weight.numel() * (20 if weight.requires_grad else 6) for weight in model.parameters()
     )
@@ -202,6 +195,5 @@ def memory_advice(settings: Settings, workers: int) -> str:
         remedies.append("--sharding fsdp")
     if not remedies:
         return "out of memory with one example at a time; use shorter examples or a smaller model"
-    return (
-        f"out of memory. To keep the same effective batch, run again with {', or '.join(remedies)}"
-    )
+    ways = ", or ".join(remedies)
+    return f"out of memory. To keep the same effective batch, run again with {ways}"

@@ -9,7 +9,6 @@ import numpy as np
 
 from lmkit.data.batching import Epoch
 from lmkit.data.examples import Batch, Examples
-from lmkit.kernels.devices import traits_of
 from lmkit.kernels.map_ahead import map_ahead
 from lmkit.training.options import Settings
 from lmkit.training.state import State
@@ -57,9 +56,8 @@ class Feed:
             order = order or Epoch(sizes, self._settings.batch, self._settings.seed, epoch)
             batches = order.update_at(position, self._workers.count)
             position += sum(map(len, batches))
-            yield Update(
-                phase, epoch, position, position == len(sizes), share_of(batches, self._workers)
-            )
+            is_last = position == len(sizes)
+            yield Update(phase, epoch, position, is_last, share_of(batches, self._workers))
 
     def _built(self, update: Update) -> Update:
         examples, seed = self._phases[update.phase], self._settings.seed
@@ -70,5 +68,5 @@ class Feed:
         """Close it when training ends, in whatever way."""
         plan, loaders = self._plan(replace(state)), self._settings.scale.num_workers
         if loaders is None:
-            loaders = traits_of(self._workers.device).batch_builders if hasattr(os, "fork") else 0
+            loaders = self._workers.placement.traits.batch_builders if hasattr(os, "fork") else 0
         yield from map_ahead(self._built, plan, loaders)

@@ -3,12 +3,11 @@
 import json
 import math
 import os
-from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.training.save_folder import METRICS, cannot_write
+from lmkit.training.save_folder import METRICS, SaveFolder
 from lmkit.training.state import State
 
 _NOT_SHOWN = ("split", "update", "epoch", "tokens", "seconds", "smoothed_loss", "mlm_loss")
@@ -16,8 +15,8 @@ _SHORTER = {"tokens_per_second": "tokens/s"}
 
 
 class Logs:
-    def __init__(self, folder: Path, tensorboard: str | None, state: State) -> None:
-        self._path = folder / METRICS
+    def __init__(self, folder: SaveFolder, tensorboard: str | None, state: State) -> None:
+        self._folder, self._path = folder, folder.path / METRICS
         self._board = _board(tensorboard, state.update) if tensorboard else None
         # The updates after the checkpoint will be made, and logged, again.
         if self._path.exists() and self._path.stat().st_size > state.log_bytes:
@@ -27,12 +26,9 @@ class Logs:
         place = {"split": split, "update": state.update, "epoch": state.epoch}
         finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         line = place | finite | {"tokens": state.tokens, "seconds": round(state.seconds, 3)}
-        try:
-            with self._path.open("ab") as file:
-                file.write(json.dumps(line).encode() + b"\n")
-                state.log_bytes = file.tell()
-        except OSError as error:
-            raise cannot_write(self._path.parent, error) from error
+        with self._folder.saving(), self._path.open("ab") as file:
+            file.write(json.dumps(line).encode() + b"\n")
+            state.log_bytes = file.tell()
         shown = [
             f"{_SHORTER.get(name, name)} {value:{',.0f' if value >= 1000 else '.4g'}}"
             for name, value in figures.items()

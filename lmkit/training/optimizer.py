@@ -49,13 +49,9 @@ class Optimizer:
             weight: muon for muon in self._parts for weight in hidden
         }
         rest = [weight for weight in self.weights.values() if weight not in self._owners]
-        groups = [
-            {
-                "params": [w for w in rest if (w.ndim > 1 or options.decay_all) == decayed],
-                "weight_decay": decay * decayed,
-            }
-            for decayed in (True, False)
-        ]
+        decayed = [w for w in rest if w.ndim > 1 or options.decay_all]
+        exempt = [w for w in rest if not (w.ndim > 1 or options.decay_all)]
+        groups = [{"params": decayed, "weight_decay": decay}, {"params": exempt, "weight_decay": 0}]
         self._adam = torch.optim.AdamW(
             groups, betas=options.betas, eps=options.adam_eps or 0, fused=True
         )

@@ -92,9 +92,8 @@ class OptimizerOptions:
     @property
     def betas(self) -> tuple[float, float]:
         try:
-            first, second = map(
-                float, str(self.adam_betas).strip("()[] ").replace(",", " ").split()
-            )
+            numbers = str(self.adam_betas).strip("()[] ").replace(",", " ")
+            first, second = map(float, numbers.split())
         except ValueError:
             first = second = -1
         if not (0 <= first < 1 and 0 <= second < 1):

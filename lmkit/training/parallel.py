@@ -50,7 +50,7 @@ class Parallel:
         if self.sharded:
             _shard([*blocks, objective], workers)
             return
-        objective.to(workers.device)
+        objective.to(workers.placement.device)
         if workers.count > 1:
             # A task may leave weights unused, as tagging does BERT's pooler.
             self.module = DistributedDataParallel(
@@ -85,7 +85,7 @@ def _shard(modules: list[nn.Module], workers: Workers) -> None:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh(workers.device.type, (workers.count,))
+    mesh = init_device_mesh(workers.placement.device.type, (workers.count,))
     for module in modules:
         fully_shard(module, mesh=mesh)
 

@@ -8,7 +8,7 @@ from lmkit.errors import LmkitError
 from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Family
-from lmkit.options import Given
+from lmkit.options import UserOptions
 from lmkit.registry import criteria, tasks
 from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
@@ -40,7 +40,7 @@ def choose_task(
     return kind
 
 
-def choose_criterion(name: str | None, task: Trainable, train: Columns, given: Given) -> Loss:
+def choose_criterion(name: str | None, task: Trainable, train: Columns, given: UserOptions) -> Loss:
     fitting = task.fitting_criteria(train)
     task.criterion = criteria.resolve(name or fitting[0])
     kind = criteria[task.criterion]
@@ -57,19 +57,13 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
     """For a new run. A resumed one finds all this in its checkpoint."""
     bundle, trained_for = task.draft, task.draft.trained_for
     labels, is_same_task = trained_for.labels, trained_for.task == task.name
-    trained_for.dataset, trained_for.columns, trained_for.fitted = (
-        data.dataset,
-        data.text_columns,
-        {},
-    )
+    trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
+    trained_for.fitted = {}
     if not task.generates():
         trained_for.generation = {}
     elif not is_same_task:
-        trained_for.generation = {
-            key: value
-            for key, value in trained_for.generation.items()
-            if key in _KEPT_SEARCH_SETTINGS
-        }
+        kept = [name for name in trained_for.generation if name in _KEPT_SEARCH_SETTINGS]
+        trained_for.generation = {name: trained_for.generation[name] for name in kept}
     if not is_same_task:
         trained_for.labels = []
     if bundle.config.output_layers and not getattr(task.options, "feature_based", False):

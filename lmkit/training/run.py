@@ -13,13 +13,13 @@ from lmkit.criteria.base import Loss
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import is_out_of_memory
-from lmkit.kernels.devices import DeviceOptions, Placement, place
+from lmkit.kernels.devices import DeviceOptions, place
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
-from lmkit.models.choice import DropoutOptions, SizeOptions, StartOptions
 from lmkit.models.draft import Draft
-from lmkit.options import Given, refuse
+from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
+from lmkit.options import UserOptions, refuse
 from lmkit.progress import log
 from lmkit.registry import architectures, criteria, metrics
 from lmkit.tasks.raw_data import RawData
@@ -44,24 +44,20 @@ def training_groups(pretraining: bool) -> list[type]:
     groups = [StartOptions, SizeOptions, DropoutOptions, ObjectiveOptions]
     groups += [each.Options for each in (*own.values(), *losses)]
     groups += [LoraOptions, *SETTING_GROUPS, DeviceOptions]
-    return (
-        groups if pretraining else [*groups, *(kind.Options for kind in metrics.entries().values())]
-    )
+    return groups if pretraining else groups + [kind.Options for kind in metrics.entries().values()]
 
 
-def train(given: Given, pretraining: bool, data: DataFolder | RawData, load: Loader) -> Path:
-    placement = place(given.take(DeviceOptions))
-    with join_workers(placement.device) as workers, ExitStack() as stack:
-        run = Run(given, placement, workers, load)
+def train(given: UserOptions, pretraining: bool, data: DataFolder | RawData, load: Loader) -> Path:
+    with join_workers(place(given.take(DeviceOptions))) as workers, ExitStack() as stack:
+        run = Run(given, workers, load)
         workers.on_first(lambda: stack.enter_context(run.folder.locked()))
         run.start_or_resume(pretraining, data)
     return run.folder.path
 
 
 class Run:
-    def __init__(self, given: Given, placement: Placement, workers: Workers, load: Loader) -> None:
-        self.given, self.placement, self.workers = given, placement, workers
-        self._load = load
+    def __init__(self, given: UserOptions, workers: Workers, load: Loader) -> None:
+        self.given, self.workers, self._load = given, workers, load
         self.folder = SaveFolder(Path(given.take(SavingOptions).save_dir))
         self.earlier: dict[str, Any] | None = None
         self._identity: dict[str, Any] = {}
@@ -71,9 +67,8 @@ class Run:
         if bool(start.arch) == bool(start.model):
             raise LmkitError("give either --arch, to start from random weights, or --model")
         if start.arch or "lora_rank" not in given.values:
-            refuse(
-                given.among(LoraOptions), "--arch" if start.arch else "a run without --lora-rank"
-            )
+            context = "--arch" if start.arch else "a run without --lora-rank"
+            refuse(given.among(LoraOptions), context)
         if start.model:
             refuse(given.among(SizeOptions), "a --model that already has weights")
             path = Path(start.model).expanduser().resolve()
@@ -111,9 +106,8 @@ class Run:
         data = self._stored(data, bundle) if isinstance(data, RawData) else data
         self.identify({f"the {name} data": data.digests.get(name) for name in ("train", "valid")})
         if bundle:
-            data.require_tokenizer(
-                bundle.tokenizer, self.given.values.get("model", self.folder.last), training=True
-            )
+            name = self.given.values.get("model", self.folder.last)
+            data.require_tokenizer(bundle.tokenizer, name, training=True)
 
         train = data.open("train")
         task, criterion = self._choose(pretraining, data, train, bundle)
@@ -122,9 +116,7 @@ class Run:
         preparation.freeze(task)
         phases = [task.examples(train, phase) for phase in range(len(task.phases))]
         state = self.folder.read_state() if resuming else State()
-        settings = defaults.settle(
-            self.given, task, phases, self._arch, self.placement, self.workers, state
-        )
+        settings = defaults.fill_in(self.given, task, phases, self._arch, self.workers, state)
         self.identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
         validation = self._validation(task, criterion, data, settings)
         self.given.finish(f"this run (--task {task.name}, --criterion {task.criterion})")
@@ -134,15 +126,7 @@ class Run:
         self._announce(task, settings, state)
         try:
             Trainer(
-                task,
-                criterion,
-                phases,
-                validation,
-                settings,
-                self.folder,
-                self.placement,
-                self.workers,
-                state,
+                task, criterion, phases, validation, settings, self.folder, self.workers, state
             ).run()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
@@ -167,11 +151,8 @@ class Run:
         self, pretraining: bool, data: DataFolder, train: Columns, bundle: Bundle | None
     ) -> tuple[Trainable, Loss]:
         given = self.given
-        config = (
-            bundle.config
-            if bundle
-            else given.take(SizeOptions).apply(architectures[str(self._arch)].config)
-        )
+        sizes, arch = given.take(SizeOptions), self._arch
+        config = bundle.config if bundle else sizes.apply(architectures[str(arch)].config)
         kind = preparation.choose_task(
             self._objective.task, pretraining, data, family_of(config), bundle
         )
@@ -179,9 +160,8 @@ class Run:
         task = kind(given.take(kind.Options), draft)
         self.identify({"task": task.name})
         criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
-        self.identify(
-            asdict(task.options) | {"criterion": task.criterion} | asdict(criterion.options)
-        )
+        self.identify(asdict(task.options) | {"criterion": task.criterion})
+        self.identify(asdict(criterion.options))
         return task, criterion
 
     def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
@@ -229,7 +209,7 @@ class Run:
         share = f" ({trained:,} trained)" if trained < size else ""
         workers = f", {self.workers.count} workers" if self.workers.count > 1 else ""
         name, optimizer = self._arch or self.given.values["model"], settings.optimizer
-        log.info(f"{name}: {size:,} parameters{share}, on {self.placement}{workers}")
+        log.info(f"{name}: {size:,} parameters{share}, on {self.workers.placement}{workers}")
         log.info(
             f"{task.name}: {settings.updates:,} updates of {settings.batch}; "
             f"lr {optimizer.lr:.3g}, {optimizer.lr_scheduler}, "

@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ import filelock
 from torch import Tensor
 
 from lmkit.errors import LmkitError
-from lmkit.files import read_json, read_versioned, recover, replacing, write_json
+from lmkit.files import read_json, read_versioned, recover, replacing, write_json, writing
 from lmkit.models.bundle import CONFIG, Bundle
-from lmkit.models.weights import TensorFiles, save_tensors
+from lmkit.models.weights import open_tensors, save_tensors
 from lmkit.options import flag
 from lmkit.training.state import State, Tally
 
@@ -73,7 +73,7 @@ class SaveFolder:
 
     def record(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
         run = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
-        with self._explaining():
+        with self.saving():
             write_json(self.path / _RUN, run)
 
     def read_state(self) -> State:
@@ -85,10 +85,10 @@ class SaveFolder:
             raise LmkitError(f"{self.last / _STATE} is damaged: {error}") from error
 
     def read_optimizer(self) -> Mapping[str, Tensor]:
-        return TensorFiles(self.last / _OPTIMIZER)
+        return open_tensors(self.last / _OPTIMIZER)
 
     def save_model(self, name: str, bundle: Bundle, weights: Mapping[str, Tensor]) -> None:
-        with self._explaining(), replacing(self.path / name) as folder:
+        with self.saving(), replacing(self.path / name) as folder:
             bundle.save(folder, weights)
 
     def save_last(
@@ -98,33 +98,20 @@ class SaveFolder:
         optimizer: Mapping[str, Tensor],
         state: State,
     ) -> None:
-        with self._explaining(), replacing(self.last) as folder:
+        with self.saving(), replacing(self.last) as folder:
             bundle.save(folder, weights)
             save_tensors(optimizer, folder / _OPTIMIZER)
             write_json(folder / _STATE, asdict(state))
 
     def keep_latest(self, count: int) -> None:
-        numbered = [
-            path for path in self.path.iterdir() if re.fullmatch(r"checkpoint_\d+", path.name)
-        ]
+        numbered = [x for x in self.path.iterdir() if re.fullmatch(r"checkpoint_\d+", x.name)]
         for old in sorted(numbered, key=lambda path: int(path.name.split("_")[1]))[:-count]:
             # Renamed first, so that half of a model never has a checkpoint's name.
             shutil.rmtree(old.rename(old.with_name(f".{old.name}.partial")))
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise cannot_write(self.path, error) from error
-
-
-def cannot_write(folder: Path, error: OSError) -> LmkitError:
-    kept = (
-        " The previous checkpoint is intact, and the same command resumes from it."
-        * (folder / LAST).exists()
-    )
-    return LmkitError(f"cannot save to {folder}: {error.strerror or error}.{kept}")
+    def saving(self) -> AbstractContextManager[None]:
+        kept = ". The previous checkpoint is intact, and the same command resumes from it."
+        return writing(f"to {self.path}", kept * self.last.exists())
 
 
 def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

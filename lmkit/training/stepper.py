@@ -10,7 +10,6 @@ from torch.amp import GradScaler
 
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
-from lmkit.kernels.devices import Placement, traits_of
 from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import Settings
@@ -24,48 +23,35 @@ _SMALLEST_LOSS_SCALE = 2.0**-10
 
 class Stepper:
     def __init__(
-        self,
-        objective: Objective,
-        sample: Batch,
-        settings: Settings,
-        placement: Placement,
-        workers: Workers,
+        self, objective: Objective, sample: Batch, settings: Settings, workers: Workers
     ) -> None:
         self._objective, self._criterion, self._settings = objective, objective.criterion, settings
-        self._placement, self._workers = placement, workers
+        self._placement, self._workers = workers.placement, workers
         self.terms = list(self._criterion.counts(sample))
         self._parallel = Parallel(self._objective, settings.scale, workers)
         self.sharded = self._parallel.sharded
         self.optimizer = Optimizer(objective.model, settings.optimizer)
         self._scaler = GradScaler(
-            placement.device.type,
+            self._placement.device.type,
             FIRST_LOSS_SCALE,
             growth_interval=_STEADY_UPDATES_BEFORE_DOUBLING,
-            enabled=placement.dtype == torch.float16,
+            enabled=self._placement.dtype == torch.float16,
         )
 
     def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
         """Advances the state, and returns the rate and the gradient's norm."""
-        numbers = [number for number, _ in update.shares]
-        real = [
-            batch
-            for number, batch in zip(numbers, update.batches, strict=True)
-            if number != PADDING
-        ]
-        counts, tokens = self._counts(real)
+        numbered = [(n, batch) for (n, _), batch in zip(update.shares, update.batches, strict=True)]
+        counts, tokens = self._counts([batch for number, batch in numbered if number != PADDING])
         # The workers' gradients are averaged, where their sum is wanted.
         factor, weights = self._workers.count, self._criterion.weights
-        scales = {
-            name: factor * weights[name] / max(counts[name], 1)
-            for name in counts
-            if name in weights
-        }
+        weighted = counts.keys() & weights.keys()
+        scales = {name: factor * weights[name] / max(counts[name], 1) for name in weighted}
 
         self._objective.train(dropout)
         sums = self._no_sums()
-        for place, (number, batch) in enumerate(zip(numbers, update.batches, strict=True), 1):
+        for place, (number, batch) in enumerate(numbered, 1):
             self._seed_dropout(state.update, max(number, 0))
-            with self._parallel.accumulating(place < len(numbers)):
+            with self._parallel.accumulating(place < len(numbered)):
                 used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
                 loss, terms = self._forward(self._parallel.module, batch, used)
                 self._scaler.scale(loss).backward()
@@ -127,8 +113,8 @@ class Stepper:
         return dict(zip(self.terms, totals, strict=True)), int(tokens)
 
     def _no_sums(self) -> Tensor:
-        device = self._placement.device
-        return torch.zeros(len(self.terms), device=device, dtype=traits_of(device).widest_float)
+        dtype = self._placement.traits.widest_float
+        return torch.zeros(len(self.terms), device=self._placement.device, dtype=dtype)
 
     def _seed_dropout(self, update: int, micro_batch: int) -> None:
         seeds = np.random.SeedSequence([self._settings.seed, update, micro_batch])

@@ -15,7 +15,6 @@ from lmkit.criteria.base import Loss
 from lmkit.data.examples import Examples
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.kernels.devices import Placement
 from lmkit.models.building import built_around
 from lmkit.progress import log
 from lmkit.tasks.roles import Trainable
@@ -46,18 +45,17 @@ class Trainer:
     validation: Validation | None
     settings: Settings
     folder: SaveFolder
-    placement: Placement
     workers: Workers
     state: State
 
     def __post_init__(self) -> None:
         sample = self.phases[0].smallest()
         objective = Objective(self.task.bundle.model, self.criterion, self.task.readout)
-        self._stepper = Stepper(objective, sample, self.settings, self.placement, self.workers)
+        self._stepper = Stepper(objective, sample, self.settings, self.workers)
         if self.state.update:
             self._stepper.resume(self.folder.read_optimizer(), self.state)
         board = self.settings.saving.tensorboard_logdir
-        self._logs = Logs(self.folder.path, board, self.state) if self.workers.is_first else None
+        self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
         self._logged_at = (self.state.tokens, self.state.seconds)
 
@@ -77,10 +75,8 @@ class Trainer:
                 state.seconds += time.perf_counter() - began
                 if report:
                     report(state.update, self._note())
-                if (
-                    state.update % settings.saving.log_interval == 0
-                    or state.update == settings.updates
-                ):
+                is_last = state.update == settings.updates
+                if is_last or _divides(settings.saving.log_interval, state.update):
                     self._log(figures)
                 self._validate_and_save(update)
                 if self._should_stop(stop.signal):
@@ -93,11 +89,8 @@ class Trainer:
     def _update(self, update: Update) -> dict[str, float]:
         state = self.state
         if update.phase != state.phase:
-            log.info(
-                "update %d: examples are now up to %d tokens long",
-                state.update + 1,
-                self.phases[update.phase].sizes.max(),
-            )
+            longest = self.phases[update.phase].sizes.max()
+            log.info("update %d: examples are now up to %d tokens long", state.update + 1, longest)
             # Losses at different lengths cannot be compared.
             state.best, state.stalled = None, 0
         with_dropout = round(self.task.dropout_until * self.settings.updates)
@@ -127,11 +120,8 @@ class Trainer:
 
     def _log(self, figures: dict[str, float]) -> None:
         state = self.state
-        figures = (
-            state.recent.means(self.criterion.weights)
-            | figures
-            | {"tokens_per_second": self._speed()}
-        )
+        losses = state.recent.means(self.criterion.weights)
+        figures = losses | figures | {"tokens_per_second": self._speed()}
         self._write("train", figures | ({"skipped": state.skipped} if state.skipped else {}))
         state.recent, self._logged_at = Tally(), (state.tokens, state.seconds)
 
@@ -176,7 +166,7 @@ class Trainer:
                 # Workers need different numbers of steps here, so each uses a whole copy.
                 weights = {name: unsharded(each) for name, each in model.state_dict().items()}
                 model = built_around(weights, bundle.config, bundle.trained_for.heads)
-            engine = Engine([model], self.placement, spread=self.workers.spread)
+            engine = Engine([model], self.workers.placement, spread=self.workers.spread)
             with progress.quiet():
                 figures |= validation.scores(self.task, engine)
         self._write("valid", figures)

@@ -10,7 +10,7 @@ from lmkit.errors import unknown
 from lmkit.inference.engine import Engine
 from lmkit.metrics.base import Metric, make_metric
 from lmkit.models.bundle import Loader
-from lmkit.options import Given
+from lmkit.options import UserOptions
 from lmkit.registry import metrics
 from lmkit.tasks.roles import Trainable
 
@@ -36,7 +36,7 @@ def plan_validation(
     criterion: Loss,
     columns: Columns,
     wanted: str | None,
-    given: Given,
+    given: UserOptions,
     load: Loader,
 ) -> Validation:
     """`wanted` names a loss, a score, or a metric for its main score."""

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import traits_of
+from lmkit.kernels.devices import Placement
 from lmkit.progress import log
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _LOST_CONTACT = ("gloo", "Connection closed by peer", "Connection reset by peer"
 
 @dataclass(frozen=True)
 class Workers:
-    device: torch.device
+    placement: Placement
     rank: int = 0
     count: int = 1
 
@@ -36,7 +36,7 @@ class Workers:
         """Each value, summed over the workers."""
         if self.count == 1:
             return values if isinstance(values, list) else values.tolist()
-        tensor = torch.as_tensor(values, dtype=torch.float64, device=self.device)
+        tensor = torch.as_tensor(values, dtype=torch.float64, device=self.placement.device)
         dist.all_reduce(tensor)
         return tensor.tolist()
 
@@ -64,14 +64,14 @@ class Workers:
 
 
 @contextmanager
-def join_workers(device: torch.device) -> Iterator[Workers]:
+def join_workers(placement: Placement) -> Iterator[Workers]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Workers(device)
+        yield Workers(placement)
         return
     # A script that trains several times in a row makes the group itself, once.
     if ours := not dist.is_initialized():
-        dist.init_process_group(traits_of(device).backend, timeout=_PATIENCE)
-    workers = Workers(device, dist.get_rank(), dist.get_world_size())
+        dist.init_process_group(placement.traits.backend, timeout=_PATIENCE)
+    workers = Workers(placement, dist.get_rank(), dist.get_world_size())
     if not workers.is_first:
         log.setLevel(logging.ERROR)
     try:

@@ -9,10 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
 
-import torch
-
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import traits_of
+from lmkit.kernels.devices import Placement
 from lmkit.options import option
 from lmkit.progress import log
 
@@ -33,13 +31,13 @@ class StreamOptions:
         minimum=1,
     )
 
-    def window(self, from_stdin: bool, device: torch.device) -> tuple[int, float]:
+    def window(self, from_stdin: bool, placement: Placement) -> tuple[int, float]:
         """The most inputs, and the most characters."""
         if is_typed := from_stdin and sys.stdin.isatty():
             log.info("reading what you type; Ctrl-D ends")
         if self.buffer_size:
             return self.buffer_size, math.inf
-        return 1 if is_typed else _WINDOW, traits_of(device).characters_per_window
+        return 1 if is_typed else _WINDOW, placement.traits.characters_per_window
 
     def check_output(self, inputs: list[Path], resuming: bool = False) -> None:
         if self.output == "-":

@@ -10,7 +10,7 @@ import transformers
 
 import lmkit
 from lmkit.loading.runner import Runner
-from lmkit.options import Given
+from lmkit.options import UserOptions
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import set_cpu_traits, write_lines
 
@@ -50,7 +50,7 @@ def peer(request, tmp_path_factory):
 
 
 def our_search(folder, inputs=INPUTS, **options):
-    given = Given({"model": folder, **options})
+    given = UserOptions({"model": folder, **options})
     runner = Runner(given)
     search = runner.search_settings(given)
     prompts, _ = runner.generator.prompts(inputs, search)

@@ -8,15 +8,10 @@ from torch import Tensor, nn
 
 from lmkit.data.examples import Sequence, shifted
 from lmkit.errors import LmkitError
-from lmkit.models.family import (
-    Architecture,
-    Family,
-    register_small_sizes,
-    resized,
-    two_layer_classifier,
-)
+from lmkit.models.family import Family, two_layer_classifier
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
 from lmkit.models.model import EncoderDecoder
+from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
 from lmkit.tokenization.tokenizer import Tokenizer

@@ -6,16 +6,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from lmkit.kernels.linear import Linear
-from lmkit.models.family import (
-    INIT_DEVIATION,
-    Architecture,
-    Family,
-    Template,
-    register_small_sizes,
-    resized,
-)
+from lmkit.models.family import INIT_DEVIATION, Family, Template
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
 from lmkit.models.model import Model
+from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
 from lmkit.tokenization.tokenizer import Tokenizer

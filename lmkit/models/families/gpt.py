@@ -9,14 +9,9 @@ from torch import Tensor, nn
 
 from lmkit.data.examples import NO_TARGET, Batch, Sequence, joined
 from lmkit.errors import LmkitError
-from lmkit.models.family import (
-    INIT_DEVIATION,
-    Architecture,
-    Family,
-    Template,
-    register_small_sizes,
-)
+from lmkit.models.family import INIT_DEVIATION, Family, Template
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.sizes import Architecture, register_small_sizes
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
 from lmkit.tokenization.tokenizer import Tokenizer

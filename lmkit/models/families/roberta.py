@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.models.families.bert import BertLayout
-from lmkit.models.family import Architecture, Family, resized, two_layer_classifier
+from lmkit.models.family import Family, two_layer_classifier
 from lmkit.models.hf_layout import TOKEN_HEADS
+from lmkit.models.sizes import Architecture, resized
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
 

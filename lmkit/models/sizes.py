@@ -1,11 +1,33 @@
-"""The options that choose a model to train."""
+"""Named architectures, and the options that choose and resize a model to train."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from lmkit.models.building import checked_config
-from lmkit.models.family import resized
 from lmkit.nn.config import ModelConfig
 from lmkit.options import option
+from lmkit.registry import register_architecture
+
+
+@dataclass(frozen=True)
+class Architecture:
+    config: ModelConfig
+    training: dict[str, Any] = field(default_factory=dict)
+    """Training options for a start from random weights, where they differ from the family's."""
+
+
+def resized(config: ModelConfig, layers: int, width: int) -> ModelConfig:
+    """The same design at another size: heads of 64, and a feed-forward layer four times as wide."""
+    depths: dict[str, Any] = {
+        "layers": layers,
+        "decoder_layers": layers if config.decoder_layers else 0,
+    }
+    return replace(config, **depths, width=width, heads=max(width // 64, 1), ffn_width=4 * width)
+
+
+def register_small_sizes(prefix: str, config: ModelConfig) -> None:
+    for size, (layers, width) in {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512)}.items():
+        register_architecture(f"{prefix}-{size}")(Architecture(resized(config, layers, width)))
 
 
 @dataclass(frozen=True)
