@@ -164,13 +164,27 @@ def test_explicit_maximum_lowers_an_inherited_minimum(peer, cli):
     assert all(len(json.loads(line)["text"].split()) <= 4 for line in result.lines)
 
 
-def test_ensemble_of_copies_equals_one_model(peer):
-    _, folder = peer
-    set_generation(folder, {"eos_token_id": END})
-    options = {"beam": 3, "max_len": 12}
-    assert lmkit.load([folder, folder]).generate(TEXTS, **options) == lmkit.load(folder).generate(
-        TEXTS, **options
-    )
+@pytest.mark.parametrize("beam", [1, 3])
+def test_an_ensemble_averages_the_probabilities_of_transformers(peer, beam):
+    first, folder = peer
+    is_seq2seq = first.config.is_encoder_decoder
+    second = random_peer("bart" if is_seq2seq else "gpt2", "second", spread=0.4)
+    set_generation(folder, {"eos_token_id": END, "decoder_start_token_id": END})
+
+    def probabilities(model, ids, output):
+        if is_seq2seq:
+            source, target = torch.tensor([[0, *ids, END]]), torch.tensor([[END, *output]])
+            logits = model(source, decoder_input_ids=target).logits
+        else:
+            logits = model(torch.tensor([[*ids, *output]])).logits
+        return logits[0, -len(output) - 1 : -1].softmax(1).detach()
+
+    together = our_search([folder, "second"], beam=beam, max_len=8)
+    for ids, (best,) in zip(INPUTS, together, strict=True):
+        mean = sum(probabilities(model, ids, best.tokens) for model in (first, second)) / 2
+        expected = mean[range(len(mean)), best.tokens].log().tolist()
+        assert best.log_probs == pytest.approx(expected, abs=1e-4)
+        assert beam > 1 or best.tokens == mean.argmax(1).tolist()
 
 
 @pytest.mark.gpu

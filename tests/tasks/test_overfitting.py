@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import lmkit
 from tests.support import logged, weights_of, write_lines
@@ -221,7 +222,9 @@ LORA_ROWS = {
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("task", LORA_ROWS)
-def test_lora_trains_a_small_adapter_that_merges_exactly(family, task, learn, cli, pretrained):
+def test_lora_trains_a_small_adapter_that_works_beside_its_base(
+    family, task, learn, cli, pretrained
+):
     write_rows(LORA_ROWS[task])
     last = learn(family, f"--task {task} --lora-rank 2 --validate-interval-updates 10", 30)
     assert last["loss"] < logged("run", "valid")[0]["loss"]
@@ -237,16 +240,28 @@ def test_lora_trains_a_small_adapter_that_merges_exactly(family, task, learn, cl
     command = "generate --format jsonl --max-len 5" if task == "seq2seq" else "predict"
     outputs = [cli(command, "--input data.jsonl --model", name).out for name in ("moved", "merged")]
     assert outputs[0] == outputs[1]
-    # Training saw the adapters apart from the weights; the merged model has to give the same loss.
-    cli(
-        f"finetune --task {task} --model merged --train data.jsonl --valid data.jsonl --lr 0 "
-        "--max-update 1 --save-dir again"
-    )
-    best = min(
-        logged("run", "valid"),
-        key=lambda line: abs(line["loss"] - logged("again", "valid")[0]["loss"]),
-    )
-    assert logged("again", "valid")[0]["loss"] == pytest.approx(best["loss"], rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("task", LORA_ROWS)
+def test_merged_adapters_give_the_loss_that_training_saw(family, task, cli, pretrained):
+    def loss(*options):
+        cli(f"finetune --task {task} --train data.jsonl --valid data.jsonl --lr 0", *options)
+        return logged(options[-1], "valid")[-1]["loss"]
+
+    write_rows(LORA_ROWS[task])
+    adapted = ("--lora-rank 2 --model", pretrained(family), "--save-dir", "run")
+    loss("--max-update 1", *adapted)
+    # A short run's adapters and head are too small for a wrong merge to show.
+    torch.manual_seed(0)
+    path = "run/checkpoint_last/adapter.safetensors"
+    large = {name: x + torch.randn_like(x) / 2 for name, x in load_file(path).items()}
+    save_file({name: x * ("lora_b" not in name) for name, x in large.items()}, path)
+    without = loss("--max-update 2", *adapted)
+    save_file(large, path)
+    apart = loss("--max-update 3", *adapted)
+    merged = loss("--max-update 1 --model run/checkpoint_last --save-dir", "merged")
+    assert abs(merged - apart) < abs(without - apart) / 100
 
 
 def test_tuning_again_keeps_a_head_only_for_the_same_labels_and_models_form_an_ensemble(

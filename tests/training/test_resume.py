@@ -101,9 +101,12 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
 def test_a_kill_between_the_two_renames_loses_nothing(corpus, cli):
     command = ("pretrain", corpus, "--arch gpt-tiny", RUN, "--max-update 2")
     cli(*command, "--stop-time-hours 0")
+    before = lmkit.load("checkpoints").score("The cat sees the dog.")
     Path("checkpoints/checkpoint_last").rename("checkpoints/.checkpoint_last.previous")
-    assert lmkit.load("checkpoints").generate("The", max_len=2) is not None
-    assert "at update 1" in cli(*command).err
+    assert lmkit.load("checkpoints").score("The cat sees the dog.") == before
+    assert "resuming from checkpoints/checkpoint_last at update 1" in cli(*command).err
+    cli(*command, "--save-dir whole")
+    assert_same_weights("whole", "checkpoints")
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])

@@ -183,17 +183,22 @@ def test_bert_has_two_phases_under_one_schedule(cli):
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"),
+    ("options", "peak", "warm_up"),
     [
-        ("--max-update 100", "lr 0.002, linear, warm-up 50;"),
-        ("--max-update 1000", "warm-up 200;"),
-        ("--max-update 5000", "warm-up 500;"),
-        ("--max-update 500000", "warm-up 10000;"),
-        ("--max-update 100 --optimizer muon", "lr 0.008, linear, warm-up 10;"),
+        ("--max-update 100", 0.002, 50),
+        ("--max-update 1000", 0.002, 200),
+        ("--max-update 5000", 0.002, 500),
+        ("--max-update 500000", 0.002, 10000),
+        ("--max-update 100 --optimizer muon", 0.008, 10),
     ],
 )
-def test_default_warm_up(options, expected, pretrain):
-    assert expected in pretrain(options, "--stop-time-hours 0").err
+def test_default_warm_up(options, peak, warm_up, pretrain):
+    announced = pretrain(options, "--weight-decay 0 --stop-time-hours 0").err
+    assert f"lr {peak}, linear, warm-up {warm_up};" in announced
+    assert logged("checkpoints", "train")[0]["lr"] == pytest.approx(peak / warm_up)
+    # Adam's first step moves a weight by the rate, and this one starts at 0.
+    moved = weights_of("checkpoints")["stack.input_norm.bias"].abs().max().item()
+    assert moved == pytest.approx(peak / warm_up, rel=1e-3)
 
 
 def test_early_stopping_keeps_the_best(pretrain):
