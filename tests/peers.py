@@ -26,6 +26,17 @@ _BART = {
     "decoder_ffn_dim": 48,
     "max_position_embeddings": 64,
 }
+_NEO = {
+    "hidden_size": 32,
+    "num_layers": 2,
+    "num_heads": 4,
+    "max_position_embeddings": 64,
+    "attention_types": [[["global", "local"], 1]],
+    "window_size": 4,
+    "bos_token_id": 2,
+    "eos_token_id": 2,
+}
+FROM_PLUGINS = {"gpt-neo": ("GPTNeoConfig", "GPTNeoForCausalLM", _NEO)}
 KINDS = {
     "gpt": ("OpenAIGPTConfig", "OpenAIGPTLMHeadModel", _GPT),
     "gpt2": ("GPT2Config", "GPT2LMHeadModel", _GPT | {"bos_token_id": 2, "eos_token_id": 2}),
@@ -36,7 +47,7 @@ KINDS = {
 
 
 def random_peer(kind, folder, model_class=None, spread=0.2, **settings):
-    config_class, usual_class, sizes = KINDS[kind]
+    config_class, usual_class, sizes = (KINDS | FROM_PLUGINS)[kind]
     config = getattr(transformers, config_class)(vocab_size=VOCABULARY, **sizes | settings)
     torch.manual_seed(0)
     model = getattr(transformers, model_class or usual_class)(config).eval()

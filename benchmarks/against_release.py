@@ -1,0 +1,90 @@
+"""This checkout beside an earlier commit: the same bits, the same summaries, and their speed.
+
+    python benchmarks/against_release.py COMMIT resume generate pretrain --articles FILE
+
+It ends with an error if a result differs. Both run with the packages that are installed here.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from common import race, timed
+from training import random_corpus
+
+ROOT = Path(__file__).resolve().parent.parent
+RESUMED = [
+    "--arch gpt-tiny",
+    "--arch gpt2 --layers 2 --width 64 --precision bf16",
+    "--arch bert-tiny --update-freq 2",
+    "--arch bert-tiny --task permuted-lm",
+    "--arch roberta-base --layers 2 --width 64 --optimizer muon",
+    "--arch bart-tiny",
+    "--arch bart-tiny --precision fp16",
+]
+
+
+def command_in(tree: Path) -> tuple[str, str]:
+    start = f"import sys; sys.path.insert(0, {str(tree)!r}); import cli.main; cli.main.start()"
+    return "-c", start
+
+
+def resume(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
+    data = random_corpus(folder, 500, 20_000)
+    for number, case in enumerate(RESUMED):
+        theirs, ours = folder / f"theirs{number}", folder / f"ours{number}"
+        run = ("pretrain", data, *f"{case} --tokens-per-sample 64 --batch-size 8".split())
+        run += ("--max-update", 12, "--save-dir")
+        timed(*old, *run, theirs, "--stop-time-hours", 0)
+        shutil.copytree(theirs, ours)
+        timed(*old, *run, theirs)
+        timed(*new, *run, ours)
+        for file in theirs.glob("checkpoint_last/*.safetensors"):
+            if file.read_bytes() != (ours / file.relative_to(theirs)).read_bytes():
+                sys.exit(f"{case}: {file.name} differs")
+        print(f"{case}: the same weights and optimiser state, bit for bit")
+
+
+def generate(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
+    articles = options.articles.read_text("utf-8").splitlines(keepends=True)[: options.count]
+    (folder / "articles").write_text("".join(articles), "utf-8")
+    search = ("--model", "facebook/bart-large-cnn", "--beam", 5, "--no-repeat-ngram", 3)
+    run = ("generate", *search, "--input", folder / "articles")
+    theirs, ours = race({"old": (*old, *run), "new": (*new, *run)}, options.rounds).values()
+    if theirs.lines != ours.lines:
+        sys.exit("the summaries differ")
+    print(f"{len(ours.lines)} equal summaries; before: {theirs}; now: {ours}")
+
+
+def pretrain(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
+    run = ("pretrain", random_corpus(folder, 30522, 50_000), "--arch", "bert-base")
+    run += ("--batch-size", 16, "--tokens-per-sample", 128, "--max-update", 5, "--log-interval", 1)
+    rates: dict[tuple, list[float]] = {old: [], new: []}
+    for command in [old, new, new, old] * options.rounds:
+        with tempfile.TemporaryDirectory() as saved:
+            timed(*command, *run, "--save-dir", saved)
+            lines = Path(saved, "metrics.jsonl").read_text().splitlines()[1:]
+        rates[command] += [json.loads(line)["tokens_per_second"] for line in lines]
+    print(f"bert-base, tokens/s; before: {median(rates[old]):.1f}; now: {median(rates[new]):.1f}")
+
+
+if __name__ == "__main__":
+    checks = {check.__name__: check for check in (resume, generate, pretrain)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("checks", nargs="+", choices=checks)
+    parser.add_argument("--articles", type=Path, help="for generate: an article a line")
+    parser.add_argument("--count", type=int, default=8)
+    parser.add_argument("--rounds", type=int, default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        for name in options.checks:
+            with tempfile.TemporaryDirectory() as folder:
+                checks[name](command_in(Path(tree)), command_in(ROOT), Path(folder), options)
