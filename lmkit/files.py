@@ -86,9 +86,8 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 @contextmanager
-def writing(what: object, advice: str = "") -> Iterator[None]:
-    """Explains a failure to write."""
+def explaining_os_errors(action: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LmkitError(f"cannot write {what}: {error.strerror or error}{advice}") from error
+        raise LmkitError(f"cannot {action}: {error.strerror or error}{advice}") from error

@@ -142,7 +142,7 @@ class NoOptions:
     """For a task, criterion or metric that has none."""
 
 
-def borrowed(group: type, **notes: str) -> Any:
+def optional_subset_of(group: type, **notes: str) -> Any:
     """A base class with some of a group's options, unset. Notes replace their helps' defaults."""
     fields = []
     for field in dataclasses.fields(group):

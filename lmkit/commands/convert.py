@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.files import replacing, require_vacant, writing
+from lmkit.files import explaining_os_errors, replacing, require_vacant
 from lmkit.interop.hf_export import export_bundle
 from lmkit.loading.locate import load_bundle
 from lmkit.options import UserOptions, option
@@ -38,7 +38,7 @@ def convert(
         raise LmkitError("name the model to read, and then the folder to write")
     require_vacant(Path(dest), "DEST")
     bundle = load_bundle(fspath(source))
-    with writing(dest), replacing(Path(dest)) as folder:
+    with explaining_os_errors(f"write {dest}"), replacing(Path(dest)) as folder:
         if own.to == "hf":
             export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
         else:

@@ -93,9 +93,11 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if stored:
         inputs = _stored(stored, own.gen_subset, runner)
     elif own.whole_files:
-        inputs = (_whole(path, reading.encoding, runner.generator.continues) for path in files)
+        inputs = (
+            _whole(path, reading.encoding, runner.generating_task.continues) for path in files
+        )
     else:
-        inputs = _by_line(Inputs(reading, (own.input,)), runner.generator.continues)
+        inputs = _by_line(Inputs(reading, (own.input,)), runner.generating_task.continues)
     with_nbest = "nbest" in given.values
     settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
     limits = own.window(files == [STDIN], runner.placement)
@@ -121,7 +123,9 @@ def _answers(
         fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
     for window in windows:
         ids, lines, done = _encoded(window, runner), [], bookmark.done
-        one_row = search.width == 1 and 1 in (len(window), runner.limits.batch_size)
+        is_full = window[0].size() >= runner.placement.traits.characters_per_window
+        is_alone = len(window) == 1 and not is_full
+        one_row = search.width == 1 and (is_alone or runner.limits.batch_size == 1)
         engine = engine or runner.build_engine(generating=True, one_row=one_row)
         with progress.track("generating", done=done) as report:
             count = progress.counter(report, done, "done")
@@ -142,8 +146,8 @@ def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
     """Training strips a source, so generation does too. A prompt's spaces are part of it."""
     if not (texts := [each.source for each in window if isinstance(each.source, str)]):
         return [np.array(each.source, np.int64) for each in window]
-    return runner.generator.encode_inputs(
-        texts if runner.generator.continues else [text.strip() for text in texts]
+    return runner.generating_task.encode_inputs(
+        texts if runner.generating_task.continues else [text.strip() for text in texts]
     )
 
 

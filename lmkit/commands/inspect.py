@@ -143,6 +143,8 @@ def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
     given.finish(f"the examples of --task {name}")
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
     bundle.trained_for.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]
+    if bundle.trained_for.task != name:
+        bundle.trained_for.labels = []
     task.prepare(train)
     examples = task.examples(data.open(options.split or next(iter(data.splits))))
     order = shuffled(len(examples), options.seed, 1)

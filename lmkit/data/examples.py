@@ -30,7 +30,7 @@ class Sequence:
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
     read: int = 0
-    """Sets both of the next two, as a sequence is either pooled or continued."""
+    """In an example, the `pooled_position`. In a prompt, where the `continued_ids` start."""
 
     @property
     def pooled_position(self) -> int:

@@ -54,7 +54,7 @@ class SourceCache:
             elif not part.all():
                 members = to_device(np.flatnonzero(part), self._states.device)
                 self._sizes[number] = len(members)
-                if (hidden := self._masks[number].hidden) is not None:
+                if (hidden := self._masks[number].blocking_bias) is not None:
                     self._masks[number] = Mask(hidden[members])
                 for groups in self._layers:
                     keys, values = groups[number]
@@ -92,8 +92,7 @@ class Cache:
         self._visible = np.concatenate([self._visible, itself], axis=2)
         self._positions = np.concatenate([self._positions, positions[:, : self._beams]], axis=1)
         hidden = as_bias(np.tile(self._visible, (1, positions.shape[1] // self._beams, 1)), device)
-        places = to_device(positions, device), to_device(self._positions, device)
-        self._mask = Mask(hidden, positions=places)
+        self._mask = Mask(hidden, positions=(positions, self._positions))
         self._steps -= 1
 
     def attend(

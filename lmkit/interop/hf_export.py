@@ -58,9 +58,10 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
     """Those that would not come back from their config.json as they went in."""
     back = layout.imported_settings(layout.exported_settings(bundle.config, bundle.tokenizer.ids))
-    unchecked = (*_UNCHECKED, *layout.settings_in_weights)
-    lost = [name for name, value in asdict(bundle.config).items() if back[name] != value]
-    return [name for name in lost if not (name.startswith(unchecked) or name.endswith("dropout"))]
+    unchecked = (*_UNCHECKED, *layout.settings_folded_into_weights)
+    checked = (name for name in back if not (name.startswith(unchecked) or "dropout" in name))
+    ours = asdict(bundle.config)
+    return [f"{name} = {ours[name]}" for name in checked if back[name] != ours[name]]
 
 
 def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
@@ -71,7 +72,7 @@ def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
     other_heads = trained_for.heads.keys() - {"vocabulary", "sentence"}
     lacking = _TASK_CLASSES.keys() - layout.tasks
     obstacles = {
-        f"their {layout.model_type} has no such {' or '.join(lost)}": lost,
+        f"their {layout.model_type} cannot store {' or '.join(lost)}": lost,
         "its sources have a vocabulary of their own": config.source_vocab_size,
         "it has a BiLSTM": "bilstm" in trained_for.heads,
         "it reads pairs in both orders; fine-tune with --no-symmetric": symmetric,
@@ -92,7 +93,7 @@ def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
     if "vocabulary" not in bundle.trained_for.heads:
         return "Model"
     if bundle.config.causal or bundle.config.decoder_layers:
-        return layout.lm_class
+        return layout.lm_class_suffix
     keeps_sentences = "heads.sentence" in layout.heads and "sentence" in bundle.trained_for.heads
     return "ForPreTraining" if keeps_sentences else "ForMaskedLM"
 

@@ -62,7 +62,7 @@ class _TheirWeights:
             for old, new in layout.respellings.items():
                 name = name.replace(old, new)
             self._stored[name] = stored
-        for name in layout.zero_here:
+        for name in layout.weights_we_lack:
             if name in self._tensors and self._tensors[name].any():
                 raise LmkitError(f"{files.name} has a {name}, which lmkit has no place for")
 
@@ -78,7 +78,7 @@ class _TheirWeights:
     def for_model(self, model: Model) -> LazyTensors:
         """Exactly its weights, under its names."""
         slots, config = model.state_dict(), model.config
-        zeros = slots.keys() & self._layout.zero_there
+        zeros = slots.keys() & self._layout.weights_they_lack
         made = {name: torch.zeros(slots[name].shape) for name in zeros}
         if "classifier" not in model.heads and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.

@@ -27,7 +27,7 @@ class LoadedModel:
         search = runner.search_settings(given)
         given.finish("generate")
         texts, cuts = _listed(inputs), Counter[str]()
-        ids = runner.generator.encode_inputs(texts)
+        ids = runner.generating_task.encode_inputs(texts)
         found = runner.generate_from_ids(ids, 0, search, self._engine, cuts)
         report_cuts(cuts, len(texts))
         results = [

@@ -62,7 +62,7 @@ class Runner:
                     "they differ in tokenizer, family, task or labels"
                 )
         self.name, self.task = names[0], task_of(self.bundle)
-        self._bundles = bundles
+        self.bundle, self._bundles = self.task.bundle, [self.task.bundle, *others]
         self._digests = [digest_of(bundle.model) for bundle in bundles]
 
     def build_engine(self, generating: bool = False, one_row: bool = False) -> Engine:
@@ -71,7 +71,7 @@ class Runner:
         return Engine.for_inference(models, self.placement, self.limits, generating, one_row)
 
     @property
-    def generator(self) -> Generating:
+    def generating_task(self) -> Generating:
         if not (isinstance(self.task, Generating) and self.task.generates()):
             raise LmkitError(
                 f"this model was trained for {self.bundle.trained_for.task} and cannot generate "
@@ -128,9 +128,9 @@ class Runner:
             raise LmkitError(f"{self.name} has no head for predicting tokens")
 
     def search_settings(self, given: UserOptions) -> Search:
-        search = self.generator.search(given)
+        search = self.generating_task.search(given)
         # A task may have reasons of its own to refuse, which should come before any input is read.
-        self.generator.prompts([], search)
+        self.generating_task.prompts([], search)
         self._require_vocabulary()
         config = self.bundle.config
         tokens = (search.start_token, search.first_token, search.end_token, search.query_token)
@@ -151,10 +151,10 @@ class Runner:
         cuts: Counter[str],
         on_batch: Callable[[int], None] = lambda size: None,
     ) -> list[list[Output]]:
-        prompts, cut = self.generator.prompts(inputs, search)
+        prompts, cut = self.generating_task.prompts(inputs, search)
         cuts["inputs"] += cut
         # Nothing can be said of an empty source. An empty prompt asks for any text at all.
-        continues = self.generator.continues
+        continues = self.generating_task.continues
         asked = [i for i, ids in enumerate(inputs) if len(prompts[i].ids if continues else ids)]
         found = engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
@@ -162,7 +162,8 @@ class Runner:
         outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]
         for i, hypotheses in zip(asked, found, strict=True):
             outputs[i] = [
-                Output(self.generator.text_of(prompts[i], each.tokens), each) for each in hypotheses
+                Output(self.generating_task.text_of(prompts[i], each.tokens), each)
+                for each in hypotheses
             ]
             cuts["outputs"] += hypotheses[0].cut
         return outputs

@@ -49,7 +49,7 @@ class BertScore(Metric):
         with torch.random.fork_rng([]):
             self._bundle = bundle = load(name, None)
         if not bundle.family.is_encoder:
-            raise LmkitError(f"--bertscore-model {name} is neither a BERT nor a RoBERTa")
+            raise LmkitError(f"--bertscore-model {name} is not an encoder, as BERT is")
         usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))
         chosen = self.options.bertscore_layer
         self._layer = usual if chosen is None else chosen

@@ -56,7 +56,7 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
     return model
 
 
-def built_around(
+def model_from_weights(
     weights: Mapping[str, Tensor], config: ModelConfig, heads: Mapping[str, int]
 ) -> Model:
     model = skeleton(config, heads).eval()

@@ -11,7 +11,7 @@ from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
 from lmkit.models import adapters
-from lmkit.models.building import built_around, checked_config, family_of, skeleton
+from lmkit.models.building import checked_config, family_of, model_from_weights, skeleton
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.models.weights import open_tensors, save_tensors
@@ -160,7 +160,7 @@ class Bundle:
         if not self.config.lora_rank:
             return self
         config, weights = replace(self.config, lora_rank=0), adapters.merged_weights(self.model)
-        model = built_around(weights, config, self.trained_for.heads)
+        model = model_from_weights(weights, config, self.trained_for.heads)
         return Bundle(model, self.tokenizer, replace(self.trained_for, base={}))
 
     def require_roles(self, *roles: str) -> None:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.models import adapters
-from lmkit.models.building import built_around, checked_config, family_of, initialise, skeleton
+from lmkit.models.building import (
+    checked_config,
+    family_of,
+    initialise,
+    model_from_weights,
+    skeleton,
+)
 from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
@@ -92,4 +98,4 @@ class Draft(Bundle):
         self.model.heads, self.trained_for.heads = heads, dict(wanted)
 
     def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
-        self.model = built_around(weights, config, self.trained_for.heads)
+        self.model = model_from_weights(weights, config, self.trained_for.heads)

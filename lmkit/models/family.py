@@ -48,7 +48,7 @@ class Family(Parts):
     objective: str
     """The pre-training task of its paper."""
     sentence_task = "none"
-    starts_short = False
+    has_short_first_phase = False
     """Pre-training has a first phase of short examples."""
     has_auxiliary_lm = False
     """Fine-tuning adds a language model's loss to the task's."""

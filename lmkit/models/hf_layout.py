@@ -14,8 +14,7 @@ class HfLayout:
     model_type: str
     class_prefix: str
     """Their classes' names start with it."""
-    lm_class = "LMHeadModel"
-    """How the name of the class that generates text ends."""
+    lm_class_suffix = "LMHeadModel"
     tasks: tuple[str, ...] = ("classification", "regression", "embedding")
     """Those that they have a class for."""
 
@@ -29,8 +28,7 @@ class HfLayout:
         ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu-tanh"
     )
     """Theirs to ours. An export writes the first that fits."""
-    settings_in_weights: tuple[str, ...] = ()
-    """Our settings that `exported_weights` makes up for."""
+    settings_folded_into_weights: tuple[str, ...] = ()
 
     prefix: str
     """Stands before the body's weights in a model that has a head."""
@@ -39,10 +37,9 @@ class HfLayout:
     heads: dict[str, str] = {}
     respellings: dict[str, str] = {}
     """Parts of weights' names that some files have, to the usual ones."""
-    zero_there: tuple[str, ...] = ()
-    """Our weights that their model does without."""
-    zero_here: tuple[str, ...] = ()
-    """Their weights that our model does without."""
+    weights_they_lack: tuple[str, ...] = ()
+    weights_we_lack: tuple[str, ...] = ()
+    """Both kinds count as zero."""
     transposed = False
     """Matrices in blocks are stored as (inputs, outputs)."""
 

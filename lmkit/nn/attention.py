@@ -42,15 +42,16 @@ class AttentionRule(Dropout):
 class Mask(NamedTuple):
     """Who sees whom in one rectangle of (sequences, queries, keys), before any block's rule."""
 
-    hidden: Tensor | None
+    blocking_bias: Tensor | None
     causal: bool = False
-    positions: tuple[Tensor, Tensor] | None = None
+    positions: tuple[Tensor | np.ndarray, ...] = ()
     """Of the queries and of the keys, where they belong to one text."""
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
-        bias = self.hidden
+        bias = self.blocking_bias
         if self.positions and (rule.bias or rule.window is not None):
-            distances = self.positions[1][:, None, None] - self.positions[0][:, None, :, None]
+            of_query, of_key = (to_device(each, query.device) for each in self.positions)
+            distances = of_key[:, None, None] - of_query[:, None, :, None]
             own = rule.bias(query, key, distances) if rule.bias else query.new_zeros(())
             if rule.window is not None:
                 own = own.where(distances.abs() <= rule.window, -torch.inf)

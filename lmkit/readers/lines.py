@@ -18,7 +18,7 @@ from lmkit.errors import LmkitError
 from lmkit.progress import log
 
 STDIN = Path("-")
-COMPRESSED = (".gz", ".xz", ".bz2")
+COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
 MAX_LINE = 1 << 28
 """Characters in one line. A JSON file may be a single line, so the limit is generous."""
 MAX_TEXT = 1 << 23
@@ -95,7 +95,8 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                 if len(line) > MAX_LINE or _NOT_TEXT.search(line):
                     fault = _fault(line, text.encoding)
                     raise LmkitError(f"{name_of(path)}, line {number}: {fault}")
-                yield line if number > 1 else line.removeprefix("\ufeff")
+                if ended != "\ufeff":
+                    yield line if number > 1 else line.removeprefix("\ufeff")
 
 
 @contextmanager
@@ -146,10 +147,10 @@ def _guessed_encoding(lines: Iterable[bytes]) -> str:
     """A few accents fit many code pages equally well. Windows-1252 is then the likeliest."""
     sample = bytearray()
     for line in lines:
-        sample += b"" if line.isascii() and 0 not in line else line
+        sample += line if _NOT_TEXT.search(line.decode(errors="surrogateescape")) else b""
         if len(sample) > _SAMPLE:
             break
-    if 0 not in sample and sample.decode(errors="ignore").encode() == sample:
+    if not sample:
         return "utf-8"
     # UTF-16 needs an even length.
     fitting = from_bytes(bytes(sample) + b"\n" * (len(sample) % 2), cp_isolation=_IN_COMMON_USE)

@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"[-+\d.,]+")
 
 @dataclass(frozen=True)
 class ColumnRole:
-    """Columns that serve one trained_for: those that the user chose, else the first usual set."""
+    """Columns that serve one purpose: those that the user chose, else the first usual set."""
 
     flag: str
     chosen: Names | str | None

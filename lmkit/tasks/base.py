@@ -6,6 +6,7 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
+from lmkit.models.draft import Draft
 from lmkit.options import NoOptions, UserOptions
 from lmkit.progress import log
 from lmkit.registry import tasks
@@ -48,6 +49,8 @@ class BaseTask:
 def task_of(bundle: Bundle) -> BaseTask:
     """The task that a model was trained for, as it was set up then."""
     kind = tasks[bundle.trained_for.task or bundle.family.objective]
+    # A plug-in for the first release may change its model as it is set up.
+    bundle = bundle if kind.__module__.startswith("lmkit.") else Draft.of(bundle)
     return kind(UserOptions(bundle.trained_for.options).take(kind.Options), bundle)
 
 

@@ -42,7 +42,8 @@ class Classification(WholeInput):
         names = self.bundle.trained_for.labels
         found = engine.outputs(self.inputs(columns), self.label_shares)
         scores = [dict(zip(names, shares.tolist(), strict=True)) for shares in found]
-        return [{"label": max(each, key=each.__getitem__), "scores": each} for each in scores]
+        best = (names[shares.argmax()] for shares in found)
+        return [{"label": label, "scores": each} for label, each in zip(best, scores, strict=True)]
 
     def references(self, columns: Columns) -> list[list[Any]]:
         return gold_labels(columns, self.bundle.trained_for.labels)

@@ -44,7 +44,7 @@ class Pretraining(Task):
     @property
     def phases(self) -> tuple[float, ...]:
         is_free = not self.options.tokens_per_sample and self.length > _SHORT_LENGTH
-        in_two = self.starts_short and self.bundle.family.starts_short and is_free
+        in_two = self.starts_short and self.bundle.family.has_short_first_phase and is_free
         return (_SHORT_PHASE, 1.0) if in_two else (1.0,)
 
     def length_in(self, phase: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from lmkit import progress
 from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
-from lmkit.files import replacing, writing
+from lmkit.files import explaining_os_errors, replacing
 from lmkit.kernels.allocator import rare_sweeps
 from lmkit.options import UserOptions, refuse
 from lmkit.progress import log
@@ -81,7 +81,8 @@ class RawData:
     def store(self, destination: Path, reused: Tokenizer | None, new: VocabularyOptions) -> None:
         """The folder appears whole or not at all. `new` describes any tokenizer to be trained."""
         schema = schema_of(self.task)
-        with writing(destination), rare_sweeps(), replacing(destination) as folder:
+        explained = explaining_os_errors(f"write {destination}")
+        with explained, rare_sweeps(), replacing(destination) as folder:
             tokenizer = reused or train_tokenizer(self._training_text(schema), new)
             if self.stage == 1 and not tokenizer.source:
                 # Nothing is written in this vocabulary, so it loses nothing by one spelling.

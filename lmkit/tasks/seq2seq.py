@@ -12,7 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, SearchOptions, resolve_search
 from lmkit.models.family import Template
-from lmkit.options import UserOptions, borrowed, names, option
+from lmkit.options import UserOptions, names, option, optional_subset_of
 from lmkit.progress import log
 from lmkit.readers.pairs import read_pairs
 from lmkit.readers.records import Pair
@@ -23,7 +23,7 @@ from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _STORED = "For validation, and stored with the model."
-_StoredSearch: Any = borrowed(
+_StoredSearch: Any = optional_subset_of(
     SearchOptions,
     **dict.fromkeys(("lenpen", "no_repeat_ngram", "min_len"), _STORED),
     beam=f"{_STORED} Default: 5.",

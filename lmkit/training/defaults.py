@@ -51,7 +51,7 @@ _SMALLEST_BATCH = 16
 _ADAMS_WARMUP = 200
 
 
-def fill_in(
+def resolve_settings(
     given: UserOptions,
     task: Trainable,
     phases: list[Examples],

@@ -116,7 +116,9 @@ class Run:
         preparation.freeze(task)
         phases = [task.examples(train, phase) for phase in range(len(task.phases))]
         state = self.folder.read_state() if resuming else State()
-        settings = defaults.fill_in(self.given, task, phases, self._arch, self.workers, state)
+        settings = defaults.resolve_settings(
+            self.given, task, phases, self._arch, self.workers, state
+        )
         self.identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
         validation = self._validation(task, criterion, data, settings)
         self.given.finish(f"this run (--task {task.name}, --criterion {task.criterion})")

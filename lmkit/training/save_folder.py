@@ -12,7 +12,14 @@ import filelock
 from torch import Tensor
 
 from lmkit.errors import LmkitError
-from lmkit.files import read_json, read_versioned, recover, replacing, write_json, writing
+from lmkit.files import (
+    explaining_os_errors,
+    read_json,
+    read_versioned,
+    recover,
+    replacing,
+    write_json,
+)
 from lmkit.models.bundle import CONFIG, Bundle
 from lmkit.models.weights import open_tensors, save_tensors
 from lmkit.options import flag
@@ -111,7 +118,7 @@ class SaveFolder:
 
     def saving(self) -> AbstractContextManager[None]:
         kept = ". The previous checkpoint is intact, and the same command resumes from it."
-        return writing(f"to {self.path}", kept * self.last.exists())
+        return explaining_os_errors(f"save to {self.path}", kept * self.last.exists())
 
 
 def changes(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

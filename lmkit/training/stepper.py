@@ -74,7 +74,8 @@ class Stepper:
 
     def resume(self, optimizer: Mapping[str, Tensor], state: State) -> None:
         self.optimizer.load(optimizer)
-        saved = {"scale": state.loss_scale, "_growth_tracker": state.steady}
+        steady = min(state.steady, _STEADY_UPDATES_BEFORE_DOUBLING - 1)
+        saved = {"scale": state.loss_scale, "_growth_tracker": steady}
         self._scaler.load_state_dict(self._scaler.state_dict() | saved)
 
     def record_loss_scale(self, state: State) -> None:

@@ -15,7 +15,7 @@ from lmkit.criteria.base import Loss
 from lmkit.data.examples import Examples
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.models.building import built_around
+from lmkit.models.building import model_from_weights
 from lmkit.progress import log
 from lmkit.tasks.roles import Trainable
 from lmkit.training.feed import Feed, Update
@@ -165,10 +165,9 @@ class Trainer:
             if self._stepper.sharded:
                 # Workers need different numbers of steps here, so each uses a whole copy.
                 weights = {name: unsharded(each) for name, each in model.state_dict().items()}
-                model = built_around(weights, bundle.config, bundle.trained_for.heads)
+                model = model_from_weights(weights, bundle.config, bundle.trained_for.heads)
             engine = Engine([model], self.workers.placement, spread=self.workers.spread)
-            with progress.quiet():
-                figures |= validation.scores(self.task, engine)
+            figures |= validation.scores(self.task, engine)
         self._write("valid", figures)
         if not math.isfinite(figures["loss"]) and not state.failing:
             raise self._diverged("the validation loss is not finite")

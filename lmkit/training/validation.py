@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from lmkit import progress
 from lmkit.criteria.base import Loss
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
@@ -23,7 +24,8 @@ class Validation:
     best_by: str
 
     def scores(self, task: Trainable, engine: Engine) -> dict[str, float]:
-        outputs = task.outputs(self.columns, engine)
+        with progress.quiet():
+            outputs = task.outputs(self.columns, engine)
         return {key: value for metric in self.metrics for key, value in metric(*outputs).items()}
 
     def improves(self, value: float, best: float | None) -> bool:

@@ -53,7 +53,7 @@ def our_search(folder, inputs=INPUTS, **options):
     given = UserOptions({"model": folder, **options})
     runner = Runner(given)
     search = runner.search_settings(given)
-    prompts, _ = runner.generator.prompts(inputs, search)
+    prompts, _ = runner.generating_task.prompts(inputs, search)
     return runner.build_engine(generating=True).generate(prompts, list(range(len(inputs))), search)
 
 

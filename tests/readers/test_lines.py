@@ -33,8 +33,12 @@ def read(tmp_path, content, encoding="utf-8"):
         gzip.compress(TEXT.encode(), mtime=0),
         lzma.compress(TEXT.encode()),
         bz2.compress(TEXT.encode()),
+        # One block that is stored as it is.
+        b"\x28\xb5\x2f\xfd\0\0"
+        + (8 * len(TEXT.encode()) + 1).to_bytes(3, "little")
+        + TEXT.encode(),
     ],
-    ids=["plain", "unended", "bom", "utf-16", "utf-32", "crlf", "cr", "gz", "xz", "bz2"],
+    ids=["plain", "unended", "bom", "utf-16", "utf-32", "crlf", "cr", "gz", "xz", "bz2", "zst"],
 )
 def test_however_it_was_saved(content, encoding, tmp_path):
     assert read(tmp_path, content, encoding) == LINES
@@ -93,3 +97,12 @@ def test_a_long_file_through_a_name_and_through_a_pipe(saved, compress, tmp_path
 def test_the_content_tells_the_compression_whatever_the_name_says(tmp_path):
     (tmp_path / "unpacked.gz").write_text(TEXT)
     assert list(read_lines(tmp_path / "unpacked.gz")) == LINES
+
+
+def test_a_guess_looks_at_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_SAMPLE", 10)
+    assert read(tmp_path, "é\n".encode() * 99 + TEXT.encode("cp1252"), "auto")[-3:] == LINES
+
+
+def test_a_byte_order_mark_alone_is_an_empty_file(tmp_path):
+    assert read(tmp_path, "".encode("utf-16")) == []

@@ -33,7 +33,7 @@ BART_BLOCK = {
 
 class BartLayout(HfLayout):
     model_type, class_prefix, prefix = "bart", "Bart", "model."
-    lm_class, tasks = "ForConditionalGeneration", (*HfLayout.tasks, "span-qa")
+    lm_class_suffix, tasks = "ForConditionalGeneration", (*HfLayout.tasks, "span-qa")
     defaults = replace(BART, attention_dropout=0.0)
     settings = {
         "vocab_size": "vocab_size",
@@ -64,7 +64,7 @@ class BartLayout(HfLayout):
         "heads.classifier.output": "classification_head.out_proj",
     }
     respellings = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
-    zero_here = ("final_logits_bias",)
+    weights_we_lack = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         for name in ("decoder_attention_heads", "decoder_ffn_dim"):

@@ -79,7 +79,7 @@ class BertLayout(HfLayout):
 @register_family("bert")
 class Bert(Family):
     hf_layouts = (BertLayout(),)
-    is_encoder = starts_short = True
+    is_encoder = has_short_first_phase = True
     objective, sentence_task = "masked-lm", "nsp"
     pretraining = {
         "batch_size": 256,

@@ -55,7 +55,7 @@ _WEIGHT, _BIAS = "heads.classifier.output.weight", "heads.classifier.output.bias
 class _GptLayout(HfLayout):
     prefix, transposed = "transformer.", True
     heads = {"heads.classifier.output": "score", **TOKEN_HEADS}
-    zero_there = (_BIAS,)
+    weights_they_lack = (_BIAS,)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours = super().imported_settings(theirs)

@@ -19,9 +19,14 @@ ROBERTA = ModelConfig(family="roberta", layers=12, positions=512)
 class RobertaLayout(BertLayout):
     """Their first position is the row after the padding token's number, and unused rows count."""
 
-    model_type, class_prefix, prefix, lm_class = "roberta", "Roberta", "roberta.", "ForCausalLM"
+    model_type, class_prefix, prefix, lm_class_suffix = (
+        "roberta",
+        "Roberta",
+        "roberta.",
+        "ForCausalLM",
+    )
     defaults = replace(ROBERTA, segments=2, norm_eps=1e-12)
-    settings_in_weights = ("position_offset", "segments")
+    settings_folded_into_weights = ("position_offset", "segments")
     heads = TOKEN_HEADS | {
         "heads.vocabulary": "lm_head",
         "heads.vocabulary.transform.dense": "lm_head.dense",
