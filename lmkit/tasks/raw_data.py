@@ -5,6 +5,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -124,10 +125,8 @@ def _store_split(
     def blocks() -> Iterator[Columns]:
         nonlocal tokens, unknown
         with progress.track(f"tokenising {split}") as report:
-            for records in in_windows(schema.read(inputs), schema.size, sys.maxsize, _BLOCK):
-                if not tokens:
-                    _refuse_ids(records, schema, inputs, tokenizer)
-                yield (columns := schema.encode(records, tokenizer))
+            for columns in _encoded(inputs, schema, tokenizer):
+                yield columns
                 for name in columns.keys() & schema.token_columns:
                     tokens += len(columns[name].values)
                     ids = (tokenizer.for_sources if name == "source" else tokenizer).ids
@@ -142,6 +141,19 @@ def _store_split(
         f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown, none truncated"
     )
     return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
+
+
+def _encoded(inputs: Inputs, schema: Schema, tokenizer: Tokenizer) -> Iterator[Columns]:
+    """Each block is read while the one before it is being tokenised."""
+    with ThreadPoolExecutor(1) as pool:
+        earlier = None
+        for records in in_windows(schema.read(inputs), schema.size, sys.maxsize, _BLOCK):
+            if not earlier:
+                _refuse_ids(records, schema, inputs, tokenizer)
+            started = pool.submit(schema.encode, records, tokenizer)
+            yield from [earlier.result()] if earlier else []
+            earlier = started
+        yield from [earlier.result()] if earlier else []
 
 
 def _refuse_ids(records: list[Any], schema: Schema, inputs: Inputs, tokenizer: Tokenizer) -> None:
