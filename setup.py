@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["lmkit", "lmkit.*"]), "lmkit_cli"],
     package_dir={"lmkit": "lmkit", "lmkit_cli": "cli"},
-    package_data={"lmkit": ["py.typed"]},
+    package_data={"lmkit": ["py.typed"], "lmkit_cli": ["help.json"]},
 )

@@ -1,6 +1,8 @@
 """Builds a subcommand's flags from the library's option dataclasses."""
 
 import inspect
+import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +10,8 @@ from typer.core import TyperCommand
 
 from lmkit.options import Option, describe
 from lmkit.registry import tasks
+
+STORED_HELP = Path(__file__).with_name("help.json")
 
 
 class GroupedHelp(TyperCommand):
@@ -28,6 +32,17 @@ class GroupedHelp(TyperCommand):
         for title, records in self.sections(ctx).items():
             with formatter.section(title):
                 formatter.write_dl(records, col_max=24)
+
+
+class StoredHelp(GroupedHelp):
+    """Finding a subcommand's flags imports torch, so its help is kept ready."""
+
+    def sections(self, ctx: Any) -> dict[str, list[tuple[str, str]]]:
+        stored = json.loads(STORED_HELP.read_text("utf-8"))[self.name]
+        return {title: [(flag, text) for flag, text in rows] for title, rows in stored.items()}
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(f"[{name}]" for name, _ in self.sections(ctx).get("Arguments", ()))]
 
 
 def parameters(

@@ -16,10 +16,11 @@ import typer
 import lmkit
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.interop import fairseq_flags
-from lmkit.kernels.allocator import is_out_of_memory, rare_sweeps
+from lmkit.kernels.allocator import huge_pages, is_out_of_memory, rare_sweeps
+from lmkit.plugins import installed_plugins
 
 from . import display
-from .flags import GroupedHelp, parameter, parameters
+from .flags import GroupedHelp, StoredHelp, parameter, parameters
 from .subcommands import SUBCOMMANDS
 
 _BROKEN_PIPE = 141
@@ -40,6 +41,11 @@ def _root(
     """GPT-1, BERT and BART: pre-train, fine-tune, generate and score."""
 
 
+def _discard_output() -> None:
+    """Or Python would try again at exit to write what is still buffered."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _command(name: str) -> Any:
     module = importlib.import_module(f"lmkit.commands.{name}")
     declared = parameters(module.option_groups(), SUBCOMMANDS[name].arguments)
@@ -57,8 +63,8 @@ def _command(name: str) -> Any:
         except Interrupted as stop:
             raise typer.Exit(128 + stop.signal) from None
         except BrokenPipeError:
-            # The reader has gone, as `head` does. What is still buffered must not be written.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            # The reader has gone, as `head` does.
+            _discard_output()
             raise typer.Exit(_BROKEN_PIPE) from None
         if as_json:
             print(json.dumps(result, ensure_ascii=False))
@@ -66,6 +72,7 @@ def _command(name: str) -> Any:
             display.show_scores(result)
         elif name == "inspect":
             display.show_report(result.lines)
+        sys.stdout.flush()
 
     run.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in declared}
@@ -85,7 +92,8 @@ def build_app(chosen: str | None) -> typer.Typer:
     for name, subcommand in SUBCOMMANDS.items():
         examples = "\n".join(f"  lmkit {name} {example}" for example in subcommand.examples)
         text = f"{subcommand.summary}\n\n\b\nExamples:\n{examples}"
-        register = app.command(name, help=text, short_help=subcommand.summary, cls=GroupedHelp)
+        kind = GroupedHelp if name == chosen else StoredHelp
+        register = app.command(name, help=text, short_help=subcommand.summary, cls=kind)
         register(_command(name) if name == chosen else lambda: None)
     return app
 
@@ -117,6 +125,8 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         _load_plugins(arguments)
         chosen = arguments[0] if arguments else ""
+        if arguments[1:] in (["-h"], ["--help"]) and not installed_plugins():
+            chosen = ""
         command = typer.main.get_command(build_app(chosen))
         command(_in_own_spelling(arguments, command), prog_name="lmkit")
     except LmkitError as error:
@@ -128,14 +138,30 @@ def main(arguments: list[str] | None = None) -> None:
         advice = "try a smaller model, --batch-size, --max-tokens or --beam"
         display.say(f"out of memory; {advice}", "error", "bold red")
         sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    except OSError as error:
+        where = error.filename or "the output"
+        display.say(f"cannot use {where}: {error.strerror or error}", "error", "bold red")
+        sys.exit(1)
+    except KeyboardInterrupt as stop:
+        sys.exit(128 + getattr(stop, "signal", signal.SIGINT))
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise Interrupted(number)
 
 
 def start() -> None:
     """As a process. Sweeping torch's objects, on import and again at exit, would take a second."""
+    # Like Ctrl-C, these let unfinished files be cleared away. `nohup` has the second ignored.
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _interrupt)
     try:
-        with rare_sweeps():
+        with huge_pages(), rare_sweeps():
             main()
     finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
         gc.freeze()

@@ -3,11 +3,7 @@
 import importlib
 from typing import Any
 
-from lmkit.kernels.allocator import prefer_huge_pages
-
 __version__ = "0.1.0"
-
-prefer_huge_pages()
 
 # Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
 _HOMES = {

@@ -9,7 +9,7 @@ class LmkitError(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Training was told to stop, and has saved its state."""
+    """A signal asked the work to stop. Training has saved its state by then."""
 
     def __init__(self, signal: int) -> None:
         super().__init__()
@@ -22,3 +22,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> LmkitError:
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return LmkitError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")
+
+
+def not_numbers() -> LmkitError:
+    causes = "its weights are damaged, or --precision is too low"
+    return LmkitError(f"the model's scores are not numbers: {causes}")

@@ -1,12 +1,14 @@
-"""Writing folders whole or not at all, and reading the JSON files inside them."""
+"""Writing results, by one process at a time and whole or not at all; and reading JSON files."""
 
 import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from lmkit.errors import LmkitError
 
@@ -48,9 +50,50 @@ def replacing(folder: Path) -> Iterator[Path]:
         recover(folder)
 
 
-def require_vacant(folder: Path, flag: str) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise LmkitError(f"{folder} already exists; remove it or choose another {flag}")
+@contextmanager
+def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
+    """The system drops the lock when its process dies."""
+    holder = filelock.FileLock(lock, timeout=0)
+    with explaining_os_errors(f"write to {flag} {guarded}"):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            holder.acquire()
+        except filelock.Timeout:
+            problem = f"another run is writing to {guarded}"
+            raise LmkitError(f"{problem}; wait, or choose another {flag}") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock.unlink()
+        holder.release()
+
+
+def claimed(path: Path, flag: str) -> AbstractContextManager[None]:
+    """Refuses a second writer, by whichever name or link it comes."""
+    return locked(_beside(path.resolve(), "lock"), path, flag)
+
+
+@contextmanager
+def claiming_new_folder(folder: Path, flag: str) -> Iterator[None]:
+    with claimed(folder, flag):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise LmkitError(f"{folder} already exists; remove it or choose another {flag}")
+        yield
+
+
+@contextmanager
+def replacing_file(path: Path) -> Iterator[Path]:
+    """Yield a name whose file takes the place of `path`, with its permissions, once it is whole."""
+    path = path.resolve()
+    partial = _beside(path, "partial")
+    try:
+        yield partial
+        if path.exists():
+            shutil.copymode(path, partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -80,14 +123,15 @@ def read_versioned(path: Path, supported: int) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    partial = _beside(path, "partial")
-    partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    with replacing_file(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
 @contextmanager
 def explaining_os_errors(action: str, advice: str = "") -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
         raise LmkitError(f"cannot {action}: {error.strerror or error}{advice}") from error

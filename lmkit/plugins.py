@@ -6,18 +6,23 @@ import importlib.util
 import sys
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from lmkit.errors import LmkitError
 
 ENTRY_POINTS = "lmkit.plugins"
 
 
-@functools.cache
-def load_installed() -> None:
+def installed_plugins() -> list[Any]:
     # Imported here, as `lmkit --help` has no need of it.
     from importlib.metadata import entry_points
 
-    for entry in entry_points(group=ENTRY_POINTS):
+    return list(entry_points(group=ENTRY_POINTS))
+
+
+@functools.cache
+def load_installed() -> None:
+    for entry in installed_plugins():
         try:
             entry.load()
         except ImportError as error:

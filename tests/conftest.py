@@ -9,7 +9,7 @@ from lmkit_cli.main import main
 
 import lmkit
 from lmkit.interop.hf_files import HfFiles
-from tests.support import ROOT, corpus_text
+from tests.support import ROOT, corpus_text, sentences, write_lines
 
 torch.set_num_threads(1)
 
@@ -139,3 +139,12 @@ def pretrained(corpus, tmp_path_factory):
         )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def classifier(pretrained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("classifier")
+    rows = [f"{text},{number % 2}" for number, text in enumerate(sentences(8))]
+    train = write_lines(folder / "train.csv", ["text,label", *rows])
+    options = {"task": "classification", "max_update": 20, "lr": 3e-3, "device": "cpu"}
+    return lmkit.finetune(model=pretrained("bert"), train=train, save_dir=folder / "run", **options)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.files import explaining_os_errors, replacing, require_vacant
+from lmkit.files import claiming_new_folder, explaining_os_errors, replacing
 from lmkit.interop.hf_export import export_bundle
 from lmkit.loading.locate import load_bundle
+from lmkit.models.weights import require_finite
 from lmkit.options import UserOptions, option
 from lmkit.progress import log
 from lmkit.tasks.base import task_of
@@ -36,12 +37,13 @@ def convert(
     given.finish("convert")
     if not (source and dest):
         raise LmkitError("name the model to read, and then the folder to write")
-    require_vacant(Path(dest), "DEST")
-    bundle = load_bundle(fspath(source))
-    with explaining_os_errors(f"write {dest}"), replacing(Path(dest)) as folder:
-        if own.to == "hf":
-            export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
-        else:
-            bundle.save(folder)
+    with claiming_new_folder(Path(dest), "DEST"):
+        bundle = load_bundle(fspath(source))
+        require_finite(bundle.model, fspath(source))
+        with explaining_os_errors(f"write {dest}"), replacing(Path(dest)) as folder:
+            if own.to == "hf":
+                export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
+            else:
+                bundle.save(folder)
     log.info("wrote %s", dest)
     return Path(dest)

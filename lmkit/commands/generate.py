@@ -23,7 +23,8 @@ from lmkit.readers.lines import STDIN, find_files, name_of, on_one_line, read_li
 from lmkit.readers.pairs import read_side
 from lmkit.readers.windows import in_windows
 from lmkit.writers.bookmark import Bookmark
-from lmkit.writers.output import StreamOptions, open_output
+from lmkit.writers.options import StreamOptions
+from lmkit.writers.output import ResultFile
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -83,29 +84,30 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if own.whole_files:
         refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
-    bookmark = Bookmark(own.output, own.overwrite)
-    own.check_output(files, bookmark.resumes)
-    runner = Runner(given, folder)
-    search = runner.search_settings(given)
-    given.finish("generate")
-    log.info("%s on %s: %s", runner.name, runner.placement, search)
+    with ResultFile(own, own.format, files, resumable=True) as output:
+        runner, bookmark = Runner(given, folder), output.bookmark
+        search = runner.search_settings(given)
+        given.finish("generate")
+        log.info("%s on %s: %s", runner.name, runner.placement, search)
 
-    if stored:
-        inputs = _stored(stored, own.gen_subset, runner)
-    elif own.whole_files:
-        inputs = (
-            _whole(path, reading.encoding, runner.generating_task.continues) for path in files
-        )
-    else:
-        inputs = _by_line(Inputs(reading, (own.input,)), runner.generating_task.continues)
-    with_nbest = "nbest" in given.values
-    settings = [runner.identity(), search, own.format, own.remove_bpe, with_nbest]
-    limits = own.window(files == [STDIN], runner.placement)
-    windows = in_windows(bookmark.remaining(inputs, repr(settings)), _Input.size, *limits)
-    with open_output(own.output, bookmark.resumes) as write:
+        if stored:
+            inputs = _stored(stored, own.gen_subset, runner)
+        elif own.whole_files:
+            inputs = (
+                _whole(path, reading.encoding, runner.generating_task.continues) for path in files
+            )
+        else:
+            inputs = _by_line(
+                Inputs(reading, (own.input,), answers="ignored"), runner.generating_task.continues
+            )
+        with_nbest = "nbest" in given.values
+        form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
+        settings = f"[{runner.identity()}, {search.identity()}, {form}]"
+        limits = own.window(files == [STDIN], runner.placement)
+        windows = in_windows(bookmark.remaining(inputs, settings), _Input.size, *limits)
         for lines in _answers(windows, runner, search, own, with_nbest, bookmark):
-            write(lines)
-    bookmark.finish()
+            output.write(lines)
+        output.finish()
     report_cuts(bookmark.tallies, bookmark.done)
 
 
@@ -143,12 +145,9 @@ def _answers(
 
 
 def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
-    """Training strips a source, so generation does too. A prompt's spaces are part of it."""
     if not (texts := [each.source for each in window if isinstance(each.source, str)]):
         return [np.array(each.source, np.int64) for each in window]
-    return runner.generating_task.encode_inputs(
-        texts if runner.generating_task.continues else [text.strip() for text in texts]
-    )
+    return runner.encode_inputs(texts)
 
 
 def _by_line(inputs: Inputs, are_prompts: bool) -> Iterator[_Input]:

@@ -123,7 +123,9 @@ def _show_model(report: Report, name: str) -> None:
     report.heading(f"{name}: {size:,} parameters")
     report.table(asdict(bundle.config) | {"tokenizer": bundle.tokenizer.fingerprint})
     report.heading("Trained for")
-    report.table({name: value for name, value in asdict(bundle.trained_for).items() if value})
+    facts: dict[str, Any] = asdict(bundle.trained_for) | {"origin": bundle.origin}
+    facts["fitted"].pop("words", None)
+    report.table({name: value for name, value in facts.items() if value})
 
 
 def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:

@@ -1,8 +1,9 @@
 """Apply a fine-tuned model to a file, or take embeddings, features or fillings from any model."""
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -11,13 +12,15 @@ from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.loading.runner import LOADING_GROUPS, Runner
-from lmkit.options import UserOptions, option, refuse
+from lmkit.options import UserOptions, names, option, refuse
+from lmkit.progress import log
 from lmkit.readers.datasets import dataset_of
-from lmkit.readers.inputs import Inputs, ReadOptions
-from lmkit.readers.lines import STDIN
+from lmkit.readers.inputs import EMPTY_ROWS, EncodingOptions, Inputs, ReadOptions
+from lmkit.readers.lines import STDIN, as_cell
 from lmkit.readers.windows import in_windows
 from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
-from lmkit.writers.output import StreamOptions, open_output
+from lmkit.writers.options import StreamOptions
+from lmkit.writers.output import ResultFile
 
 
 @dataclass(frozen=True)
@@ -42,51 +45,60 @@ def predict(**options: Any) -> None:
     given = UserOptions(options)
     own, reading = given.take(PredictOptions), given.take(ReadOptions)
     inputs = Inputs(reading, (own.input,), answers="ignored")
-    own.check_output(inputs.files)
-    runner = Runner(given)
-    task = runner.predicting_task(own.task, given)
-    given.finish(f"predicting with --task {task.name}")
-    used = ("encoding", *task.schema.read_options)
-    refuse([name for name in given.among(ReadOptions) if name not in used], f"--task {task.name}")
-    if own.format != "jsonl" and task.name not in _SUBMITTED[own.format]:
-        raise LmkitError(
-            f"--format {own.format} is for --task {' or '.join(_SUBMITTED[own.format])}"
-        )
-    trained_for = runner.bundle.trained_for
-    if task.name == trained_for.task:
-        inputs.options = replace(reading, dataset=reading.dataset or trained_for.dataset)
-        inputs.trained_columns = tuple(trained_for.columns)
-
-    limits, schema = own.window(inputs.files == [STDIN], runner.placement), task.schema
-    windows = in_windows(schema.read(inputs), schema.size, *limits, schema.can_start_window)
-    results = _results(runner.build_engine(), task, windows)
-    with open_output(own.output) as write:
-        if own.format == "squad":
-            answers = {each["id"]: each["answer"] for _, found in results for each in found}
-            write([json.dumps(answers, ensure_ascii=False, indent=0)])
-            return
-        for number, (records, found) in enumerate(results):
-            if own.format == "jsonl":
-                write(
-                    json.dumps(each, ensure_ascii=False, default=np.ndarray.tolist)
-                    for each in found
-                )
-            else:
-                write(["index\tprediction"] * (number == 0) + _glue_lines(records, found, inputs))
+    with ResultFile(own, own.format, inputs.files) as output:
+        runner = Runner(given)
+        task = runner.predicting_task(own.task, given)
+        given.finish(f"predicting with --task {task.name}")
+        used = (*names(EncodingOptions), *task.schema.read_options)
+        refuse([x for x in given.among(ReadOptions) if x not in used], f"--task {task.name}")
+        if own.format != "jsonl" and task.name not in _SUBMITTED[own.format]:
+            fitting = " or ".join(_SUBMITTED[own.format])
+            raise LmkitError(f"--format {own.format} is for --task {fitting}")
+        inputs = runner.with_models_reading(inputs, task)
+        limits = own.window(inputs.files == [STDIN], runner.placement)
+        results = _results(runner.build_engine(), task, inputs, limits)
+        for lines in _formatted(results, own.format, inputs):
+            output.write(lines)
+        output.finish()
 
 
 _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    engine: Engine, task: Predicting, windows: Iterable[list[Any]]
+    engine: Engine, task: Predicting, inputs: Inputs, limits: tuple[int, float]
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
+    """Once a row has been skipped, results no longer match rows by their order, so they say."""
+    lines: deque[int] = deque()
+
+    def records() -> Iterator[Any]:
+        for record in task.schema.read(inputs):
+            lines.append(inputs.line)
+            yield record
+
     done = 0
-    for block in windows:
+    for window in in_windows(records(), task.schema.size, *limits, task.schema.can_start_window):
         with progress.track("predicting", done=done):
-            found = task.predict_records(block, engine)
-        yield block, found
-        done += len(block)
+            found = task.predict_records(window, engine)
+        places = [lines.popleft() for _ in window]
+        if inputs.counts[EMPTY_ROWS]:
+            found = [each | {"line": line} for each, line in zip(found, places, strict=True)]
+        yield window, found
+        done += len(window)
+
+
+def _formatted(
+    results: Iterable[tuple[list[Any], list[Prediction]]], form: str, inputs: Inputs
+) -> Iterator[list[str]]:
+    if form == "squad":
+        answers = {each["id"]: each["answer"] for _, found in results for each in found}
+        yield [json.dumps(answers, ensure_ascii=False, indent=0)]
+        return
+    for number, (records, found) in enumerate(results):
+        if form == "jsonl":
+            yield [json.dumps(x, ensure_ascii=False, default=np.ndarray.tolist) for x in found]
+        else:
+            yield ["index\tprediction"] * (number == 0) + _glue_lines(records, found, inputs)
 
 
 def _glue_lines(records: list[Any], found: list[Prediction], inputs: Inputs) -> list[str]:
@@ -94,8 +106,13 @@ def _glue_lines(records: list[Any], found: list[Prediction], inputs: Inputs) -> 
     low, high = (
         (0, 5) if dataset_of(inputs.options.dataset).submission == "STS-B" else (-np.inf, np.inf)
     )
+    if "values" in found[0]:
+        raise LmkitError("--format glue has one value in a row, and this model gives several")
     answers = [
         each["label"] if "label" in each else f"{np.clip(each['value'], low, high):.3f}"
         for each in found
     ]
-    return [f"{record.id}\t{answer}" for record, answer in zip(records, answers, strict=True)]
+    rows = [(record.id, answer) for record, answer in zip(records, answers, strict=True)]
+    if changed := [cell for row in rows for cell in row if as_cell(cell) != cell]:
+        log.warning("--format glue writes a space for each tab or line break, as in %r", changed[0])
+    return ["\t".join(map(as_cell, row)) for row in rows]

@@ -1,12 +1,13 @@
 """Tokenise text into a data folder."""
 
-import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
-from lmkit.files import require_vacant
+from lmkit.files import claiming_new_folder
+from lmkit.kernels.allocator import environment
 from lmkit.loading.locate import DEFAULT_DATA, load_tokenizer
 from lmkit.options import UserOptions, option, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
@@ -47,13 +48,12 @@ def preprocess(**options: Any) -> Path:
     raw = RawData.named_by(given, own.task, TEXT)
     vocabulary = given.take(VocabularyOptions)
     given.finish("preprocess")
-    require_vacant(Path(own.destdir), "--destdir")
-    if own.workers:
-        os.environ["RAYON_NUM_THREADS"] = str(own.workers)
     if raw.stage and not own.tokenizer:
         raise LmkitError("--stage needs the model that will be trained, as --tokenizer")
     if own.tokenizer and raw.stage != 1:
         refuse(given.among(VocabularyOptions), "a --tokenizer that is reused")
-    reused = load_tokenizer(own.tokenizer) if own.tokenizer else None
-    raw.store(Path(own.destdir), reused, vocabulary)
+    threads = environment(RAYON_NUM_THREADS=own.workers) if own.workers else nullcontext()
+    with claiming_new_folder(Path(own.destdir), "--destdir"), threads:
+        reused = load_tokenizer(own.tokenizer) if own.tokenizer else None
+        raw.store(Path(own.destdir), reused, vocabulary)
     return Path(own.destdir)

@@ -12,6 +12,7 @@ from lmkit.metrics.base import Metric, make_metric
 from lmkit.metrics.significance import p_values
 from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
+from lmkit.readers.column_names import folded
 from lmkit.readers.datasets import DATASETS, NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.lines import name_of
@@ -80,7 +81,9 @@ def score(**options: Any) -> dict[str, Any]:
         )
         return _glue(own, reading)
     chosen = [_metric(name, given) for name in names or _usual_metrics(own, reading)]
-    used = {"encoding", "dataset"}.union(*(_READING[metric.compares] for metric in chosen))
+    used = {"encoding", "input_format", "dataset"}.union(
+        *(_READING[metric.compares] for metric in chosen)
+    )
     refuse([name for name in given.among(ReadOptions) if name not in used], "these metrics")
     given.finish("these metrics")
     return _compare(chosen, own, reading)
@@ -159,7 +162,7 @@ def _labelled_only(
     systems: list[list[str]], references: list[list[str]], own: ScoreOptions, reading: ReadOptions
 ) -> tuple[list[list[Any]], list[list[Any]]]:
     spelling: dict[str, str] = {}
-    references = [[spelling.setdefault(g.casefold(), g) for g in golds] for golds in references]
+    references = [[spelling.setdefault(folded(g), g) for g in golds] for golds in references]
     labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
@@ -167,7 +170,7 @@ def _labelled_only(
         raise LmkitError(f"{own.ref[0]} holds no labels")
     if left_out := len(references) - len(kept):
         log.warning("%d rows of %s have no label, and are not scored", left_out, own.ref[0])
-    systems = [[spelling.get(label.casefold(), label) for label in each] for each in systems]
+    systems = [[spelling.get(folded(label), label) for label in each] for each in systems]
     for name, outputs in zip(own.sys, systems, strict=True):
         if len(set(outputs)) > 1 and not labels & set(outputs):
             raise LmkitError(

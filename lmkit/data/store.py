@@ -20,6 +20,7 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+_SAMPLES, _SAMPLE_BYTES = 64, 1 << 20
 _OFFSET = np.dtype("<i8")
 
 
@@ -96,8 +97,27 @@ def write_split(folder: Path, split: str, blocks: Iterable[Columns]) -> dict[str
             append(f"{name}.bin", values)
             entry["size"] += len(values)
         records += len(column)
-    digest = hashlib.sha256(b"".join(digests[name].digest() for name in sorted(digests)))
-    return {"records": records, "columns": columns, "digest": digest.hexdigest()[:16]}
+    files = {name: _sampled_digest(folder / f"{split}.{name}") for name in digests}
+    return {
+        "records": records,
+        "columns": columns,
+        "digest": _joint_digest(digests),
+        "files": files,
+    }
+
+
+def _joint_digest(digests: dict[str, Any]) -> str:
+    return hashlib.sha256(b"".join(digests[x].digest() for x in sorted(digests))).hexdigest()[:16]
+
+
+def _sampled_digest(path: Path) -> str:
+    """Of all of a small file. Of a large one, of evenly spread parts, to bound the cost."""
+    digest, size = hashlib.sha256(), path.stat().st_size
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+            file.seek(start)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 def write_manifest(
@@ -155,6 +175,30 @@ class DataFolder:
 
     def open(self, split: str) -> Columns:
         self.require_split(split)
+        try:
+            columns = self._columns(split)
+            self._verify(split)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise LmkitError(f"{self.path / MANIFEST} is damaged: {error!r}") from error
+        return columns
+
+    def _verify(self, split: str) -> None:
+        entry = self.splits[split]
+        if "files" in entry:
+            paths = {self.path / f"{split}.{name}": each for name, each in entry["files"].items()}
+            damaged = [str(path) for path in paths if _sampled_digest(path) != paths[path]]
+        else:
+            # The first release kept one digest for all of a split.
+            files = [x for name in entry["columns"] for x in self.path.glob(f"{split}.{name}.???")]
+            if sum(file.stat().st_size for file in files) > 4 * _SAMPLES * _SAMPLE_BYTES:
+                return
+            digests = {file.name: hashlib.sha256(file.read_bytes()) for file in files}
+            is_whole = _joint_digest(digests) == entry["digest"]
+            damaged = [] if is_whole else [f"one of {', '.join(map(str, sorted(files)))}"]
+        if damaged:
+            raise LmkitError(f"{damaged[0]} is damaged; run `lmkit preprocess` again")
+
+    def _columns(self, split: str) -> Columns:
         entry, columns = self.splits[split], {}
         for name, column in entry["columns"].items():
             values: Any = self._map(

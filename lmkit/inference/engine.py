@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples, Sequence
-from lmkit.errors import LmkitError
+from lmkit.errors import LmkitError, not_numbers
 from lmkit.inference.decoder import Decoder, Ensemble
 from lmkit.inference.search import Hypothesis, run_search
 from lmkit.inference.settings import Search
@@ -101,10 +101,12 @@ class Engine:
                 read(model, model(batch.tokens, batch.source, layers), batch)
                 for model in self.models
             ]
-            return [
-                torch.stack(parts).float().mean(0).cpu().numpy()
-                for parts in zip(*each, strict=True)
-            ]
+            means = (torch.stack(parts).float().mean(0) for parts in zip(*each, strict=True))
+            found = [mean.cpu().numpy() for mean in means]
+            # Minus infinity is how a task marks padding.
+            if not all((values < np.inf).all() for values in found):
+                raise not_numbers()
+            return found
 
         limits = self._given_limits() or BatchSize(None, self.placement.traits.tokens_per_pass)
         return self._in_order(work, by_length(examples.sizes, limits))
@@ -124,6 +126,10 @@ class Engine:
         sizes = np.array([prompt.size for prompt in prompts], int)
         longest = (search.max_len_a * sizes).astype(int) + (search.max_len or positions)
         limits = np.minimum(room, longest + search.force_end)
+        if search.max_total_len:
+            limits = np.minimum(
+                limits, np.maximum(search.max_total_len - sizes, search.min_len + 1)
+            )
 
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())

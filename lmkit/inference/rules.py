@@ -21,13 +21,19 @@ def apply_rules(
         log_probs[:, :, search.pad_token] = -torch.inf
     if search.unkpen and search.unknown_token is not None:
         log_probs[:, :, search.unknown_token] -= search.unkpen
-    if step < search.min_len and search.end_token is not None:
-        log_probs[:, :, search.end_token] = -torch.inf
+    if step < search.min_len:
+        for token in search.end_tokens:
+            log_probs[:, :, token] = -torch.inf
+    elif search.min_total_len:
+        short = np.flatnonzero((history[:, 0] != NOTHING).sum(1) < search.min_total_len)
+        for token in search.end_tokens:
+            log_probs[to_device(short, log_probs.device), :, token] = -torch.inf
     if step == 0 and search.first_token is not None:
         _force(log_probs, slice(None), search.first_token, search)
-    if search.force_end and search.end_token is not None and at_limit.any():
+    last = search.end_token if search.forced_token is None else search.forced_token
+    if search.force_end and last is not None and at_limit.any():
         inputs = to_device(np.flatnonzero(at_limit), log_probs.device)
-        _force(log_probs, inputs, search.end_token, search)
+        _force(log_probs, inputs, last, search)
 
 
 def _force(log_probs: Tensor, inputs: slice | Tensor, token: int, search: Search) -> None:

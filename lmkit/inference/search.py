@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmkit.errors import LmkitError
+from lmkit.errors import not_numbers
 from lmkit.inference.decoder import Ensemble
 from lmkit.inference.rules import NOTHING, apply_rules, sampling_probabilities
 from lmkit.inference.settings import Search
@@ -67,20 +67,17 @@ def run_search(
             draws = np.stack([chances[number].random(width) for number in active])
             found = _sample(log_probs, sums, draws, search)
         else:
-            found = _best(log_probs, sums)
+            found = _best(log_probs, sums, max(len(search.end_tokens), 1))
         if np.isnan(found.sums).any():
-            raise LmkitError(
-                "the model's scores are not numbers: its weights are damaged, "
-                "or --precision is too low"
-            )
+            raise not_numbers()
 
-        ends = (found.tokens == search.end_token) | at_limit[:, None]
+        ends = np.isin(found.tokens, search.end_tokens) | at_limit[:, None]
         # An ending counts only among the best `width` candidates.
         for row, rank in np.argwhere((ends & (found.sums > -np.inf))[:, :width]):
             parent = found.parents[row, rank]
             tokens = [*history[row, parent, start:].tolist(), int(found.tokens[row, rank])]
             trail = np.append(trails[row, parent], found.sums[row, rank])
-            cut = bool(at_limit[row]) and (search.force_end or tokens[-1] != search.end_token)
+            cut = bool(at_limit[row]) and (search.force_end or tokens[-1] not in search.end_tokens)
             _record(finished[active[row]], tokens, trail, cut, search)
 
         open_sums = np.where(ends, -np.inf, found.sums)
@@ -113,11 +110,13 @@ def _extended(paths: np.ndarray, parents: np.ndarray, latest: np.ndarray) -> np.
     return np.concatenate([inherited, latest[:, :, None]], axis=2)
 
 
-def _best(log_probs: Tensor, sums: np.ndarray) -> Candidates:
-    """Twice as many as the beam, so that enough remain if all the beams end."""
+def _best(log_probs: Tensor, sums: np.ndarray, endings: int) -> Candidates:
+    """So many that enough remain if each beam ends in every way that it can."""
     inputs, width, vocabulary = log_probs.shape
     totals = log_probs.add_(to_device(sums, log_probs.device)[:, :, None]).view(inputs, -1)
-    values, places = (part.cpu().numpy() for part in totals.topk(2 * width))
+    values, places = (
+        part.cpu().numpy() for part in totals.topk(min((1 + endings) * width, totals.size(1)))
+    )
     return Candidates(values, *np.divmod(places, vocabulary))
 
 

@@ -1,10 +1,10 @@
 """The settings of a search. The user's come first, then the model's own, then the defaults."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.options import UserOptions, option, refuse
+from lmkit.options import UserOptions, names, option, refuse
 from lmkit.progress import log
 
 MAX_BEAM = 256
@@ -76,6 +76,22 @@ class Search(SearchOptions):
         "In fairseq a forced token costs its probability, and a finished output is never replaced.",
     )
 
+    # These are left out of `identity` while they are unset, as unfinished outputs record it.
+    other_end_tokens: tuple[int, ...] = option((), "They end an output too.", minimum=0)
+    forced_token: int | None = option(None, "Forced in the end token's place.", minimum=0)
+    opening_token: int | None = option(None, "Stands before each prompt.", minimum=0)
+    min_total_len: int | None = option(None, "Like `min_len`, counting the prompt.", minimum=0)
+    max_total_len: int | None = option(None, "Most tokens, counting prompt and end.", minimum=1)
+
+    @property
+    def end_tokens(self) -> list[int]:
+        return [*self.other_end_tokens, *([] if self.end_token is None else [self.end_token])]
+
+    def identity(self) -> str:
+        values, later = asdict(self), names(Search).index("other_end_tokens")
+        kept = [x for n, x in enumerate(values.items()) if n < later or x[1] not in (None, ())]
+        return f"Search({', '.join(f'{name}={value!r}' for name, value in kept)})"
+
     @property
     def width(self) -> int:
         """Hypotheses that are open at once for one input."""
@@ -89,6 +105,10 @@ class Search(SearchOptions):
         else:
             mode = f"beam {self.beam}, lenpen {self.lenpen}"
         limits = f"min-len {self.min_len}, max-len {self.max_len or 'unlimited'}"
+        if self.max_total_len or self.min_total_len:
+            limits += (
+                f", {self.min_total_len or 0} to {self.max_total_len or 'any'} with the prompt"
+            )
         return f"{mode}, no-repeat-ngram {self.no_repeat_ngram}, {limits}"
 
 
@@ -96,6 +116,10 @@ def resolve_search(given: UserOptions, own: dict[str, Any]) -> Search:
     """`own` holds the model's settings."""
     chosen = set(given.among(SearchOptions))
     search = given.take(Search, own)
+    if "min_len" in chosen:
+        search = replace(search, min_total_len=None)
+    if "max_len" in chosen:
+        search = replace(search, max_total_len=None)
     if search.sampling and "sampling" not in chosen and "beam" in chosen:
         search = replace(search, sampling=False)
     if search.max_len_a and search.max_len is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from tokenizers import models
 
 from lmkit.inference.search import Hypothesis
-from lmkit.readers.lines import on_one_line
+from lmkit.readers.lines import as_cell, on_one_line
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _ORDERS = range(4)
@@ -39,6 +39,7 @@ class FairseqLines:
         reference: str | None,
         outputs: Sequence[tuple[str, Hypothesis]],
     ) -> list[str]:
+        outputs = [(as_cell(text), found) for text, found in outputs]
         fields = [("S", without_bpe(self._tokenizer.for_sources.decode(source), self._mark))]
         if reference is not None:
             # Spelled apart, an unknown word in the reference matches none in the output.
@@ -54,7 +55,8 @@ class FairseqLines:
                 ("D", f"{score}\t{text}"),
                 ("P", " ".join(f"{each / math.log(2):.4f}" for each in found.log_probs)),
             ]
-        return [on_one_line(f"{tag}-{number}\t{text}") for tag, text in fields]
+        cells = ((tag, as_cell(text) if tag in "ST" else on_one_line(text)) for tag, text in fields)
+        return [f"{tag}-{number}\t{text}" for tag, text in cells]
 
     def _count(self, output: str, reference: str) -> None:
         score = self._bleu.corpus_score([output], [[reference]])

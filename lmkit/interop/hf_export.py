@@ -9,8 +9,8 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_generation import export_generation
-from lmkit.interop.hf_tasks import export_pooling
-from lmkit.interop.hf_tokenizer import export_tokenizer
+from lmkit.interop.hf_tokenizer_export import export_tokenizer
+from lmkit.interop.sentence_transformers import export_embedding
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
 from lmkit.models.hf_layout import HfLayout
@@ -36,7 +36,10 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
     layout = min(bundle.family.hf_layouts, key=lambda each: len(_lost_settings(bundle, each)))
     if reason := _obstacle(bundle, layout, symmetric):
         raise LmkitError(f"transformers has no counterpart of this model: {reason}")
-    settings, weights = _settings(bundle, layout), _weights(bundle, layout)
+    settings, weights = (
+        _settings(bundle, layout),
+        _weights(bundle, layout.for_task(bundle.trained_for.task)),
+    )
     write_json(folder / "config.json", settings)
     save_tensors(weights, folder / "model.safetensors")
 
@@ -47,12 +50,13 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
             # A prompt ends where the target begins.
             template = Template(template.opening, [], template.between)
     if bundle.trained_for.task == "causal-lm":
-        template = Template([], [], [])
+        opening = bundle.trained_for.generation.get("opening_token")
+        template = Template([] if opening is None else [opening], [], [])
     elif bundle.trained_for.options.get("add_bos") is False:
         template = Template([], template.between, template.closing)
     export_tokenizer(bundle, template, layout, folder)
     if bundle.trained_for.task == "embedding":
-        export_pooling(bundle, folder)
+        export_embedding(bundle, folder)
 
 
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
@@ -103,7 +107,7 @@ def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
     theirs: dict[str, Any] = {"architectures": [name], "model_type": layout.model_type}
     theirs |= layout.exported_settings(bundle.config, bundle.tokenizer.ids)
     labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(trained_for.task))
-    if labels := labels or trained_for.labels:
+    if labels := trained_for.labels or labels:
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
     return theirs | ({"problem_type": "regression"} if trained_for.task == "regression" else {})
@@ -116,7 +120,7 @@ def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
         ours[head + "weight"] = ours[head + "weight"] * deviation
         ours[head + "bias"] = ours[head + "bias"] * deviation + trained_for.fitted["mean"]
     unused = ["heads.pair."] + ["heads.sentence."] * ("heads.sentence" not in layout.heads)
-    unused += ["heads.vocabulary."] * (trained_for.task in _TASK_CLASSES)
+    unused += ["heads.vocabulary.", "heads.sentence."] * (trained_for.task in _TASK_CLASSES)
     ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
     prefix = "" if _class_ending(bundle, layout) == "Model" else layout.prefix
     for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json
+from lmkit.interop.hf_settings import HfSettings, report_unapplied
 from lmkit.interop.pickles import unpickle
 from lmkit.models.weights import open_tensors
 from lmkit.progress import log
@@ -20,29 +21,50 @@ _CONFIG = "config.json"
 def is_hub_name(name: str) -> bool:
     """A name under a folder that exists here is a mistyped path."""
     owner, slash, _ = name.partition("/")
-    well_formed = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name, re.ASCII)
+    well_formed = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?", name, re.ASCII)
     return bool(well_formed) and not (slash and Path(owner).exists())
 
 
 class HfFiles:
     def __init__(self, name: str, local: bool) -> None:
         self.name, self._local, self._offline = name, local, False
+        self._repository, _, self._revision = name.partition("@")
+        self._read: dict[str, HfSettings] = {}
+
+    @property
+    def origin(self) -> str:
+        """For a model on the hub, its name with the commit that all its files come from."""
+        return "" if self._local else f"{self._repository}@{self._revision}"
 
     def find(self, file: str) -> Path | None:
         if self._local:
             return path if (path := Path(self.name, file)).is_file() else None
-        return self._download(file)
+        if found := self._download(file):
+            # The cache keeps a commit's files in a folder of its name. A branch may move on.
+            self._revision = found.parents[file.count("/")].name
+        return found
 
     def json(self, file: str) -> dict[str, Any]:
         """The content of a file that a model may do without."""
         return read_json(path) if (path := self.find(file)) else {}
 
+    def settings(self, file: str) -> HfSettings:
+        """The same, for a file whose every key has to be accounted for."""
+        if file not in self._read:
+            self._read[file] = HfSettings(self.json(file))
+        return self._read[file]
+
+    def report_unapplied(self) -> None:
+        for file, settings in self._read.items():
+            report_unapplied(self.name, file, settings)
+
     @cached_property
-    def config(self) -> dict[str, Any]:
-        if not (config := self.json(_CONFIG)):
+    def config(self) -> HfSettings:
+        if not (config := self.settings(_CONFIG)):
             raise LmkitError(
                 f"cannot find the model {self.name}: there is no such folder, "
-                "and the Hugging Face hub does not have it or cannot be reached"
+                "and the Hugging Face hub does not have it or cannot be reached. "
+                "A private model needs `hf auth login`"
             )
         return config
 
@@ -51,13 +73,16 @@ class HfFiles:
         # Imported here, as it takes a while and most runs use a local model.
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+        name, revision = self._repository, self._revision or None
         try:
             # A model that is in the cache loads without the network.
-            if isinstance(cached := try_to_load_from_cache(self.name, file), str):
+            if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
                 return Path(cached)
             if cached:
                 return None
-            return Path(hf_hub_download(self.name, file, local_files_only=self._offline))
+            return Path(
+                hf_hub_download(name, file, revision=revision, local_files_only=self._offline)
+            )
         except errors.GatedRepoError as error:
             raise LmkitError(
                 f"{self.name} is gated: accept its terms on the hub, then run `hf auth login`"
@@ -71,7 +96,8 @@ class HfFiles:
             if status == 404 or (file == _CONFIG and status == 401):
                 return None
             if status or not unreached:
-                raise LmkitError(f"cannot download {file} of {self.name}: {cause}") from error
+                advice = " (try `hf auth login`)" * (status == 401)
+                raise LmkitError(f"cannot download {file} of {name}{advice}: {cause}") from error
         self._offline = True
         if file != _CONFIG:
             log.warning("the hub is out of reach; going on as if %s had no %s", self.name, file)

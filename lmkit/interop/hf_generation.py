@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from lmkit.interop.hf_files import HfFiles
+from lmkit.interop.hf_settings import HfSettings
 from lmkit.models.bundle import Bundle
+from lmkit.models.hf_layout import HfLayout
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
 
@@ -18,38 +22,73 @@ _SAME_MEANING = {
     "start_token": "decoder_start_token_id",
     "first_token": "forced_bos_token_id",
 }
-_THEIR_DEFAULTS = {"beam": 1, "top_k": 50}
-_STOPPING = {True: "enough", False: "unpromising", "never": "hopeless"}
-_UNSUPPORTED = {
-    "repetition_penalty": 1.0,
-    "encoder_no_repeat_ngram_size": 0,
-    "num_beam_groups": 1,
-    "typical_p": 1.0,
-    "bad_words_ids": None,
-    "suppress_tokens": None,
+_APPLIED = {
+    *_SAME_MEANING.values(),
+    *("early_stopping", "forced_eos_token_id", "force_bos_token_to_be_generated"),
+    *("min_length", "max_length", "min_new_tokens", "max_new_tokens"),
 }
+_NOT_APPLIED = {"repetition_penalty", "bad_words_ids", "num_return_sequences", "suppress_tokens"}
+_THEIR_DEFAULTS: dict[str, Any] = {"beam": 1, "top_k": 50}
+_STOPPING = {True: "enough", False: "unpromising", "never": "hopeless"}
 
 
-def import_generation(files: HfFiles, config: ModelConfig) -> dict[str, Any]:
-    if not (config.causal or config.decoder_layers):
+def import_generation(files: HfFiles, config: ModelConfig, layout: HfLayout) -> dict[str, Any]:
+    theirs = files.settings("generation_config.json")
+    generates = config.causal or config.decoder_layers
+    if theirs or not generates:
+        # transformers then reads none of those that older models keep in config.json.
+        files.config.applied |= _APPLIED | _NOT_APPLIED
+    else:
+        theirs = files.config
+        theirs.update(layout.generation_defaults | theirs)
+    if not generates:
+        theirs.clear()
         return {}
-    # Older models keep these settings in config.json.
-    theirs = files.json("generation_config.json") or files.config
-    theirs = {name: value for name, value in theirs.items() if value is not None}
-    for name, neutral in _UNSUPPORTED.items():
-        if theirs.get(name, neutral) != neutral:
-            log.warning("%s sets %s, which lmkit does not apply", files.name, name)
-    shared = {name: theirs[key] for name, key in _SAME_MEANING.items() if key in theirs}
-    ours: dict[str, Any] = _THEIR_DEFAULTS | shared
+    shared = {name: theirs.get(key) for name, key in _SAME_MEANING.items()}
+    ours = _THEIR_DEFAULTS | {name: value for name, value in shared.items() if value is not None}
     ours["stop_when"] = _STOPPING.get(theirs.get("early_stopping", False), "unpromising")
-    ours["force_end"] = "forced_eos_token_id" in theirs
-    if isinstance(end := theirs.get("eos_token_id"), int):
-        ours["end_token"] = end
-    # Their lengths count the start token, and their maximum counts a forced end as well.
-    ours["min_len"] = theirs.get("min_new_tokens", max(theirs.get("min_length", 0) - 1, 0))
-    if steps := theirs.get("max_new_tokens", theirs.get("max_length", 1) - 1):
-        ours["max_len"] = steps - ours["force_end"]
+    if ours.get("sampling") and ours["beam"] > 1:
+        theirs.disown("num_beams")
+    ours |= _imported_tokens(theirs, config)
+    if not config.decoder_layers and ours.pop("first_token", None) is not None:
+        theirs.disown("forced_bos_token_id")
+    return ours | _imported_lengths(theirs, config, ours["force_end"])
+
+
+def _imported_tokens(theirs: HfSettings, config: ModelConfig) -> dict[str, Any]:
+    ends, forced = (
+        np.ravel(theirs.get(key, [])).tolist() for key in ("eos_token_id", "forced_eos_token_id")
+    )
+    ours: dict[str, Any] = {"force_end": bool(forced)}
+    # A token that the model lacks is never written.
+    if ends := [token for token in ends if token < config.vocab_size]:
+        ours["end_token"] = ends[0]
+    if ends[1:]:
+        ours["other_end_tokens"] = ends[1:]
+    if forced and forced[:1] != ends[:1]:
+        ours["forced_token"] = min(forced)
+    if forced[1:]:
+        theirs.disown("forced_eos_token_id")
+    if config.decoder_layers and (opening := theirs.get("bos_token_id")) is not None:
+        ours["start_token"] = theirs.get("decoder_start_token_id", opening)
+        if theirs.get("force_bos_token_to_be_generated"):
+            ours["first_token"] = opening
     return ours
+
+
+def _imported_lengths(theirs: HfSettings, config: ModelConfig, force_end: bool) -> dict[str, Any]:
+    """Their maximum counts a forced end. Unless they are of new tokens, both count the prompt."""
+    fewest, most = theirs.get("min_new_tokens"), theirs.get("max_new_tokens")
+    shortest, longest = theirs.get("min_length", 0), theirs.get("max_length")
+    ours = {"min_len": fewest or 0}
+    if config.decoder_layers:
+        # The decoder's prompt is its start token.
+        ours["min_len"] = max(shortest - 1, 0) if fewest is None else fewest
+        most = most or (longest and longest - 1)
+    else:
+        ours |= {"min_total_len": shortest} if shortest and fewest is None else {}
+        ours |= {"max_total_len": longest} if longest and not most else {}
+    return ours | ({"max_len": max(most - force_end, 1)} if most else {})
 
 
 def export_generation(bundle: Bundle) -> dict[str, Any]:
@@ -64,7 +103,11 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
     unused += ["length_penalty", "early_stopping"] * (ours.get("beam", 1) == 1)
     theirs |= {f"{role}_token_id": bundle.tokenizer.ids.get(role) for role in ("bos", "pad")}
     theirs["eos_token_id"], forced = ours.get("end_token"), ours.get("force_end", False)
-    theirs["forced_eos_token_id"] = theirs["eos_token_id"] if forced else None
+    theirs["forced_eos_token_id"] = (
+        ours.get("forced_token", theirs["eos_token_id"]) if forced else None
+    )
+    if others := ours.get("other_end_tokens"):
+        theirs["eos_token_id"] = [ours["end_token"], *others]
     if bundle.config.decoder_layers:
         steps = (ours.get("max_len") or bundle.config.positions) + forced
         theirs["max_length"] = min(steps, bundle.config.positions) + 1
@@ -76,6 +119,9 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
             )
         theirs["max_new_tokens"] = ours.get("max_len") and ours["max_len"] + forced
         theirs["min_new_tokens"] = ours.get("min_len") or None
+        theirs["min_length"] = ours.get("min_total_len")
+        if not ours.get("max_len"):
+            theirs["max_length"] = ours.get("max_total_len", bundle.config.positions + 1)
     return {
         name: value for name, value in theirs.items() if value is not None and name not in unused
     }

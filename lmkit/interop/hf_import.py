@@ -1,7 +1,7 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,8 +9,9 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
+from lmkit.interop.hf_settings import HfSettings
 from lmkit.interop.hf_tasks import fine_tuned_for
-from lmkit.interop.hf_tokenizer import import_tokenizer
+from lmkit.interop.hf_tokenizer import import_framing, import_tokenizer
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.hf_layout import HfLayout, hf_layouts
@@ -28,29 +29,45 @@ def import_bundle(files: HfFiles) -> Bundle:
         )
     try:
         config = _config(files.config, layout)
-        generation = import_generation(files, config)
+        generation = import_generation(files, config, layout)
         trained_for = fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer = import_tokenizer(files)
-    theirs = _TheirWeights(files, layout)
-    if trained_for is None:
+    theirs = _TheirWeights(files, layout.for_task(trained_for.task if trained_for else None))
+    if trained_for is None or trained_for.task == "embedding":
+        # An embedding model may have kept the head that fills masks.
         heads = {
             name: outputs
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
             if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
-        trained_for = TrainedFor(family_of(config).objective, heads=heads, generation=generation)
+        trained_for = trained_for or TrainedFor(family_of(config).objective, generation=generation)
+        trained_for.heads = heads
     weights = theirs.for_model(skeleton(config, trained_for.heads))
-    return Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
+    bundle = Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
+    import_framing(files, bundle)
+    files.report_unapplied()
+    if files.origin:
+        log.info("using %s", files.origin)
+    return replace(bundle, origin=files.origin)
 
 
-def _config(theirs: dict[str, Any], layout: HfLayout) -> ModelConfig:
-    fixed = {"tie_word_embeddings": True, "add_cross_attention": False, **layout.fixed}
+def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
+    fixed = {
+        "tie_word_embeddings": True,
+        "add_cross_attention": False,
+        "quantization_config": None,
+        **layout.fixed,
+    }
     for name, allowed in fixed.items():
         if theirs.get(name) not in (None, allowed):
             raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
-    return checked_config(layout.imported_settings(theirs))
+    config = checked_config(layout.imported_settings(theirs))
+    # lmkit has one rate for the embeddings and the branches.
+    if theirs.get("embd_pdrop", config.dropout) != config.dropout:
+        theirs.disown("embd_pdrop")
+    return config
 
 
 class _TheirWeights:
@@ -66,9 +83,12 @@ class _TheirWeights:
             if name in self._tensors and self._tensors[name].any():
                 raise LmkitError(f"{files.name} has a {name}, which lmkit has no place for")
 
+    def _names(self, ours: str) -> list[str]:
+        return [name.removeprefix(self._layout.prefix) for name in self._layout.names(ours)]
+
     def _missing(self, ours: str) -> list[str]:
         try:
-            return [name for name in self._layout.names(ours) if name not in self._stored]
+            return [name for name in self._names(ours) if name not in self._stored]
         except KeyError:
             return [ours]
 
@@ -96,7 +116,7 @@ class _TheirWeights:
         return LazyTensors(readers | {name: tensor.clone for name, tensor in made.items()})
 
     def _read(self, ours: str) -> Tensor:
-        parts = [self._tensors[self._stored[name]] for name in self._layout.names(ours)]
+        parts = [self._tensors[self._stored[name]] for name in self._names(ours)]
         if len({part.shape for part in parts}) > 1:
             raise LmkitError(f"{self._origin}: the parts of {ours} differ in shape")
         tensor = torch.cat(parts) if len(parts) > 1 else parts[0]

@@ -1,21 +1,28 @@
-"""Reads and writes the tokenizers that Hugging Face models come with."""
+"""Reads the tokenizers that Hugging Face models come with, as transformers does."""
 
-import copy
-from pathlib import Path
+import json
+import sys
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from lmkit.errors import LmkitError
-from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
+from lmkit.interop.hf_settings import HfSettings
+from lmkit.interop.sentence_transformers import SENTENCE_SETTINGS
 from lmkit.models.bundle import Bundle
-from lmkit.models.family import Template
 from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.progress import log
 from lmkit.tokenization.tokenizer import SPELLINGS, Tokenizer, read_backend
 from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
+_SETTINGS = "tokenizer_config.json"
+_BUILT_FROM_SETTINGS = [
+    f"{name}Tokenizer"
+    for name in ("Bert", "DistilBert", "Electra", "Roberta", "Bart", "GPT2", "OpenAIGPT")
+]
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _USUAL_SPELLINGS = {
     "bos": ("[CLS]", "<s>", "<|endoftext|>"),
     "eos": ("[SEP]", "</s>", "<|endoftext|>"),
@@ -27,46 +34,140 @@ _USUAL_SPELLINGS = {
 
 def import_tokenizer(files: HfFiles) -> Tokenizer:
     layout = hf_layouts().get(str(files.config.get("model_type")), HfLayout())
-    settings = files.json("tokenizer_config.json")
-    if path := files.find("tokenizer.json"):
-        backend = read_backend(path)
-    else:
-        backend = _from_vocabulary(files, settings, layout)
-    if isinstance(backend.normalizer, normalizers.BertNormalizer):
-        # transformers lets the settings overrule tokenizer.json, and some models rely on that.
-        backend.normalizer.lowercase = settings.get("do_lower_case", backend.normalizer.lowercase)
+    settings, path = files.settings(_SETTINGS), files.find("tokenizer.json")
+    settings.applied.add("max_length")  # It records how the tokenizer was last called.
+    if "added_tokens_decoder" not in settings:
+        settings.update(files.json("special_tokens_map.json"))
+    try:
+        backend = read_backend(path) if path else _from_vocabulary(files, layout)
+        kind = settings.get("tokenizer_class") or files.config.get("tokenizer_class") or ""
+        if not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS or not path:
+            _apply_settings(backend, settings)
+        if kind and not path and kind.removesuffix("Fast") not in _BUILT_FROM_SETTINGS:
+            log.warning(
+                "%s names a %s; lmkit splits words as the plain tokenizer does", files.name, kind
+            )
+        if files.find("modules.json") and files.settings(SENTENCE_SETTINGS).get("do_lower_case"):
+            own = [backend.normalizer] if backend.normalizer else []
+            backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+        _add_tokens(backend, files, settings)
+        roles = _roles(backend, settings, layout)
+    except (TypeError, ValueError, AttributeError, KeyError) as error:
+        raise LmkitError(f"cannot use the {_SETTINGS} of {files.name}: {error}") from error
+    if settings.get("split_special_tokens"):
+        return Tokenizer(backend, roles)
+    return _with_markers(backend, roles, files.config.get("vocab_size", sys.maxsize))
+
+
+def _apply_settings(backend: tokenizers.Tokenizer, settings: HfSettings) -> None:
+    """For its own classes, transformers lets these and their defaults overrule tokenizer.json."""
+    if isinstance(backend.model, models.WordPiece) and isinstance(
+        backend.normalizer, normalizers.BertNormalizer
+    ):
+        backend.normalizer = normalizers.BertNormalizer(
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+            strip_accents=settings.get("strip_accents"),
+            lowercase=settings.get("do_lower_case", True),
+        )
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        backend.pre_tokenizer.add_prefix_space = settings.get("add_prefix_space", False)
+    if isinstance(backend.model, models.BPE):
+        backend.model.dropout = None
+
+
+def _spelling(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _add_tokens(backend: tokenizers.Tokenizer, files: HfFiles, settings: HfSettings) -> None:
+    """Those that the files beside tokenizer.json list, in the order of their ids."""
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens", [])
+    special = [*map(_spelling, extra.values() if isinstance(extra, dict) else extra)]
+    special += settings.get("model_specific_special_tokens", {}).values()
+    listed = settings.get("added_tokens_decoder") or {
+        number: {"content": text} for text, number in files.json("added_tokens.json").items()
+    }
+    known = {token.content for token in backend.get_added_tokens_decoder().values()}
+    for number in sorted(listed, key=int):
+        if (text := listed[number]["content"]) not in known:
+            flags = {name: value for name, value in listed[number].items() if name in _FLAGS}
+            backend.add_tokens(
+                [AddedToken(text, **flags | {"special": True} if text in special else flags)]
+            )
+    known = {token.content for token in backend.get_added_tokens_decoder().values()}
+    backend.add_special_tokens([text for text in special if text not in known])
+
+
+def _roles(backend: tokenizers.Tokenizer, settings: HfSettings, layout: HfLayout) -> dict[str, str]:
     roles = {}
     for role in SPELLINGS:
-        named = settings.get(f"{layout.role_names.get(role, role)}_token")
-        named = named.get("content") if isinstance(named, dict) else named
+        named = _spelling(settings.get(f"{layout.role_names.get(role, role)}_token"))
         for spelling in (named, *_USUAL_SPELLINGS.get(role, ())):
             if isinstance(spelling, str) and backend.token_to_id(spelling) is not None:
                 roles[role] = spelling
                 break
-    return Tokenizer(backend, roles)
+    return roles
 
 
-def _from_vocabulary(
-    files: HfFiles, settings: dict[str, Any], layout: HfLayout
-) -> tokenizers.Tokenizer:
+def _with_markers(backend: tokenizers.Tokenizer, roles: dict[str, str], rows: int) -> Tokenizer:
+    """The library can only match all special tokens or none, so markers become ordinary ones."""
+    added = backend.get_added_tokens_decoder().items()
+    markers = [
+        x.content for n, x in added if x.special and x.content not in roles.values() and n < rows
+    ]
+    if markers:
+        saved = json.loads(backend.to_str())
+        for token in saved["added_tokens"]:
+            token["special"] &= token["content"] not in markers
+        backend = tokenizers.Tokenizer.from_str(json.dumps(saved))
+    return Tokenizer(backend, roles, markers=markers)
+
+
+def import_framing(files: HfFiles, bundle: Bundle) -> None:
+    """The longest input, and the tokens that their tokenizer puts around a text."""
+    settings, tokenizer, trained_for = (
+        files.settings(_SETTINGS),
+        bundle.tokenizer,
+        bundle.trained_for,
+    )
+    longest = settings.get("model_max_length") or settings.get("max_len")
+    if isinstance(longest, int) and 4 <= longest < bundle.config.positions:
+        trained_for.fitted["longest_input"] = longest
+    framed = tokenizer.backend.encode("a")
+    if tokenizer.backend.post_processor and 0 in framed.sequence_ids:
+        start, size = framed.sequence_ids.index(0), framed.sequence_ids.count(0)
+        theirs = framed.ids[:start], framed.ids[start + size :]
+    else:
+        theirs = [], []
+    for side, role in zip(theirs, ("bos", "eos"), strict=True):
+        if settings.get(f"add_{role}_token") and not files.find("tokenizer.json"):
+            side[:] = [tokenizer[role]]
+    template = bundle.family.template(tokenizer)
+    if trained_for.task == "causal-lm" and len(theirs[0]) == 1:
+        trained_for.generation["opening_token"] = theirs[0].pop()
+    if any(theirs) and theirs != (template.opening, template.closing):
+        opening, closing = (" ".join(tokenizer.pieces(side)) for side in theirs)
+        log.warning(
+            "%s frames a text as `%s TEXT %s`, and lmkit does not", files.name, opening, closing
+        )
+
+
+def _from_vocabulary(files: HfFiles, layout: HfLayout) -> tokenizers.Tokenizer:
     """Older models have only the lists that a tokenizer is made from."""
     try:
         if pieces := files.find("vocab.txt"):
             ids = models.WordPiece.read_file(str(pieces))
-            backend = wordpiece_backend(ids, settings.get("do_lower_case", True))
+            backend = wordpiece_backend(ids)
         elif (pieces := files.find("vocab.json")) and (merges := files.find("merges.txt")):
             lists = models.BPE.read_file(str(pieces), str(merges))
             if layout.marks_word_ends:
                 backend = _word_bpe(*lists)
             else:
-                prefix_space = settings.get("add_prefix_space", False)
-                backend = byte_bpe_backend(models.BPE(*lists), prefix_space)
+                backend = byte_bpe_backend(models.BPE(*lists))
         else:
             raise LmkitError("it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     except Exception as error:  # The library raises nothing narrower.
         raise LmkitError(f"cannot read the tokenizer of {files.name}: {error}") from error
-    added = files.json("added_tokens.json")
-    backend.add_tokens(sorted(added, key=added.__getitem__))
     return backend
 
 
@@ -78,35 +179,3 @@ def _word_bpe(ids: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.BPEDecoder(suffix="</w>")
     return backend
-
-
-def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folder: Path) -> None:
-    """Their tokenizer adds the template's tokens itself."""
-    tokenizer = copy.deepcopy(bundle.tokenizer)
-    backend, roles = tokenizer.backend, dict(tokenizer.roles)
-    opening, between, closing = (
-        tokenizer.pieces(ids) for ids in (template.opening, template.between, template.closing)
-    )
-    second = ":1" if layout.reads_segments else ""
-    ids = {*template.opening, *template.between, *template.closing}
-    backend.post_processor = processors.TemplateProcessing(
-        single=[*opening, "$A", *closing],
-        pair=[*opening, "$A", *between, *(each + second for each in ("$B", *closing))],
-        special_tokens=list(zip(tokenizer.pieces(ids), ids, strict=True)),
-    )
-    if "mask" in roles:
-        # A mask stands for a word together with the space before it.
-        backend.add_special_tokens([AddedToken(roles["mask"], lstrip=True, normalized=False)])
-    if "eos" in roles:
-        roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
-    if "bos" in bundle.family.template_roles:
-        roles |= {"cls": roles["bos"], "sep": roles["eos"]}
-    backend.save(str(folder / "tokenizer.json"))
-    settings = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": bundle.config.positions,
-        "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
-        "clean_up_tokenization_spaces": False,
-    }
-    spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
-    write_json(folder / "tokenizer_config.json", settings | spellings)

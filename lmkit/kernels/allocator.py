@@ -5,7 +5,7 @@ import gc
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -14,10 +14,25 @@ _KEPT_WHEN_FREE = 1 << 30
 _OBJECTS_BETWEEN_SWEEPS = 50_000
 
 
-def prefer_huge_pages() -> None:
-    """torch reads this setting once, so it counts only before the first tensor is made."""
-    if Path("/sys/kernel/mm/transparent_hugepage").exists():
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+@contextmanager
+def environment(**values: object) -> Iterator[None]:
+    """For a setting that a library reads once. The process' own environment comes back."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update({name: str(value) for name, value in values.items()})
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            del os.environ[name]
+            os.environ.update({} if value is None else {name: value})
+
+
+def huge_pages() -> AbstractContextManager[None]:
+    """torch reads this setting as it makes its first tensor."""
+    is_possible = Path("/sys/kernel/mm/transparent_hugepage").exists()
+    return environment(
+        THP_MEM_ALLOC_ENABLE=os.environ.get("THP_MEM_ALLOC_ENABLE", int(is_possible))
+    )
 
 
 def keep_freed_memory() -> None:

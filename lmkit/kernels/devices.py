@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.allocator import keep_freed_memory
+from lmkit.kernels.allocator import huge_pages, keep_freed_memory
 from lmkit.options import option
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -130,6 +130,8 @@ def place(options: DeviceOptions) -> Placement:
     device = _device(options.device)
     if device.type == "cpu":
         keep_freed_memory()
+        with huge_pages():
+            torch.empty(1)
     elif device.type == "cuda":
         # cuDNN's attention is compiled for each new shape, and no two batches share one.
         torch.backends.cuda.enable_cudnn_sdp(False)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,26 @@ Product = Callable[[Tensor], Tensor]
 Int8Kernel = Callable[[Tensor, Tensor], Product]
 
 
+def _row_step(rows: int) -> int:
+    """oneDNN keeps about a megabyte for each shape that it meets, so shapes come in steps of 3%."""
+    return 1 << max(rows.bit_length() - 6, 0)
+
+
+def _in_few_shapes(product: Product, x: Tensor) -> Tensor:
+    extra = -len(x) % _row_step(len(x))
+    return product(torch.cat([x, x[:extra]]))[: len(x)] if extra else product(x)
+
+
+class GeluInPlace(nn.Module):
+    """torch's exact GELU is oneDNN's too. A block has no other use for the input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        odd = len(x) % _row_step(len(x)) if x.is_cpu else 0
+        for part in x.split([len(x) - odd, odd]) if odd else [x]:
+            torch.ops.aten.gelu_(part)
+        return x
+
+
 class Fp32Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
@@ -37,7 +58,7 @@ class Fp32Linear(nn.Module):
         self._bias = None if bias is None else bias.detach().clone()
 
     def forward(self, x: Tensor) -> Tensor:
-        return onednn_linear(x, self._weight, self._bias)
+        return _in_few_shapes(lambda rows: onednn_linear(rows, self._weight, self._bias), x)
 
 
 class Fp16Linear(nn.Module):
@@ -82,7 +103,7 @@ def onednn_int8(weight: Tensor, scales: Tensor) -> Product:
             unsigned, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
 
-    return product
+    return partial(_in_few_shapes, product)
 
 
 def fbgemm_int8(weight: Tensor, scales: Tensor) -> Product:
@@ -171,3 +192,7 @@ def pack_linear_layers(model: nn.Module, int8: bool = False) -> None:
     # FBGEMM packs on one thread.
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKING_THREADS)) as pool:
         list(pool.map(replace, names))
+
+    for name, module in list(model.named_modules()):
+        if isinstance(module, nn.GELU) and module.approximate == "none" and ".blocks." in name:
+            model.set_submodule(name, GeluInPlace())

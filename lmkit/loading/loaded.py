@@ -1,17 +1,17 @@
-"""`lmkit.load`: a model to use from Python."""
+"""`lmkit.load`: a model to use from Python. Its inputs go through the command line's readers."""
 
-import json
-import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from lmkit import progress
+from lmkit.errors import LmkitError
 from lmkit.loading.runner import Runner, report_cuts
 from lmkit.options import UserOptions
 from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.tables import text_at
+from lmkit.tasks.schema import Schema
 
 
 class LoadedModel:
@@ -26,53 +26,60 @@ class LoadedModel:
         given, runner = UserOptions(options), self._runner
         search = runner.search_settings(given)
         given.finish("generate")
-        texts, cuts = _listed(inputs), Counter[str]()
-        ids = runner.generating_task.encode_inputs(texts)
+        ids, cuts = runner.encode_inputs(_texts(inputs, "input")), Counter[str]()
         found = runner.generate_from_ids(ids, 0, search, self._engine, cuts)
-        report_cuts(cuts, len(texts))
+        report_cuts(cuts, len(ids))
         results = [
             [output.text for output in outputs] if "nbest" in given.values else outputs[0].text
             for outputs in found
         ]
-        return results[0] if isinstance(inputs, str) else results
+        return results if _is_several(inputs) else results[0]
 
     def predict(self, inputs: Any, task: str | None = None, **options: Any) -> Any:
-        """What `lmkit predict` writes, for one input, or for a list or array of them.
+        """What `lmkit predict` writes, for one input, or for a list, array or data frame of them.
 
-        An input is a text, a tuple of two, or a dictionary like a line of a JSON Lines file.
+        An input is a text, a tuple of texts, or a dictionary like a line of a JSON Lines file.
         """
-        given, several = UserOptions(options), not isinstance(inputs, str | tuple | dict)
+        given, several = UserOptions(options), _is_several(inputs) and not isinstance(inputs, tuple)
         chosen = self._runner.predicting_task(task, given)
         given.finish(f"predicting with the task {chosen.name}")
-        with tempfile.TemporaryDirectory() as folder, progress.quiet():
-            path = Path(folder, "inputs.jsonl")
-            rows = map(_as_row, inputs if several else [inputs])
-            path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-            trained_columns = tuple(self._runner.bundle.trained_for.columns)
-            source = Inputs(
-                ReadOptions(), (str(path),), answers="ignored", trained_columns=trained_columns
-            )
-            records = list(chosen.schema.read(source))
+        listed = enumerate(_listed(inputs) if several else [inputs], 1)
+        rows = [_as_row(each, chosen.schema, f"input {number}") for number, each in listed]
+        source = Inputs(ReadOptions(), rows=rows, answers="ignored")
+        with progress.quiet():
+            records = list(chosen.schema.read(self._runner.with_models_reading(source, chosen)))
         found = chosen.predict_records(records, self._engine)
-        return found if several else found[0]
+        return found if several or len(found) != 1 else found[0]
 
     def score(
         self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None
     ) -> dict[str, float]:
         """The perplexity of the inputs, or of targets given those inputs."""
-        return self._runner.perplexity(
-            _listed(inputs), None if targets is None else _listed(targets), self._engine
-        )
+        gold = None if targets is None else _texts(targets, "target")
+        return self._runner.perplexity(_texts(inputs, "input"), gold, self._engine)
 
 
-def _as_row(given: str | tuple[str, str] | dict[str, Any]) -> dict[str, Any]:
-    if isinstance(given, str):
-        return {"text": given}
-    return given if isinstance(given, dict) else dict(zip(("text1", "text2"), given, strict=True))
+def _is_several(inputs: Any) -> bool:
+    return isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
 
 
-def _listed(inputs: str | Iterable[str]) -> list[str]:
-    return [inputs] if isinstance(inputs, str) else list(inputs)
+def _listed(inputs: Any) -> list[Any]:
+    """Looping over a data frame would give the names of its columns."""
+    return inputs.to_dict("records") if hasattr(inputs, "columns") else list(inputs)
+
+
+def _texts(inputs: Any, kind: str) -> list[str]:
+    """A missing value is an empty text, as an empty cell is."""
+    listed = enumerate(_listed(inputs) if _is_several(inputs) else [inputs], 1)
+    return [text_at({"it": each}, "it", f"{kind} {number}") for number, each in listed]
+
+
+def _as_row(given: Any, schema: Schema, where: str) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        parts = list(given) if _is_several(given) else [given]
+        if not (given := schema.row_of(parts) if _is_several(given) else {"text": given}):
+            raise LmkitError(f"{where}: this task takes no {len(parts)} texts; see docs/api.md")
+    return {str(name): list(x) if _is_several(x) else x for name, x in given.items()}
 
 
 def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:

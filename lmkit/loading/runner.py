@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +22,11 @@ from lmkit.models.adapters import digest_of
 from lmkit.models.model import Model
 from lmkit.options import UserOptions, option
 from lmkit.progress import log
+from lmkit.readers.inputs import Inputs
 from lmkit.registry import tasks
 from lmkit.tasks.base import task_of
 from lmkit.tasks.roles import Generating, Predicting, predicting_tasks
+from lmkit.tokenization.words import WordSplitter
 from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 
@@ -99,6 +101,15 @@ class Runner:
         changed = asdict(given.take(kind.PredictOptions, stored))
         return kind(UserOptions(stored | changed).take(kind.Options), self.bundle)
 
+    def with_models_reading(self, inputs: Inputs, task: Predicting) -> Inputs:
+        """A model's own task reads new inputs as it read its training data."""
+        if task.name != (trained_for := self.bundle.trained_for).task:
+            return inputs
+        options = replace(inputs.options, dataset=inputs.options.dataset or trained_for.dataset)
+        splitter = WordSplitter(**trained_for.fitted.get("words", {}))
+        columns = tuple(trained_for.columns)
+        return replace(inputs, options=options, trained_columns=columns, split_words=splitter)
+
     def perplexity(
         self, inputs: list[str], targets: list[str] | None, engine: Engine
     ) -> dict[str, float]:
@@ -133,7 +144,8 @@ class Runner:
         self.generating_task.prompts([], search)
         self._require_vocabulary()
         config = self.bundle.config
-        tokens = (search.start_token, search.first_token, search.end_token, search.query_token)
+        tokens = [search.start_token, search.first_token, search.query_token, *search.end_tokens]
+        tokens += [search.forced_token, search.opening_token]
         if any(token is not None and token >= config.vocab_size for token in tokens):
             raise LmkitError(f"the generation settings of {self.name} name a token that it lacks")
         if search.min_len >= config.positions:
@@ -141,6 +153,11 @@ class Runner:
                 f"--min-len {search.min_len} is beyond the model's {config.positions} positions"
             )
         return search
+
+    def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
+        """Training strips a source, so inference does too. A prompt's spaces are part of it."""
+        task = self.generating_task
+        return task.encode_inputs(texts if task.continues else [text.strip() for text in texts])
 
     def generate_from_ids(
         self,

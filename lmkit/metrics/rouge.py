@@ -1,22 +1,27 @@
-"""ROUGE F1, by rouge-score, with words of every script."""
+"""ROUGE F1 as rouge-score has it, with words of every script."""
 
 import functools
 import unicodedata
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 import regex
 
-from lmkit.metrics.base import Metric
+from lmkit.errors import LmkitError
+from lmkit.metrics.base import Metric, f_score
+from lmkit.metrics.subsequences import common_length, common_words
 from lmkit.options import option
 from lmkit.registry import register_metric
 from lmkit.tokenization.sentences import split_sentences
+from lmkit.tokenization.words import UNSPACED
 
+MAX_WORDS = 20_000
+"""In one text. The time for ROUGE-L grows with the product of the two lengths."""
 # In scripts without spaces, each character is a word.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = regex.compile(
-    rf"(?V1)[{_UNSPACED}&&\p{{L}}]\p{{M}}*|[[\p{{L}}\p{{N}}]--{_UNSPACED}][\p{{M}}[[\p{{L}}\p{{N}}]--{_UNSPACED}]]*"
+    rf"(?V1)[{UNSPACED}&&\p{{L}}]\p{{M}}*|[[\p{{L}}\p{{N}}]--{UNSPACED}][\p{{M}}[[\p{{L}}\p{{N}}]--{UNSPACED}]]*"
 )
 
 
@@ -54,18 +59,29 @@ class Rouge(Metric):
 
         theirs = tokenizers.DefaultTokenizer(self.options.stem)
         words = theirs if self.options.rouge_tokens == "ascii" else _Words(theirs)
-        scorer = rouge_scorer.RougeScorer(self.keys, tokenizer=words)
-        scores = [
-            scorer.score_multi([_sentence_lines(gold) for gold in golds], _sentence_lines(output))
-            for output, golds in zip(outputs, references, strict=True)
-        ]
-        return np.array([[score[key].fmeasure for key in self.keys] for score in scores])
+        scorer, rows = rouge_scorer.RougeScorer(self.keys[:2], tokenizer=words), []
+        for number, (output, golds) in enumerate(zip(outputs, references, strict=True), 1):
+            ours, *others = texts = [_sentences(text, words) for text in (output, *golds)]
+            if (size := max(sum(map(len, each)) for each in texts)) > MAX_WORDS:
+                limit = f"ROUGE takes at most {MAX_WORDS:,} words in a text"
+                raise LmkitError(f"{limit}, but record {number} has {size:,}")
+            ngrams = scorer.score_multi(golds, output).values()
+            whole = max(
+                _f_score(common_length([*chain(*x)], [*chain(*ours)]), x, ours) for x in others
+            )
+            by_sentence = max(_f_score(common_words(gold, ours), gold, ours) for gold in others)
+            rows.append([*(score.fmeasure for score in ngrams), whole, by_sentence])
+        return np.array(rows)
 
     def notes(self) -> dict[str, str]:
         stem = "porter" if self.options.stem else "no"
         return {"rouge_settings": f"tokens:{self.options.rouge_tokens}|stem:{stem}"}
 
 
-def _sentence_lines(text: str) -> str:
-    """rougeLsum reads a sentence a line. Text that has line breaks keeps its own."""
-    return text if "\n" in text else "\n".join(split_sentences(text))
+def _sentences(text: str, words: Any) -> list[list[str]]:
+    """Text that has line breaks has a sentence a line."""
+    return list(map(words.tokenize, text.split("\n") if "\n" in text else split_sentences(text)))
+
+
+def _f_score(common: int, gold: list[list[str]], output: list[list[str]]) -> float:
+    return f_score(common, sum(map(len, output)), sum(map(len, gold)))

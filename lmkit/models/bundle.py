@@ -62,6 +62,8 @@ class Bundle:
     model: Model
     tokenizer: Tokenizer
     trained_for: TrainedFor
+    origin: str = ""
+    """NAME@COMMIT of the model on the hub that it is, or that it started from."""
 
     @property
     def purpose(self) -> TrainedFor:
@@ -136,7 +138,8 @@ class Bundle:
             weights = adapters.join_adapter(
                 weights, open_tensors(folder / ADAPTER), "vocabulary" in trained_for.heads
             )
-        return cls.assemble(config, weights, Tokenizer.load(folder), trained_for, str(folder))
+        bundle = cls.assemble(config, weights, Tokenizer.load(folder), trained_for, str(folder))
+        return replace(bundle, origin=str(saved.get("origin", "")))
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
         """`weights` stand in for the model's own, where those are spread over several workers."""
@@ -146,7 +149,11 @@ class Bundle:
             save_tensors(added, folder / ADAPTER)
         save_tensors(weights, folder / WEIGHTS)
         self.tokenizer.save(folder)
-        settings = {"model": asdict(self.config), "purpose": asdict(self.trained_for)}
+        settings: dict[str, Any] = {
+            "model": asdict(self.config),
+            "purpose": asdict(self.trained_for),
+        }
+        settings |= {"origin": self.origin} if self.origin else {}
         write_json(folder / CONFIG, {"format_version": FORMAT_VERSION, **settings})
 
     def output_signature(self) -> tuple[Any, ...]:
@@ -161,7 +168,7 @@ class Bundle:
             return self
         config, weights = replace(self.config, lora_rank=0), adapters.merged_weights(self.model)
         model = model_from_weights(weights, config, self.trained_for.heads)
-        return Bundle(model, self.tokenizer, replace(self.trained_for, base={}))
+        return Bundle(model, self.tokenizer, replace(self.trained_for, base={}), self.origin)
 
     def require_roles(self, *roles: str) -> None:
         if missing := [role for role in roles if not self.has_role(role)]:

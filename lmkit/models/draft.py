@@ -29,7 +29,7 @@ class Draft(Bundle):
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
         """It takes over the bundle's parts."""
-        return cls(bundle.model, bundle.tokenizer, bundle.trained_for)
+        return cls(bundle.model, bundle.tokenizer, bundle.trained_for, bundle.origin)
 
     @classmethod
     def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:

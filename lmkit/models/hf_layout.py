@@ -30,6 +30,9 @@ class HfLayout:
     """Theirs to ours. An export writes the first that fits."""
     settings_folded_into_weights: tuple[str, ...] = ()
 
+    generation_defaults: dict[str, Any] = {}
+    """What their class of configuration adds to a model with no generation_config.json."""
+
     prefix: str
     """Stands before the body's weights in a model that has a head."""
     modules: dict[str, str]
@@ -48,6 +51,10 @@ class HfLayout:
     reads_segments = False
     marks_word_ends = False
     """Its vocab.json holds pieces of words, and not bytes."""
+
+    def for_task(self, task: str | None) -> "HfLayout":
+        """Their class for one task may name its head in a way of its own."""
+        return self
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         """Ours, from a config.json."""

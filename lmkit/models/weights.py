@@ -7,7 +7,7 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 
@@ -58,3 +58,9 @@ def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(mode)
+
+
+def require_finite(model: nn.Module, origin: str) -> None:
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise LmkitError(f"{origin} is damaged: {name} holds values that are not numbers")

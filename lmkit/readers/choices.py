@@ -6,24 +6,12 @@ from string import ascii_uppercase
 from typing import Any
 
 from lmkit.errors import LmkitError
+from lmkit.readers.column_names import ANSWERS, CONTEXTS, any_one_of, bare_name, folded
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import normal_label
 from lmkit.readers.records import Choice
-from lmkit.readers.tables import (
-    ColumnRole,
-    Table,
-    any_one_of,
-    bare_name,
-    list_at,
-    text_at,
-    texts_at,
-)
+from lmkit.readers.tables import ColumnRole, Table, list_at, text_at, texts_at
 
-_CONTEXTS = (
-    tuple(f"InputSentence{number}" for number in "1234"),
-    *any_one_of("sent1 context article passage premise story text"),
-)
-_ANSWERS = any_one_of("label answer AnswerRightEnding answerKey")
 _LISTS = ("choices", "options", "endings")
 _CHOICE = re.compile(
     r"(?:ending|choice|option|answer|(?:randomfifth)?sentencequiz)(\d+|[a-z])|([a-h])"
@@ -32,7 +20,7 @@ _CHOICE = re.compile(
 
 def read_choices(inputs: Inputs) -> Iterator[Choice]:
     for path in inputs.files:
-        table = Table(path, inputs.options)
+        table = Table(path, inputs)
         if table.is_keyed and table.has("article", "questions", "options"):
             records = _race(table, inputs)
         elif table.is_keyed and any(name in table.header for name in _LISTS):
@@ -67,11 +55,11 @@ def _choice(
     if len(choices) < 2:
         raise LmkitError(f"{where}: a question needs at least two choices")
     number, answer = None, normal_label(answer)
-    if inputs.answers == "needed" or (answer and inputs.answers == "optional"):
+    if inputs.answers == "needed" or (answer not in ("", "-1") and inputs.answers == "optional"):
         counted = [str(first + n) for n in range(len(choices))]
         spellings = (counted, ascii_uppercase[: len(choices)], choices)
-        numbers = {name.upper(): n for names in reversed(spellings) for n, name in enumerate(names)}
-        if (number := numbers.get(answer.upper())) is None:
+        numbers = {folded(name): n for names in reversed(spellings) for n, name in enumerate(names)}
+        if (number := numbers.get(folded(answer))) is None:
             raise LmkitError(
                 f"{where}: the answer {answer!r} is none of the {len(choices)} choices, "
                 f"which count from {first} or from A"
@@ -115,10 +103,10 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
 def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole, ColumnRole]:
     chosen = inputs.options.text_column[:1]
     return (
-        ColumnRole("--text-column", chosen, _CONTEXTS, optional=not chosen),
+        ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen),
         ColumnRole("", None, () if chosen else any_one_of("question"), optional=True),
         ColumnRole(
-            "--label-column", inputs.options.label_column, _ANSWERS, inputs.answers != "needed"
+            "--label-column", inputs.options.label_column, ANSWERS, inputs.answers != "needed"
         ),
     )
 

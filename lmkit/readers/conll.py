@@ -1,45 +1,42 @@
 """Reads words with their tags: CoNLL columns, CoNLL-U, JSON Lines, or a sentence a line."""
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-import regex
-
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import TAGS, WORDS
 from lmkit.readers.inputs import Inputs, ReadOptions
-from lmkit.readers.lines import name_of, read_lines, suffix_of
-from lmkit.readers.parquet import is_parquet
+from lmkit.readers.lines import as_texts, name_of, read_lines, suffix_of
 from lmkit.readers.records import Tagged
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
-from lmkit.readers.tables import ColumnRole, Table, any_one_of, text_at, texts_at
+from lmkit.readers.tables import ColumnRole, Table, text_at, texts_at
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
-_WORD = regex.compile(r"\d+(?:[.,:/]\d+)+|\w+(?:[-.&]\w+)*|['’]s\b|\S")
 _ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]{2,5}|\W+")
 _COLUMN_NAMES = re.compile(r"(?i)(words?|tokens?)\s(.*\s)?(tags?|labels?|ner|ner_tags?)")
-_WORDS, _TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tags labels")
 _SNIFFED_LINES = 300
 
 
 def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
     for path in inputs.files:
         lines = read_lines(path, inputs.options.encoding)
-        head = [] if is_parquet(path) else list(islice(lines, _SNIFFED_LINES))
+        head = [] if inputs.has_rows_only(path) else list(islice(lines, _SNIFFED_LINES))
         lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
-        is_table = suffix_of(path) in TABLE_SUFFIXES and suffix_of(path) != ".tsv"
-        if is_json_object(first) or is_table or is_parquet(path):
-            records = _rows(Table(path, inputs.options, lines), inputs)
-        elif (
-            inputs.answers != "ignored" or inputs.options.text_column or _is_in_columns(head, path)
-        ):
+        is_table = inputs.suffix(path) in TABLE_SUFFIXES and inputs.suffix(path) != ".tsv"
+        has_columns = inputs.answers != "ignored" or inputs.options.text_column
+        is_raw = inputs.options.input_format == "lines" and not has_columns
+        if inputs.has_rows_only(path) or is_table or (is_json_object(first) and not is_raw):
+            records = _rows(Table(path, inputs, lines), inputs)
+        elif has_columns or (not is_raw and _is_in_columns(head, path)):
             records = _columns(path, lines, inputs, _is_conllu(head))
         else:
-            records = (Tagged(tuple(_WORD.findall(line)), None) for line in lines)
+            records = (Tagged(tuple(inputs.split_words(x)), None) for x in as_texts(lines, path))
         for number, record in enumerate(records):
             inputs.counts["sentences"] += 1
             yield Tagged(record.words, record.tags, record.opens_document or number == 0)
@@ -122,8 +119,8 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
     if not table.header:
         return
     options = inputs.options
-    words = ColumnRole("--text-column", options.text_column[:1], _WORDS)
-    tags = ColumnRole("--label-column", options.label_column, _TAGS, inputs.answers != "needed")
+    words = ColumnRole("--text-column", options.text_column[:1], WORDS)
+    tags = ColumnRole("--label-column", options.label_column, TAGS, inputs.answers != "needed")
     (word_key,), tag_keys = (
         [table.header[i] for i in table.locate(role)] for role in (words, tags)
     )
@@ -131,22 +128,24 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
         row = cells if table.is_keyed else dict(zip(table.header, cells, strict=True))
         found = None
         if tag_keys and inputs.answers != "ignored":
-            found = _items(row, tag_keys[0], where, True)
-        listed = _items(row, word_key, where, bool(tag_keys))
+            found = _items(row, tag_keys[0], where, str.split)
+        listed = _items(row, word_key, where, str.split if tag_keys else inputs.split_words)
         if found is not None and len(found) != len(listed):
             raise LmkitError(f"{where}: {len(listed)} words but {len(found)} tags")
         yield Tagged(listed, found)
 
 
-def _items(row: dict[str, object], key: str, where: str, spaced: bool) -> tuple[str, ...]:
+def _items(
+    row: dict[str, object], key: str, where: str, split: Callable[[str], list[str]]
+) -> tuple[str, ...]:
     if isinstance(row.get(key), list):
         return texts_at(row, key, where)
-    text = text_at(row, key, where)
-    return tuple(text.split() if spaced else _WORD.findall(text))
+    return tuple(split(text_at(row, key, where)))
 
 
 def as_bio(tags: tuple[str, ...]) -> tuple[str, ...]:
     """IOB1 opens most entities with I-. With B- on every first word there is less to learn."""
+    tags = tuple(unicodedata.normalize("NFC", tag) for tag in tags)
     return tuple(
         f"B{tag[1:]}" if tag.startswith("I-") and before[1:] != tag[1:] else tag
         for before, tag in zip(("O", *tags), tags, strict=False)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import regex
 
+from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import DOCUMENTS
 from lmkit.readers.inputs import Inputs
-from lmkit.readers.lines import read_lines, suffix_of
+from lmkit.readers.lines import name_of, read_lines
 from lmkit.readers.parquet import is_parquet
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
-from lmkit.readers.tables import ColumnRole, Table, any_one_of
+from lmkit.readers.tables import ColumnRole, Table
 from lmkit.tokenization.sentences import split_sentences
 
 _Paragraphs = Iterator[str | None]
@@ -26,7 +28,7 @@ _LONGEST_PARAGRAPH_LINES = 10_000
 _LONGEST_SENTENCE = 100_000
 _STRETCH = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
 _TITLE = regex.compile(r"\s*= [^=].* =\s*")
-_TEXTS = any_one_of("text content document body article sentence")
+_MARKUP = regex.compile(r"(?i)\s*<(\?xml|!doctype|html|mediawiki|page>|doc\s+id=)")
 _STOP = regex.compile(r"\p{STerm}")
 _ENDS_IN_STOP = regex.compile(r"""(?r)[\p{STerm}…][\p{Pe}\p{Pf}"'\s]*""")
 
@@ -38,16 +40,11 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
     """
     layouts: Counter[str] = Counter()
     for path in inputs.files:
-        lines = read_lines(path, inputs.options.encoding)
-        head = [] if (is_table := is_parquet(path)) else _head(lines)
-        layout: str = inputs.options.layout
-        if is_table or (layout == "auto" and inputs.options.text_column):
-            layout = "jsonl"
-        elif layout == "auto":
-            layout = sniff_layout(path, head, one_of_many=len(inputs.files) > 1)
-        layouts[layout] += 1
-        lines = chain(head, lines)
-        paragraphs = _records(path, lines, inputs) if layout == "jsonl" else _READERS[layout](lines)
+        layout, lines = _layout_and_lines(path, inputs)
+        layouts["a table of documents" if layout == "jsonl" else f"--layout {layout}"] += 1
+        paragraphs = (
+            _row_is_document(lines, inputs) if layout == "jsonl" else _READERS[layout](lines)
+        )
         opens, separator = True, ""
         for paragraph in paragraphs:
             if paragraph is None:
@@ -62,10 +59,48 @@ def read_corpus(inputs: Inputs) -> Iterator[tuple[str, bool]]:
                     yield sentence, opens
                     opens = False
                 separator = " " if layout == "lines" else "\n"
-    found = [
-        f"{n} {'file' if n == 1 else 'files'} as --layout {name}" for name, n in layouts.items()
-    ]
+    found = [f"{n} {'file' if n == 1 else 'files'} as {name}" for name, n in layouts.items()]
     log.info("%s: read %s", inputs, ", ".join(found))
+
+
+def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
+    """A table's lines are its rows."""
+    options, lines = inputs.options, read_lines(path, inputs.options.encoding)
+    head = [] if inputs.has_rows_only(path) else _head(lines)
+    lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
+    is_guessed = options.layout == "auto"
+    looks_like_table = inputs.suffix(path) in TABLE_SUFFIXES or is_json_object(first)
+    is_table = (is_guessed and looks_like_table and options.input_format != "lines") or (
+        options.layout == "jsonl" or options.text_column or inputs.has_rows_only(path)
+    )
+    if not is_table:
+        if is_guessed and _MARKUP.match(first):
+            raise LmkitError(
+                f"{name_of(path)} is XML or HTML, whose markup a model would learn. Extract its "
+                "text first, as `wikiextractor --json` does for Wikipedia, or pass a --layout"
+            )
+        return sniff_layout(head, len(inputs.files) > 1) if is_guessed else options.layout, lines
+    table, role = (
+        Table(path, inputs, lines),
+        ColumnRole("--text-column", options.text_column, DOCUMENTS),
+    )
+    rows = ("\n".join(cells).removesuffix("\n") for _, (cells,) in table.read(role))
+    head, is_the_hubs = _head(rows), is_parquet(path) and len(table.header) == 1
+    return _layout_of_rows(head, is_the_hubs) if is_guessed else options.layout, chain(head, rows)
+
+
+def _layout_of_rows(head: list[str], is_the_hubs: bool) -> str:
+    """The hub stores a text file, such as WikiText or BookCorpus, with a line in each row."""
+    text = [row for row in head if row.strip()]
+    if not text or any("\n" in row for row in text):
+        return "jsonl"
+    if any(map(_TITLE.fullmatch, text)):
+        return "headings"
+    return "lines" if is_the_hubs and _sentences_a_line(text) < 1.2 else "jsonl"
+
+
+def _sentences_a_line(text: list[str]) -> float:
+    return sum(len(split_sentences(line)) for line in text) / len(text)
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -78,13 +113,11 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def sniff_layout(path: Path, head: list[str], one_of_many: bool) -> str:
+def sniff_layout(head: list[str], one_of_many: bool) -> str:
     lines = [line.strip() for line in head]
     text = [line for line in lines if line]
     if not text:
         return "lines"
-    if suffix_of(path) in TABLE_SUFFIXES or is_json_object(text[0]):
-        return "jsonl"
     if any(_TITLE.fullmatch(line) for line in text[:3]):
         return "headings"
     if _is_wrapped(lines, text):
@@ -93,7 +126,7 @@ def sniff_layout(path: Path, head: list[str], one_of_many: bool) -> str:
         not before and bool(line) for before, line in pairwise(lines[lines.index(text[0]) :])
     )
     whole_file = len(head) < _SNIFFED_LINES and sum(map(len, head)) < _SNIFFED_CHARACTERS
-    sentences_a_line = sum(len(split_sentences(line)) for line in text) / len(text)
+    sentences_a_line = _sentences_a_line(text)
     if one_of_many and whole_file and (len(text) < 2 * blocks or sentences_a_line >= 1.2):
         return "files" if sentences_a_line < 12 else "documents"
     return "documents" if blocks == 1 and sentences_a_line >= 2 else "lines"
@@ -138,12 +171,11 @@ def _unwrapped(lines: Iterable[str]) -> _Paragraphs:
             paragraph = []
 
 
-def _records(path: Path, lines: Iterable[str], inputs: Inputs) -> _Paragraphs:
-    role = ColumnRole("--text-column", inputs.options.text_column, _TEXTS)
-    for _, (cells,) in Table(path, inputs.options, lines).read(role):
-        if not any(cell.strip() for cell in cells):
+def _row_is_document(rows: Iterable[str], inputs: Inputs) -> _Paragraphs:
+    for row in rows:
+        if not row.strip():
             inputs.counts["dropped as empty"] += 1
-        yield from "\n".join(cells).split("\n")
+        yield from row.split("\n")
         yield None
 
 

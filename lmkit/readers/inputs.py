@@ -1,16 +1,20 @@
 """The options that say where a user's files are and how to read them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from lmkit.errors import LmkitError
 from lmkit.options import option
-from lmkit.readers.lines import COMPRESSED, as_texts, find_files, name_of, read_lines
+from lmkit.readers.lines import COMPRESSED, as_texts, find_files, name_of, read_lines, suffix_of
+from lmkit.readers.parquet import is_parquet
+from lmkit.readers.spreadsheets import is_spreadsheet
+from lmkit.tokenization.words import WordSplitter
 
+EMPTY_ROWS = "empty rows skipped"
 SPLITS = ("train", "valid", "test")
 Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "jsonl"]
 
@@ -39,6 +43,9 @@ class EncodingOptions:
     """Reading"""
 
     encoding: str = option("utf-8", "Encoding of the files, or auto to guess it file by file.")
+    input_format: Literal["lines", "csv", "tsv", "jsonl"] | None = option(
+        None, "Default: what a file's suffix says, or else its first line."
+    )
 
 
 @dataclass(frozen=True)
@@ -71,10 +78,23 @@ class Inputs:
     trained_columns: tuple[str, ...] = ()
     """Text columns that a model was trained on, to be looked for first."""
     backtranslated: tuple[tuple[Path, Path], ...] = ()
+    rows: list[dict[str, Any]] | None = None
+    """In the place of files: the inputs of a Python program."""
+    split_words: Callable[[str], list[str]] = field(default_factory=WordSplitter)
     counts: Counter[str] = field(default_factory=Counter)
+    line: int = 0
+    """Where the latest row of a table starts."""
 
     def __post_init__(self) -> None:
-        self.files = find_files(self.names)
+        self.files = find_files(self.names) if self.rows is None else [Path("the inputs")]
+
+    def suffix(self, path: Path) -> str:
+        """The user's word comes before the file's name."""
+        return f".{form}" if (form := self.options.input_format) else suffix_of(path)
+
+    def has_rows_only(self, path: Path) -> bool:
+        """Such a table cannot be read as lines."""
+        return self.rows is not None or is_parquet(path) or is_spreadsheet(path)
 
     @property
     def paths(self) -> list[Path]:

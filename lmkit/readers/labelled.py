@@ -8,31 +8,14 @@ from pathlib import Path
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import IDS, LABELS, TEXTS
 from lmkit.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.lines import name_of
 from lmkit.readers.records import Labelled
-from lmkit.readers.tables import ColumnRole, Table, any_one_of, table_or_lines
+from lmkit.readers.tables import ColumnRole, Table, table_or_lines
 
 _EMPTY = "of them with an empty text"
-_TEXTS = (
-    ("anchor", "positive", "negative"),
-    ("sentence1", "sentence2"),
-    ("premise", "hypothesis"),
-    ("question1", "question2"),
-    ("#1 String", "#2 String"),
-    ("question", "sentence"),
-    ("text1", "text2"),
-    ("text_a", "text_b"),
-    ("sentence_a", "sentence_b"),
-    ("text", "text_pair"),
-    *any_one_of("text sentence review content document message comment tweet body input"),
-)
-_LABELS = any_one_of(
-    "gold_label label labels is_duplicate quality class category sentiment intent topic "
-    "score similarity rating value target"
-)
-_IDS = any_one_of("index idx id")
 
 
 def normal_label(label: str) -> str:
@@ -40,11 +23,19 @@ def normal_label(label: str) -> str:
     return re.sub(r"^(-?\d+)(?:\.0+|,(?!000$)0+)$", r"\1", label.strip())
 
 
+def _with_decimal_point(text: str) -> str:
+    """With one comma and no point, 1,234 could be either of two numbers, and stays as it is."""
+    text = text.replace("−", "-")
+    if re.fullmatch(r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})", text):
+        return text.replace(",", "")
+    if re.fullmatch(r"[-+]?\d{1,3}([.\s]\d{3})+,\d+", text):
+        return re.sub(r"[.\s]", "", text).replace(",", ".")
+    return text if re.fullmatch(r"[-+]?[1-9]\d*,\d{3}", text) else text.replace(",", ".")
+
+
 def as_number(text: str, where: str = "") -> float:
-    # With one comma and no point, 1,234 could be either of two numbers.
-    decimal_comma = re.fullmatch(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)", text)
     try:
-        if math.isfinite(number := float(text.replace(",", ".") if decimal_comma else text)):
+        if math.isfinite(number := float(_with_decimal_point(text))):
             return number
     except ValueError:
         pass
@@ -52,13 +43,15 @@ def as_number(text: str, where: str = "") -> float:
 
 
 def label_role(inputs: Inputs, optional: bool) -> ColumnRole:
-    return ColumnRole("--label-column", inputs.options.label_column, _LABELS, optional)
+    return ColumnRole(
+        "--label-column", inputs.options.label_column, LABELS, optional, may_be_number=True
+    )
 
 
 def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
     """Triplets need no label."""
     dataset, most = dataset_of(inputs.options.dataset), 3 if triplets else 2
-    usual = tuple(names for names in (inputs.trained_columns, *_TEXTS) if 0 < len(names) <= most)
+    usual = tuple(names for names in (inputs.trained_columns, *TEXTS) if 0 < len(names) <= most)
     texts = ColumnRole("--text-column", inputs.options.text_column, usual)
     if len(inputs.options.text_column) > most:
         raise LmkitError(f"--text-column can be given at most {most} times")
@@ -72,6 +65,9 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
             if record.label and (label := dataset.own_label(record.label)) != record.label:
                 inputs.counts["labels respelled"] += bool(label)
                 record = replace(record, label=label)
+            if record.label == "" and inputs.answers == "optional":
+                # The hub's test sets have -1 for every label.
+                record = replace(record, label=None)
             if record.label == "" or (record.label == NO_CONSENSUS and "neutral" in dataset.labels):
                 inputs.counts["dropped for having no label"] += 1
             elif dataset.labels and record.label not in (None, *dataset.labels):
@@ -89,9 +85,8 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
 
 
 def _records(path: Path, inputs: Inputs, texts: ColumnRole) -> Iterator[Labelled]:
-    options = inputs.options
     table = (
-        Table(path, options) if inputs.answers == "needed" else table_or_lines(path, options, texts)
+        Table(path, inputs) if inputs.answers == "needed" else table_or_lines(path, inputs, texts)
     )
     if not isinstance(table, Table):
         for number, line in enumerate(table):
@@ -99,7 +94,7 @@ def _records(path: Path, inputs: Inputs, texts: ColumnRole) -> Iterator[Labelled
                 (line.strip(),), None, str(number), f"{name_of(path)}, line {number + 1}"
             )
         return
-    roles = [texts, ColumnRole("", None, _IDS, optional=True)]
+    roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
         roles.append(label_role(inputs, optional=inputs.answers == "optional"))
     for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):

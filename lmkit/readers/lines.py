@@ -27,6 +27,12 @@ MAX_TEXT = 1 << 23
 # Everything that some program or other takes for the end of a line.
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_NOT_TEXT_FILES = {
+    b"PK\3\4": "a zip archive or an office document; unpack it, or save it as text or .xlsx",
+    b"%PDF-": "a PDF file; extract its text first",
+    b"PAR1\x15": "a Parquet file, which can be read only as a table, and not through a pipe",
+    b"version https://git-lfs": "only a pointer to a file; fetch that with `git lfs pull`",
+}
 _SAMPLE = 1 << 20
 _IN_COMMON_USE = [
     *(f"cp125{number}" for number in range(8)),
@@ -52,6 +58,11 @@ def as_texts(lines: Iterable[str], path: Path) -> Iterator[str]:
 
 def on_one_line(text: str) -> str:
     return _LINE_BREAK.sub(" ", text)
+
+
+def as_cell(text: str) -> str:
+    """For a format whose fields end at a tab."""
+    return on_one_line(text).replace("\t", " ")
 
 
 def suffix_of(path: Path) -> str:
@@ -108,6 +119,9 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
             stream: Any = xopen(nameless, "rb", threads=0)
             if not hasattr(stream, "peek") or (encoding == "auto" and not path.is_file()):
                 stream = io.BufferedReader(io.BytesIO(stream.read()))
+            for start, kind in _NOT_TEXT_FILES.items():
+                if stream.peek(len(start)).startswith(start):
+                    raise LmkitError(f"{name_of(path)} is {kind}")
             if (marked := identify_sig_or_bom(stream.peek(4))[0]) in ("utf_8", "utf_16", "utf_32"):
                 encoding = marked.replace("_", "-")
             elif encoding == "auto":

@@ -4,16 +4,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lmkit.errors import LmkitError
+from lmkit.readers.column_names import SOURCES, TARGETS, Names
 from lmkit.readers.datasets import dataset_name
 from lmkit.readers.inputs import Inputs, ReadOptions, read_parallel
 from lmkit.readers.lines import name_of, read_lines, suffix_of
 from lmkit.readers.records import Pair
-from lmkit.readers.tables import ColumnRole, Names, Table, any_one_of, table_or_lines
+from lmkit.readers.tables import ColumnRole, Table, table_or_lines
 
-_SOURCES = any_one_of("source src article document input question prompt dialogue text")
-_TARGETS = any_one_of(
-    "target tgt highlights summary reference output answer answer_paragraph response completion"
-)
 _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
@@ -24,7 +21,7 @@ def read_pairs(inputs: Inputs) -> Iterator[Pair]:
     for paths in [*every, *inputs.backtranslated]:
         rows: Iterable[Iterable[str]]
         if isinstance(paths, Path):
-            rows = _own_layout(paths, options) or _columns(paths, options)
+            rows = _own_layout(paths, options) or _columns(paths, inputs)
         else:
             rows = read_parallel(list(paths), options.encoding)
         made = paths in inputs.backtranslated
@@ -49,19 +46,19 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)
-        elif isinstance(table := table_or_lines(path, options, role), Table):
+        elif isinstance(table := table_or_lines(path, inputs, role), Table):
             yield from (cells[0] for _, (cells,) in table.read(role))
         else:
             yield from table
 
 
 def _roles(options: ReadOptions) -> tuple[ColumnRole, ColumnRole]:
-    source = ColumnRole("--source-column", options.source_column, _SOURCES)
-    return source, ColumnRole("--target-column", options.target_column, _TARGETS)
+    source = ColumnRole("--source-column", options.source_column, SOURCES)
+    return source, ColumnRole("--target-column", options.target_column, TARGETS)
 
 
-def _columns(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]]:
-    for _, ((source,), (target,)) in Table(path, options).read(*_roles(options)):
+def _columns(path: Path, inputs: Inputs) -> Iterator[tuple[str, str]]:
+    for _, ((source,), (target,)) in Table(path, inputs).read(*_roles(inputs.options)):
         yield source, target
 
 

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from lmkit.errors import LmkitError
+from lmkit.readers.column_names import bare_name
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import normal_label
 from lmkit.readers.records import Question
-from lmkit.readers.tables import Table, bare_name, list_at, text_at
+from lmkit.readers.tables import Table, list_at, text_at
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
     seen: set[str] = set()
     for path in inputs.files:
-        for where, row in _rows(Table(path, inputs.options)):
+        for where, row in _rows(Table(path, inputs)):
             identifier = text_at(row, "id", where) if "id" in row else str(len(seen))
             # Training has no use for ids.
             if identifier in seen and inputs.answers != "needed":

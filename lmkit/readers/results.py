@@ -11,6 +11,7 @@ from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.readers.choices import is_multiple_choice, read_choices
+from lmkit.readers.column_names import PREDICTED, WRITTEN
 from lmkit.readers.conll import as_bio, read_tagged
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
@@ -18,10 +19,7 @@ from lmkit.readers.labelled import as_number, label_role, normal_label
 from lmkit.readers.lines import STDIN, name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
-from lmkit.readers.tables import ColumnRole, Table, any_one_of, table_or_lines, text_at
-
-_PREDICTED = any_one_of("prediction predicted choice")
-_WRITTEN = any_one_of("prediction hypothesis output")
+from lmkit.readers.tables import ColumnRole, Table, table_or_lines, text_at
 
 
 def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
@@ -29,9 +27,9 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
 
     Options that name columns or a data set describe the references alone.
     """
-    inputs = Inputs(options if gold else ReadOptions(options.encoding), (name,))
+    inputs = Inputs(options if gold else ReadOptions(encoding=options.encoding), (name,))
     if kind == "text":
-        return list(read_side(inputs, targets=True, first=() if gold else _WRITTEN))
+        return list(read_side(inputs, targets=True, first=() if gold else WRITTEN))
     if kind == "tags":
         return [list(as_bio(record.tags or ())) for record in read_tagged(inputs)]
     if kind == "answer" and gold:
@@ -40,9 +38,7 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
             for each in read_questions(replace(inputs, answers="unplaced"))
         }
     if kind == "answer":
-        return dict(
-            chain.from_iterable(_answers(Table(path, inputs.options)) for path in inputs.files)
-        )
+        return dict(chain.from_iterable(_answers(Table(path, inputs)) for path in inputs.files))
     cells = chain.from_iterable(_cells(path, inputs, gold) for path in inputs.files)
     dataset = dataset_of(options.dataset)
     return [
@@ -77,8 +73,8 @@ def _answers(table: Table) -> Iterator[tuple[str, str]]:
 def _cells(path: Path, inputs: Inputs, gold: bool) -> Iterator[tuple[str, str]]:
     role = label_role(inputs, optional=False)
     # One file may hold both the references and a system's outputs.
-    role = replace(role, usual=(*role.usual, *_PREDICTED) if gold else (*_PREDICTED, *role.usual))
-    table = table_or_lines(path, inputs.options, role)
+    role = replace(role, usual=(*role.usual, *PREDICTED) if gold else (*PREDICTED, *role.usual))
+    table = table_or_lines(path, inputs, role)
     if not isinstance(table, Table):
         yield from (
             (f"{name_of(path)}, line {number}", line) for number, line in enumerate(table, 1)

@@ -1,10 +1,9 @@
-"""Reads the rows of TSV, CSV, JSON, JSON Lines and Parquet files."""
+"""Reads the rows of a table, in whichever format it is."""
 
 import csv
 import io
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
@@ -12,14 +11,22 @@ from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.readers.lines import MAX_LINE, MAX_TEXT, name_of, suffix_of
+from lmkit.readers.dialects import (
+    SNIFFED_LINES,
+    find_header,
+    find_header_line,
+    is_quoted_tsv,
+    likeliest_delimiter,
+)
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.lines import MAX_LINE, MAX_TEXT, name_of
 from lmkit.readers.parquet import is_parquet, parquet_rows
+from lmkit.readers.spreadsheets import is_spreadsheet, spreadsheet_rows
 
 Rows = Iterator[tuple[int, Any]]
-"""Each row's line number, and its cells as a list or a JSON object."""
+"""Each row's line number, and its cells as a list or a JSON object. A list may be empty."""
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
-_SNIFFED_LINES = 200
 _ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
 _SEPARATOR_NOTE = re.compile(r"sep=([,;|\t])")
 
@@ -36,18 +43,31 @@ def opens_json(line: str) -> bool:
     return line.strip() in ("{", "[") or bool(re.match(r'\s*\[\s*\{\s*("|$)', line))
 
 
-def read_rows(path: Path, lines: Iterator[str]) -> Rows:
-    if is_parquet(path):
-        return enumerate(map(_flattened, parquet_rows(path)), 1)
-    head = list(islice(lines, _SNIFFED_LINES))
+def read_rows(
+    path: Path, inputs: Inputs, lines: Iterator[str], known: set[str]
+) -> tuple[Rows, str | None]:
+    """With the separator, if there is one. A header has names that are `known`."""
+    if inputs.rows is not None or is_parquet(path):
+        objects = parquet_rows(path) if inputs.rows is None else inputs.rows
+        return enumerate(map(_flattened, objects), 1), None
+    if is_spreadsheet(path):
+        rows = spreadsheet_rows(path)
+        start = find_header([(row, False) for row in rows[:20]], known) or 0
+        _report_titles(path, [" ".join(row) for row in rows[:start]])
+        return enumerate(rows[start:], start + 1), None
+    head = list(islice(lines, SNIFFED_LINES))
     first = next((line.strip() for line in head if line.strip()), "")
-    lines, suffix = chain(head, lines), suffix_of(path)
-    is_array = opens_json(first)
-    if is_json_object(first) or (suffix in (".jsonl", ".ndjson") and not is_array):
-        return _json_lines(path, lines)
-    if suffix == ".json" or is_array:
-        return _json_array(path, lines)
-    return _delimited(path, lines, head)
+    suffix, form = inputs.suffix(path), inputs.options.input_format
+    if form == "lines":
+        raise LmkitError(f"{name_of(path)} has to be a table here, and not --input-format lines")
+    if form not in ("csv", "tsv"):
+        is_array = opens_json(first)
+        if is_json_object(first) or (suffix in (".jsonl", ".ndjson") and not is_array):
+            return _json_lines(path, chain(head, lines)), None
+        if suffix == ".json" or is_array:
+            return _json_array(path, chain(head, lines)), None
+    usual = "\t,;|" if suffix == ".tsv" else ",;\t|"
+    return _delimited(path, suffix, head, lines, "\t" if form == "tsv" else usual, known)
 
 
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
@@ -77,6 +97,8 @@ def _json_lines(path: Path, lines: Iterator[str]) -> Rows:
             if not isinstance(row := parse_json(line, path, number), dict):
                 raise LmkitError(f"{name_of(path)}, line {number}: expected a JSON object")
             yield number, _flattened(row)
+        else:
+            yield number, []
 
 
 def _json_array(path: Path, lines: Iterator[str]) -> Rows:
@@ -99,54 +121,27 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
         number += text.count("\n", start, end)
 
 
-def _delimited(path: Path, lines: Iterator[str], head: list[str]) -> Rows:
-    head = [line for line in head if line.strip()] or [""]
-    if note := _SEPARATOR_NOTE.fullmatch(head[0]):
-        lines = (line * (line != note[0]) for line in lines)
-    delimiter = note[1] if note else _delimiter(path, head)
+def _delimited(
+    path: Path, suffix: str, head: list[str], lines: Iterator[str], delimiters: str, known: set[str]
+) -> tuple[Rows, str]:
+    if note := _SEPARATOR_NOTE.fullmatch(next((line for line in head if line.strip()), "")):
+        head[head.index(note[0])], delimiters = "", note[1]
+    start, delimiter = find_header_line(head, delimiters, known) or (0, "")
+    _report_titles(path, [line.strip(delimiters) for line in head[:start]])
+    head[:start] = [""] * start
+    filled = [line for line in head if line.strip()] or [""]
+    delimiter = delimiter or (likeliest_delimiter(suffix, filled) if delimiters[1:] else delimiters)
     # GLUE's files have no quoting: there a quotation mark is text.
-    is_csv = delimiter != "\t" or suffix_of(path) == ".csv"
-    quoted = is_csv or _is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, head)))
-    rows = _quoted(path, lines, delimiter) if quoted else _unquoted(path, lines)
-    # A CSV writer saves the empty text of a lone column as "".
-    return ((n, row) for n, row in rows if any(map(str.strip, row)) or (quoted and row == [""]))
+    is_csv = delimiter != "\t" or suffix == ".csv"
+    if is_csv or is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, filled))):
+        return _quoted(path, chain(head, lines), delimiter), delimiter
+    return _unquoted(path, chain(head, lines)), delimiter
 
 
-def _delimiter(path: Path, head: list[str]) -> str:
-    """The one that gives the most rows an equal number of cells, as a title may mislead."""
-    if "\t" in head[0] and suffix_of(path) != ".csv":
-        return "\t"
-    usual = "\t" if suffix_of(path) == ".tsv" else ","
-    if usual == "\t" and (any("\t" in line for line in head) or ", " in head[0]):
-        return usual
-    rows = "".join("\n".join(head).split('"')[::2]).split("\n")
-
-    def agreement(delimiter: str) -> tuple[int, int]:
-        counts = Counter(filter(None, (row.count(delimiter) for row in rows)))
-        return max(counts.values(), default=0), re.sub(r"\d,\d", "", rows[0]).count(delimiter)
-
-    agreeing, in_first = agreement(best := max(",;\t|", key=agreement))
-    return best if in_first or (usual == "," and agreeing > max(len(rows) - 3, 1)) else usual
-
-
-def _is_quoted_tsv(head: list[str]) -> bool:
-    """Whether quotation marks are used as a CSV writer uses them, and only so."""
-    text = "\n".join(head)
-    if '"' not in text:
-        return False
-    rows: list[list[str]] = []
-    try:
-        rows.extend(csv.reader((line + "\n" for line in head), delimiter="\t", strict=True))
-    except csv.Error as error:
-        if len(head) < _SNIFFED_LINES // 2 or "end of data" not in str(error):
-            return False
-    if len(rows) < len(head) and len({line.count("\t") for line in head}) == 1:
-        return False
-    cells = [cell for row in rows for cell in row]
-    escaped = ['"' + cell.replace('"', '""') + '"' for cell in cells if set(cell) & set('"\n\t')]
-    all_quoted = head[0].startswith('"') and '"\t"' in head[0]
-    consistent = len({len(row) for row in rows}) == 1 and all(cell in text for cell in escaped)
-    return consistent and (all_quoted or bool(escaped))
+def _report_titles(path: Path, lines: list[str]) -> None:
+    for number, title in enumerate(map(str.strip, lines), 1):
+        if title:
+            log.warning("%s, line %d: skipping the title %r", name_of(path), number, title[:200])
 
 
 def _unquoted(path: Path, lines: Iterator[str]) -> Rows:
@@ -160,7 +155,7 @@ def _unquoted(path: Path, lines: Iterator[str]) -> Rows:
                 name_of(path),
                 number,
             )
-        yield number, cells
+        yield number, cells if line.strip() else []
 
 
 def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:

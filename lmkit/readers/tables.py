@@ -2,23 +2,26 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import KNOWN, Names, bare_name
 from lmkit.readers.datasets import dataset_of
-from lmkit.readers.inputs import ReadOptions
-from lmkit.readers.lines import as_texts, name_of, read_lines, suffix_of, within_limit
-from lmkit.readers.parquet import is_parquet
-from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object, opens_json, read_rows
-
-Names = tuple[str, ...]
+from lmkit.readers.dialects import cells_of
+from lmkit.readers.inputs import EMPTY_ROWS, Inputs
+from lmkit.readers.lines import as_texts, name_of, read_lines, within_limit
+from lmkit.readers.rows import TABLE_SUFFIXES, Rows, is_json_object, opens_json, read_rows
 
 _SNIFFED_ROWS = 100
+_THOUSAND_OR_NOT = re.compile(r"^(\s*[-+]?\d+),(\d{3}\s*)$")
 _NUMBER = re.compile(r"[-+\d.,]+")
 
 
@@ -30,29 +33,28 @@ class ColumnRole:
     chosen: Names | str | None
     usual: tuple[Names, ...]
     optional: bool = False
-
-
-def any_one_of(names: str) -> tuple[Names, ...]:
-    return tuple((name,) for name in names.split())
-
-
-def bare_name(name: str) -> str:
-    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    may_be_number: bool = False
 
 
 class Table:
     """Opens a file and looks at its first row. The rest is read once, by `read` or `rows`."""
 
-    def __init__(
-        self, path: Path, options: ReadOptions, lines: Iterable[str] | None = None
-    ) -> None:
+    def __init__(self, path: Path, inputs: Inputs, lines: Iterable[str] | None = None) -> None:
+        options, self._inputs = inputs.options, inputs
         self.name, self._dataset = name_of(path), dataset_of(options.dataset)
-        rows = read_rows(path, iter(read_lines(path, options.encoding) if lines is None else lines))
         single = (options.label_column, options.source_column, options.target_column)
-        by_position = any(name and name.isdecimal() for name in (*options.text_column, *single))
+        chosen = [name for name in (*options.text_column, *single, *inputs.trained_columns) if name]
+        by_position = any(map(str.isdecimal, chosen))
+        is_headed = options.header or (options.header is None and not by_position)
+        known = KNOWN | {bare_name(name) for name in chosen if not name.isdecimal()}
+        is_sought = options.header or (is_headed and not self._dataset.columns)
+        lines = iter(read_lines(path, options.encoding) if lines is None else lines)
+        rows, self._delimiter = read_rows(path, inputs, lines, known if is_sought else set())
+        self._gaps: deque[int] = deque()
+        rows = self._filled_rows(rows)
         head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
         self.is_keyed = bool(head) and isinstance(head[0][1], dict)
-        if not self.is_keyed and (options.header or (options.header is None and not by_position)):
+        if is_headed and not self.is_keyed:
             for number, title in head[: (skipped := _title_rows([row for _, row in head[:6]]))]:
                 log.warning("%s, line %d: skipping the title %r", self.name, number, "".join(title))
             head = head[skipped:]
@@ -71,14 +73,36 @@ class Table:
             self.header = [str(number + 1) for number in range(len(first))]
         self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
 
+    def _filled_rows(self, rows: Rows) -> Rows:
+        for number, row in rows:
+            # A CSV writer saves the empty text of a lone column as "".
+            if isinstance(row, dict) or _filled(row) or row == [""]:
+                yield number, row
+            else:
+                self._gaps.append(number)
+
+    def _note_gaps(self, previous: int | None, number: int) -> None:
+        """Empty rows between two others move the later ones up."""
+        while self._gaps and self._gaps[0] < number:
+            if (gap := self._gaps.popleft()) > (previous or number):
+                if not self._inputs.counts[EMPTY_ROWS] and self._inputs.answers == "ignored":
+                    log.warning(
+                        "%s, line %d: an empty row is skipped, and gets no result", self.name, gap
+                    )
+                self._inputs.counts[EMPTY_ROWS] += 1
+
     def has(self, *names: str) -> bool:
         return set(map(bare_name, names)) <= set(map(bare_name, self.header))
 
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Each row's place, and the row as a JSON object or a list as long as the header."""
-        width = len(self.header)
+        width, previous = len(self.header), None
         for number, row in self._rows:
-            where = f"{self.name}, line {number}"
+            self._note_gaps(previous, number)
+            self._inputs.line = previous = number
+            where = (
+                f"{self.name}, line {number}" if self._inputs.rows is None else f"input {number}"
+            )
             if not self.is_keyed:
                 within_limit(max(row, key=len), where)
             if self.is_keyed or len(row) == width:
@@ -86,7 +110,7 @@ class Table:
             elif len(row) > width and not _filled(row[width:]):
                 yield where, row[:width]
             elif row == [""]:
-                continue
+                self._inputs.counts[EMPTY_ROWS] += 1
             elif self._dataset.ragged and len(row) > width:
                 yield where, [*row[: width - 1], row[-1]]
             else:
@@ -104,11 +128,17 @@ class Table:
             raise LmkitError(f"{self.name}: one column is used twice; check {flags}")
         if chosen := " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged):
             log.info("%s: reading %s", self.name, chosen)
+        # Semicolons separate cells where the comma is the decimal mark.
+        numeric = [
+            i for x, found in pairs for i in found if x.may_be_number and self._delimiter == ";"
+        ]
         absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
         for where, row in self.rows():
             if self.is_keyed:
                 keyed = absent | row
                 row = {i: text_at(keyed, self.header[i], where) for found in located for i in found}
+            for i in numeric:
+                row[i] = _THOUSAND_OR_NOT.sub(r"\1.\2", row[i])
             yield where, [[row[i] for i in found] for found in located]
 
     def locate(self, role: ColumnRole) -> list[int]:
@@ -171,10 +201,11 @@ def text_at(row: Any, key: str | int, where: str) -> str:
         value = row[key]
     except (KeyError, IndexError, TypeError):
         raise LmkitError(f"{where}: {key!r} is missing") from None
-    if isinstance(value, list | dict):
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, list | tuple | dict):
         raise LmkitError(f"{where}: {key!r} should be text or a number")
-    # Data frames write a missing value as NaN, which alone differs from itself.
-    if value is None or value != value:
+    # Data frames mark a missing value with one that is not equal to itself.
+    if value is None or (value == value) is not True:
         return ""
     value = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     text = json.dumps(value) if isinstance(value, int | float) else str(value)
@@ -195,11 +226,14 @@ def texts_at(row: Any, key: str, where: str) -> tuple[str, ...]:
     return tuple(text_at({key: value}, key, where) for value in list_at(row, key, where))
 
 
-def table_or_lines(path: Path, options: ReadOptions, role: ColumnRole) -> Table | Iterator[str]:
-    """A file is plain lines, unless its suffix, its first line or the user says it is a table."""
-    if is_parquet(path):
-        return Table(path, options)
+def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iterator[str]:
+    """A file is plain lines, unless the user, its suffix or its first line says it is a table."""
+    options = inputs.options
+    if inputs.has_rows_only(path):
+        return Table(path, inputs)
     lines = read_lines(path, options.encoding)
+    if options.input_format == "lines" and not role.chosen:
+        return as_texts(lines, path)
     # Only up to the first text, as a person may have yet to type the rest.
     head = []
     for line in lines:
@@ -207,9 +241,9 @@ def table_or_lines(path: Path, options: ReadOptions, role: ColumnRole) -> Table 
         if line.strip():
             break
     lines, first = chain(head, lines), "".join(head[-1:])
-    is_declared = role.chosen or options.header or suffix_of(path) in TABLE_SUFFIXES
-    if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role):
-        return Table(path, options, lines)
+    is_declared = role.chosen or options.header or inputs.suffix(path) in TABLE_SUFFIXES
+    if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role, path):
+        return Table(path, inputs, lines)
     if (bare_name(first),) in {tuple(map(bare_name, names)) for names in role.usual}:
         log.warning(
             "%s: taking %r for a text; if it names a column, pass --header", name_of(path), first
@@ -217,13 +251,16 @@ def table_or_lines(path: Path, options: ReadOptions, role: ColumnRole) -> Table 
     return as_texts(lines, path)
 
 
-def _is_header(line: str, role: ColumnRole) -> bool:
+def _is_header(line: str, role: ColumnRole, path: Path) -> bool:
     for delimiter in "\t,;":
-        cells = [cell.strip(' "') for cell in line[:500].split(delimiter)]
-        has_usual = any(
-            set(map(bare_name, names)) <= set(map(bare_name, cells)) for names in role.usual
-        )
-        most_words = 1 if f"{delimiter} " in line else 3
-        if len(cells) > 1 and has_usual and _are_names(cells, most_words):
-            return True
+        cells, is_prose = cells_of(line[:500], delimiter), f"{delimiter} " in line
+        names = set(map(bare_name, cells))
+        has_usual = any(set(map(bare_name, usual)) <= names for usual in role.usual)
+        if len(cells) > 1 and has_usual and _are_names(cells, 1 if is_prose else 3):
+            if not is_prose or len(names & KNOWN) > 1 or {"text", "sentence", "source"} & {*cells}:
+                return True
+            problem = f"{name_of(path)}: its first line, {line!r}, may be a text or a header"
+            if not (line[0].isupper() and line[1:].islower()):
+                raise LmkitError(f"{problem}; pass --input-format lines or --input-format csv")
+            log.warning("%s; it is taken for a text. See --input-format", problem)
     return False

@@ -9,6 +9,7 @@ import numpy as np
 import uniplot
 
 from lmkit.errors import LmkitError, unknown
+from lmkit.files import claimed, explaining_os_errors, replacing_file
 from lmkit.readers.lines import read_lines
 from lmkit.reports.report import Report
 from lmkit.training.save_folder import METRICS
@@ -85,7 +86,9 @@ def draw_picture(path: Path, curves: list[Curve], figure: str) -> None:
     axes.set(xlabel="update", ylabel=f"{figure} (nats)" if figure.endswith("loss") else figure)
     axes.grid(alpha=0.3)
     axes.legend()
-    try:
-        picture.savefig(path)
-    except (OSError, ValueError) as error:
-        raise LmkitError(f"cannot write --plot {path}: {error}") from error
+    with claimed(path, "--plot"), explaining_os_errors(f"write --plot {path}"):
+        kind = path.suffix[1:].lower() or "png"
+        if kind not in picture.canvas.get_supported_filetypes():
+            raise LmkitError(f"--plot {path} should end in .png, .svg or .pdf")
+        with replacing_file(path) as partial:
+            picture.savefig(partial, format=kind)

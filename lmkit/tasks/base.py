@@ -43,7 +43,8 @@ class BaseTask:
         positions = self.bundle.config.positions
         if chosen and chosen > positions:
             raise LmkitError(f"{flag} {chosen} is more than the model's {positions} positions")
-        return chosen or min(usual or positions, positions)
+        published = self.bundle.trained_for.fitted.get("longest_input", positions)
+        return chosen or min(usual or positions, published)
 
 
 def task_of(bundle: Bundle) -> BaseTask:

@@ -43,6 +43,8 @@ class CausalLm(Pretraining):
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
         positions = self.bundle.config.positions
         longest = positions + 1 - min(search.max_len or _ROOM_FOR_OUTPUT, positions // 2)
+        if search.opening_token is not None:
+            inputs = [joined(search.opening_token, ids) for ids in inputs]
         # A long prompt loses its start, since the output continues its end.
         prompts = [ids[-longest:] if len(ids) else joined(self._separator) for ids in inputs]
         return [Sequence(ids) for ids in prompts], sum(len(ids) > longest for ids in inputs)

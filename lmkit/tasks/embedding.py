@@ -1,6 +1,7 @@
 """Sentence vectors, trained as in Sentence-BERT: one model reads each text of an example alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +16,8 @@ from lmkit.inference.engine import Engine
 from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.progress import log
+from lmkit.readers.records import Labelled
 from lmkit.registry import register_task
 from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import (
@@ -37,6 +40,9 @@ class EmbeddingOptions(LengthOptions):
         "mean", "cls is the state that a classifier of this family reads."
     )
     normalize: bool = option(False, "Give vectors of length 1.")
+    similarity: Literal["cosine", "dot", "euclidean", "manhattan"] = option(
+        "cosine", "The value of a pair. The last two are distances with a minus sign."
+    )
 
 
 def _are_numbers(columns: Columns) -> bool:
@@ -53,6 +59,7 @@ class Embedding(Supervised):
     schema = LabelledSchema(triplets=True)
     criteria = ("cosine", "cross-entropy", "triplet")
     fits_any_model = True
+    inherited_options = ("pooling", "normalize", "max_positions", "similarity")
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         if len(texts_of(train)) == 1:
@@ -74,10 +81,16 @@ class Embedding(Supervised):
         )
         if self.criterion == "cosine":
             values = values_of(train)
-            trained_for.fitted |= {
-                "lowest": float(values.min()),
-                "range": float(np.ptp(values)) or 1.0,
-            }
+            # Not from the lowest score that occurs, which may be that of a pair that is alike.
+            lowest, highest = min(float(values.min()), 0.0), max(float(values.max()), 1.0)
+            trained_for.fitted |= {"lowest": lowest, "range": highest - lowest}
+            log.info("scores from %g to %g stand for cosines from 0 to 1", lowest, highest)
+            if not np.ptp(values):
+                log.warning(
+                    "every pair has the score %g, so nothing keeps unlike texts apart; "
+                    "add such pairs, or train on triplets",
+                    values[0],
+                )
 
     def heads(self) -> dict[str, int]:
         return {"pair": len(labels)} if (labels := self.bundle.trained_for.labels) else {}
@@ -86,19 +99,29 @@ class Embedding(Supervised):
         fitting = {"cosine": ("spearman", "pearson"), "cross-entropy": ("accuracy",)}
         return fitting.get(self.criterion, ())
 
+    @cached_property
+    def _skipped(self) -> int:
+        """How many tokens at the start of each input are left out of the pooling."""
+        if not (fitted := self.bundle.trained_for.fitted).get("skips_prompt"):
+            return 0
+        (prompt,) = self.tokenizer.encode([fitted["prompt"]])
+        return len(self.bundle.family.template(self.tokenizer).opening) + len(prompt)
+
     def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """(examples, texts, width)"""
+        lengths = batch.tokens.lengths - self._skipped
         if self.options.pooling == "cls":
-            vectors = states[batch.read_rows]
+            vectors = states[batch.read_rows + self._skipped]
         else:
-            lengths = batch.tokens.lengths
+            states = states[batch.tokens.positions >= self._skipped] if self._skipped else states
             numbers = to_device(np.repeat(np.arange(len(lengths)), lengths), states.device)
             owners = numbers[:, None].expand_as(states)
             how = "mean" if self.options.pooling == "mean" else "amax"
             empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)
             vectors = empty.scatter_reduce(0, owners, states.float(), how, include_self=False)
         vectors = F.normalize(vectors) if self.options.normalize else vectors
-        return vectors.unflatten(0, (batch.size, -1))
+        dimensions = self.bundle.trained_for.fitted.get("dimensions")
+        return vectors[:, :dimensions].unflatten(0, (batch.size, -1))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         vectors = self._vectors(model, states, batch)
@@ -145,9 +168,22 @@ class Embedding(Supervised):
             )
         found = engine.outputs(self._inputs(columns), self._vectors)
         return [
-            {"embedding": each[0].tolist()} if len(each) == 1 else {"value": _cosine(*each)}
+            {"embedding": each[0].tolist()}
+            if len(each) == 1
+            else {"value": self._similarity(*each)}
             for each in found
         ]
+
+    def predict_records(self, records: list[Labelled], engine: Engine) -> list[Prediction]:
+        prompt = self.bundle.trained_for.fitted.get("prompt", "")
+        prompted = [replace(x, texts=tuple(prompt + text for text in x.texts)) for x in records]
+        return super().predict_records(prompted, engine)
+
+    def _similarity(self, u: np.ndarray, v: np.ndarray) -> float:
+        if order := {"manhattan": 1, "euclidean": 2}.get(self.options.similarity):
+            return -float(np.linalg.norm(u - v, order))
+        lengths = 1 if self.options.similarity == "dot" else np.linalg.norm(u) * np.linalg.norm(v)
+        return float(u @ v / max(lengths, 1e-12))
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         if self.criterion == "cosine":
@@ -156,7 +192,3 @@ class Embedding(Supervised):
         names = self.bundle.trained_for.labels
         found = engine.outputs(self._inputs(columns), self.readout)
         return [names[each.argmax()] for each in found], gold_labels(columns, names)
-
-
-def _cosine(u: np.ndarray, v: np.ndarray) -> float:
-    return float(u @ v / max(np.linalg.norm(u) * np.linalg.norm(v), 1e-12))

@@ -46,7 +46,7 @@ class Features(Predicting):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if len(engine.models) > 1:
             raise LmkitError("--task features takes one --model")
-        texts, family, limit = texts_of(columns), self.bundle.family, self.bundle.config.positions
+        texts, family, limit = texts_of(columns), self.bundle.family, self.length_limit(None, "")
         room = limit - family.template(self.tokenizer).overhead(len(texts))
         report_cut(np.sum([column.lengths for column in texts], axis=0) > room, "inputs", limit)
         sequences = [

@@ -8,6 +8,7 @@ import numpy as np
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import folded
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import as_number, read_labelled
 from lmkit.readers.records import Labelled
@@ -52,9 +53,9 @@ def label_names(columns: Columns, known: list[str]) -> list[str]:
     """A model that knows these labels keeps its order, and so its head."""
     spellings: dict[str, str] = {}
     for label, _ in Counter(columns["label"].texts()).most_common():
-        if (usual := spellings.setdefault(label.casefold(), label)) != label:
+        if (usual := spellings.setdefault(folded(label), label)) != label:
             log.warning("reading the label %r as %r", label, usual)
-    if spellings.keys() <= set(map(str.casefold, known)):
+    if spellings.keys() <= set(map(folded, known)):
         return known
     if len(found := spellings.values()) < 2:
         raise LmkitError(
@@ -64,14 +65,14 @@ def label_names(columns: Columns, known: list[str]) -> list[str]:
 
 
 def label_numbers(columns: Columns, names: list[str]) -> list[int]:
-    numbers = {name.casefold(): number for number, name in enumerate(names)}
+    numbers = {folded(name): number for number, name in enumerate(names)}
     labels = columns["label"].texts()
-    if strange := [label for label in labels if label.casefold() not in numbers]:
+    if strange := [label for label in labels if folded(label) not in numbers]:
         raise LmkitError(
             f"the validation label {strange[0]!r} is not among the training labels: "
             f"{', '.join(names[:20])}"
         )
-    return [numbers[label.casefold()] for label in labels]
+    return [numbers[folded(label)] for label in labels]
 
 
 def gold_labels(columns: Columns, names: list[str]) -> list[list[str]]:

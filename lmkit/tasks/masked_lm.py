@@ -15,6 +15,7 @@ from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining, SampleOptions, share_made_random, share_to_hide
 from lmkit.tokenization.tokenizer import Tokenizer
@@ -80,6 +81,21 @@ class MaskedLm(Pretraining):
         if self.options.leave_unmasked_prob + self.options.random_token_prob > 1:
             raise LmkitError("--leave-unmasked-prob and --random-token-prob add up to more than 1")
         super().prepare(train)
+        if self.sentence_task != "none" and (problem := self._unfit_for_pairs(Corpus(train))):
+            log.warning(
+                "--sentence-task %s has little to learn from, as %s. Put a blank line between "
+                "documents (see --layout), or pass --sentence-task none",
+                self.sentence_task,
+                problem,
+            )
+
+    def _unfit_for_pairs(self, corpus: Corpus) -> str | None:
+        sizes = np.diff(corpus.sentences.searchsorted(corpus.documents))
+        if 2 * (sizes == 1).sum() > sizes.sum():
+            return "most documents are one sentence, which has no next sentence"
+        if self.sentence_task == "nsp" and len(sizes) == 1:
+            return "the corpus is one document, so no sentence comes from another"
+        return None
 
     def heads(self) -> dict[str, int]:
         return super().heads() | ({} if self.sentence_task == "none" else {"sentence": 2})

@@ -26,6 +26,10 @@ class ChoiceSchema(Schema):
     token_columns = ("context", "question", "choices")
     read = staticmethod(read_choices)
 
+    def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
+        names = {2: ("context", "choices"), 3: ("context", "question", "choices")}.get(len(parts))
+        return dict(zip(names, parts, strict=True)) if names else None
+
     def texts(self, record: Choice) -> tuple[str, ...]:
         return (record.context, record.question, *record.choices)
 

@@ -15,10 +15,10 @@ from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
 from lmkit.files import explaining_os_errors, replacing
 from lmkit.kernels.allocator import rare_sweeps
-from lmkit.options import UserOptions, refuse
+from lmkit.options import UserOptions, names, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import dataset_name, dataset_of
-from lmkit.readers.inputs import FileOptions, Inputs, ReadOptions, find_inputs
+from lmkit.readers.inputs import EncodingOptions, FileOptions, Inputs, ReadOptions, find_inputs
 from lmkit.readers.windows import in_windows
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.roles import trainable_tasks
@@ -55,7 +55,7 @@ class RawData:
             raise LmkitError(f"say with --task what these files are for: {', '.join(fitting)}")
         task = TEXT if canonical(task) == TEXT else tasks.resolve(task)
         task = TEXT if task in trainable_tasks(pretraining=True) else task
-        used = ("encoding", *schema_of(task).read_options)
+        used = (*names(EncodingOptions), *schema_of(task).read_options)
         unused = [name for name in given.among(ReadOptions) if name not in used]
         if files.target_lang and "source_column" not in used:
             unused.append("target_lang")
@@ -82,14 +82,14 @@ class RawData:
     def store(self, destination: Path, reused: Tokenizer | None, new: VocabularyOptions) -> None:
         """The folder appears whole or not at all. `new` describes any tokenizer to be trained."""
         schema = schema_of(self.task)
+        tokenizer = reused or train_tokenizer(self._training_text(schema), new)
+        if self.stage == 1 and not tokenizer.source:
+            # Nothing is written in this vocabulary, so it loses nothing by one spelling.
+            new = replace(new, romanian_letters=new.romanian_letters is not False)
+            source = train_tokenizer(self._training_text(schema, sides=1), new)
+            tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source, tokenizer.markers)
         explained = explaining_os_errors(f"write {destination}")
         with explained, rare_sweeps(), replacing(destination) as folder:
-            tokenizer = reused or train_tokenizer(self._training_text(schema), new)
-            if self.stage == 1 and not tokenizer.source:
-                # Nothing is written in this vocabulary, so it loses nothing by one spelling.
-                new = replace(new, romanian_letters=new.romanian_letters is not False)
-                source = train_tokenizer(self._training_text(schema, sides=1), new)
-                tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source)
             entries = {
                 split: _store_split(folder, split, inputs, schema, tokenizer)
                 for split, inputs in self.splits.items()
@@ -135,11 +135,12 @@ def _store_split(
 
     entry = write_split(folder, split, blocks())
     if not tokens:
-        raise LmkitError(f"{inputs} holds no text for --{split}")
+        dropped = "".join(
+            f"; {n:,} {what}" for what, n in inputs.counts.items() if "dropped" in what
+        )
+        raise LmkitError(f"{inputs} holds no text for --{split}{dropped}")
     counts = ", ".join(f"{count:,} {name}" for name, count in inputs.counts.items())
-    log.info(
-        f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown, none truncated"
-    )
+    log.info(f"{split}: {counts}; {tokens:,} tokens, {unknown / tokens:.2%} unknown")
     return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
 
 

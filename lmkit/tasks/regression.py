@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lmkit.data.examples import Batch, Examples
 from lmkit.data.store import Columns
 from lmkit.inference.engine import Engine
 from lmkit.models.model import Model, bilstm_head
+from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.labelled import LabelledSchema, values_of
 from lmkit.tasks.roles import Prediction
@@ -33,6 +35,9 @@ class Regression(WholeInput):
     def prepare(self, train: Columns) -> None:
         super().prepare(train)
         values, trained_for = values_of(train), self.bundle.trained_for
+        if not np.ptp(values):
+            log.warning("every training example has the value %g; check --label-column", values[0])
+        trained_for.labels = []
         trained_for.fitted |= {
             "mean": float(values.mean()),
             "deviation": float(values.std()) or 1.0,
@@ -42,7 +47,7 @@ class Regression(WholeInput):
         return {"classifier": 1} | bilstm_head(self.options.bilstm)
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return super().readout(model, states, batch)[:, 0]
+        return super().readout(model, states, batch).squeeze(1)
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         mean, deviation = self._scale
@@ -51,6 +56,8 @@ class Regression(WholeInput):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         mean, deviation = self._scale
         found = engine.outputs(self.inputs(columns), self.readout)
+        if names := self.bundle.trained_for.labels:
+            return [{"values": dict(zip(names, row.tolist(), strict=True))} for row in found]
         return [{"value": float(value) * deviation + mean} for value in found]
 
     def references(self, columns: Columns) -> list[list[Any]]:

@@ -29,6 +29,8 @@ class Trainable(BaseTask):
     """The losses that fit, the default first."""
     metrics: ClassVar[tuple[str, ...]] = ()
     """Taken at each validation. The first chooses the best checkpoint."""
+    inherited_options: ClassVar[tuple[str, ...]] = ()
+    """A model that was trained for this task before supplies their defaults."""
     criterion = ""
     """The name of the loss, while the task is being trained."""
 

@@ -35,6 +35,10 @@ class Schema:
     def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
         raise NotImplementedError
 
+    def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
+        """The row that a tuple stands for in Python."""
+        return dict(zip(("text1", "text2"), parts, strict=True)) if len(parts) == 2 else None
+
     def can_start_window(self, record: Any) -> bool:
         """Whether `predict` may handle this record apart from those before it."""
         return True

@@ -6,7 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lmkit.data.examples import NO_TARGET, Example, Examples, Sequence, joined, with_queries
+from lmkit.data.examples import (
+    NO_TARGET,
+    Example,
+    Examples,
+    LazyRandom,
+    Sequence,
+    joined,
+    with_queries,
+)
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
@@ -209,9 +217,20 @@ class Seq2seq(Trainable, Generating):
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         if targets is None:
             raise LmkitError("this model scores targets given inputs; name the targets with --ref")
-        return self.examples(
-            {"source": Ragged.of(inputs, np.int64), "target": Ragged.of(targets, np.int64)}
+        columns = {"source": Ragged.of(inputs, np.int64), "target": Ragged.of(targets, np.int64)}
+        examples, forced = (
+            self.examples(columns),
+            0 if self._in_one_stack else len(self._template.opening),
         )
+
+        def build(index: int, rng: LazyRandom) -> Example:
+            """BART's <s> is given in generation, and so is no prediction."""
+            (sequence,) = examples.build(index, rng).sequences
+            assert sequence.targets is not None
+            sequence.targets[:forced] = NO_TARGET
+            return Example([sequence])
+
+        return replace(examples, build=build)
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         search = self.search(UserOptions({}))

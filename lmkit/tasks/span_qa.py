@@ -36,6 +36,9 @@ class QuestionSchema(Schema):
     token_columns = ("question", "context")
     read = staticmethod(read_questions)
 
+    def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
+        return {"question": parts[0], "context": parts[1]} if len(parts) == 2 else None
+
     def texts(self, record: Question) -> tuple[str, ...]:
         return record.question, record.context
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice, pairwise
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from lmkit.inference.engine import Engine
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
+from lmkit.progress import log
 from lmkit.readers.conll import as_bio, read_tagged
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.records import Tagged
@@ -24,6 +25,7 @@ from lmkit.tasks.lengths import LengthOptions
 from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema
 from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.tokenization.words import WordSplitter
 
 
 class TaggedSchema(Schema):
@@ -36,6 +38,9 @@ class TaggedSchema(Schema):
             if tags != record.tags:
                 inputs.counts["of them rewritten from IOB1 to BIO"] += 1
             yield replace(record, tags=tags)
+
+    def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
+        return {"words": parts}
 
     def texts(self, record: Tagged) -> tuple[str, ...]:
         return (" ".join(record.words),)
@@ -109,6 +114,10 @@ class Tagging(Supervised):
         bundle = self.draft
         bundle.require_roles(*bundle.family.template_roles)
         tags = {tag for sentence in _lists(train["tags"]) for tag in sentence}
+        if len(tags) == 1:
+            log.warning("every training word has the tag %r; check --label-column", min(tags))
+        words = (word for sentence in _lists(train["words"]) for word in [*sentence, ""])
+        bundle.trained_for.fitted["words"] = asdict(WordSplitter.learned_from(words))
         if not tags <= set(bundle.trained_for.labels):
             bundle.trained_for.labels = sorted(tags)
         if self.options.feature_based:

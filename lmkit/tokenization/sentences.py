@@ -5,8 +5,8 @@ import regex
 _CLOSERS = r"""[\p{Pe}\p{Pf}"'“]*+"""
 # Most scripts put a space after a sentence. Chinese and Japanese do not.
 _END = regex.compile(
-    rf"""[\p{{STerm}}…](?:(?<=[。！？｡])[。！？｡]*+[\p{{Pe}}\p{{Pf}}]*+(?=\s*\S)"""
-    rf"""|[\p{{STerm}}…]*+{_CLOSERS}(?:\ ["”)](?=\ \p{{Lu}}))?(?=\s+(\S)))"""
+    rf"""[\p{{STerm}}…](?:(?<=[。！？｡])[。！？｡]{{0,20}}+(?![。！？｡])[\p{{Pe}}\p{{Pf}}]*+(?=\s*\S)"""
+    rf"""|[\p{{STerm}}…]{{0,20}}+{_CLOSERS}(?:\ ["”)](?=\ \p{{Lu}}))?(?=\s+(\S)))"""
 )
 _ABBREVIATION = regex.compile(
     r"""(?r)(?<![\p{L}\p{N}'’])(?:
@@ -17,6 +17,8 @@ _ABBREVIATION = regex.compile(
     regex.VERBOSE,
 )
 _LONGEST_ABBREVIATION = 12
+# Bounds here and in the patterns keep the work in proportion to the text.
+_LOOKBACK = 1000
 _CONTINUERS = ",;:"
 
 
@@ -39,7 +41,7 @@ def _ends_sentence(text: str, start: int, end: regex.Match[str]) -> bool:
     if stop and text[stop - 1] == " ":
         # Tokenised text sets its full stops apart, and leaves those of abbreviations attached.
         return True
-    if following.islower() and not text[start:stop].islower():
+    if following.islower() and not text[max(start, stop - _LOOKBACK) : stop].islower():
         return False
     if end[0] != ".":
         return True

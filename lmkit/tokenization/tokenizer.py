@@ -37,6 +37,7 @@ class Tokenizer:
         backend: tokenizers.Tokenizer,
         roles: dict[str, str],
         source: "Tokenizer | None" = None,
+        markers: Iterable[str] = (),
     ) -> None:
         backend.no_padding()
         backend.no_truncation()
@@ -46,12 +47,14 @@ class Tokenizer:
         backend.encode_special_tokens = True
         self.backend, self.roles = backend, dict(roles)
         self.ids = {role: _added(backend)[spelling] for role, spelling in roles.items()}
+        self.markers = {spelling: _added(backend)[spelling] for spelling in markers}
+        """Special tokens with no role, such as [E1]. Users write them; decoding leaves them out."""
         self.source = source
         """The tokenizer of a model's sources, where they have one of their own."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The backend forgets `encode_special_tokens` when it is copied.
-        return type(self), (self.backend, self.roles, self.source)
+        return type(self), (self.backend, self.roles, self.source, list(self.markers))
 
     @property
     def for_sources(self) -> "Tokenizer":
@@ -90,7 +93,7 @@ class Tokenizer:
         return [*first, *(token for part in rest for token in (self["mask"], *part))]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self.backend.decode([int(each) for each in ids])
+        return self.backend.decode([int(each) for each in ids if each not in self.markers.values()])
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.backend.id_to_token(int(each)) or "" for each in ids]
@@ -98,7 +101,8 @@ class Tokenizer:
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
         """The ids that noise may put into a text."""
-        return np.setdiff1d(np.arange(len(self)), list(_specials(self.backend).values()))
+        special = _specials(self.backend) | self.markers
+        return np.setdiff1d(np.arange(len(self)), [*special.values()])
 
     @cached_property
     def word_starts(self) -> np.ndarray:
@@ -119,7 +123,10 @@ class Tokenizer:
         saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
         words = [token for token in saved["added_tokens"] if not token["special"]]
         rules = [saved[part] or {} for part in ("normalizer", "pre_tokenizer", "model")]
+        # Accents go with the case, unless they are kept on purpose.
+        keeps_accents = rules[0].get("lowercase") and rules[0].get("strip_accents") is False
         rules = [{key: value for key, value in rule.items() if value} for rule in rules]
+        rules += [{"keeps_accents": True}] if keeps_accents else []
         return hashlib.sha256(json.dumps([rules, words], sort_keys=True).encode()).hexdigest()[:16]
 
     @property
@@ -128,8 +135,9 @@ class Tokenizer:
 
     def save(self, folder: Path, prefix: str = "") -> None:
         (folder / f"{prefix}tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
-        roles = {f"{role}_token": spelling for role, spelling in self.roles.items()}
-        write_json(folder / f"{prefix}tokenizer_config.json", roles)
+        roles: dict[str, Any] = {f"{role}_token": spelling for role, spelling in self.roles.items()}
+        markers = {"markers": list(self.markers)} if self.markers else {}
+        write_json(folder / f"{prefix}tokenizer_config.json", roles | markers)
         if self.source:
             self.source.save(folder, _SOURCE)
 
@@ -141,7 +149,10 @@ class Tokenizer:
             raise LmkitError(f"{path} is damaged: a special token is not text")
         has_source = not prefix and (folder / f"{_SOURCE}tokenizer.json").exists()
         source = cls.load(folder, _SOURCE) if has_source else None
-        return cls(read_backend(folder / f"{prefix}tokenizer.json"), roles, source)
+        backend = read_backend(folder / f"{prefix}tokenizer.json")
+        return cls(
+            backend, roles, source, [x for x in saved.get("markers", ()) if x in _added(backend)]
+        )
 
 
 def read_backend(path: Path) -> tokenizers.Tokenizer:

@@ -165,9 +165,9 @@ def from_sentencepiece(
     return backend
 
 
-def wordpiece_backend(ids: dict[str, int], lowercase: bool = False) -> tokenizers.Tokenizer:
+def wordpiece_backend(ids: dict[str, int]) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(models.WordPiece(ids, unk_token=_BERT_ROLES["unk"]))
-    backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase)
+    backend.normalizer = normalizers.BertNormalizer(lowercase=False)
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece()
     return backend
@@ -192,9 +192,9 @@ def _wordpiece(sample: list[str], size: int) -> Tokenizer:
     return Tokenizer(wordpiece_backend(backend.get_vocab()), _BERT_ROLES)
 
 
-def byte_bpe_backend(model: models.BPE, prefix_space: bool = False) -> tokenizers.Tokenizer:
+def byte_bpe_backend(model: models.BPE) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(model)
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix_space)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
     return backend
 

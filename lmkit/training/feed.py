@@ -24,7 +24,6 @@ class Update:
     epoch: int
     position: int
     """Examples of the epoch that have been used after it."""
-    ends_epoch: bool
     shares: list[tuple[int, np.ndarray]]
     """This worker's micro-batches: each one's number within the update, and its examples."""
     batches: list[Batch] = field(default_factory=list)
@@ -56,8 +55,7 @@ class Feed:
             order = order or Epoch(sizes, self._settings.batch, self._settings.seed, epoch)
             batches = order.update_at(position, self._workers.count)
             position += sum(map(len, batches))
-            is_last = position == len(sizes)
-            yield Update(phase, epoch, position, is_last, share_of(batches, self._workers))
+            yield Update(phase, epoch, position, share_of(batches, self._workers))
 
     def _built(self, update: Update) -> Update:
         examples, seed = self._phases[update.phase], self._settings.seed

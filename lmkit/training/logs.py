@@ -10,8 +10,8 @@ from lmkit.progress import log
 from lmkit.training.save_folder import METRICS, SaveFolder
 from lmkit.training.state import State
 
-_NOT_SHOWN = ("split", "update", "epoch", "tokens", "seconds", "smoothed_loss", "mlm_loss")
-_SHORTER = {"tokens_per_second": "tokens/s"}
+_COLUMNS = 80
+_OF_TRAINING = {"loss": "loss", "lr": "lr", "tokens_per_second": "tokens/s", "skipped": "skipped"}
 
 
 class Logs:
@@ -22,29 +22,41 @@ class Logs:
         if self._path.exists() and self._path.stat().st_size > state.log_bytes:
             os.truncate(self._path, state.log_bytes)
 
-    def write(self, split: str, state: State, figures: dict[str, float]) -> None:
-        place = {"split": split, "update": state.update, "epoch": state.epoch}
+    def write(self, split: str, state: State, epoch: int, figures: dict[str, float]) -> None:
+        place = {"split": split, "update": state.update, "epoch": epoch}
         finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         line = place | finite | {"tokens": state.tokens, "seconds": round(state.seconds, 3)}
         with self._folder.saving(), self._path.open("ab") as file:
             file.write(json.dumps(line).encode() + b"\n")
             state.log_bytes = file.tell()
-        shown = [
-            f"{_SHORTER.get(name, name)} {value:{',.0f' if value >= 1000 else '.4g'}}"
-            for name, value in figures.items()
-            if _is_shown(name, figures)
-        ]
-        log.info(
-            "%s | update %d | epoch %d | %s", split, state.update, state.epoch, " | ".join(shown)
-        )
+        shown = [f"{name} {_figure(value)}" for name, value in _for_people(split, figures).items()]
+        for text in _folded([split, f"update {state.update}", f"epoch {epoch}", *shown]):
+            log.info(text)
         if self._board:
             for name, value in figures.items():
                 self._board.add_scalar(f"{split}/{name}", value, state.update)
             self._board.flush()
 
 
-def _is_shown(name: str, figures: dict[str, float]) -> bool:
-    return name not in _NOT_SHOWN and (name == "loss" or figures[name] != figures.get("loss"))
+def _for_people(split: str, figures: dict[str, float]) -> dict[str, float]:
+    """metrics.jsonl has the rest."""
+    if split == "train":
+        return {label: figures[name] for name, label in _OF_TRAINING.items() if name in figures}
+    repeats = ("smoothed_loss", "mlm_loss", *(x for x in figures if figures[x] == figures["loss"]))
+    return {name: x for name, x in figures.items() if name == "loss" or name not in repeats}
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
+def _folded(cells: list[str]) -> list[str]:
+    lines = cells[:1]
+    for cell in cells[1:]:
+        if len(lines[-1]) + len(cell) + 3 > _COLUMNS:
+            lines.append(" " * len(cells[0]))
+        lines[-1] += f" | {cell}"
+    return lines
 
 
 def _board(folder: str, update: int) -> Any:

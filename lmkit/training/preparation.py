@@ -9,6 +9,7 @@ from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Family
 from lmkit.options import UserOptions
+from lmkit.progress import log
 from lmkit.registry import criteria, tasks
 from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
@@ -58,6 +59,8 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
     bundle, trained_for = task.draft, task.draft.trained_for
     labels, is_same_task = trained_for.labels, trained_for.task == task.name
     trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
+    if dropped := [name for name in ("prompt", "dimensions") if name in trained_for.fitted]:
+        log.warning("training leaves out the model's %s", " and ".join(dropped))
     trained_for.fitted = {}
     if not task.generates():
         trained_for.generation = {}

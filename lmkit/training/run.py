@@ -21,7 +21,7 @@ from lmkit.models.draft import Draft
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
 from lmkit.options import UserOptions, refuse
 from lmkit.progress import log
-from lmkit.registry import architectures, criteria, metrics
+from lmkit.registry import architectures, criteria, metrics, tasks
 from lmkit.tasks.raw_data import RawData
 from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tokenization.vocabulary import VocabularyOptions
@@ -159,7 +159,10 @@ class Run:
             self._objective.task, pretraining, data, family_of(config), bundle
         )
         draft = Draft.of(bundle) if bundle else Draft.new(config, data.tokenizer)
-        task = kind(given.take(kind.Options), draft)
+        earlier = draft.trained_for
+        is_same = tasks.entries().get(earlier.task or "") is kind
+        inherited = {name: earlier.options.get(name) for name in kind.inherited_options if is_same}
+        task = kind(given.take(kind.Options, inherited), draft)
         self.identify({"task": task.name})
         criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
         self.identify(asdict(task.options) | {"criterion": task.criterion})
@@ -172,7 +175,8 @@ class Run:
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
         preparation.prepare(task, criterion, data, train)
         if lora.lora_rank:
-            bundle.attach_adapters(lora, str(self._model), tokens)
+            base = str(self._model)
+            bundle.attach_adapters(lora, base if Path(base).exists() else bundle.origin, tokens)
 
     def _validation(
         self, task: Trainable, criterion: Loss, data: DataFolder, settings: Settings
@@ -212,10 +216,8 @@ class Run:
         workers = f", {self.workers.count} workers" if self.workers.count > 1 else ""
         name, optimizer = self._arch or self.given.values["model"], settings.optimizer
         log.info(f"{name}: {size:,} parameters{share}, on {self.workers.placement}{workers}")
-        log.info(
-            f"{task.name}: {settings.updates:,} updates of {settings.batch}; "
-            f"lr {optimizer.lr:.3g}, {optimizer.lr_scheduler}, "
-            f"warm-up {optimizer.warmup_updates}; losses are in nats"
-        )
+        log.info(f"{task.name}: {settings.updates:,} updates of {settings.batch}")
+        schedule = f"{optimizer.lr_scheduler}, warm-up {optimizer.warmup_updates}"
+        log.info(f"lr {optimizer.lr:.3g}, {schedule}; losses are in nats")
         if state.update:
             log.info("resuming from %s at update %d", self.folder.last, state.update)

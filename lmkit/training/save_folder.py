@@ -3,17 +3,17 @@
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.files import (
     explaining_os_errors,
+    locked,
     read_json,
     read_versioned,
     recover,
@@ -37,28 +37,19 @@ class SaveFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies. An unused new folder is removed."""
+        """An unused new folder is removed."""
         is_new = not self.path.exists()
         if (self.path / CONFIG).exists() or self.path.is_file():
             raise LmkitError(f"--save-dir {self.path} is a model or a file; choose a new folder")
-        lock = filelock.FileLock(self.path / _LOCK, timeout=0)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise LmkitError(
-                f"another run is writing to {self.path}; wait, or choose another --save-dir"
-            ) from None
-        except OSError as error:
-            raise LmkitError(f"cannot write to --save-dir {self.path}: {error.strerror}") from error
-        try:
-            for leftover in list(self.path.glob(".checkpoint_*.*")):
-                recover(self.path / leftover.stem[1:])
-            yield
+            with locked(self.path / _LOCK, self.path, "--save-dir"):
+                for leftover in list(self.path.glob(".checkpoint_*.*")):
+                    recover(self.path / leftover.stem[1:])
+                yield
         finally:
-            if is_new and [file.name for file in self.path.iterdir()] in ([_LOCK], []):
-                shutil.rmtree(self.path, ignore_errors=True)
-            lock.release()
+            if is_new:
+                with suppress(OSError):
+                    self.path.rmdir()
 
     def earlier_run(self) -> dict[str, Any] | None:
         """The record of a run that has left a checkpoint here."""

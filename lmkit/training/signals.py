@@ -35,3 +35,7 @@ def catching_signals() -> Iterator[StopRequest]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+class Abandoned(Exception):
+    """A request to stop has cut a validation short."""

@@ -45,3 +45,5 @@ class State:
     recent: Tally = field(default_factory=Tally)
     """The losses since the last log line."""
     log_bytes: int = 0
+    owes_validation: bool = False
+    """A stop came before this update's validation had ended."""

@@ -14,6 +14,7 @@ from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, Parallel
+from lmkit.training.signals import Abandoned, StopRequest
 from lmkit.training.state import FIRST_LOSS_SCALE, State, Tally
 from lmkit.training.workers import Workers
 
@@ -83,7 +84,7 @@ class Stepper:
             state.loss_scale, state.steady = saved["scale"], saved["_growth_tracker"]
 
     @torch.no_grad()
-    def losses(self, examples: Examples) -> dict[str, float]:
+    def losses(self, examples: Examples, stop: StopRequest) -> dict[str, float]:
         """Every example counts once, with the same noise each time."""
         batch = self._settings.batch
         limits = BatchSize(None, batch.fitting_tokens) if batch.fitting_tokens else batch
@@ -91,6 +92,9 @@ class Stepper:
         self._objective.eval()
         sums, counts = self._no_sums(), np.zeros(len(self.terms))
         for number, indices in share_of(by_length(examples.sizes, limits), self._workers):
+            if any(self._workers.total([stop.signal])):
+                self._parallel.release()
+                raise Abandoned
             built = examples.batch(0, 0, indices)
             _, terms = self._forward(module, built, self._criterion.weights)
             if number != PADDING:

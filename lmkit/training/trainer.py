@@ -3,15 +3,16 @@
 import math
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from torch import Tensor
 
 from lmkit import progress
 from lmkit.criteria.base import Loss
+from lmkit.data.batching import count_updates
 from lmkit.data.examples import Examples
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.inference.engine import Engine
@@ -23,7 +24,7 @@ from lmkit.training.logs import Logs
 from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
-from lmkit.training.signals import catching_signals
+from lmkit.training.signals import Abandoned, StopRequest, catching_signals
 from lmkit.training.state import State, Tally
 from lmkit.training.stepper import Stepper
 from lmkit.training.validation import Validation
@@ -34,7 +35,8 @@ _FAILURES_BEFORE_STOPPING = 10
 
 def is_finished(state: State, settings: Settings) -> bool:
     patience = settings.duration.patience
-    return state.update >= settings.updates or bool(patience and state.stalled >= patience)
+    is_at_end = state.update >= settings.updates or bool(patience and state.stalled >= patience)
+    return is_at_end and not state.owes_validation
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Trainer:
         board = self.settings.saving.tensorboard_logdir
         self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
+        self._latest = ""
         self._logged_at = (self.state.tokens, self.state.seconds)
 
     def run(self) -> None:
@@ -69,16 +72,11 @@ class Trainer:
             shown if self.workers.is_first else nullcontext() as report,
         ):
             while not is_finished(state, settings):
-                began = time.perf_counter()
-                update = next(updates)
-                figures = self._update(update)
-                state.seconds += time.perf_counter() - began
+                if not state.owes_validation:
+                    self._advance(updates)
                 if report:
-                    report(state.update, self._note())
-                is_last = state.update == settings.updates
-                if is_last or _divides(settings.saving.log_interval, state.update):
-                    self._log(figures)
-                self._validate_and_save(update)
+                    report(state.update, self._latest)
+                self._validate_and_save(stop)
                 if self._should_stop(stop.signal):
                     return
         if state.update < settings.updates:
@@ -86,11 +84,24 @@ class Trainer:
         kept = self.folder.last if state.best is None else self.folder.path / BEST
         log.info("done; the model is in %s", kept)
 
+    def _advance(self, updates: Iterator[Update]) -> None:
+        state, began = self.state, time.perf_counter()
+        figures = self._update(next(updates))
+        state.seconds += time.perf_counter() - began
+        self._latest = self._note()
+        is_last = state.update == self.settings.updates
+        if is_last or _divides(self.settings.saving.log_interval, state.update):
+            self._log(figures)
+
     def _update(self, update: Update) -> dict[str, float]:
         state = self.state
         if update.phase != state.phase:
             longest = self.phases[update.phase].sizes.max()
-            log.info("update %d: examples are now up to %d tokens long", state.update + 1, longest)
+            log.info(
+                "update %d: examples are now up to %d tokens long",
+                state.update + 1,
+                longest,
+            )
             # Losses at different lengths cannot be compared.
             state.best, state.stalled = None, 0
         with_dropout = round(self.task.dropout_until * self.settings.updates)
@@ -125,19 +136,36 @@ class Trainer:
         self._write("train", figures | ({"skipped": state.skipped} if state.skipped else {}))
         state.recent, self._logged_at = Tally(), (state.tokens, state.seconds)
 
+    @cached_property
+    def _updates_an_epoch(self) -> int:
+        return count_updates(self.phases[0].sizes, self.settings.batch, self.settings.seed, 1)
+
+    def _epoch(self) -> int:
+        """As `--max-epoch` counts them, at the first phase's pace, whatever a later one's is."""
+        if not self.state.phase:
+            return self.state.epoch
+        epoch = math.ceil(self.state.update / self._updates_an_epoch)
+        return min(epoch, self.settings.duration.max_epoch or epoch)
+
     def _write(self, split: str, figures: dict[str, float]) -> None:
         if self._logs:
-            self._logs.write(split, self.state, figures)
+            self._logs.write(split, self.state, self._epoch(), figures)
 
-    def _validate_and_save(self, update: Update) -> None:
+    def _validate_and_save(self, stop: StopRequest) -> None:
         state, saving = self.state, self.settings.saving
+        ends_epoch = state.position == len(self.phases[state.phase])
         due = (
             state.update == self.settings.updates
-            or (update.ends_epoch and _divides(saving.save_interval, state.epoch))
+            or (ends_epoch and _divides(saving.save_interval, state.epoch))
             or _divides(saving.save_interval_updates, state.update)
         )
         if self.validation and (due or _divides(saving.validate_interval_updates, state.update)):
-            self._validate(self.validation)
+            try:
+                self._validate(self.validation, stop)
+            except Abandoned:
+                state.owes_validation = True
+                return
+        state.owes_validation = False
         if due or is_finished(state, self.settings):
             self._save(keep=saving.keep_checkpoints)
 
@@ -157,16 +185,18 @@ class Trainer:
             raise Interrupted(received or signal.SIGTERM)
         return bool(votes[1])
 
-    def _validate(self, validation: Validation) -> None:
+    def _validate(self, validation: Validation, stop: StopRequest) -> None:
         state, bundle = self.state, self.task.bundle
-        figures = self._stepper.losses(validation.phases[state.phase])
+        figures = self._stepper.losses(validation.phases[state.phase], stop)
         if validation.metrics and math.isfinite(figures["loss"]):
             model = bundle.model
             if self._stepper.sharded:
                 # Workers need different numbers of steps here, so each uses a whole copy.
                 weights = {name: unsharded(each) for name, each in model.state_dict().items()}
                 model = model_from_weights(weights, bundle.config, bundle.trained_for.heads)
-            engine = Engine([model], self.workers.placement, spread=self.workers.spread)
+            engine = Engine(
+                [model], self.workers.placement, spread=partial(self.workers.spread, stop)
+            )
             figures |= validation.scores(self.task, engine)
         self._write("valid", figures)
         if not math.isfinite(figures["loss"]) and not state.failing:

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from lmkit.errors import LmkitError
 from lmkit.kernels.devices import Placement
 from lmkit.progress import log
+from lmkit.training.signals import Abandoned, StopRequest
 
 T = TypeVar("T")
 
@@ -46,9 +47,12 @@ class Workers:
             dist.all_gather_object(values, value)
         return values
 
-    def spread(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
+    def spread(self, stop: StopRequest, work: Callable[[Any], T], items: list[Any]) -> list[T]:
         """Like `map`, with each item done by one worker."""
-        shares = self.gather([work(item) for item in items[self.rank :: self.count]])
+        own = items[self.rank :: self.count]
+        shares = self.gather([work(item) for item in own if not stop.signal])
+        if sum(map(len, shares)) < len(items):
+            raise Abandoned
         return [shares[number % self.count][number // self.count] for number in range(len(items))]
 
     def on_first(self, work: Callable[[], T]) -> T:
@@ -72,6 +76,7 @@ def join_workers(placement: Placement) -> Iterator[Workers]:
     if ours := not dist.is_initialized():
         dist.init_process_group(placement.traits.backend, timeout=_PATIENCE)
     workers = Workers(placement, dist.get_rank(), dist.get_world_size())
+    level = log.level
     if not workers.is_first:
         log.setLevel(logging.ERROR)
     try:
@@ -86,6 +91,8 @@ def join_workers(placement: Placement) -> Iterator[Workers]:
                 "the same command resumes from the last checkpoint"
             ) from error
         raise
+    finally:
+        log.setLevel(level)
     # Only after success: with a worker gone, an orderly end would wait for it.
     if ours:
         dist.destroy_process_group()

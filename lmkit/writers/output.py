@@ -1,78 +1,81 @@
-"""Where a command reads and writes, and how many inputs it answers at once."""
+"""The one way in which commands write their results.
 
-import math
+A file is locked against a second writer. It appears only when it is whole, unless the work can be
+resumed: then it grows in place, and a bookmark says how much of it is done.
+"""
+
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement
-from lmkit.options import option
+from lmkit.files import claimed, explaining_os_errors, replacing_file
 from lmkit.progress import log
+from lmkit.readers.lines import COMPRESSED
+from lmkit.writers.bookmark import Bookmark
+from lmkit.writers.options import StreamOptions
 
-_WINDOW = 1024
+_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", *COMPRESSED)
 
 
-@dataclass(frozen=True)
-class StreamOptions:
-    """Input and output"""
+class ResultFile(ExitStack):
+    """Enter it before any work, so that a refusal comes at once."""
 
-    input: str = option("-", "File or folder to read; - is standard input.")
-    output: str = option("-", "File to write; - is standard output.")
-    overwrite: bool = option(False, "Replace an existing --output.")
-    buffer_size: int | None = option(
-        None,
-        "Inputs that are read, sorted by length and answered together. Default: 1024, "
-        "fewer if they are long, and 1 at a terminal.",
-        minimum=1,
-    )
+    def __init__(
+        self, options: StreamOptions, form: str, inputs: list[Path], resumable: bool = False
+    ) -> None:
+        super().__init__()
+        self._name, self._path = options.output, Path(options.output)
+        self._options, self._form, self._inputs = options, form, inputs
+        self._is_file = self._name != "-" and (self._path.is_file() or not self._path.exists())
+        self._in_place = resumable or not self._is_file
+        self.bookmark = Bookmark(self._path if self._is_file and resumable else None)
 
-    def window(self, from_stdin: bool, placement: Placement) -> tuple[int, float]:
-        """The most inputs, and the most characters."""
-        if is_typed := from_stdin and sys.stdin.isatty():
-            log.info("reading what you type; Ctrl-D ends")
-        if self.buffer_size:
-            return self.buffer_size, math.inf
-        return 1 if is_typed else _WINDOW, placement.traits.characters_per_window
-
-    def check_output(self, inputs: list[Path], resuming: bool = False) -> None:
-        if self.output == "-":
-            return
-        path = Path(self.output)
-        if path.is_dir() or not path.parent.is_dir():
+    def __enter__(self) -> Self:
+        path, overwrite = self._path, self._options.overwrite
+        if self._name != "-" and (path.is_dir() or not path.parent.is_dir()):
             raise LmkitError(f"--output {path} must be a file in a folder that exists")
-        if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
+        if not self._is_file:
+            return self
+        if path.exists() and any(each.exists() and each.samefile(path) for each in self._inputs):
             raise LmkitError(f"--output {path} is also the input")
-        if path.is_file() and path.stat().st_size and not (self.overwrite or resuming):
-            raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
+        with ExitStack() as stack:
+            stack.enter_context(claimed(path, "--output"))
+            self.bookmark.resumes = not overwrite and self.bookmark.exists()
+            if path.exists() and path.stat().st_size and not (overwrite or self.bookmark.resumes):
+                raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
+            self.push(stack.pop_all())
+        if path.suffix.lower() in _OTHER_FORMATS and (self._form, path.suffix) != ("glue", ".tsv"):
+            log.warning("%s gets --format %s, and not what its name suggests", path, self._form)
+        return self
+
+    @cached_property
+    def _target(self) -> TextIO:
+        """Nothing is touched before the first results."""
+        if self._name == "-":
+            return sys.stdout
+        path = self._path if self._in_place else self.enter_context(replacing_file(self._path))
+        mode: Any = "a" if self.bookmark.resumes else "w"
+        file = path.open(mode, encoding="utf-8", newline="\n")
+        self.callback(_close, file)
+        return file
+
+    def write(self, lines: Iterable[str]) -> None:
+        text = "".join(line + "\n" for line in lines)
+        with explaining_os_errors(f"write --output {self._name}"):
+            self._target.write(text)
+            self._target.flush()
+        self.bookmark.note_written(text)
+
+    def finish(self) -> None:
+        self.write([])
+        self.bookmark.remove()
 
 
-@contextmanager
-def open_output(name: str, append: bool = False) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Yields a function that writes lines. A file is not touched before the first results."""
-    with ExitStack() as stack:
-
-        @cache
-        def target() -> TextIO:
-            if name == "-":
-                return sys.stdout
-            mode: Any = "a" if append else "w"
-            return stack.enter_context(Path(name).open(mode, encoding="utf-8", newline="\n"))
-
-        def write(lines: Iterable[str]) -> None:
-            try:
-                target().writelines(line + "\n" for line in lines)
-                target().flush()
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                with suppress(OSError):
-                    stack.close()
-                raise LmkitError(f"cannot write --output {name}: {error.strerror}") from error
-
-        yield write
-        write([])
+def _close(file: TextIO) -> None:
+    """All has been flushed, or the failure to has been reported."""
+    with suppress(OSError):
+        file.close()

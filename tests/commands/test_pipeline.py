@@ -128,9 +128,13 @@ def test_perplexity_is_that_of_transformers(kind, cli, tmp_path):
         losses = [(peer(ids, labels=ids).loss.item(), ids.size(1) - 1) for ids in rows]
     else:
         rows = [([0, 5, 6, 7, 2], [0, 9, 2]), ([0, 8, 2], [0, 10, 11, 2])]
-        losses = [
-            (peer(torch.tensor([a]), labels=torch.tensor([b])).loss.item(), len(b)) for a, b in rows
-        ]
+        losses = []
+        for source, target in (map(torch.tensor, row) for row in rows):
+            # The opening <s> is forced, and so does not count.
+            logits = peer(source[None], labels=target[None]).logits[0, 1:]
+            losses.append(
+                (torch.nn.functional.cross_entropy(logits, target[1:]).item(), len(logits))
+            )
     found = json.loads(
         cli(
             "score --metric perplexity --model model --input in --json",

@@ -152,7 +152,7 @@ def test_output_stops_at_the_models_last_position(peer):
 
 def test_explicit_maximum_lowers_an_inherited_minimum(peer, cli):
     _, folder = peer
-    set_generation(folder, {"eos_token_id": END, "min_length": 20})
+    set_generation(folder, {"eos_token_id": END, "min_new_tokens": 19})
     result = cli(
         "generate --max-len 4 --format jsonl --input",
         write_lines("in.txt", TEXTS),

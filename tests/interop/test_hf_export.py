@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import ctranslate2
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -110,7 +111,7 @@ def test_generation_settings_carry_over(arch):
         source, target = (tokenizer.tokenize(TEXTS[n], add_special_tokens=True) for n in (0, 1))
         (scored,) = ctranslate2.Translator("ct2").score_batch([source], [target[:-1]])
         loss = lmkit.load(run).score(TEXTS[0], TEXTS[1])["nll_loss"]
-        assert -sum(scored.log_probs) / len(scored.log_probs) == pytest.approx(loss, abs=1e-3)
+        assert -np.mean(scored.log_probs[1:]) == pytest.approx(loss, abs=1e-3)
 
 
 def test_other_heads(pretrained):

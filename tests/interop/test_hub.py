@@ -11,20 +11,23 @@ from huggingface_hub import constants
 import lmkit
 from tests.support import write_lines
 
+FIRST, SECOND = "0" * 40, "1" * 40
 COMMAND = "generate --input in --max-len 3 --model"
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_HEAD(self):
-        _, _, model, _, _, name = self.path.split("/", 5)
-        path = Path(model, name)
+        _, _, model, _, revision, name = self.path.split("/", 5)
+        commit = self.server.faults.get("branches", {"main": FIRST}).get(revision, revision)
+        self.server.faults.get("after each request", dict)()
+        path = Path(model if commit == FIRST else "later", name)
         usual = (200, "") if path.exists() else (404, "EntryNotFound")
         usual = usual if model == "tiny" else (401, "RepoNotFound")
         status, code = self.server.faults.get(name, usual)
         body = path.read_bytes() if status == 200 else b""
         self.send_response(status)
         self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", "0" * 40)
+        self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -77,3 +80,22 @@ def test_a_file_that_cannot_be_fetched_does_not_pass_for_absent(fault, faults, c
     assert "cannot download generation_config.json" in cli.fails(COMMAND, "someone/tiny")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert "had no generation_config.json" in cli.run(COMMAND, "someone/tiny").err
+
+
+def test_all_files_come_from_one_commit_which_is_recorded(faults, cli, pretrained):
+    lmkit.convert(pretrained("bart"), "later", to="hf")
+    branches = faults["branches"] = {"main": FIRST, "v2": SECOND}
+    faults["after each request"] = lambda: (
+        branches.update(main=SECOND) if Path("cache").exists() else None
+    )
+    assert f"someone/tiny@{FIRST}" in cli("convert someone/tiny copy").err
+    assert cli(COMMAND, "copy").out == cli(COMMAND, "tiny").out
+    assert f"someone/tiny@{FIRST}" in cli("inspect copy").out
+    for revision in ("v2", SECOND):
+        assert cli(COMMAND, f"someone/tiny@{revision}").out == cli(COMMAND, "later").out
+
+
+def test_a_refusal_suggests_logging_in(faults, cli):
+    assert "hf auth login" in cli.fails(COMMAND, "someone/private")
+    faults["tokenizer.json"] = (401, "")
+    assert "hf auth login" in cli.fails(COMMAND, "someone/tiny")

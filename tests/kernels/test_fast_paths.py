@@ -103,3 +103,19 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
         assert dropped[lane::4].float().mean() == pytest.approx(rate, abs=0.004)
     assert (dropped[1:] & dropped[:-1]).float().mean() == pytest.approx(rate**2, abs=0.002)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+@needs_onednn
+def test_onednn_meets_few_shapes_and_gives_the_same_rows(monkeypatch):
+    layer, shapes = linear.Linear(8, 6), set()
+    packed = packed_linear.Fp32Linear(layer.weight, layer.bias)
+
+    def watched(x, *rest):
+        shapes.add(x.shape)
+        return linear.onednn_linear(x, *rest)
+
+    monkeypatch.setattr(packed_linear, "onednn_linear", watched)
+    for rows in [0, 1, 63, *range(1024, 2048, 3)]:
+        x = torch.randn(rows, 8)
+        torch.testing.assert_close(packed_linear.GeluInPlace()(packed(x)), F.gelu(layer(x)))
+    assert len(shapes) <= 36

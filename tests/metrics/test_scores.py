@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -242,3 +243,29 @@ def test_the_signature_says_when_the_number_of_references_varies():
     bleu = metrics["bleu"]()
     bleu(["a cat", "a dog"], [["a cat", "the cat"], ["a dog"]])
     assert bleu.notes()["signature"].startswith("nrefs:var|")
+
+
+def test_rouge_l_is_rouge_scores_on_texts_full_of_ties():
+    rng, scorer = random.Random(0), RougeScorer(["rougeL", "rougeLsum"])
+
+    def text():
+        return "\n".join(
+            " ".join(rng.choices("abcd", k=rng.randint(0, 9))) for _ in range(rng.randint(2, 5))
+        )
+
+    for _ in range(300):
+        output, golds = text(), [text(), text()]
+        ours, theirs = metrics["rouge"]()([output], [golds]), scorer.score_multi(golds, output)
+        assert all(ours[key] == pytest.approx(100 * theirs[key].fmeasure) for key in theirs)
+
+
+def test_rouge_holds_a_long_line_in_little_memory_and_refuses_a_longer_one(cli):
+    write_lines("long", [" ".join(sentences(900))])
+    lmkit.score(metric="rouge", sys=write_lines("short", ["a"]), ref="short")
+    tracemalloc.start()
+    assert lmkit.score(metric="rouge", sys="long", ref="long")["rougeL"] == 100
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 << 20
+    write_lines("longer", [" ".join(sentences(9000))])
+    assert "at most 20,000 words" in cli.fails("score --metric rouge --sys longer --ref short")

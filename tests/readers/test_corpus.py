@@ -96,3 +96,16 @@ def test_the_user_can_name_the_layout(tmp_path):
 def test_real_corpora_have_their_known_documents(name, count, real_data):
     inputs = Inputs(ReadOptions(encoding="auto"), (str(real_data / name),))
     assert sum(opens for _, opens in read_corpus(inputs)) == count
+
+
+def test_finding_sentences_copies_text_in_proportion_to_its_length():
+    class Counting(str):
+        copied = 0
+
+        def __getitem__(self, part):
+            Counting.copied += len(piece := super().__getitem__(part))
+            return piece
+
+    text = Counting("mr. " * 20_000)
+    assert split_sentences(text) == [text]
+    assert Counting.copied < 300 * len(text)

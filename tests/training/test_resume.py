@@ -9,11 +9,24 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 import lmkit
+from lmkit.data.examples import Examples
+from lmkit.inference.engine import Engine
 from lmkit.training import save_folder
 from lmkit.training.stepper import Stepper
-from tests.support import LMKIT, SMALL, assert_same_weights, logged, one_thread, snapshot
+from tests.support import (
+    LMKIT,
+    SMALL,
+    assert_same_weights,
+    logged,
+    one_thread,
+    sentences,
+    snapshot,
+    weights_of,
+    write_lines,
+)
 
 RUN = [*SMALL, "--tokens-per-sample", "32", "--log-interval", "3"]
 
@@ -252,3 +265,37 @@ def test_epochs_stay_epochs_when_the_batch_changes(sizes, corpus, cli):
     cli(*run, f"--batch-size {sizes[1]}")
     ends = [logged(name, "valid")[-1] for name in ("whole", "checkpoints")]
     assert [(end["epoch"], end["tokens"]) for end in ends] == [(2, ends[0]["tokens"])] * 2
+
+
+@pytest.mark.parametrize("update", [2, 4])
+@pytest.mark.parametrize("part", ["losses", "scores"])
+def test_a_stop_does_not_wait_for_validation_which_is_made_up_for(part, update, cli, monkeypatch):
+    write_lines("pairs.tsv", ["source\ttarget", *(f"{text}\t{text}" for text in sentences(400))])
+    command = (
+        "finetune --task translation --arch bart-tiny --train pairs.tsv --valid pairs.tsv",
+        "--max-update 4 --batch-size 50 --save-interval-updates 2 --max-len 2 --beam 2",
+        SMALL,
+    )
+    cli(*command, "--save-dir whole")
+    owner, name = (Examples, "batch") if part == "losses" else (Engine, "generate")
+    original = getattr(owner, name)
+
+    def signalling(self, *given):
+        has_begun = part == "scores" or not torch.is_grad_enabled()
+        done = Path("checkpoints/metrics.jsonl").exists() and logged("checkpoints", "valid")
+        if has_begun and bool(done) == (update == 4):
+            signal.raise_signal(signal.SIGTERM)
+        return original(self, *given)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, signalling)
+        stopped = cli.run(*command)
+    assert stopped.code == 128 + signal.SIGTERM
+    assert f"saved at update {update}" in stopped.err
+    assert f"valid | update {update}" not in stopped.err
+    cli(*command)
+    assert_same_weights("whole", "checkpoints")
+    assert without_times("whole") == without_times("checkpoints")
+    torch.testing.assert_close(
+        *(weights_of(x, "checkpoint_best") for x in ("whole", "checkpoints"))
+    )

@@ -67,3 +67,15 @@ def test_int8_changes_the_loss_a_little(cli, pretrained):
     command = ["score --json --input in --model", pretrained("gpt"), "--precision"]
     exact, rough = (json.loads(cli(*command, each).out)["nll_loss"] for each in ("fp32", "int8"))
     assert 0 < abs(exact - rough) < 0.01
+
+
+@pytest.mark.parametrize("other", ["My own notes.\n" * 99, "x\n", ""])
+def test_another_file_is_never_continued(other, interrupted, cli):
+    Path("out").write_text(other)
+    assert "is not the file that was begun" in cli.fails(*interrupted[0])
+    assert Path("out").read_text() == other
+
+
+def test_a_damaged_bookmark(interrupted, cli):
+    Path(".out.progress").write_text('{"format_version": 1}')
+    assert "damaged .out.progress" in cli.fails(*interrupted[0])

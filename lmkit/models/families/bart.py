@@ -64,6 +64,9 @@ class BartLayout(HfLayout):
         "heads.classifier.output": "classification_head.out_proj",
     }
     respellings = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
+    generation_defaults = dict.fromkeys(
+        ("eos_token_id", "forced_eos_token_id", "decoder_start_token_id"), 2
+    )
     weights_we_lack = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:

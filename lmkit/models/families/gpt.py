@@ -91,6 +91,7 @@ class Gpt2Layout(_GptLayout):
     model_type, class_prefix, defaults = "gpt2", "GPT2", GPT2
     tasks = (*HfLayout.tasks, "tagging", "span-qa")
     settings = _SETTINGS | {"activation": "activation_function", "ffn_width": "n_inner"}
+    generation_defaults = {"eos_token_id": 50256}
     fixed = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
     modules = {"embedding": "wte", "stack.positions": "wpe", "stack.output_norm": "ln_f", **_BLOCKS}
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lmkit.models.families.bert import BertLayout
 from lmkit.models.family import Family, two_layer_classifier
-from lmkit.models.hf_layout import TOKEN_HEADS
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
 from lmkit.models.sizes import Architecture, resized
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
@@ -36,6 +36,9 @@ class RobertaLayout(BertLayout):
     }
     role_names, reads_segments = {}, False
 
+    def for_task(self, task: str | None) -> HfLayout:
+        return _ChoiceLayout() if task == "multiple-choice" else self
+
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours, offset = super().imported_settings(theirs), theirs.get("pad_token_id", 1) + 1
         return ours | {"position_offset": offset, "positions": ours["positions"] - offset}
@@ -51,6 +54,13 @@ class RobertaLayout(BertLayout):
         spare = torch.zeros(ids["pad"] + 1, config.width)
         table = torch.cat([spare, weights["stack.positions.weight"][config.position_offset :]])
         return {"stack.segments.weight": spare[:1]} | weights | {"stack.positions.weight": table}
+
+
+class _ChoiceLayout(RobertaLayout):
+    heads = {
+        "heads.classifier.dense": "roberta.pooler.dense",
+        "heads.classifier.output": "classifier",
+    }
 
 
 @register_family("roberta")

@@ -1,0 +1,50 @@
+"""Writes a tokenizer as transformers reads it."""
+
+import copy
+import json
+from pathlib import Path
+
+from tokenizers import AddedToken, processors
+
+from lmkit.files import write_json
+from lmkit.models.bundle import Bundle
+from lmkit.models.family import Template
+from lmkit.models.hf_layout import HfLayout
+
+
+def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folder: Path) -> None:
+    """Their tokenizer adds the template's tokens itself."""
+    tokenizer = copy.deepcopy(bundle.tokenizer)
+    backend, roles = tokenizer.backend, dict(tokenizer.roles)
+    opening, between, closing = (
+        tokenizer.pieces(ids) for ids in (template.opening, template.between, template.closing)
+    )
+    second = ":1" if layout.reads_segments else ""
+    ids = {*template.opening, *template.between, *template.closing}
+    backend.post_processor = processors.TemplateProcessing(
+        single=[*opening, "$A", *closing],
+        pair=[*opening, "$A", *between, *(each + second for each in ("$B", *closing))],
+        special_tokens=list(zip(tokenizer.pieces(ids), ids, strict=True)),
+    )
+    if "mask" in roles:
+        # A mask stands for a word together with the space before it.
+        backend.add_special_tokens([AddedToken(roles["mask"], lstrip=True, normalized=False)])
+    if "eos" in roles:
+        roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
+    if "bos" in bundle.family.template_roles:
+        roles |= {"cls": roles["bos"], "sep": roles["eos"]}
+    saved = json.loads(backend.to_str())
+    for token in saved["added_tokens"]:
+        token["special"] |= token["content"] in tokenizer.markers
+    (folder / "tokenizer.json").write_text(json.dumps(saved, ensure_ascii=False), "utf-8")
+    options, fitted = bundle.trained_for.options, bundle.trained_for.fitted
+    longest = options.get("max_positions") or options.get("max_source_positions")
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": longest or fitted.get("longest_input", bundle.config.positions),
+        "truncation_side": "left" if options.get("keep_source_end") else "right",
+        "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+    }
+    spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
+    write_json(folder / "tokenizer_config.json", settings | spellings)

@@ -1,0 +1,58 @@
+"""The names that columns usually have, by what they hold. Earlier names are preferred."""
+
+import unicodedata
+from itertools import chain
+
+Names = tuple[str, ...]
+
+
+def any_one_of(names: str) -> tuple[Names, ...]:
+    return tuple((name,) for name in names.split())
+
+
+def bare_name(name: str) -> str:
+    return "".join(folded(name).replace("_", " ").replace("-", " ").split())
+
+
+def folded(text: str) -> str:
+    """Equal for spellings that differ only in case, or in how their accents are stored."""
+    return unicodedata.normalize("NFC", text.casefold())
+
+
+TEXTS = (
+    ("anchor", "positive", "negative"),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("#1 String", "#2 String"),
+    ("question", "sentence"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("sentence_a", "sentence_b"),
+    ("text", "text_pair"),
+    *any_one_of("text sentence review content document message comment tweet body input"),
+)
+LABELS = any_one_of(
+    "gold_label label labels is_duplicate quality class category sentiment intent topic "
+    "score similarity rating value target"
+)
+IDS = any_one_of("index idx id")
+SOURCES = any_one_of("source src article document input question prompt dialogue text")
+TARGETS = any_one_of(
+    "target tgt highlights summary reference output answer answer_paragraph response completion"
+)
+CONTEXTS = (
+    tuple(f"InputSentence{number}" for number in "1234"),
+    *any_one_of("sent1 context article passage premise story text"),
+)
+ANSWERS = any_one_of("label answer AnswerRightEnding answerKey")
+PREDICTED = any_one_of("prediction predicted choice")
+WRITTEN = any_one_of("prediction hypothesis output")
+DOCUMENTS = any_one_of("text content document body article sentence")
+WORDS, TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tags labels")
+
+_ALL = chain(
+    TEXTS, LABELS, IDS, SOURCES, TARGETS, CONTEXTS, ANSWERS, PREDICTED, WRITTEN, WORDS, TAGS
+)
+KNOWN = {bare_name(name) for names in _ALL for name in names} - {"positive", "negative"}
+"""A row that has these is a header. The two that are left out are common labels too."""

@@ -1,0 +1,101 @@
+"""Splits raw text into words in the way of a tagger's training data."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Self
+
+import regex
+
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+"""Scripts that put no spaces between words."""
+
+# A run of letters and digits, or else one character as a reader sees it.
+_RUN = regex.compile(rf"(?:(?!{UNSPACED})\w)+")
+_ATOM = regex.compile(rf"{_RUN.pattern}|\X")
+_BEFORE_NOT = regex.compile(r"(?i)(?<=\w)(?=n['’]t\b)")
+_USUAL_JOINTS = dict.fromkeys(["-", ".", "&", *(f"0{mark}0" for mark in "-.&,:/")], "inside")
+_MOST_ATOMS, _MOST_WORDS = 12, 50_000
+# A mark that stands alone mostly had spaces around it, which says little about one that has none.
+_WEIGHTS = {"before": 1, "after": 1, "inside": 1, "alone": 0.25}
+
+
+@dataclass(frozen=True)
+class WordSplitter:
+    joints: dict[str, str] = field(default_factory=dict)
+    """Where a mark between two runs goes: `before`, `after`, `inside` or `alone`."""
+    words: list[str] = field(default_factory=lambda: ["'s"])
+    """Those that the joints alone would break up."""
+
+    @classmethod
+    def learned_from(cls, words: Iterable[str]) -> Self:
+        """An empty word stands between sentences."""
+        seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        compounds = Counter[str]()
+        for (before, word), (_, after) in pairwise(pairwise(chain([""], words, [""]))):
+            if _RUN.fullmatch(word):
+                continue
+            atoms = _ATOM.findall(word)
+            compounds[_key(word)] += len(atoms) > 1
+            around = [before[-1:], *atoms, after[:1]]
+            for place in range(len(atoms)):
+                if joint := _joint(*around[place : place + 3]):
+                    is_first, is_last = place == 0, place == len(atoms) - 1
+                    how = [["inside", "before"], ["after", "alone"]][is_first][is_last]
+                    # A full stop at the end of a word marks an abbreviation.
+                    if how in ("inside", "alone") or joint in "'-":
+                        seen[joint][how].add(f"{before} {after}" if how == "alone" else word)
+        joints = {
+            joint: max(_WEIGHTS, key=lambda how: _WEIGHTS[how] * len(ways[how]))
+            for joint, ways in seen.items()
+        }
+        by_joints = cls(joints, [])
+        ranked = (word for word, _ in (+compounds).most_common())
+        broken = [word for word in ranked if word == "n't" or by_joints(word) != [word]]
+        return cls(joints, broken[:_MOST_WORDS])
+
+    @cached_property
+    def _known(self) -> set[str]:
+        return set(self.words)
+
+    def __call__(self, text: str) -> list[str]:
+        text = _BEFORE_NOT.sub(" ", text) if "n't" in self._known else text
+        return [word for chunk in text.split() for word in self._joined(self._pieces(chunk))]
+
+    def _pieces(self, chunk: str) -> list[str]:
+        """The longest known word at each place, or else an atom."""
+        atoms, pieces, start = _ATOM.findall(chunk), [], 0
+        while start < len(atoms):
+            ends = range(min(start + _MOST_ATOMS, len(atoms)), start + 1, -1)
+            end = next((n for n in ends if _key("".join(atoms[start:n])) in self._known), start + 1)
+            pieces.append("".join(atoms[start:end]))
+            start = end
+        return pieces
+
+    def _joined(self, pieces: list[str]) -> list[str]:
+        words: list[list[str]] = []
+        continues = False
+        for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
+            joint = _joint(before, piece, after)
+            how = self.joints.get(joint) or _USUAL_JOINTS.get(joint)
+            if not (continues or how in ("inside", "before")):
+                words.append([])
+            words[-1].append(piece)
+            continues = how in ("inside", "after")
+        return ["".join(parts) for parts in words]
+
+
+def _key(word: str) -> str:
+    """Case tells the abbreviation `No.` from a `no` that ends a sentence."""
+    word = unicodedata.normalize("NFC", word).replace("’", "'")
+    return word if word.endswith(".") else word.lower()
+
+
+def _joint(before: str, mark: str, after: str) -> str:
+    """Names a punctuation mark that stands between two runs."""
+    if len(mark) != 1 or mark.isalnum() or not (_RUN.match(before[-1:]) and _RUN.match(after)):
+        return ""
+    return f"0{mark}0" if before[-1].isdigit() and after[0].isdigit() else _key(mark)
