@@ -147,7 +147,9 @@ def _aligned(
         answers = {identifier: texts for gold in golds for identifier, texts in gold.items()}
         ordered = [_by_id(name, each, answers) for name, each in zip(own.sys, systems, strict=True)]
         return ordered, list(answers.values())
-    files = dict(zip([*own.sys, *own.ref], [*systems, *golds], strict=True))
+    # One file can be both, and be read in two ways.
+    names = [*own.sys, *(f"{name} as --ref" if name in own.sys else name for name in own.ref)]
+    files = dict(zip(names, [*systems, *golds], strict=True))
     _require_equal(files)
     references = [list(each) for each in zip(*golds, strict=True)]
     if kind == "tags":

@@ -27,7 +27,11 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
 
     Options that name columns or a data set describe the references alone.
     """
-    inputs = Inputs(options if gold else ReadOptions(encoding=options.encoding), (name,))
+    # lmkit's own JSON is never ambiguous.
+    form: Any = (
+        "lines" if options.input_format == "lines" and not (gold or first_field(name)) else None
+    )
+    inputs = Inputs(options if gold else ReadOptions(options.encoding, form), (name,))
     if kind == "text":
         return list(read_side(inputs, targets=True, first=() if gold else WRITTEN))
     if kind == "tags":

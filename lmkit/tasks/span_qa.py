@@ -27,6 +27,7 @@ from lmkit.tasks.lengths import LengthOptions
 from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.tokenization.words import whole_characters
 
 _NONE = -1
 
@@ -200,7 +201,7 @@ class SpanQa(Supervised):
                 for i in members
             ]
             passage = columns["passage"].text(question)
-            offsets = columns["offsets"][question].reshape(-1, 2)
+            offsets = whole_characters(passage, columns["offsets"][question].reshape(-1, 2))
             answers: dict[str, float] = {}
             for score, first, last in ranked_spans(parts, self.options.max_answer_length):
                 if text := passage[offsets[first, 0] : offsets[last, 1]].strip():

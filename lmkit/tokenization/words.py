@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 from typing import Self
 
+import numpy as np
 import regex
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -99,3 +100,12 @@ def _joint(before: str, mark: str, after: str) -> str:
     if len(mark) != 1 or mark.isalnum() or not (_RUN.match(before[-1:]) and _RUN.match(after)):
         return ""
     return f"0{mark}0" if before[-1].isdigit() and after[0].isdigit() else _key(mark)
+
+
+def whole_characters(text: str, offsets: np.ndarray) -> np.ndarray:
+    """Widens (tokens, 2) of starts and ends, which can lie between a letter and its accent."""
+    if text.isascii():
+        return offsets
+    edges = np.cumsum([0, *map(len, regex.findall(r"\X", text))])
+    starts, ends = edges.searchsorted(offsets[:, 0], "right") - 1, edges.searchsorted(offsets[:, 1])
+    return np.stack([edges[starts], edges[ends]], axis=1)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import regex
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
@@ -308,3 +309,16 @@ def test_a_published_gpt_stops_at_any_of_its_end_tokens(hub, cli):
     expected = tokenizer.decode(peer.generate(**tokenizer(prompt, return_tensors="pt"))[0])
     assert prompt + lmkit.load("copy").generate(prompt) == expected
     assert expected.count(".") == 1
+
+
+@pytest.mark.parametrize("kind", ["bert", "roberta"])
+def test_an_answer_never_parts_a_character_from_its_marks(kind):
+    published(kind, "ForQuestionAnswering")
+    model = lmkit.load("theirs")
+    for context in ("cafe\u0301 au lait", "नमस्ते दुनिया", "a 👩‍🔬 in 🇫🇷", "東京の猫", "น้ำที่นี่"):
+        characters = regex.findall(r"\X", context)
+        ends = range(len(characters) + 1)
+        whole = {"".join(characters[start:end]) for start in ends for end in ends}
+        found = model.predict(("Who?", context), nbest=400)["nbest"]
+        assert found
+        assert {each["answer"] for each in found} <= whole

@@ -272,3 +272,16 @@ def test_a_damaged_file_is_read_or_refused_by_name():
 def test_a_file_of_another_kind_is_named(start, cause, cli):
     Path("file").write_bytes(start)
     assert cause in cli.fails("preprocess --train file")
+
+
+def test_the_users_word_holds_for_both_sides_of_a_score(cli):
+    write_lines("both.txt", ["answer, please", "well, no"])
+    assert "--input-format lines" in cli.fails("score --metric rouge --sys both.txt --ref both.txt")
+    found = lmkit.score(metric="rouge", sys="both.txt", ref="both.txt", input_format="lines")
+    assert found["rouge2"] == 100
+    said = cli.fails(
+        "score --sys",
+        write_lines("t.csv", ["text", "a"]),
+        "--ref t.csv --no-header --target-column 1",
+    )
+    assert "t.csv has 1 and t.csv as --ref has 2" in said
