@@ -56,6 +56,8 @@ def _command(name: str) -> Any:
     declared.append(parameter("user_dir", list[str], plugins))
 
     def run(as_json: bool | None = None, user_dir: Any = None, **options: Any) -> None:
+        if options.get("distributed", False) is None:
+            options["distributed"] = True
         try:
             result = getattr(module, name)(
                 **{key: value for key, value in options.items() if value != []}

@@ -29,8 +29,10 @@ def show_with(display: Display) -> None:
     _display = display
 
 
-def track(title: str, total: int | None = None, done: int = 0) -> AbstractContextManager[Report]:
-    return _display(title, total, done)
+def track(
+    title: str, total: int | None = None, done: int = 0, shown: bool = True
+) -> AbstractContextManager[Report]:
+    return (_display if shown else _silent)(title, total, done)
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """Write a text for each input line."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import accumulate, chain, islice, tee
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -22,9 +24,10 @@ from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
 from lmkit.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
 from lmkit.readers.pairs import read_side
 from lmkit.readers.windows import in_windows
+from lmkit.training.workers import Workers
 from lmkit.writers.bookmark import Bookmark
 from lmkit.writers.options import StreamOptions
-from lmkit.writers.output import ResultFile
+from lmkit.writers.shared import shared_output
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -62,6 +65,12 @@ class _Input(NamedTuple):
         return len(self.source) * (1 if isinstance(self.source, str) else _CHARACTERS_PER_TOKEN)
 
 
+class _Answers(NamedTuple):
+    ids: list[np.ndarray]
+    outputs: list[list[Output]]
+    cuts: Counter[str]
+
+
 def option_groups() -> list[type]:
     return [GenerateOptions, SourceOptions, SearchOptions, *LOADING_GROUPS, LanguageOptions]
 
@@ -84,7 +93,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if own.whole_files:
         refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
-    with ResultFile(own, own.format, files, resumable=True) as output:
+    with shared_output("generate", given, own, own.format, files) as (workers, output):
         runner, bookmark = Runner(given, folder), output.bookmark
         search = runner.search_settings(given)
         given.finish("generate")
@@ -104,15 +113,41 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
         settings = f"[{runner.identity()}, {search.identity()}, {form}]"
         limits = own.window(files == [STDIN], runner.placement)
-        windows = in_windows(bookmark.remaining(inputs, settings), _Input.size, *limits)
-        for lines in _answers(windows, runner, search, own, with_nbest, bookmark):
+        rest = bookmark.remaining(inputs, settings)
+        done = workers.on_first(lambda: bookmark.done)
+        windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
+        answered = _answered(windows, done, runner, search, workers)
+        for lines in _lines(answered, runner, search, own, with_nbest, bookmark):
             output.write(lines)
         output.finish()
-    report_cuts(bookmark.tallies, bookmark.done)
+        report_cuts(bookmark.tallies, bookmark.done)
 
 
-def _answers(
-    windows: Iterator[list[_Input]],
+def _answered(
+    windows: Iterator[list[_Input]], done: int, runner: Runner, search: Search, workers: Workers
+) -> Iterator[tuple[list[_Input], _Answers]]:
+    if not (first := next(windows, None)):
+        return
+    is_alone = len(first) == 1 and first[0].size() < runner.placement.traits.characters_per_window
+    one_row = search.width == 1 and (is_alone or runner.limits.batch_size == 1)
+    engine = runner.build_engine(generating=True, one_row=one_row)
+
+    def answer(numbered: tuple[list[_Input], int]) -> _Answers:
+        window, start = numbered
+        ids, cuts = _encoded(window, runner), Counter[str]()
+        with progress.track("generating", done=start, shown=workers.is_first) as report:
+            count = progress.counter(report, start, "done")
+            found = runner.generate_from_ids(ids, start, search, engine, cuts, count)
+        return _Answers(ids, found, cuts)
+
+    every, counted = tee(chain([first], windows))
+    starts = accumulate(map(len, counted), initial=done)
+    for (window, _), found in workers.in_turns(answer, zip(every, starts, strict=False)):
+        yield window, found
+
+
+def _lines(
+    answered: Iterator[tuple[list[_Input], _Answers]],
     runner: Runner,
     search: Search,
     own: GenerateOptions,
@@ -120,22 +155,17 @@ def _answers(
     bookmark: Bookmark,
 ) -> Iterator[list[str]]:
     """Each window's lines. The bookmark moves on once they have been taken."""
-    fairseq = engine = None
+    fairseq = None
     if own.format == "fairseq":
         fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
-    for window in windows:
-        ids, lines, done = _encoded(window, runner), [], bookmark.done
-        is_full = window[0].size() >= runner.placement.traits.characters_per_window
-        is_alone = len(window) == 1 and not is_full
-        one_row = search.width == 1 and (is_alone or runner.limits.batch_size == 1)
-        engine = engine or runner.build_engine(generating=True, one_row=one_row)
-        with progress.track("generating", done=done) as report:
-            count = progress.counter(report, done, "done")
-            found = runner.generate_from_ids(ids, done, search, engine, bookmark.tallies, count)
-        for number, (each, source, outputs) in enumerate(zip(window, ids, found, strict=True)):
+    for window, (ids, found, cuts) in answered:
+        lines: list[str] = []
+        bookmark.tallies.update(cuts)
+        numbered = enumerate(zip(window, ids, found, strict=True), bookmark.done)
+        for number, (each, source, outputs) in numbered:
             outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
             if fairseq:
-                lines += fairseq.lines(done + number, source, each.reference, outputs)
+                lines += fairseq.lines(number, source, each.reference, outputs)
             else:
                 lines.append(_formatted(outputs, own.format, with_nbest))
         yield lines

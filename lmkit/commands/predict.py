@@ -19,8 +19,9 @@ from lmkit.readers.inputs import EMPTY_ROWS, EncodingOptions, Inputs, ReadOption
 from lmkit.readers.lines import STDIN, as_cell
 from lmkit.readers.windows import in_windows
 from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
+from lmkit.training.workers import Workers
 from lmkit.writers.options import StreamOptions
-from lmkit.writers.output import ResultFile
+from lmkit.writers.shared import shared_output
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def predict(**options: Any) -> None:
     given = UserOptions(options)
     own, reading = given.take(PredictOptions), given.take(ReadOptions)
     inputs = Inputs(reading, (own.input,), answers="ignored")
-    with ResultFile(own, own.format, inputs.files) as output:
+    with shared_output("predict", given, own, own.format, inputs.files) as (workers, output):
         runner = Runner(given)
         task = runner.predicting_task(own.task, given)
         given.finish(f"predicting with --task {task.name}")
@@ -56,7 +57,7 @@ def predict(**options: Any) -> None:
             raise LmkitError(f"--format {own.format} is for --task {fitting}")
         inputs = runner.with_models_reading(inputs, task)
         limits = own.window(inputs.files == [STDIN], runner.placement)
-        results = _results(runner.build_engine(), task, inputs, limits)
+        results = _results(runner.build_engine(), task, inputs, limits, workers)
         for lines in _formatted(results, own.format, inputs):
             output.write(lines)
         output.finish()
@@ -66,7 +67,7 @@ _SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
 
 
 def _results(
-    engine: Engine, task: Predicting, inputs: Inputs, limits: tuple[int, float]
+    engine: Engine, task: Predicting, inputs: Inputs, limits: tuple[int, float], workers: Workers
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     """Once a row has been skipped, results no longer match rows by their order, so they say."""
     lines: deque[int] = deque()
@@ -76,13 +77,21 @@ def _results(
             lines.append(inputs.line)
             yield record
 
-    done = 0
-    for window in in_windows(records(), task.schema.size, *limits, task.schema.can_start_window):
-        with progress.track("predicting", done=done):
+    def answer(item: tuple[list[Any], list[int]]) -> list[Prediction]:
+        window, places = item
+        with progress.track("predicting", done=done, shown=workers.is_first):
             found = task.predict_records(window, engine)
+        return (
+            [each | {"line": n} for each, n in zip(found, places, strict=True)] if places else found
+        )
+
+    def placed(window: list[Any]) -> tuple[list[Any], list[int]]:
         places = [lines.popleft() for _ in window]
-        if inputs.counts[EMPTY_ROWS]:
-            found = [each | {"line": line} for each, line in zip(found, places, strict=True)]
+        return window, places if inputs.counts[EMPTY_ROWS] else []
+
+    done = 0
+    windows = in_windows(records(), task.schema.size, *limits, task.schema.can_start_window)
+    for (window, _), found in workers.in_turns(answer, map(placed, windows)):
         yield window, found
         done += len(window)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import zip_longest
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,10 +15,13 @@ from lmkit.errors import LmkitError, not_numbers
 from lmkit.inference.decoder import Decoder, Ensemble
 from lmkit.inference.search import Hypothesis, run_search
 from lmkit.inference.settings import Search
-from lmkit.kernels.devices import Placement, detach_from_files
+from lmkit.kernels.allocator import is_out_of_memory
+from lmkit.kernels.devices import Placement, detach_from_files, in_fp32, to_host
+from lmkit.kernels.logits import Logits
 from lmkit.kernels.packed_linear import int8_kernel, pack_linear_layers, packed_linear
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.progress import log
 
 T = TypeVar("T")
 
@@ -47,8 +50,8 @@ class Engine:
     placement: Placement
     limits: InferenceBatchOptions = InferenceBatchOptions()
     spread: Spread = map
-    packed_logits: tuple[nn.Module | None, ...] = ()
-    """For each model, a faster way from states to logits."""
+    packed_logits: tuple[nn.Module, ...] = ()
+    """For each model, its way from states to logits, if that has been made ahead."""
 
     @classmethod
     def for_inference(
@@ -67,23 +70,25 @@ class Engine:
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
         packs, logits = int8 or not one_row, []
         for model in models:
-            model.eval().requires_grad_(False).to(placement.device, placement.dtype)
-            if packs:
+            for name, layer in model.eval().requires_grad_(False).named_modules():
+                if isinstance(layer, nn.Linear) and ".blocks." in name:
+                    layer.to(placement.dtype)
+            model.to(placement.device)
+            if packs and placement.dtype == torch.float32:
                 pack_linear_layers(model, int8)
             detach_from_files(model)
-            if packs and generating:
-                head = model.vocabulary_head
-                table = packed_linear(model.embedding.weight, head.bias, int8)
-                logits.append(table and nn.Sequential(head.transform, table))
+            if generating:
+                logits.append(_logits_of(model, placement, packs))
         return cls(models, placement, limits, packed_logits=tuple(logits))
 
     def _in_order(
         self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
     ) -> list[T]:
         results: dict[int, T] = {}
-        mixed = self.models[0].embedding.weight.dtype != self.placement.dtype
-        with torch.no_grad(), self.placement.autocast(mixed):
-            for indices, outputs in zip(batches, self.spread(work, batches), strict=True):
+        with torch.no_grad(), self.placement.autocast():
+            for indices, outputs in zip(
+                batches, self.spread(partial(_in_halves, work), batches), strict=True
+            ):
                 results.update(zip(indices.tolist(), outputs, strict=True))
         return [results[index] for index in range(len(results))]
 
@@ -97,12 +102,13 @@ class Engine:
 
         def work(indices: np.ndarray) -> list[np.ndarray]:
             batch = examples.batch(0, 0, indices).to(self.placement.device)
-            each = [
-                read(model, model(batch.tokens, batch.source, layers), batch)
-                for model in self.models
-            ]
-            means = (torch.stack(parts).float().mean(0) for parts in zip(*each, strict=True))
-            found = [mean.cpu().numpy() for mean in means]
+            each = []
+            for model in self.models:
+                states = model(batch.tokens, batch.source, layers).float()
+                with in_fp32(states.device):
+                    each.append(list(read(model, states, batch)))
+            sums = (sum(parts[1:], parts[0].float()) for parts in zip(*each, strict=True))
+            found = [values / len(each) for values in to_host(list(sums))]
             # Minus infinity is how a task marks padding.
             if not all((values < np.inf).all() for values in found):
                 raise not_numbers()
@@ -131,14 +137,12 @@ class Engine:
                 limits, np.maximum(search.max_total_len - sizes, search.min_len + 1)
             )
 
+        ways = self.packed_logits or [_logits_of(x, self.placement, False) for x in self.models]
+
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
             chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
-            decoder = Ensemble(
-                [
-                    Decoder(model, logits or model.logits, chosen, search, steps)
-                    for model, logits in zip_longest(self.models, self.packed_logits)
-                ]
-            )
+            members = zip(self.models, ways, strict=True)
+            decoder = Ensemble([Decoder(*member, chosen, search, steps) for member in members])
             ids = [prompt.continued_ids for prompt in chosen]
             seeds = [numbers[index] for index in indices]
             outputs = run_search(decoder, ids, limits[indices], seeds, search)
@@ -163,3 +167,22 @@ class Engine:
         numbers = sum(2 * model.stack.depth * model.config.width for model in self.models)
         share = self.placement.traits.cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))
+
+
+def _logits_of(model: Model, placement: Placement, packed: bool) -> nn.Module:
+    head, table = model.vocabulary_head, model.embedding.weight
+    fast = packed and packed_linear(table, head.bias, placement.precision == "int8")
+    with placement.autocast():
+        return nn.Sequential(head.transform, fast or Logits(table, head.bias))
+
+
+def _in_halves(work: Callable[[np.ndarray], list[T]], indices: np.ndarray) -> list[T]:
+    """A batch that does not fit in memory is done in parts."""
+    try:
+        return work(indices)
+    except (RuntimeError, MemoryError) as error:
+        if len(indices) == 1 or not is_out_of_memory(error):
+            raise
+    # Outside the handler, which holds on to the failed attempt's tensors.
+    log.warning("out of memory with %d inputs at once; halving the batch", len(indices))
+    return [each for half in np.array_split(indices, 2) for each in _in_halves(work, half)]

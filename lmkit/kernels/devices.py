@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import huge_pages, keep_freed_memory
 from lmkit.options import option
+from lmkit.progress import log
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -98,9 +99,9 @@ class Placement:
     def traits(self) -> Traits:
         return traits_of(self.device)
 
-    def autocast(self, wanted: bool = True) -> AbstractContextManager[Any]:
-        """Mixed precision for training, where the weights stay in fp32."""
-        enabled = wanted and self.dtype != torch.float32
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Products are in the chosen precision. The states between them, and norms, stay fp32."""
+        enabled = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
 
     def seed(self, seed: int) -> None:
@@ -124,6 +125,13 @@ def host_memory() -> int:
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         total = min(total, int(limit))
     return total
+
+
+def note_idle_cards(options: DeviceOptions, command: str) -> None:
+    count = torch.cuda.device_count()
+    if count > 1 and options.device in (None, "cuda") and "WORLD_SIZE" not in os.environ:
+        remedy = f"torchrun --nproc-per-node {count} -m lmkit_cli {command} ..."
+        log.warning("using 1 of %d GPUs; to use all, run `%s`", count, remedy)
 
 
 def place(options: DeviceOptions) -> Placement:
@@ -152,6 +160,9 @@ def _device(name: str | None) -> torch.device:
     }
     present = [kind for kind, count in counts.items() if count]
     kind, _, number = (name or present[0]).partition(":")
+    is_pinned = kind == "cuda" and number not in ("", os.environ.get("LOCAL_RANK"))
+    if is_pinned and not is_alone and counts[kind] > 1:
+        raise LmkitError(f"--device {name} would put all workers on one card; use --device cuda")
     if kind == "cuda" and not number:
         number = os.environ.get("LOCAL_RANK", "0")
     if kind not in present or (number and not (number.isdigit() and int(number) < counts[kind])):
@@ -161,6 +172,21 @@ def _device(name: str | None) -> torch.device:
         return torch.device(kind)
     torch.cuda.set_device(int(number))
     return torch.device(kind, int(number))
+
+
+def in_fp32(device: torch.device) -> AbstractContextManager[Any]:
+    """For a head, whose few products cost nothing and decide the answer."""
+    return torch.autocast(device.type, enabled=False)
+
+
+def to_host(tensors: list[Tensor]) -> list[np.ndarray]:
+    """With one wait for the device."""
+    if not tensors or tensors[0].is_cpu:
+        return [each.numpy() for each in tensors]
+    parts = (
+        torch.cat([each.flatten() for each in tensors]).cpu().split([x.numel() for x in tensors])
+    )
+    return [part.view(each.shape).numpy() for part, each in zip(parts, tensors, strict=True)]
 
 
 def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:

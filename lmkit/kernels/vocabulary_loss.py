@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lmkit.kernels.devices import traits_of
 from lmkit.kernels.linear import add_weight_gradient, linear
+from lmkit.kernels.logits import for_products, fp32_product
 
 # Each chunk adds to the whole table's gradient, so very short chunks waste time.
 _MIN_ROWS_PER_CHUNK = 256
@@ -49,10 +50,11 @@ class _Chunked(torch.autograd.Function):
         nll = states.new_empty(len(states), dtype=torch.float32)
         spread = torch.zeros_like(nll)
         size = max(traits_of(states.device).logits_per_chunk // len(table), _MIN_ROWS_PER_CHUNK)
+        narrow = for_products(table)
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
             gold = targets[rows, None]
-            logits = linear(states[rows], table, bias).float()
+            logits = fp32_product(states[rows], narrow, bias)
             log_probs = torch.log_softmax(logits, 1, out=logits)
             nll[rows] = -log_probs.gather(1, gold)[:, 0]
             if smoothing:
@@ -66,9 +68,9 @@ class _Chunked(torch.autograd.Function):
             if weights is not None:
                 of_logits *= weights[rows, None]
             if of_states is not None:
-                of_states[rows] = linear(of_logits, table.T)
+                of_states[rows] = linear(of_logits, narrow.T)
             if of_table is not None:
-                add_weight_gradient(of_table, states[rows], of_logits)
+                _add_table_gradient(of_table, states[rows], of_logits, narrow.dtype)
             if of_bias is not None:
                 of_bias += of_logits.sum(0)
         ctx.grads = grads
@@ -80,3 +82,13 @@ class _Chunked(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         grads, ctx.grads = ctx.grads, None
         return (*(None if grad is None else grad.mul_(scale) for grad in grads), *[None] * 4)
+
+
+def _add_table_gradient(
+    total: Tensor, states: Tensor, of_logits: Tensor, dtype: torch.dtype
+) -> None:
+    """A frequent token's sum over many rows would overflow in fp16."""
+    if dtype == torch.float32:
+        add_weight_gradient(total, states, of_logits)
+    else:
+        total += fp32_product(of_logits.T, states.T.to(dtype))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.linear import linear
+from lmkit.kernels.logits import fp32_product
 from lmkit.nn.attention import EncodedSource, Plan, WholeSequences
 from lmkit.nn.block import Parts
 from lmkit.nn.packed import Packed
@@ -37,7 +37,7 @@ class Model(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         head = self.vocabulary_head
-        return linear(head.transform(states), self.embedding.weight, head.bias)
+        return fp32_product(head.transform(states), self.embedding.weight, head.bias)
 
     @property
     def vocabulary_head(self) -> "VocabularyHead":

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lmkit.criteria.base import Loss, Outputs, Readout
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import detach_from_files
+from lmkit.kernels.devices import detach_from_files, in_fp32
 from lmkit.models.model import Model
 from lmkit.nn.block import Block, FeedForward, Residual
 from lmkit.training.options import ScaleOptions
@@ -30,7 +30,8 @@ class Objective(nn.Module):
         """The batch's share of the loss, and the sum of each term."""
         model, states = self.model, self.model(batch.tokens, batch.source)
         is_read = self.criterion.needs_answers(batch)
-        answers = self.readout(model, states, batch) if is_read else states[:0]
+        with in_fp32(states.device):
+            answers = self.readout(model, states.float(), batch) if is_read else states[:0]
         sums = self.criterion.term_sums(Outputs(model, states, answers), batch)
         parts = [scales[name] * total for name, total in sums.items() if name in scales]
         return torch.stack(parts).sum(), {name: total.detach() for name, total in sums.items()}

@@ -13,7 +13,7 @@ from lmkit.criteria.base import Loss
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import is_out_of_memory
-from lmkit.kernels.devices import DeviceOptions, place
+from lmkit.kernels.devices import DeviceOptions, note_idle_cards, place
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
@@ -48,6 +48,7 @@ def training_groups(pretraining: bool) -> list[type]:
 
 
 def train(given: UserOptions, pretraining: bool, data: DataFolder | RawData, load: Loader) -> Path:
+    note_idle_cards(given.take(DeviceOptions), "pretrain" if pretraining else "finetune")
     with join_workers(place(given.take(DeviceOptions))) as workers, ExitStack() as stack:
         run = Run(given, workers, load)
         workers.on_first(lambda: stack.enter_context(run.folder.locked()))

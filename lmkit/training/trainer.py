@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -65,17 +65,12 @@ class Trainer:
     def run(self) -> None:
         state, settings = self.state, self.settings
         updates = Feed(self.phases, self.task.phases, settings, self.workers).updates(state)
-        shown = progress.track("training", settings.updates, state.update)
-        with (
-            closing(updates),
-            catching_signals() as stop,
-            shown if self.workers.is_first else nullcontext() as report,
-        ):
+        shown = progress.track("training", settings.updates, state.update, self.workers.is_first)
+        with closing(updates), catching_signals() as stop, shown as report:
             while not is_finished(state, settings):
                 if not state.owes_validation:
                     self._advance(updates)
-                if report:
-                    report(state.update, self._latest)
+                report(state.update, self._latest)
                 self._validate_and_save(stop)
                 if self._should_stop(stop.signal):
                     return

@@ -2,10 +2,12 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import torch
@@ -20,7 +22,7 @@ T = TypeVar("T")
 
 # The others wait while the first worker prepares data or writes a checkpoint.
 _PATIENCE = timedelta(hours=2)
-_LOST_CONTACT = ("gloo", "Connection closed by peer", "Connection reset by peer")
+_LOST_CONTACT = ("gloo", "Connection closed by peer", "Connection reset by peer", "ncclRemoteError")
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,33 @@ class Workers:
             raise Abandoned
         return [shares[number % self.count][number // self.count] for number in range(len(items))]
 
-    def on_first(self, work: Callable[[], T]) -> T:
-        """Only the first worker does it. All get its result, or its error."""
-        result: Any = None
+    def in_turns(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[tuple[Any, T]]:
+        """Each item of a stream that all workers read, with the result that one of them found."""
+        rest = iter(items)
+        while turn := list(islice(rest, self.count)):
+            own = partial(work, turn[self.rank]) if self.rank < len(turn) else None
+            yield from zip(turn, self._of_each(own), strict=False)
+
+    def _of_each(self, work: Callable[[], Any] | None) -> list[Any]:
+        """All workers get all the results, or the first error."""
+        result = None
         try:
-            result = work() if self.is_first else None
+            result = work() if work else None
         except LmkitError as error:
             result = error
-        if isinstance(result := self.gather(result)[0], LmkitError):
-            raise result
-        return result
+        for each in (results := self.gather(result)):
+            if isinstance(each, LmkitError):
+                raise each
+        return results
+
+    def on_first(self, work: Callable[[], T]) -> T:
+        """Only the first worker does it. All get its result, or its error."""
+        return self._of_each(work if self.is_first else None)[0]
 
 
 @contextmanager
-def join_workers(placement: Placement) -> Iterator[Workers]:
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+def join_workers(placement: Placement, wanted: bool = True) -> Iterator[Workers]:
+    if not wanted or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Workers(placement)
         return
     # A script that trains several times in a row makes the group itself, once.
@@ -85,7 +99,7 @@ def join_workers(placement: Placement) -> Iterator[Workers]:
             # Its threads abort the process if they are still freeing tensors when Python exits.
             dist.barrier()
     except RuntimeError as error:
-        if isinstance(error, dist.DistError) or any(sign in str(error) for sign in _LOST_CONTACT):
+        if isinstance(error, dist.DistNetworkError) or any(x in str(error) for x in _LOST_CONTACT):
             raise LmkitError(
                 "lost contact with another worker; "
                 "the same command resumes from the last checkpoint"

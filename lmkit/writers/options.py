@@ -25,6 +25,10 @@ class StreamOptions:
         minimum=1,
     )
 
+    distributed: bool | None = option(
+        None, "Under torchrun, the workers share the inputs. Default: yes, but not from Python."
+    )
+
     def window(self, from_stdin: bool, placement: Placement) -> tuple[int, float]:
         """The most inputs, and the most characters."""
         if is_typed := from_stdin and sys.stdin.isatty():

@@ -10,6 +10,7 @@ import transformers
 
 import lmkit
 from lmkit.loading.runner import Runner
+from lmkit.nn.stack import Stack
 from lmkit.options import UserOptions
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import set_cpu_traits, write_lines
@@ -197,3 +198,27 @@ def test_a_gpu_finds_what_the_cpu_does(peer, options):
     on_cpu, on_gpu = ([outputs[0].tokens for outputs in each] for each in found)
     assert on_gpu == on_cpu
     assert len(our_search(peer[1], device="cuda", precision="bf16", max_len=12, **options)) == 6
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(peer, cli, monkeypatch):
+    set_generation(peer[1], {"eos_token_id": END, "max_new_tokens": 6})
+    commands = [["generate --beam 2"], ["predict --task features"]]
+    inputs = ["--input", write_lines("in", TEXTS), "--model", peer[1]]
+    expected, forward = (
+        [cli(*each, *inputs, "--batch-size 1").lines for each in commands],
+        Stack.forward,
+    )
+
+    def cramped(self, vectors, tokens, *rest):
+        return (
+            torch.empty(1 << 50)
+            if len(tokens.lengths) > 2
+            else forward(self, vectors, tokens, *rest)
+        )
+
+    monkeypatch.setattr(Stack, "forward", cramped)
+    generated, features = (cli(*each, *inputs) for each in commands)
+    assert generated.lines == expected[0]
+    assert "halving the batch" in generated.err
+    for ours, theirs in zip(features.lines, expected[1], strict=True):
+        np.testing.assert_allclose(*(json.loads(x)["features"] for x in (ours, theirs)), atol=1e-4)

@@ -180,3 +180,39 @@ def test_two_nodes_end_when_a_worker_dies_and_then_resume(corpus, cli):
             node.terminate()
     cli(options, "--update-freq 2 --save-dir alone")
     assert_same_weights("alone", "checkpoints", 1e-5)
+
+
+@pytest.mark.parametrize("name", ["generate", "predict"])
+def test_two_workers_write_what_one_does(name, pretrained, classifier, cli):
+    write_lines("in", sentences(23))
+    command = f"{name} --input in --buffer-size 5 --output out --model".split()
+    if name == "generate":
+        command += [str(pretrained("bart")), *["--sampling", "--max-len", "9", "--format", "jsonl"]]
+    else:
+        command += [str(classifier)]
+    alone = cli(command)
+    expected = Path("out").read_bytes()
+    if name == "generate":
+        # It goes on from the first two windows, which a bad line leaves behind.
+        Path("in").write_bytes("".join(f"{x}\n" for x in sentences(10)).encode() + b"\xff")
+        cli.fails(command, "--overwrite")
+        write_lines("in", sentences(23))
+    else:
+        Path("out").unlink()
+    started = torchrun("--nproc-per-node", "2", "-m", "lmkit_cli", *command)
+    said = subprocess.run(started, env=one_thread(), capture_output=True, text=True, check=True)
+    assert Path("out").read_bytes() == expected
+    assert [x for x in said.stderr.splitlines() if x.startswith("note:")] == [
+        x for x in alone.err.splitlines() if x.startswith("note:")
+    ]
+
+
+def test_idle_cards_are_pointed_out(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    assert "torchrun --nproc-per-node 8" not in cli.run("predict --device cpu").err
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    assert "`torchrun --nproc-per-node 8 -m lmkit_cli predict ...`" in cli.run("predict").err
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    assert "all workers on one card" in cli.fails("predict --device cuda:0")

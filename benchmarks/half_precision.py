@@ -1,0 +1,63 @@
+"""How far bf16 is from fp32: python benchmarks/half_precision.py TEXT MODEL... [--device cpu]
+
+GPT predicts each next token of TEXT's paragraphs, BERT every seventh token, which is masked, and
+BART each token of a paragraph's first half, given the paragraph.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from lmkit.data.examples import NO_TARGET, Example, Examples, joined
+from lmkit.loading.runner import Runner
+from lmkit.options import UserOptions
+from lmkit.readers.lines import read_lines
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("text", type=Path)
+parser.add_argument("models", nargs="+")
+parser.add_argument("--device", default="cpu")
+parser.add_argument("--paragraphs", type=int, default=16)
+options = parser.parse_args()
+texts = [line for line in read_lines(options.text) if len(line) > 500][: options.paragraphs]
+
+
+def examples_of(runner: Runner) -> Examples:
+    bundle = runner.bundle
+    inputs = [joined(ids[:128]) for ids in bundle.tokenizer.encode(texts)]
+    if not bundle.family.is_encoder:
+        return runner.task.scored(
+            inputs, None if bundle.config.causal else [x[:64] for x in inputs]
+        )
+    examples = []
+    for sequence in (bundle.family.frame(bundle.tokenizer, [ids]) for ids in inputs):
+        is_hidden = np.arange(len(sequence.ids)) % 7 == 3
+        ids = np.where(is_hidden, bundle.tokenizer["mask"], sequence.ids)
+        targets = np.where(is_hidden, sequence.ids, NO_TARGET)
+        examples.append(Example([replace(sequence, ids=ids, targets=targets)]))
+    return Examples.of(examples)
+
+
+def tops_and_losses(name: str, precision: str) -> np.ndarray:
+    runner = Runner(UserOptions({"model": name, "precision": precision, "device": options.device}))
+    engine = runner.build_engine(generating=True)
+
+    def read(model, states, batch):
+        logits = engine.packed_logits[0](states[batch.target_rows])
+        losses = F.cross_entropy(logits, batch.targets, reduction="none")
+        return torch.stack([logits.argmax(1), losses], 1).split(batch.target_counts.tolist())
+
+    return np.concatenate(engine.outputs(examples_of(runner), read)).T
+
+
+for name in options.models:
+    (tops, losses), (half_tops, half_losses) = (tops_and_losses(name, x) for x in ("fp32", "bf16"))
+    changed, (full, half) = (tops != half_tops).mean(), np.exp([losses.mean(), half_losses.mean()])
+    print(
+        f"{name}: the top token differs at {changed:.2%} of {len(tops):,} positions; "
+        f"perplexity {full:.3f} in fp32 and {half:.3f} in bf16 ({half / full - 1:+.2%})"
+    )

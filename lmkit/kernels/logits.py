@@ -1,0 +1,58 @@
+"""Logits in fp32, whatever precision their product is taken in.
+
+GPT-2's lie near -100, where bf16 steps by 0.5, so rounding them changes which token is likeliest.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.kernels.linear import linear
+from lmkit.kernels.self_check import agrees
+
+
+def for_products(table: Tensor) -> Tensor:
+    """A token table in autocast's precision, if that is on.
+
+    Taking the mean row from every row changes no probability, and leaves far less to be rounded.
+    """
+    if not torch.is_autocast_enabled(table.device.type):
+        return table
+    return (table - table.mean(0)).to(torch.get_autocast_dtype(table.device.type))
+
+
+def _with_fp32_result(x: Tensor, weight: Tensor) -> Tensor:
+    return torch.mm(x, weight.T, out_dtype=torch.float32)
+
+
+def _try_fp32_result(device: torch.device) -> None:
+    x = torch.arange(256.0, device=device).view(16, 16)
+    torch.testing.assert_close(
+        _with_fp32_result(x.bfloat16(), x.bfloat16()), x @ x.T, rtol=1e-3, atol=0
+    )
+
+
+def fp32_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`linear` in the weight's precision, with a result that is never rounded to it."""
+    with torch.autocast(x.device.type, enabled=False):
+        if weight.dtype == torch.float32:
+            return linear(x.float(), weight, bias)
+        x = x.to(weight.dtype)
+        is_direct = x.is_cuda and not (torch.is_grad_enabled() and x.requires_grad)
+        if is_direct and agrees("A product with an fp32 result", x.device, _try_fp32_result):
+            y = _with_fp32_result(x, weight)
+        else:
+            y = linear(x.float(), weight.float())
+        return y if bias is None else y + bias
+
+
+class Logits(nn.Module):
+    """For many steps with one table."""
+
+    def __init__(self, table: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        # A CPU would widen a narrow table again at every step.
+        self._table = table.detach() if table.is_cpu else for_products(table.detach())
+        self._bias = None if bias is None else bias.detach()
+
+    def forward(self, states: Tensor) -> Tensor:
+        return fp32_product(states, self._table, self._bias)

@@ -1,0 +1,49 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lmkit.kernels.logits import Logits, fp32_product
+from lmkit.kernels.self_check import agrees
+from lmkit.kernels.vocabulary_loss import vocabulary_loss
+from lmkit.progress import log
+from tests.support import leaves
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_logits_far_from_zero_keep_their_differences(dtype):
+    states, table = leaves((200, 16), (50, 16))
+    with torch.no_grad():
+        states[:, 0], table[:, 0] = 100, -1
+    targets = torch.randint(50, (200,))
+    expected = F.cross_entropy(states @ table.T, targets, reduction="none")
+    with torch.autocast("cpu", dtype):
+        assert (vocabulary_loss(states, table, None, targets)[1] - expected).abs().max() < 0.1
+        assert Logits(table, None)(states).dtype == torch.float32
+
+
+def test_a_frequent_tokens_gradient_does_not_overflow_in_fp16():
+    states, table = torch.full((256, 4), 900.0), torch.zeros(9, 4, requires_grad=True)
+    with torch.autocast("cpu", torch.float16):
+        vocabulary_loss(states, table, None, torch.zeros(256, dtype=torch.long))[0].backward()
+    assert table.grad[0].tolist() == pytest.approx([-256 * 900 * 8 / 9] * 4, rel=1e-3)
+
+
+def test_a_fast_path_that_fails_its_trial_is_reported_once(monkeypatch):
+    def wrong(device):
+        torch.testing.assert_close(torch.ones(1), torch.zeros(1))
+
+    notices, cpu = [], torch.device("cpu")
+    monkeypatch.setattr(log, "warning", lambda *given: notices.append(given))
+    assert [agrees("It", cpu, trial) for trial in (wrong, wrong, lambda _: None)] == [
+        False,
+        False,
+        True,
+    ]
+    assert len(notices) == 1
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_a_product_in_fp32():
+    x, weight = (each.detach().bfloat16() for each in leaves((33, 64), (50, 64)))
+    found = fp32_product(x.cuda(), weight.cuda()).cpu()
+    torch.testing.assert_close(found, x.float() @ weight.float().T, rtol=1e-4, atol=1e-4)
