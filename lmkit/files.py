@@ -12,9 +12,11 @@ import filelock
 
 from lmkit.errors import LmkitError
 
+_LONGEST_NAME = 240
+
 
 def _beside(folder: Path, role: str) -> Path:
-    return folder.with_name(f".{folder.name}.{role}")
+    return folder.with_name(f".{os.fsdecode(os.fsencode(folder.name)[:_LONGEST_NAME])}.{role}")
 
 
 def current_copy(folder: Path) -> Path:

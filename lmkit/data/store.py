@@ -16,6 +16,7 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
+from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
@@ -167,6 +168,10 @@ class DataFolder:
             raise LmkitError(
                 f"the data in {self.path} and the model {model} have different tokenizers; "
                 f"run `lmkit preprocess` again with --tokenizer {model}"
+            )
+        if split := tokenizer.markers.keys() - self.tokenizer.markers.keys():
+            log.warning(
+                "%s has any %s in pieces; `lmkit preprocess` keeps it whole", self.path, min(split)
             )
 
     def require_split(self, split: str) -> None:

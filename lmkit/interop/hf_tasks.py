@@ -1,5 +1,7 @@
 """What a Hugging Face model was fine-tuned for, from its config and the files beside it."""
 
+from collections import Counter
+
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.sentence_transformers import import_embedding
@@ -16,6 +18,9 @@ def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
     count = min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS)
     names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
     labels = [str(names[str(number)]) for number in range(len(names))]
+    # Results are keyed by name.
+    repeated = {name for name, times in Counter(labels).items() if times > 1}
+    labels = [f"{name}#{n}" if name in repeated else name for n, name in enumerate(labels)]
     if (
         kind == "SequenceClassification"
         and config.get("problem_type") == "multi_label_classification"

@@ -54,6 +54,10 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
         roles = _roles(backend, settings, layout)
     except (TypeError, ValueError, AttributeError, KeyError) as error:
         raise LmkitError(f"cannot use the {_SETTINGS} of {files.name}: {error}") from error
+    usual = [] if kind.startswith("DistilBert") else ["token_type_ids"]
+    if layout.reads_segments and "token_type_ids" not in settings.get("model_input_names", usual):
+        problem = "its model_input_names lack token_type_ids, and lmkit still gives them to a pair"
+        log.warning("%s: %s", files.name, problem)
     if settings.get("split_special_tokens"):
         return Tokenizer(backend, roles)
     return _with_markers(backend, roles, files.config.get("vocab_size", sys.maxsize))
@@ -69,6 +73,7 @@ def _apply_settings(backend: tokenizers.Tokenizer, settings: HfSettings) -> None
             strip_accents=settings.get("strip_accents"),
             lowercase=settings.get("do_lower_case", True),
         )
+        backend.model.unk_token = _spelling(settings.get("unk_token", backend.model.unk_token))
     if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         backend.pre_tokenizer.add_prefix_space = settings.get("add_prefix_space", False)
     if isinstance(backend.model, models.BPE):

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from tokenizers import AddedToken, processors
+from tokenizers.pre_tokenizers import ByteLevel
 
 from lmkit.files import write_json
 from lmkit.models.bundle import Bundle
@@ -33,6 +34,9 @@ def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folde
         roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
     if "bos" in bundle.family.template_roles:
         roles |= {"cls": roles["bos"], "sep": roles["eos"]}
+    if bundle.trained_for.task == "tagging" and isinstance(backend.pre_tokenizer, ByteLevel):
+        # A tagger has learned each word with a space before it.
+        backend.pre_tokenizer.add_prefix_space = True
     saved = json.loads(backend.to_str())
     for token in saved["added_tokens"]:
         token["special"] |= token["content"] in tokenizer.markers

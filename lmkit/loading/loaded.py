@@ -9,6 +9,7 @@ from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.loading.runner import Runner, report_cuts
 from lmkit.options import UserOptions
+from lmkit.readers.column_names import KNOWN
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.tables import text_at
 from lmkit.tasks.schema import Schema
@@ -40,12 +41,15 @@ class LoadedModel:
 
         An input is a text, a tuple of texts, or a dictionary like a line of a JSON Lines file.
         """
+        if hasattr(inputs, "iloc") and inputs.ndim == 1 and KNOWN & set(map(str, inputs.index)):
+            inputs = inputs.to_dict()  # One row of a data frame.
         given, several = UserOptions(options), _is_several(inputs) and not isinstance(inputs, tuple)
+        reading = UserOptions({"text_column": given.take_one("text_column")}).take(ReadOptions)
         chosen = self._runner.predicting_task(task, given)
         given.finish(f"predicting with the task {chosen.name}")
         listed = enumerate(_listed(inputs) if several else [inputs], 1)
         rows = [_as_row(each, chosen.schema, f"input {number}") for number, each in listed]
-        source = Inputs(ReadOptions(), rows=rows, answers="ignored")
+        source = Inputs(reading, rows=rows, answers="ignored")
         with progress.quiet():
             records = list(chosen.schema.read(self._runner.with_models_reading(source, chosen)))
         found = chosen.predict_records(records, self._engine)
@@ -70,8 +74,10 @@ def _listed(inputs: Any) -> list[Any]:
 
 def _texts(inputs: Any, kind: str) -> list[str]:
     """A missing value is an empty text, as an empty cell is."""
-    listed = enumerate(_listed(inputs) if _is_several(inputs) else [inputs], 1)
-    return [text_at({"it": each}, "it", f"{kind} {number}") for number, each in listed]
+    if hasattr(inputs, "columns"):
+        raise LmkitError(f"pass the data frame's column of {kind}s, and not all of it")
+    listed = enumerate(inputs if _is_several(inputs) else [inputs], 1)
+    return [text_at({kind: each}, kind, f"{kind} {number}") for number, each in listed]
 
 
 def _as_row(given: Any, schema: Schema, where: str) -> dict[str, Any]:
@@ -79,6 +85,8 @@ def _as_row(given: Any, schema: Schema, where: str) -> dict[str, Any]:
         parts = list(given) if _is_several(given) else [given]
         if not (given := schema.row_of(parts) if _is_several(given) else {"text": given}):
             raise LmkitError(f"{where}: this task takes no {len(parts)} texts; see docs/api.md")
+    if not given:
+        raise LmkitError(f"{where}: the dictionary is empty")
     return {str(name): list(x) if _is_several(x) else x for name, x in given.items()}
 
 

@@ -157,6 +157,7 @@ class Runner:
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         """Training strips a source, so inference does too. A prompt's spaces are part of it."""
         task = self.generating_task
+        task.tokenizer.for_sources.note_spelled_roles(texts)
         return task.encode_inputs(texts if task.continues else [text.strip() for text in texts])
 
     def generate_from_ids(

@@ -56,3 +56,6 @@ _ALL = chain(
 )
 KNOWN = {bare_name(name) for names in _ALL for name in names} - {"positive", "negative"}
 """A row that has these is a header. The two that are left out are common labels too."""
+
+PLAIN_NAMES = {"text", "sentence", "source"}
+"""These are hardly ever a cell of data, or the start of a sentence before a comma."""

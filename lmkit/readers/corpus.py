@@ -11,7 +11,7 @@ from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.column_names import DOCUMENTS
 from lmkit.readers.inputs import Inputs
-from lmkit.readers.lines import name_of, read_lines
+from lmkit.readers.lines import name_of, read_lines, suffix_of
 from lmkit.readers.parquet import is_parquet
 from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.readers.tables import ColumnRole, Table
@@ -28,7 +28,9 @@ _LONGEST_PARAGRAPH_LINES = 10_000
 _LONGEST_SENTENCE = 100_000
 _STRETCH = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
 _TITLE = regex.compile(r"\s*= [^=].* =\s*")
-_MARKUP = regex.compile(r"(?i)\s*<(\?xml|!doctype|html|mediawiki|page>|doc\s+id=)")
+_MARKUP = regex.compile(r"(?i)\s*(<(\?xml|!doctype|!--|html|mediawiki|doc\s+id=)|\{\\rtf)")
+# Not </s>, which some corpora have after each sentence.
+_CLOSING_TAG = regex.compile(r"</(?!s>)\w{1,30}>")
 _STOP = regex.compile(r"\p{STerm}")
 _ENDS_IN_STOP = regex.compile(r"""(?r)[\p{STerm}…][\p{Pe}\p{Pf}"'\s]*""")
 
@@ -74,10 +76,10 @@ def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
         options.layout == "jsonl" or options.text_column or inputs.has_rows_only(path)
     )
     if not is_table:
-        if is_guessed and _MARKUP.match(first):
+        if is_guessed and _is_markup(path, [line for line in head if line.strip()]):
             raise LmkitError(
-                f"{name_of(path)} is XML or HTML, whose markup a model would learn. Extract its "
-                "text first, as `wikiextractor --json` does for Wikipedia, or pass a --layout"
+                f"{name_of(path)} is XML, HTML or RTF, whose markup a model would learn. Extract "
+                "its text first, as `wikiextractor --json` does for Wikipedia, or pass a --layout"
             )
         return sniff_layout(head, len(inputs.files) > 1) if is_guessed else options.layout, lines
     table, role = (
@@ -85,18 +87,28 @@ def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
         ColumnRole("--text-column", options.text_column, DOCUMENTS),
     )
     rows = ("\n".join(cells).removesuffix("\n") for _, (cells,) in table.read(role))
-    head, is_the_hubs = _head(rows), is_parquet(path) and len(table.header) == 1
-    return _layout_of_rows(head, is_the_hubs) if is_guessed else options.layout, chain(head, rows)
+    head = _head(rows)
+    layout = options.layout if not is_guessed else _layout_of_rows(head, path, len(table.header))
+    if is_guessed and layout != "jsonl":
+        log.warning("%s: its rows are taken for lines; --layout jsonl makes each a document", path)
+    return layout, chain(head, rows)
 
 
-def _layout_of_rows(head: list[str], is_the_hubs: bool) -> str:
+def _is_markup(path: Path, text: list[str]) -> bool:
+    is_tagged = 2 * sum(bool(_CLOSING_TAG.search(line)) for line in text) > len(text)
+    is_named = suffix_of(path) in (".xml", ".html", ".htm", ".rtf")
+    return is_named or is_tagged or any(map(_MARKUP.match, text[:1]))
+
+
+def _layout_of_rows(head: list[str], path: Path, columns: int) -> str:
     """The hub stores a text file, such as WikiText or BookCorpus, with a line in each row."""
     text = [row for row in head if row.strip()]
-    if not text or any("\n" in row for row in text):
+    if not text or columns > 1 or any("\n" in row for row in text):
         return "jsonl"
     if any(map(_TITLE.fullmatch, text)):
         return "headings"
-    return "lines" if is_the_hubs and _sentences_a_line(text) < 1.2 else "jsonl"
+    are_ended = 2 * sum(bool(_ENDS_IN_STOP.match(row)) for row in text) > len(text)
+    return "lines" if is_parquet(path) and are_ended and _sentences_a_line(text) < 1.2 else "jsonl"
 
 
 def _sentences_a_line(text: list[str]) -> float:

@@ -3,8 +3,10 @@
 import csv
 import re
 from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
 
-from lmkit.readers.column_names import bare_name
+from lmkit.readers.column_names import PLAIN_NAMES, bare_name
 
 ONE_COLUMN = "\x1f"
 """The separator of a table that has none."""
@@ -12,31 +14,78 @@ SNIFFED_LINES = 200
 _MOST_TITLE_ROWS = 8
 
 
-def find_header(rows: list[tuple[list[str], bool]], known: set[str]) -> int | None:
-    """The place of the row that names known columns. Each comes with whether it reads as prose."""
+@dataclass(frozen=True)
+class HeaderNames:
+    """What a header is recognised by. With neither, none is looked for."""
 
-    def likeness(place: int) -> tuple[bool, int, bool]:
-        cells, is_prose = rows[place]
-        count = len(known & set(map(bare_name, cells)))
-        return count > 0 and not is_prose, count, sum(bool(cell.strip()) for cell in cells) > 1
+    known: frozenset[str] = frozenset()
+    chosen: frozenset[str] = frozenset()
 
-    best = max(range(len(rows)), key=likeness, default=None)
-    return best if best is not None and likeness(best)[1] else None
+    def count(self, cells: list[str]) -> int:
+        names = set(map(bare_name, cells))
+        return 2 * len(names & self.chosen) if self.chosen else len(names & self.known)
 
 
-def find_header_line(head: list[str], delimiters: str, known: set[str]) -> tuple[int, str] | None:
-    """Its place, and the separator that shows the names in it."""
-    places = [place for place, line in enumerate(head) if line.strip(f' "{delimiters}')]
-    ways = [(place, each) for place in places[:_MOST_TITLE_ROWS] for each in delimiters]
-    rows = [(cells_of(head[place], each), f"{each} " in head[place]) for place, each in ways]
-    if (found := find_header(rows, known)) is None:
-        return None
-    place, delimiter = ways[found]
-    return place, delimiter if len(rows[found][0]) > 1 or delimiter == "\t" else ONE_COLUMN
+def find_header(rows: list[list[str]], names: HeaderNames) -> tuple[int, bool] | None:
+    """Its place among rows that are not empty, and whether it is beyond doubt.
+
+    Data can hold a column's name too, so a later row has to be the better header by far.
+    """
+    counts, widths = list(map(names.count, rows)), list(map(len, rows))
+
+    def is_clear(place: int) -> bool:
+        return widths[place] > 1 and counts[place] > _is_prose(rows[place])
+
+    if not rows or is_clear(0):
+        return (0, True) if rows else None
+    for place in range(1, min(len(rows), _MOST_TITLE_ROWS)):
+        is_plain = counts[place] > 1 or bool(PLAIN_NAMES & set(map(bare_name, rows[place])))
+        is_apart = filled_cells(rows[0]) < 2 or widths[0] != widths[place] or _is_prose(rows[0])
+        fits = widths[place + 1 : place + 2] in ([], [widths[place]])
+        if counts[0] and _is_prose(rows[place]):
+            continue
+        if is_clear(place) and fits and (is_plain or is_apart):
+            return place, True
+        if counts[place] and is_plain and place == 1 and not counts[0]:
+            return place, False
+    return (0, False) if counts[0] else None
+
+
+def _is_prose(cells: list[str]) -> bool:
+    return any(cell.startswith(" ") for cell in cells[1:])
+
+
+def filled_cells(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def find_header_line(
+    head: list[str], delimiters: str, names: HeaderNames
+) -> tuple[int, str] | None:
+    """The number of lines above it, and the separator that shows the names in it."""
+    options = []
+    for delimiter in delimiters:
+        reader = csv.reader(
+            (line[:10_000].replace("\r", " ") for line in head), delimiter=delimiter
+        )
+        rows, starts, start = [], [], 0
+        with suppress(csv.Error):
+            for row in reader:
+                if filled_cells(row):
+                    rows.append([cell.replace('"', "") for cell in row])
+                    starts.append(start)
+                start = reader.line_num
+        if found := find_header(rows, names):
+            place, is_clear = found
+            mark = delimiter if len(rows[place]) > 1 or delimiter == "\t" else ONE_COLUMN
+            options.append(
+                ((is_clear, -starts[place], names.count(rows[place])), starts[place], mark)
+            )
+    return max(options, key=lambda option: option[0])[1:] if options else None
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
-    """Roughly, as for a header."""
+    """Roughly, with no regard to quoting."""
     return [cell.strip(' "') for cell in line[:10_000].split(delimiter)]
 
 

@@ -63,7 +63,7 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                     f"{record.where}: {len(record.texts)} texts, where earlier rows have {width}"
                 )
             if record.label and (label := dataset.own_label(record.label)) != record.label:
-                inputs.counts["labels respelled"] += bool(label)
+                inputs.counts.update(["labels respelled"] if label else [])
                 record = replace(record, label=label)
             if record.label == "" and inputs.answers == "optional":
                 # The hub's test sets have -1 for every label.

@@ -13,6 +13,8 @@ from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.dialects import (
     SNIFFED_LINES,
+    HeaderNames,
+    filled_cells,
     find_header,
     find_header_line,
     is_quoted_tsv,
@@ -44,15 +46,17 @@ def opens_json(line: str) -> bool:
 
 
 def read_rows(
-    path: Path, inputs: Inputs, lines: Iterator[str], known: set[str]
+    path: Path, inputs: Inputs, lines: Iterator[str], names: HeaderNames
 ) -> tuple[Rows, str | None]:
-    """With the separator, if there is one. A header has names that are `known`."""
+    """With the separator, if there is one."""
     if inputs.rows is not None or is_parquet(path):
         objects = parquet_rows(path) if inputs.rows is None else inputs.rows
         return enumerate(map(_flattened, objects), 1), None
     if is_spreadsheet(path):
         rows = spreadsheet_rows(path)
-        start = find_header([(row, False) for row in rows[:20]], known) or 0
+        places = [place for place, row in enumerate(rows[:SNIFFED_LINES]) if filled_cells(row)]
+        found = find_header([rows[place] for place in places], names)
+        start = places[found[0]] if found else 0
         _report_titles(path, [" ".join(row) for row in rows[:start]])
         return enumerate(rows[start:], start + 1), None
     head = list(islice(lines, SNIFFED_LINES))
@@ -67,7 +71,7 @@ def read_rows(
         if suffix == ".json" or is_array:
             return _json_array(path, chain(head, lines)), None
     usual = "\t,;|" if suffix == ".tsv" else ",;\t|"
-    return _delimited(path, suffix, head, lines, "\t" if form == "tsv" else usual, known)
+    return _delimited(path, suffix, head, lines, "\t" if form == "tsv" else usual, names)
 
 
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
@@ -122,18 +126,23 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
 
 
 def _delimited(
-    path: Path, suffix: str, head: list[str], lines: Iterator[str], delimiters: str, known: set[str]
+    path: Path,
+    suffix: str,
+    head: list[str],
+    lines: Iterator[str],
+    delimiters: str,
+    names: HeaderNames,
 ) -> tuple[Rows, str]:
     if note := _SEPARATOR_NOTE.fullmatch(next((line for line in head if line.strip()), "")):
         head[head.index(note[0])], delimiters = "", note[1]
-    start, delimiter = find_header_line(head, delimiters, known) or (0, "")
+    start, delimiter = find_header_line(head, delimiters, names) or (0, "")
     _report_titles(path, [line.strip(delimiters) for line in head[:start]])
     head[:start] = [""] * start
     filled = [line for line in head if line.strip()] or [""]
     delimiter = delimiter or (likeliest_delimiter(suffix, filled) if delimiters[1:] else delimiters)
     # GLUE's files have no quoting: there a quotation mark is text.
     is_csv = delimiter != "\t" or suffix == ".csv"
-    if is_csv or is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, filled))):
+    if is_csv or is_quoted_tsv(list(dropwhile(lambda x: "\t" not in x, filled)) or filled):
         return _quoted(path, chain(head, lines), delimiter), delimiter
     return _unquoted(path, chain(head, lines)), delimiter
 
@@ -171,6 +180,4 @@ def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:
     except csv.Error as error:
         where = f"{name_of(path)}, line {start}"
         problem = "a cell is too long, or " * ("limit" in str(error))
-        raise LmkitError(
-            f"{where}: {problem}the quotation marks do not pair up ({error})"
-        ) from None
+        raise LmkitError(f"{where}: {problem}the quotation marks do not pair up") from None

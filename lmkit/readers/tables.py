@@ -13,9 +13,9 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.readers.column_names import KNOWN, Names, bare_name
+from lmkit.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
 from lmkit.readers.datasets import dataset_of
-from lmkit.readers.dialects import cells_of
+from lmkit.readers.dialects import HeaderNames, cells_of, filled_cells
 from lmkit.readers.inputs import EMPTY_ROWS, Inputs
 from lmkit.readers.lines import as_texts, name_of, read_lines, within_limit
 from lmkit.readers.rows import TABLE_SUFFIXES, Rows, is_json_object, opens_json, read_rows
@@ -43,13 +43,16 @@ class Table:
         options, self._inputs = inputs.options, inputs
         self.name, self._dataset = name_of(path), dataset_of(options.dataset)
         single = (options.label_column, options.source_column, options.target_column)
-        chosen = [name for name in (*options.text_column, *single, *inputs.trained_columns) if name]
+        chosen = [name for name in (*options.text_column, *single) if name]
         by_position = any(map(str.isdecimal, chosen))
         is_headed = options.header or (options.header is None and not by_position)
-        known = KNOWN | {bare_name(name) for name in chosen if not name.isdecimal()}
-        is_sought = options.header or (is_headed and not self._dataset.columns)
+        known = frozenset({*KNOWN, *map(bare_name, inputs.trained_columns)})
+        is_sought = is_headed and not by_position and (options.header or not self._dataset.columns)
+        sought = (
+            HeaderNames(known, frozenset(map(bare_name, chosen))) if is_sought else HeaderNames()
+        )
         lines = iter(read_lines(path, options.encoding) if lines is None else lines)
-        rows, self._delimiter = read_rows(path, inputs, lines, known if is_sought else set())
+        rows, self._delimiter = read_rows(path, inputs, lines, sought)
         self._gaps: deque[int] = deque()
         rows = self._filled_rows(rows)
         head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
@@ -71,12 +74,13 @@ class Table:
                 has_header, self.header = False, list(unnamed)
         if not (has_header or self.is_keyed) and self.header == first:
             self.header = [str(number + 1) for number in range(len(first))]
+        self._header_line = head[0][0] if has_header and head and not self.is_keyed else None
         self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
 
     def _filled_rows(self, rows: Rows) -> Rows:
         for number, row in rows:
             # A CSV writer saves the empty text of a lone column as "".
-            if isinstance(row, dict) or _filled(row) or row == [""]:
+            if isinstance(row, dict) or filled_cells(row) or row == [""]:
                 yield number, row
             else:
                 self._gaps.append(number)
@@ -96,7 +100,7 @@ class Table:
 
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Each row's place, and the row as a JSON object or a list as long as the header."""
-        width, previous = len(self.header), None
+        width, previous = len(self.header), self._header_line
         for number, row in self._rows:
             self._note_gaps(previous, number)
             self._inputs.line = previous = number
@@ -107,7 +111,7 @@ class Table:
                 within_limit(max(row, key=len), where)
             if self.is_keyed or len(row) == width:
                 yield where, row
-            elif len(row) > width and not _filled(row[width:]):
+            elif len(row) > width and not filled_cells(row[width:]):
                 yield where, row[:width]
             elif row == [""]:
                 self._inputs.counts[EMPTY_ROWS] += 1
@@ -173,13 +177,11 @@ class Table:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
 def _title_rows(rows: list[Any]) -> int:
     """Lone cells above a row of several short names."""
-    number = next((n for n, row in enumerate(rows) if _filled(row) > 1), 0) if len(rows) > 1 else 0
+    number = (
+        next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0) if len(rows) > 1 else 0
+    )
     names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
     return number if _are_names(names, 3) else 0
 
@@ -240,9 +242,14 @@ def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iter
         head.append(line)
         if line.strip():
             break
-    lines, first = chain(head, lines), "".join(head[-1:])
+    first = "".join(head[-1:])
     is_declared = role.chosen or options.header or inputs.suffix(path) in TABLE_SUFFIXES
-    if is_declared or is_json_object(first) or opens_json(first) or _is_header(first, role, path):
+    is_table = is_declared or is_json_object(first) or opens_json(first)
+    if not is_table and (delimiter := _delimiter_as_header(first, role)):
+        head += (below := list(islice(lines, _SNIFFED_ROWS * (f"{delimiter} " in first))))
+        is_table = _is_header(first, below, delimiter, path)
+    lines = chain(head, lines)
+    if is_table:
         return Table(path, inputs, lines)
     if (bare_name(first),) in {tuple(map(bare_name, names)) for names in role.usual}:
         log.warning(
@@ -251,16 +258,29 @@ def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iter
     return as_texts(lines, path)
 
 
-def _is_header(line: str, role: ColumnRole, path: Path) -> bool:
+def _delimiter_as_header(line: str, role: ColumnRole) -> str | None:
     for delimiter in "\t,;":
-        cells, is_prose = cells_of(line[:500], delimiter), f"{delimiter} " in line
+        cells, most_words = cells_of(line[:500], delimiter), 1 if f"{delimiter} " in line else 3
         names = set(map(bare_name, cells))
         has_usual = any(set(map(bare_name, usual)) <= names for usual in role.usual)
-        if len(cells) > 1 and has_usual and _are_names(cells, 1 if is_prose else 3):
-            if not is_prose or len(names & KNOWN) > 1 or {"text", "sentence", "source"} & {*cells}:
-                return True
-            problem = f"{name_of(path)}: its first line, {line!r}, may be a text or a header"
-            if not (line[0].isupper() and line[1:].islower()):
-                raise LmkitError(f"{problem}; pass --input-format lines or --input-format csv")
-            log.warning("%s; it is taken for a text. See --input-format", problem)
+        if len(cells) > 1 and has_usual and _are_names(cells, most_words):
+            return delimiter
+    return None
+
+
+def _is_header(line: str, below: list[str], delimiter: str, path: Path) -> bool:
+    """With a space after each comma, a header looks like prose, and the lines below have a say."""
+    cells, is_sentence = cells_of(line, delimiter), line[0].isupper() and line[1:].islower()
+    is_named = len(KNOWN & set(map(bare_name, cells))) > 1 or PLAIN_NAMES & set(cells)
+    if f"{delimiter} " not in line or (is_named and not is_sentence):
+        return True
+    rows = [cells_of(each, delimiter) for each in below if each.strip()]
+    is_even = all(len(row) == len(cells) for row in rows)
+    columns = zip(*rows, strict=True) if is_even else ()
+    if any(len(set(x)) < len(x) or all(map(_NUMBER.fullmatch, x)) for x in columns):
+        return True
+    problem = f"{name_of(path)}: its first line, {line!r}, may be a text or a header"
+    if is_even and (is_named or not is_sentence):
+        raise LmkitError(f"{problem}; pass --input-format lines or --input-format csv")
+    log.warning("%s; it is taken for a text. See --input-format", problem)
     return False

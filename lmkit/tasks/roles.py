@@ -102,6 +102,7 @@ class Predicting(BaseTask):
         raise NotImplementedError
 
     def predict_records(self, records: list[Any], engine: Engine) -> list[Prediction]:
+        self.tokenizer.note_spelled_roles(x for each in records for x in self.schema.texts(each))
         return self.predict(self.schema.encode(records, self.tokenizer), engine) if records else []
 
 

@@ -12,6 +12,7 @@ import tokenizers
 
 from lmkit.errors import LmkitError
 from lmkit.files import read_json, write_json
+from lmkit.progress import log
 
 SPELLINGS = {
     "bos": "<s>",
@@ -92,6 +93,14 @@ class Tokenizer:
         first, *rest = self.encode([*(part.rstrip() for part in before), last])
         return [*first, *(token for part in rest for token in (self["mask"], *part))]
 
+    def note_spelled_roles(self, texts: Iterable[str]) -> None:
+        """transformers would read such a spelling as the token."""
+        spellings = {
+            spelling for role, spelling in self.roles.items() if role not in ("mask", "unk")
+        }
+        if found := next((each for text in texts for each in spellings if each in text), None):
+            log.warning("an input has %s, which is read as plain text and not as that token", found)
+
     def decode(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(each) for each in ids if each not in self.markers.values()])
 
@@ -121,7 +130,8 @@ class Tokenizer:
         """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
         # The last digit of a unigram score can change each time that the library reads it.
         saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
-        words = [token for token in saved["added_tokens"] if not token["special"]]
+        added = saved["added_tokens"]
+        words = [x for x in added if not (x["special"] or x["content"] in self.markers)]
         rules = [saved[part] or {} for part in ("normalizer", "pre_tokenizer", "model")]
         # Accents go with the case, unless they are kept on purpose.
         keeps_accents = rules[0].get("lowercase") and rules[0].get("strip_accents") is False

@@ -21,22 +21,27 @@ _BEFORE_NOT = regex.compile(r"(?i)(?<=\w)(?=n['’]t\b)")
 _USUAL_JOINTS = dict.fromkeys(["-", ".", "&", *(f"0{mark}0" for mark in "-.&,:/")], "inside")
 _MOST_ATOMS, _MOST_WORDS = 12, 50_000
 # A mark that stands alone mostly had spaces around it, which says little about one that has none.
-_WEIGHTS = {"before": 1, "after": 1, "inside": 1, "alone": 0.25}
+_WEIGHTS = {"before": 1, "inside": 1, "alone": 0.25}
+_SHAPES = {"address": r"https?://\S+", "handle": r"[@#]\w+", "katakana": r"[\p{Katakana}ー]{2,}"}
 
 
 @dataclass(frozen=True)
 class WordSplitter:
     joints: dict[str, str] = field(default_factory=dict)
-    """Where a mark between two runs goes: `before`, `after`, `inside` or `alone`."""
+    """Where a mark between two runs goes: with the word `before`, `inside` one, or `alone`."""
     words: list[str] = field(default_factory=lambda: ["'s"])
     """Those that the joints alone would break up."""
+    shapes: list[str] = field(default_factory=list)
+    """Kinds of words that are kept whole, though they have not been seen."""
+    by_character: bool = False
 
     @classmethod
     def learned_from(cls, words: Iterable[str]) -> Self:
         """An empty word stands between sentences."""
         seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        compounds = Counter[str]()
+        compounds, distinct = Counter[str](), set()
         for (before, word), (_, after) in pairwise(pairwise(chain([""], words, [""]))):
+            distinct.add(word)
             if _RUN.fullmatch(word):
                 continue
             atoms = _ATOM.findall(word)
@@ -46,29 +51,40 @@ class WordSplitter:
                 if joint := _joint(*around[place : place + 3]):
                     is_first, is_last = place == 0, place == len(atoms) - 1
                     how = [["inside", "before"], ["after", "alone"]][is_first][is_last]
-                    # A full stop at the end of a word marks an abbreviation.
-                    if how in ("inside", "alone") or joint in "'-":
+                    # Other words that start or end in a mark are few, and are learned one by one.
+                    if how in ("inside", "alone") or (how == "before" and joint in "'-"):
                         seen[joint][how].add(f"{before} {after}" if how == "alone" else word)
         joints = {
             joint: max(_WEIGHTS, key=lambda how: _WEIGHTS[how] * len(ways[how]))
             for joint, ways in seen.items()
         }
-        by_joints = cls(joints, [])
+        shapes = [
+            x for x, shape in _SHAPES.items() if any(regex.fullmatch(shape, w) for w in distinct)
+        ]
+        by_joints = cls(joints, [], shapes)
         ranked = (word for word, _ in (+compounds).most_common())
         broken = [word for word in ranked if word == "n't" or by_joints(word) != [word]]
-        return cls(joints, broken[:_MOST_WORDS])
+        is_unspaced = any(regex.match(UNSPACED, word) for word in distinct)
+        by_character = is_unspaced and all(regex.fullmatch(r"\X?", word) for word in distinct)
+        return cls(joints, broken[:_MOST_WORDS], shapes, by_character)
 
     @cached_property
     def _known(self) -> set[str]:
         return set(self.words)
 
+    @cached_property
+    def _atom(self) -> regex.Pattern[str]:
+        return regex.compile("|".join([*map(_SHAPES.__getitem__, self.shapes), _ATOM.pattern]))
+
     def __call__(self, text: str) -> list[str]:
+        if self.by_character:
+            return regex.findall(r"\X", "".join(text.split()))
         text = _BEFORE_NOT.sub(" ", text) if "n't" in self._known else text
         return [word for chunk in text.split() for word in self._joined(self._pieces(chunk))]
 
     def _pieces(self, chunk: str) -> list[str]:
         """The longest known word at each place, or else an atom."""
-        atoms, pieces, start = _ATOM.findall(chunk), [], 0
+        atoms, pieces, start = self._atom.findall(chunk), [], 0
         while start < len(atoms):
             ends = range(min(start + _MOST_ATOMS, len(atoms)), start + 1, -1)
             end = next((n for n in ends if _key("".join(atoms[start:n])) in self._known), start + 1)
@@ -85,7 +101,7 @@ class WordSplitter:
             if not (continues or how in ("inside", "before")):
                 words.append([])
             words[-1].append(piece)
-            continues = how in ("inside", "after")
+            continues = how == "inside"
         return ["".join(parts) for parts in words]
 
 

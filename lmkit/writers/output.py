@@ -15,10 +15,12 @@ from lmkit.errors import LmkitError
 from lmkit.files import claimed, explaining_os_errors, replacing_file
 from lmkit.progress import log
 from lmkit.readers.lines import COMPRESSED
+from lmkit.readers.rows import TABLE_SUFFIXES
 from lmkit.writers.bookmark import Bookmark
 from lmkit.writers.options import StreamOptions
 
-_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", *COMPRESSED)
+_SUFFIXES = {"jsonl": (".jsonl", ".ndjson"), "squad": (".json",), "glue": (".tsv",)}
+_TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
 
 
 class ResultFile(ExitStack):
@@ -48,7 +50,7 @@ class ResultFile(ExitStack):
             if path.exists() and path.stat().st_size and not (overwrite or self.bookmark.resumes):
                 raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
             self.push(stack.pop_all())
-        if path.suffix.lower() in _OTHER_FORMATS and (self._form, path.suffix) != ("glue", ".tsv"):
+        if path.suffix.lower() in _TELLING.difference(_SUFFIXES.get(self._form, ())):
             log.warning("%s gets --format %s, and not what its name suggests", path, self._form)
         return self
 

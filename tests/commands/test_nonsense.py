@@ -74,11 +74,20 @@ def test_a_corpus_that_has_no_next_sentences(text, problem, cli):
 
 
 @pytest.mark.parametrize(
-    "start", ['<mediawiki xmlns="x">', '<?xml version="1.0"?>', "<!DOCTYPE html>", '<doc id="12">']
+    "start",
+    [
+        '<mediawiki xmlns="x">',
+        '<?xml version="1.0"?>',
+        "<!DOCTYPE html>",
+        '<doc id="12">',
+        "<!-- saved -->",
+        "{\\rtf1",
+        "<feed><a></a>",
+    ],
 )
 def test_markup_is_no_corpus(start, cli):
     write_lines("dump", [start, "<page>", "<text>The cat sees the dog.</text>", "</page>"])
-    assert "dump is XML or HTML" in cli.fails("preprocess --train dump")
+    assert "dump is XML, HTML or RTF" in cli.fails("preprocess --train dump")
     cli("preprocess --train dump --layout lines")
 
 

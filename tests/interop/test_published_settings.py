@@ -14,6 +14,7 @@ from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import lmkit
+from lmkit.data.store import DataFolder
 from tests.peers import KINDS, VOCABULARY, random_peer, set_generation
 from tests.support import write_lines
 
@@ -322,3 +323,36 @@ def test_an_answer_never_parts_a_character_from_its_marks(kind):
         found = model.predict(("Who?", context), nbest=400)["nbest"]
         assert found
         assert {each["answer"] for each in found} <= whole
+
+
+def test_an_exported_tagger_gets_the_tokens_that_it_learned(cli):
+    published("roberta", "ForMaskedLM")
+    words = ["The", "cat", "saw"]
+    write_lines("rows.conll", [f"{word} {tag}" for word, tag in zip(words, "OXO", strict=True)])
+    cli("finetune --task tagging --model theirs --train rows.conll --max-update 1")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        lmkit.convert("checkpoints", "back", to="hf")
+    )
+    learned = DataFolder(Path("checkpoints/lmkit-data")).open("train")["text"][0].tolist()
+    assert tokenizer(words, is_split_into_words=True)["input_ids"][1:-1] == learned
+
+
+def test_what_transformers_would_read_otherwise_is_pointed_out(cli):
+    published("bert", "ForSequenceClassification", id2label={0: "no", 1: "no", 2: "yes"})
+    edit("theirs/tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
+    result = cli("predict --model theirs --input", write_lines("in", ["cat [SEP] owl"]))
+    assert "lack token_type_ids" in result.err
+    assert "has [SEP], which is read as plain text" in result.err
+    assert list(json.loads(result.out)["scores"]) == ["no#0", "no#1", "yes"]
+
+
+def test_data_from_before_a_marker_was_kept_whole_still_trains(cli):
+    published("bert", "ForMaskedLM")
+    edit(
+        "theirs/tokenizer_config.json",
+        additional_special_tokens=["[E1]"],
+        split_special_tokens=True,
+    )
+    cli("preprocess --tokenizer theirs --train", write_lines("text", TEXTS))
+    edit("theirs/tokenizer_config.json", split_special_tokens=False)
+    assert "has any [E1] in pieces" in cli("pretrain --model theirs --max-update 1").err

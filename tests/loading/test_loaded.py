@@ -44,6 +44,8 @@ def test_what_pandas_gives(classifier, cli):
         assert model.predict(inputs) == expected
     assert model.predict(None)["label"] == expected[1]["label"]
     assert model.predict([]) == []
+    assert model.predict(frame.iloc[0])["label"] == expected[0]["label"]
+    assert model.predict(frame.rename(columns={"text": "Satz"}), text_column="Satz") == expected
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def test_tuples(task, row, given, pretrained, cli):
     assert [model.predict(given)] == model.predict([given]) == [expected]
 
 
-@pytest.mark.parametrize("second", [{"other": 1}, ("a", "b", "c"), "\ud800", {"text": ["a"]}])
+@pytest.mark.parametrize("second", [{"other": 1}, ("a", "b", "c"), "\ud800", {"text": ["a"]}, {}])
 def test_an_error_names_the_input(second, classifier):
     with pytest.raises(lmkit.LmkitError, match=r"^input 2: "):
         lmkit.load(classifier).predict(["The cat", second])

@@ -56,6 +56,7 @@ def test_prose_with_commas_is_no_table(predicted, cli, classifier):
     predicted("in.txt", prose, prose)
     predicted("in.txt", ["id,text", "1,The cat"], ["The cat"])
     predicted("in.txt", ["id, comment", "1, The cat"], ["The cat"])
+    predicted("in.txt", ["review, stars", "Thanks, 1"], ["Thanks"])
     prose = ["comment, please", "well, no"]
     assert "--input-format" in cli.fails(
         "predict --input", write_lines("in.txt", prose), "--model", classifier
@@ -188,10 +189,24 @@ def test_the_hubs_corpora_have_a_line_in_each_row(lines, stored):
         ),
         ("I do n't know", "We can't", "We ca n't"),
         ("我 爱 北京 天安门", "他爱北京。", "他 爱 北京 。"),
-        ("我 爱 北 京", "北京AI", "北 京 AI"),
+        ("我 爱 北 京 2 0", "北京2008", "北 京 2 0 0 8"),
+        ("@john #nlp http://t.co/a", "@alice: #ai http://t.co/b", "@alice : #ai http://t.co/b"),
+        ("he 's they 're we 've O'Brien", "O'Neill's", "O'Neill 's"),
+        ("東京 タワー", "東京のコンピューター", "東京 の コンピューター"),
         ("a b", "cafe\u0301 नमस्ते! 👩‍🔬🇫🇷 3,5", "cafe\u0301 नमस्ते ! 👩‍🔬 🇫🇷 3,5"),
     ],
-    ids=["french", "parted", "joined", "clitic", "words", "characters", "graphemes"],
+    ids=[
+        "french",
+        "parted",
+        "joined",
+        "clitic",
+        "words",
+        "characters",
+        "tweets",
+        "names",
+        "katakana",
+        "graphemes",
+    ],
 )
 def test_raw_text_is_split_as_the_training_data_was(training, raw, words, cli, pretrained):
     write_lines("train.conll", [f"{word} {'OX'[n % 2]}" for n, word in enumerate(training.split())])
@@ -285,3 +300,35 @@ def test_the_users_word_holds_for_both_sides_of_a_score(cli):
         "--ref t.csv --no-header --target-column 1",
     )
     assert "t.csv has 1 and t.csv as --ref has 2" in said
+
+
+@pytest.mark.parametrize(
+    ("lines", "options"),
+    [
+        (["text,label,channel", "cat,a,web", "lovely,comment,review", "dog,b,x"], ""),
+        (["text, label", "cat, a", "lovely,comment", "dog,b"], ""),
+        (["text,label", "cat,a", '"lovely","comment"', "dog,b"], ""),
+        (
+            ["Frage,Typ", "cat,a", "lovely,comment", "dog,b"],
+            "--header --text-column 1 --label-column 2",
+        ),
+        (
+            ['"Review, full",kind', "cat,a", "lovely,comment", "dog,b"],
+            "--text-column review,full --label-column kind",
+        ),
+    ],
+)
+def test_a_row_of_data_never_takes_the_headers_place(lines, options, stored):
+    found = stored(write_lines("t.csv", lines), f"--task classification {options}")
+    assert found == [("cat", "a"), ("lovely", "comment"), ("dog", "b")]
+
+
+def test_with_no_usual_header_a_row_of_data_is_not_made_one(cli, classifier):
+    for lines in (["cat", "dog", "review", "owl"], ["utterance,tag", "send it,message", "bye,end"]):
+        said = cli.fails("predict --input", write_lines("t.csv", lines), "--model", classifier)
+        assert "--text-column" in said
+
+
+def test_short_documents_in_parquet_stay_apart(stored):
+    name = hub_file([{"text": text} for text in ("I love it", "Worst day ever", "ok then")])
+    assert [opens for _, opens in stored(name, "")] == [True] * 3

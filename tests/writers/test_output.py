@@ -117,6 +117,16 @@ def test_results_can_be_joined_to_their_rows(empty, classifier, cli):
     assert '"line"' not in clean.out
 
 
+def test_an_empty_row_under_the_header_counts(classifier, cli):
+    write_lines("in.csv", ["id,text", ",", "1,The cat"])
+    assert json.loads(cli("predict --input in.csv --model", classifier).out)["line"] == 3
+
+
+def test_a_long_name(commands, cli):
+    cli(commands["predict"], "in --output", "n" * 250)
+    assert len(Path("n" * 250).read_text().splitlines()) == 5
+
+
 def test_a_name_that_promises_another_format(classifier, cli):
     write_lines("in", sentences(2))
     said = cli("predict --input in --output x.csv --model", classifier).err
