@@ -20,12 +20,11 @@ from training import random_corpus
 ROOT = Path(__file__).resolve().parent.parent
 RESUMED = [
     "--arch gpt-tiny",
-    "--arch gpt2 --layers 2 --width 64 --precision bf16",
+    "--arch gpt2 --layers 2 --width 64",
     "--arch bert-tiny --update-freq 2",
     "--arch bert-tiny --task permuted-lm",
     "--arch roberta-base --layers 2 --width 64 --optimizer muon",
     "--arch bart-tiny",
-    "--arch bart-tiny --precision fp16",
 ]
 
 

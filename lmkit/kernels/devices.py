@@ -57,13 +57,16 @@ class Traits:
     longest_padded: int = sys.maxsize
     """A longer sequence costs more to copy into a rectangle than a call of its own does."""
     stores_attention_weights: bool = False
+    may_have_flash: bool = True
     batch_builders: int = 1
     backend: str = "nccl"
     widest_float: torch.dtype = torch.float64
 
 
 _TRAITS = {
-    "mps": Traits(batch_builders=0, backend="gloo", widest_float=torch.float32),
+    "mps": Traits(
+        may_have_flash=False, batch_builders=0, backend="gloo", widest_float=torch.float32
+    ),
     "cpu": Traits(
         tokens_per_pass=2000,
         tokens_per_micro_batch=4096,
@@ -74,6 +77,7 @@ _TRAITS = {
         padding_per_group=160,
         longest_padded=256,
         stores_attention_weights=True,
+        may_have_flash=False,
         batch_builders=0,
         backend="gloo",
     ),

@@ -5,6 +5,7 @@ is not above the query's.
 """
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from lmkit.kernels.attention import attention
 from lmkit.kernels.devices import to_device, traits_of
 from lmkit.kernels.dropout import Dropout
+from lmkit.kernels.flash import Spans, flash_attention, has_flash, suits_flash
 from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
 
 Projection = Callable[[Tensor], Iterable[Tensor]]
@@ -131,42 +133,63 @@ def join(groups: list[Tensor]) -> Tensor:
 
 
 class EncodedSource:
-    """The encoder's states, grouped for a decoder whose sequences have `query_lengths`."""
+    """The encoder's states, for a decoder whose sequences have `query_lengths`."""
 
     def __init__(self, states: Tensor, lengths: np.ndarray, query_lengths: np.ndarray) -> None:
-        groups = group_by_length(lengths, states.device)
-        self._states = states
-        self._keys = Padding(lengths, groups, states.device)
-        self._queries = Padding(query_lengths, groups, states.device)
-        self._masks = [Mask(as_bias(real[:, None], states.device)) for real in self._keys.real]
+        self._states, self._lengths, self._spans = states, (query_lengths, lengths), None
+        if has_flash(device := states.device):
+            self._spans = Spans.of(query_lengths, device), Spans.of(lengths, device)
+
+    @cached_property
+    def _rectangles(self) -> tuple[Padding, Padding, list[Mask]]:
+        groups = group_by_length(self._lengths[1], device := self._states.device)
+        queries, keys = (Padding(each, groups, device) for each in self._lengths)
+        return queries, keys, [Mask(as_bias(real[:, None], device)) for real in keys.real]
 
     def attend(self, query: Tensor, project: Projection, rule: AttentionRule) -> Tensor:
-        keys, values = map(self._keys.pad, project(self._states))
-        groups = zip(self._masks, self._queries.pad(query), keys, values, strict=True)
-        return self._queries.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
+        entries = project(self._states)
+        if self._spans and suits_flash(query):
+            return flash_attention(
+                [query, *entries], self._spans, rule.active_rate, False, rule.scale
+            )
+        queries, keys, masks = self._rectangles
+        groups = zip(masks, queries.pad(query), *map(keys.pad, entries), strict=True)
+        return queries.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
 
 
 class WholeSequences:
     """The plan for training and encoding, where every token is present at once."""
 
     def __init__(self, tokens: Packed, causal: bool, source: EncodedSource | None = None) -> None:
-        device, ranks = tokens.ids.device, tokens.ranks
-        self._source = source
-        self.padding = Padding(tokens.lengths, group_by_length(tokens.lengths, device), device)
-        self._masks = []
-        positions = (each[..., 0] for each in self.padding.pad(tokens.positions[:, None]))
+        self._tokens, self._causal, self._source = tokens, causal, source
+        is_plain = tokens.ranks is None and has_flash(tokens.ids.device)
+        self._spans = Spans.of(tokens.lengths, tokens.ids.device) if is_plain else None
+
+    @cached_property
+    def padding(self) -> Padding:
+        lengths, device = self._tokens.lengths, self._tokens.ids.device
+        return Padding(lengths, group_by_length(lengths, device), device)
+
+    @cached_property
+    def _masks(self) -> list[Mask]:
+        device, ranks, masks = self._tokens.ids.device, self._tokens.ranks, []
+        positions = (each[..., 0] for each in self.padding.pad(self._tokens.positions[:, None]))
         for rows, real, places in zip(self.padding.rows, self.padding.real, positions, strict=True):
             if ranks is None:
                 # Padding is on the right, where no real causal query looks.
-                hidden = None if causal else as_bias(real[:, None], device)
+                hidden = None if self._causal else as_bias(real[:, None], device)
             else:
                 as_query, as_key = ranks[0, rows], np.where(real, ranks[1, rows], NEVER_A_KEY)
                 hidden = as_bias(as_key[:, None] <= as_query[..., None], device)
-            self._masks.append(Mask(hidden, causal and ranks is None, (places, places)))
+            masks.append(Mask(hidden, self._causal and ranks is None, (places, places)))
+        return masks
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
     ) -> Tensor:
+        if self._spans and not rule.bias and suits_flash(query):
+            wanted = (rule.active_rate, self._causal, rule.scale, rule.window)
+            return flash_attention((query, key, value), (self._spans, self._spans), *wanted)
         groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)
         return self.padding.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
 

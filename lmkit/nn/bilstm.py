@@ -5,6 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
+from lmkit.kernels.devices import to_device
+from lmkit.nn.packed import starts_of
+
 
 class BiLstm(nn.LSTM):
     """Two layers. The two directions' outputs together have the model's width."""
@@ -14,9 +17,15 @@ class BiLstm(nn.LSTM):
         self.width = width
 
     def over(self, states: Tensor, lengths: np.ndarray) -> Tensor:
-        """Packed rows in and out."""
-        sequences = states.split(lengths[lengths > 0].tolist())
-        if not sequences:
+        """Packed rows in and out. Their order is worked out here, as torch would wait for it."""
+        if not len(states):
             return states[:, : self.width]
-        outputs, _ = self(rnn.pack_sequence(list(sequences), enforce_sorted=False))
-        return torch.cat(rnn.unpack_sequence(outputs))[:, : self.width]
+        longest_first = torch.tensor(lengths[lengths > 0]).sort(descending=True).indices.numpy()
+        starts, sizes = (each[lengths > 0][longest_first] for each in (starts_of(lengths), lengths))
+        steps = np.arange(sizes[0])[:, None]
+        order, counts = (starts + steps)[steps < sizes], (steps < sizes).sum(1)
+        by_step = states.index_select(0, to_device(order, states.device))
+        outputs, _ = self(rnn.PackedSequence(by_step, torch.from_numpy(counts)))
+        return outputs.data.index_select(0, to_device(order.argsort(), states.device))[
+            :, : self.width
+        ]

@@ -58,8 +58,8 @@ class Optimizer:
         self._owners |= dict.fromkeys(rest, self._adam)
         self._parts.append(self._adam)
 
-    def step(self, rate: float, scaler: GradScaler) -> float:
-        """Apply and clear the gradients. Returns their norm; if that is not finite, skips them."""
+    def clip(self, scaler: GradScaler) -> Tensor:
+        """Unscale and clip the gradients. Returns the norm that they had, still on the device."""
         used = {weight: weight.grad for weight in self.weights.values() if weight.grad is not None}
         for part in self._parts:
             scaler.unscale_(part)
@@ -68,20 +68,22 @@ class Optimizer:
             nn.utils.clip_grads_with_norm_(used, self.options.clip_norm, norm)
         if not self.options.bias_correction:
             self._start_uncorrected(used)
-        is_finite = math.isfinite(size := norm.item())
+        return norm
+
+    def step(self, rate: float, skip: bool = False) -> None:
+        """Apply the gradients, and clear them."""
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = rate
-            if is_finite:
+            if not skip:
                 part.step()
             part.zero_grad()
-        return size
 
     def _start_uncorrected(self, weights: Iterable[Tensor]) -> None:
         for weight in weights:
             if self._owners[weight] is self._adam and weight not in self._adam.state:
                 self._adam.state[weight] = {
-                    "step": torch.tensor(_PAST_CORRECTION, device=weight.device),
+                    "step": torch.full((), _PAST_CORRECTION, device=weight.device),
                     "exp_avg": torch.zeros_like(weight),
                     "exp_avg_sq": torch.zeros_like(weight),
                 }

@@ -87,6 +87,10 @@ def _shard(modules: list[nn.Module], workers: Workers) -> None:
     from torch.distributed.fsdp import fully_shard
 
     mesh = init_device_mesh(workers.placement.device.type, (workers.count,))
+    for part in modules[-1].modules():
+        if isinstance(part, nn.LSTM):
+            # On a GPU this would move the weights away from the memory that FSDP2 fills.
+            part.flatten_parameters = lambda: None  # type: ignore[method-assign]
     for module in modules:
         fully_shard(module, mesh=mesh)
 

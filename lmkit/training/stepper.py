@@ -63,9 +63,12 @@ class Stepper:
         state.phase, state.epoch, state.position = update.phase, update.epoch, update.position
         state.tokens += tokens
         rate = learning_rate(self._settings.optimizer, state.update, self._settings.updates)
-        if math.isfinite(norm := self.optimizer.step(rate, self._scaler)):
+        # The update's only wait for the device.
+        *totals, norm = torch.cat([sums, self.optimizer.clip(self._scaler)[None]]).tolist()
+        self.optimizer.step(rate, skip=not math.isfinite(norm))
+        if math.isfinite(norm):
             state.failing = 0
-            state.recent.add(self._named(sums), counts)
+            state.recent.add(self._named(totals), counts)
         else:
             state.skipped += 1
             can_cure = self._scaler.is_enabled() and self._scaler.get_scale() > _SMALLEST_LOSS_SCALE
@@ -101,7 +104,7 @@ class Stepper:
                 sums += terms
                 counts += [self._criterion.counts(built)[name] for name in self.terms]
         self._parallel.release()
-        tally = Tally(self._named(sums), self._named(counts.tolist()))
+        tally = Tally(self._named(sums.tolist()), self._named(counts.tolist()))
         return tally.means(self._criterion.weights)
 
     def _forward(
@@ -125,5 +128,5 @@ class Stepper:
         seeds = np.random.SeedSequence([self._settings.seed, update, micro_batch])
         self._placement.seed(int(seeds.generate_state(1)[0]))
 
-    def _named(self, values: Tensor | list[float]) -> dict[str, float]:
+    def _named(self, values: list[float]) -> dict[str, float]:
         return dict(zip(self.terms, self._workers.total(values), strict=True))

@@ -30,23 +30,24 @@ class Workers:
     placement: Placement
     rank: int = 0
     count: int = 1
+    hosts: dist.ProcessGroup | None = None
+    """Counts and results travel through it, so that sharing them never waits for a device."""
 
     @property
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def total(self, values: torch.Tensor | list[float]) -> list[float]:
+    def total(self, values: list[float]) -> list[float]:
         """Each value, summed over the workers."""
         if self.count == 1:
-            return values if isinstance(values, list) else values.tolist()
-        tensor = torch.as_tensor(values, dtype=torch.float64, device=self.placement.device)
-        dist.all_reduce(tensor)
+            return values
+        dist.all_reduce(tensor := torch.tensor(values, dtype=torch.float64), group=self.hosts)
         return tensor.tolist()
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.count
         if self.count > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self.hosts)
         return values
 
     def spread(self, stop: StopRequest, work: Callable[[Any], T], items: list[Any]) -> list[T]:
@@ -89,15 +90,15 @@ def join_workers(placement: Placement, wanted: bool = True) -> Iterator[Workers]
     # A script that trains several times in a row makes the group itself, once.
     if ours := not dist.is_initialized():
         dist.init_process_group(placement.traits.backend, timeout=_PATIENCE)
-    workers = Workers(placement, dist.get_rank(), dist.get_world_size())
+    hosts = None if dist.get_backend() == "gloo" else dist.new_group(None, _PATIENCE, "gloo")
+    workers = Workers(placement, dist.get_rank(), dist.get_world_size(), hosts)
     level = log.level
     if not workers.is_first:
         log.setLevel(logging.ERROR)
     try:
         yield workers
-        if dist.get_backend() == "gloo":
-            # Its threads abort the process if they are still freeing tensors when Python exits.
-            dist.barrier()
+        # gloo's threads abort the process if they are still freeing tensors when Python exits.
+        dist.barrier(hosts)
     except RuntimeError as error:
         if isinstance(error, dist.DistNetworkError) or any(x in str(error) for x in _LOST_CONTACT):
             raise LmkitError(

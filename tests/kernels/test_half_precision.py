@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from lmkit.kernels import flash
 from lmkit.kernels.logits import Logits, fp32_product
 from lmkit.kernels.self_check import agrees
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
@@ -47,3 +48,12 @@ def test_a_gpu_gives_a_product_in_fp32():
     x, weight = (each.detach().bfloat16() for each in leaves((33, 64), (50, 64)))
     found = fp32_product(x.cuda(), weight.cuda()).cpu()
     torch.testing.assert_close(found, x.float() @ weight.float().T, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_flash_attention_passes_its_trial(dtype):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs Ampere or later")
+    with torch.autocast("cuda", dtype):
+        flash._try_flash(torch.device("cuda", 0))

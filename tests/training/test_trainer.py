@@ -278,7 +278,8 @@ def test_optimizer_against_the_formulas(corrected, decay_all):
             )
         scaler = torch.amp.GradScaler("cpu", 8)
         scaler.scale(torch.ones(()))
-        assert optimizer.step(0.01, scaler) == pytest.approx(norm)
+        assert optimizer.clip(scaler).item() == pytest.approx(norm)
+        optimizer.step(0.01)
     torch.testing.assert_close([weight.detach() for weight in weights], expected)
 
 
@@ -319,7 +320,7 @@ def test_gpu_is_not_waited_for_inside_an_update(arch, pretrain, monkeypatch):
 
     # From an update's first forward pass until its gradient's norm is read, a wait is an error.
     monkeypatch.setattr(Stepper, "_seed_dropout", switching(Stepper._seed_dropout, "error"))
-    monkeypatch.setattr(torch.Tensor, "item", switching(torch.Tensor.item, "default"))
+    monkeypatch.setattr(torch.Tensor, "tolist", switching(torch.Tensor.tolist, "default"))
     pretrain(f"--arch {arch} --device cuda --max-update 3 --batch-size 4 --update-freq 2")
     assert len(logged("checkpoints", "train")) == 3
 

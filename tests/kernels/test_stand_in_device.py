@@ -1,0 +1,116 @@
+"""Every task on a stand-in for a GPU: no tensor is misplaced, and little is waited for."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+
+from tests.release.runs import DURATION, PLUGIN, RUNS, SIZE, copy_inputs
+from tests.support import ROOT, logged, one_thread
+
+TRAINING = {name: command for name, (command, _) in RUNS.items() if PLUGIN not in command}
+TRAINING |= {
+    "permuted": f"pretrain corpus --arch bert-tiny {SIZE} --task permuted-lm",
+    "multitask": f"pretrain corpus --arch bert-tiny {SIZE} --task multitask-masked-lm",
+    "mass": f"pretrain corpus --arch bart-tiny {SIZE} --task masked-seq2seq --update-freq 2",
+    "recomputed": f"pretrain corpus --arch bart-tiny {SIZE} --checkpoint-activations",
+    "bf16": f"{RUNS['answers'][0]} --bilstm --precision bf16",
+    "fp16": f"pretrain corpus --arch bart-tiny {SIZE} --heads 1 --precision fp16",
+    "causal-bf16": f"pretrain corpus --arch gpt2 {SIZE} --heads 1 --precision bf16",
+    "ranked-bf16": f"pretrain corpus --arch bert-tiny {SIZE} --heads 1 --task permuted-lm --bf16",
+}
+USING = {
+    name: f"{use} --model models/{name}" for name, (_, use) in RUNS.items() if name in TRAINING
+}
+USING |= {
+    "sampling": "generate --model bart --input pairs.en --sampling --top-p 0.5 --format jsonl",
+    "features": "predict --model models/bert --task features --input pairs.en",
+    "perplexity": "score --json --model models/gpt2 --input pairs.en",
+    "bertscore": "score --json --metric bertscore --bertscore-model models/bert "
+    "--sys pairs.en --ref pairs.de",
+}
+OTHERS = {
+    # A fast path's trial, which does wait, comes once for each process.
+    "trial": f"{TRAINING['fp16']} --max-update 2 --checkpoint-activations --save-dir trial",
+    "one by one": f"{USING['features']} --batch-size 1",
+    "in bf16": "generate --model bart --input pairs.en --beam 2 --max-len 4 --precision bf16",
+    "resumed": f"{TRAINING['bert']} {DURATION} --save-dir runs/bert",
+}
+pytestmark = pytest.mark.xdist_group("stand-in")
+
+
+def on_the_device(commands, folder, sabotage=""):
+    (folder / "commands").write_text("\n".join(commands.values()))
+    program = f"import runpy\n{sabotage}\nrunpy.run_module('tests.stand_in', run_name='__main__')"
+    environment = one_thread() | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-c", program, "commands"]
+    lines = subprocess.check_output(command, cwd=folder, env=environment, text=True).splitlines()
+    return dict(zip(commands, map(json.loads, lines), strict=True))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    with contextlib.chdir(path := tmp_path_factory.mktemp("stand_in")):
+        copy_inputs()
+    return path
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    training = {
+        f"train {x}": f"{each} {DURATION} --save-dir new/{x}" for x, each in TRAINING.items()
+    }
+    return on_the_device(OTHERS | training | USING, folder)
+
+
+@pytest.mark.parametrize("name", TRAINING)
+def test_training_waits_once_an_update_and_learns_as_the_host_does(name, results, folder, cli):
+    result = results[f"train {name}"]
+    assert not result["error"]
+    assert result["waits"]["_advance"] == [1] * 6
+    assert bool(result["flash"]) == (name in ("fp16", "causal-bf16"))
+    assert {*result["waits"].get("losses", []), *result["waits"].get("outputs", [])} <= {1}
+    copy_inputs()
+    cli(TRAINING[name], DURATION)
+    theirs, ours = (
+        logged(run, "train")[-1]["loss"] for run in ("checkpoints", folder / "new" / name)
+    )
+    assert ours == pytest.approx(theirs, rel=0.01 if "16" in name else 1e-4)
+
+
+@pytest.mark.parametrize("name", USING)
+def test_inference_gives_what_the_host_does(name, results, cli):
+    assert not results[name]["error"]
+    assert results[name]["waits"] == ({} if "generate" in USING[name] else {"outputs": [1]})
+    copy_inputs()
+    close = partial(json.loads, parse_float=lambda x: pytest.approx(float(x), abs=1e-3))
+    found = map(json.loads, results[name]["output"].splitlines())
+    assert list(found) == list(map(close, cli(USING[name]).lines))
+
+
+def test_each_batch_is_waited_for_once_and_a_run_of_the_host_resumes(results):
+    assert [results[name]["error"] for name in OTHERS] == [None] * len(OTHERS)
+    assert results["one by one"]["waits"] == {"outputs": [3]}
+    assert results["resumed"]["waits"] == {"_advance": [1] * 3}
+
+
+def test_a_transfer_that_is_left_out_is_caught(folder):
+    sabotage = "import torch, lmkit.nn.attention as x; x.to_device = lambda y, _: torch.tensor(y)"
+    (result,) = on_the_device({"features": USING["features"]}, folder, sabotage).values()
+    assert "got a tensor of the host" in result["error"]
+
+
+def test_a_wrong_flash_kernel_is_not_used(folder):
+    sabotage = (
+        "import lmkit.kernels.flash as x; right = x.flash_attention\n"
+        "x.flash_attention = lambda qkv, spans, rate, *rest: right(qkv, spans, rate)"
+    )
+    run = f"{TRAINING['causal-bf16']} {DURATION} --save-dir wrong"
+    results = on_the_device({"first": run, "second": f"{run}2"}, folder, sabotage)
+    assert [(each["error"], bool(each["flash"])) for each in results.values()] == [
+        (None, True),
+        (None, False),
+    ]
