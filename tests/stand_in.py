@@ -156,7 +156,8 @@ def install():
     module.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     module.get_rng_state = lambda device: torch.get_rng_state()
     module.set_rng_state = lambda state, device: torch.set_rng_state(state)
-    devices._TRAITS[NAME] = devices.Traits(batch_builders=0)
+    module.max_memory_allocated = lambda device: 3e9
+    devices._TRAITS[NAME] = devices.Traits(batch_builders=0, peak_product_size=64)
     devices._device = lambda name: torch.device("cpu") if name == "cpu" else torch.device(NAME, 0)
 
 

@@ -58,6 +58,8 @@ class Traits:
     """A longer sequence costs more to copy into a rectangle than a call of its own does."""
     stores_attention_weights: bool = False
     may_have_flash: bool = True
+    peak_product_size: int = 8192
+    """Matrices of this size show the device's best rate in a moment. 0: it is not measured."""
     batch_builders: int = 1
     backend: str = "nccl"
     widest_float: torch.dtype = torch.float64
@@ -65,7 +67,11 @@ class Traits:
 
 _TRAITS = {
     "mps": Traits(
-        may_have_flash=False, batch_builders=0, backend="gloo", widest_float=torch.float32
+        may_have_flash=False,
+        peak_product_size=0,
+        batch_builders=0,
+        backend="gloo",
+        widest_float=torch.float32,
     ),
     "cpu": Traits(
         tokens_per_pass=2000,
@@ -78,6 +84,7 @@ _TRAITS = {
         longest_padded=256,
         stores_attention_weights=True,
         may_have_flash=False,
+        peak_product_size=0,
         batch_builders=0,
         backend="gloo",
     ),

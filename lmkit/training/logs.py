@@ -11,7 +11,14 @@ from lmkit.training.save_folder import METRICS, SaveFolder
 from lmkit.training.state import State
 
 _COLUMNS = 80
-_OF_TRAINING = {"loss": "loss", "lr": "lr", "tokens_per_second": "tokens/s", "skipped": "skipped"}
+_OF_TRAINING = {
+    "loss": "loss",
+    "lr": "lr",
+    "tokens_per_second": "tokens/s",
+    "share_of_peak": "share of peak",
+    "peak_memory_gb": "peak GB",
+    "skipped": "skipped",
+}
 
 
 class Logs:

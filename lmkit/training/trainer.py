@@ -25,6 +25,7 @@ from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
 from lmkit.training.signals import Abandoned, StopRequest, catching_signals
+from lmkit.training.speed import Speedometer
 from lmkit.training.state import State, Tally
 from lmkit.training.stepper import Stepper
 from lmkit.training.validation import Validation
@@ -60,7 +61,7 @@ class Trainer:
         self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
         self._latest = ""
-        self._logged_at = (self.state.tokens, self.state.seconds)
+        self._speed = Speedometer(objective.model, self.workers.placement, self.state)
 
     def run(self) -> None:
         state, settings = self.state, self.settings
@@ -103,6 +104,7 @@ class Trainer:
         if state.update == with_dropout:
             log.info("update %d: dropout is off from here on", state.update + 1)
         figures = self._stepper.update(update, state, dropout=state.update < with_dropout)
+        self._speed.count(update.batches)
         if state.failing:
             log.warning("update %d skipped: its gradient is not finite", state.update)
         at_end = state.update == self.settings.updates
@@ -116,20 +118,17 @@ class Trainer:
             "saved. Try a lower --lr, a longer warm-up or a higher --precision"
         )
 
-    def _speed(self) -> float:
-        tokens, seconds = self._logged_at
-        return (self.state.tokens - tokens) / max(self.state.seconds - seconds, 1e-9)
-
     def _note(self) -> str:
         loss = self.state.recent.means(self.criterion.weights).get("loss", math.nan)
-        return f"loss {loss:.3f}  {self._speed():,.0f} tokens/s"
+        return f"loss {loss:.3f}  {self._speed.tokens_per_second:,.0f} tokens/s"
 
     def _log(self, figures: dict[str, float]) -> None:
         state = self.state
         losses = state.recent.means(self.criterion.weights)
-        figures = losses | figures | {"tokens_per_second": self._speed()}
+        figures = losses | figures | self._speed.figures()
         self._write("train", figures | ({"skipped": state.skipped} if state.skipped else {}))
-        state.recent, self._logged_at = Tally(), (state.tokens, state.seconds)
+        state.recent = Tally()
+        self._speed.reset()
 
     @cached_property
     def _updates_an_epoch(self) -> int:

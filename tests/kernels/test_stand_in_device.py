@@ -114,3 +114,9 @@ def test_a_wrong_flash_kernel_is_not_used(folder):
         (None, True),
         (None, False),
     ]
+
+
+def test_a_device_logs_its_share_of_the_peak_and_its_memory(results, folder):
+    for line in logged(folder / "new/bert", "train"):
+        assert line["share_of_peak"] > 0
+        assert line["peak_memory_gb"] == 3

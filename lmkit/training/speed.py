@@ -1,0 +1,70 @@
+"""How fast a run goes: tokens a second, and on a GPU its share of the peak and its memory."""
+
+from itertools import cycle, islice
+
+from torch import nn
+
+from lmkit.data.examples import Batch
+from lmkit.kernels.devices import Placement
+from lmkit.kernels.gauges import peak_gigabytes, peak_rate
+from lmkit.models.model import EncoderDecoder, Model
+from lmkit.nn.block import SourceAttention
+from lmkit.nn.stack import Stack
+from lmkit.training.state import State
+
+
+class Arithmetic:
+    """The operations of a forward and backward pass in products with the blocks and the table."""
+
+    def __init__(self, model: Model) -> None:
+        def blocks_of(stack: Stack) -> list[nn.Module]:
+            return list(islice(cycle(stack.blocks), stack.depth))
+
+        blocks = blocks_of(model.stack)
+        encoder = blocks_of(model.encoder) if isinstance(model, EncoderDecoder) else []
+        parts = [part for block in blocks for part in block.children()]
+        of_source = [part.kv for part in parts if isinstance(part, SourceAttention)]
+        self._token = _per_row(blocks) - _per_row(of_source)
+        self._source_token = _per_row(encoder + of_source)
+        self._target = _per_row([model.embedding])
+
+    def of(self, batch: Batch) -> int:
+        tokens, sources = len(batch.tokens.ids), batch.input_tokens - len(batch.tokens.ids)
+        targets = len(batch.targets)
+        return tokens * self._token + sources * self._source_token + targets * self._target
+
+
+def _per_row(modules: list[nn.Module]) -> int:
+    """A weight serves the forward pass, the input's gradient and, unless frozen, its own."""
+    matrices = [weight for each in modules for weight in each.parameters() if weight.ndim == 2]
+    return sum(2 * (2 + weight.requires_grad) * weight.numel() for weight in matrices)
+
+
+class Speedometer:
+    """Its figures cover the updates since it was last reset."""
+
+    def __init__(self, model: Model, placement: Placement, state: State) -> None:
+        self._arithmetic, self._device, self._state = Arithmetic(model), placement.device, state
+        size = placement.traits.peak_product_size
+        self._peak = peak_rate(placement, size) if size else None
+        self.reset()
+
+    def reset(self) -> None:
+        self._tokens, self._seconds, self._work = self._state.tokens, self._state.seconds, 0
+
+    def count(self, batches: list[Batch]) -> None:
+        self._work += sum(map(self._arithmetic.of, batches))
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self._rate(self._state.tokens - self._tokens)
+
+    def figures(self) -> dict[str, float]:
+        figures = {"tokens_per_second": self.tokens_per_second}
+        if self._peak:
+            figures["share_of_peak"] = self._rate(self._work) / self._peak
+            figures["peak_memory_gb"] = peak_gigabytes(self._device)
+        return figures
+
+    def _rate(self, amount: int) -> float:
+        return amount / max(self._state.seconds - self._seconds, 1e-9)
