@@ -1,4 +1,4 @@
-"""Timing of whole processes, interleaved, and this machine's limit. Use an idle machine."""
+"""Timing of whole processes, interleaved. Use an idle machine."""
 
 import os
 import subprocess
@@ -45,16 +45,3 @@ def race(systems: dict[str, tuple], rounds: int) -> dict[str, Timing]:
         )
         for name, each in runs.items()
     }
-
-
-def matrix_peak(device: str = "cpu", precision: str = "float32") -> float:
-    """The best rate of a large matrix product, in operations a second."""
-    import torch
-
-    size = 2048 if device == "cpu" else 8192
-    matrix, seconds = torch.ones(size, size, device=device, dtype=getattr(torch, precision)), []
-    for _ in range(12):
-        began = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        seconds.append(time.perf_counter() - began)
-    return 2 * size**3 / min(seconds)

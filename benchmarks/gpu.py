@@ -1,79 +1,86 @@
-"""bert-large and bart-large against transformers on one GPU, with random weights and no network.
+"""Checks a GPU box in ten minutes with no network: tests, speed beside transformers, a profile.
 
-    python benchmarks/gpu.py [--tiny]
+    python benchmarks/gpu.py [PART...] [--report gpu_report.md] [--tiny]
 
---tiny runs the same steps at a size for a CPU, to show that they work.
+Weights are random and the text is made up. Each part is a process with a time limit, and one that
+fails does not stop the others. --tiny takes the same steps at a size for a CPU.
 """
 
 import argparse
+import os
+import signal
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import transformers
-from training import compare, random_corpus
 
-import lmkit
-
-parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("--tiny", action="store_true")
-tiny = parser.parse_args().tiny
-size, updates, scale = ("tiny", 3, 16) if tiny else ("large", 30, 1)
-bert, bart = 30522 // scale, 50265 // scale
-
-compare(
-    f"bert-{size}",
-    f"--arch bert-{size} --batch-size {64 // scale} --tokens-per-sample 128",
-    bert,
-    updates,
-)
-compare(
-    f"bart-{size}",
-    f"--arch bart-{size} --batch-size {16 // scale} --tokens-per-sample 512",
-    bart,
-    updates,
-)
+# Each part's limit in seconds. Together they stay under ten minutes.
+LIMITS = {
+    "tests": 120,
+    "bert": 100,
+    "bart": 120,
+    "finetuning": 85,
+    "embedding": 45,
+    "generation": 80,
+    "profile": 40,
+}
+HERE = Path(__file__).resolve().parent
+SHOWN_LINES = 40
 
 
-def seconds_of(work: Callable[[], object]) -> float:
-    """After a first run, which chooses kernels."""
-    work()
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+def run(part: str, tiny: bool, patience: float) -> tuple[str, str]:
+    """The verdict, and what the part printed."""
+    command = [str(HERE / "gpu_parts.py"), part, *["--tiny"] * tiny]
+    if part == "tests":
+        command = ["-m", "pytest", str(HERE.parent / "tests"), "-m", "gpu", "-q", "--tb=line"]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(
+            [sys.executable, "-u", *command], stdout=output, stderr=errors, start_new_session=True
+        )
+        try:
+            verdict = "FAILED" if process.wait(LIMITS[part] * patience) else "passed"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            verdict = "OUT OF TIME"
+        output.seek(0)
+        errors.seek(0)
+        lines = [*output, *(errors if verdict != "passed" else [])]
+    if part == "tests" and verdict == "passed" and not torch.cuda.is_available():
+        verdict = "skipped, as there is no GPU"
+    return verdict, "".join(lines[-SHOWN_LINES:]).rstrip()
 
 
-with tempfile.TemporaryDirectory() as name:
-    folder, count, length = Path(name), 64 // scale, 80 // scale
-    data = random_corpus(folder, bart, 800 * count)
-    run = lmkit.pretrain(
-        data, arch=f"bart-{size}", max_update=1, batch_size=1, save_dir=folder / "run"
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    words = (folder / "text").read_text().split()
-    texts = [" ".join(words[700 * n :][: 300 + 400 * n // count]) for n in range(count)]
-    model = lmkit.load(run)
-    ours = seconds_of(
-        lambda: model.generate(texts, beam=5, no_repeat_ngram=3, min_len=length, max_len=length)
-    )
+    parser.add_argument("parts", nargs="*", help=", ".join(LIMITS))
+    parser.add_argument("--report", type=Path, default=Path("gpu_report.md"))
+    parser.add_argument("--patience", type=float, default=1, help="multiplies each time limit")
+    parser.add_argument("--tiny", action="store_true")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(LIMITS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    if not (given.tiny or torch.cuda.is_available()):
+        parser.error("torch finds no GPU; --tiny runs on a CPU")
 
-    device, kind = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
-    exported = lmkit.convert(run, folder / "peer", to="hf")
-    peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(exported, dtype=kind).to(device)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(exported)
-    search = {
-        "num_beams": 5,
-        "no_repeat_ngram_size": 3,
-        "min_length": length + 1,
-        "max_length": length + 2,
-    }
+    card = torch.cuda.get_device_name() if torch.cuda.is_available() else "a CPU"
+    report, is_clean = f"# lmkit on {card}, with torch {torch.__version__}\n", True
+    for part in given.parts or LIMITS:
+        began = time.monotonic()
+        verdict, output = run(part, given.tiny, given.patience)
+        is_clean &= not verdict.isupper()
+        section = (
+            f"\n## {part}: {verdict} ({time.monotonic() - began:.0f} s)\n\n```\n{output}\n```\n"
+        )
+        print(section, flush=True)
+        given.report.write_text(report := report + section)
+    sys.exit(not is_clean)
 
-    def in_batches(batch_size: int) -> None:
-        for start in range(0, count, batch_size):
-            batch = tokenizer(texts[start : start + batch_size], padding=True, return_tensors="pt")
-            tokenizer.batch_decode(peer.generate(**batch.to(device), **search))
 
-    theirs = min(seconds_of(lambda n=n: in_batches(n)) for n in (count // 4, count))
-    ratio = theirs / ours
-    print(f"generation: {ratio:.2f} x; lmkit {ours:.1f} s, transformers {theirs:.1f} s")
+if __name__ == "__main__":
+    main()

@@ -4,7 +4,7 @@
 
 Pre-training cases use random weights and random text, and need no network. lmkit is timed by its
 own metrics.jsonl. transformers gets fused AdamW, clipping and the same dropout. The first update
-is not counted.
+is not counted. On a GPU both are compiled, and transformers' better rate of the two ways is taken.
 """
 
 import argparse
@@ -15,7 +15,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from common import LMKIT, matrix_peak, timed
+import torch
+from common import LMKIT, timed
 
 # Options, and the size of the vocabulary. A case without one fine-tunes on the GLUE task it names.
 CASES = {
@@ -50,7 +51,6 @@ def random_corpus(folder: Path, vocabulary: int, tokens: int) -> Path:
 
 
 def padded_inputs(batch, pad: int) -> dict:
-    import torch
     from torch.nn.utils.rnn import pad_sequence
 
     def padded(values, packed, filler):
@@ -70,45 +70,57 @@ def padded_inputs(batch, pad: int) -> dict:
 
 
 def run_peer(folder: Path, size: int, updates: int) -> None:
-    """Prints tokens a second, and the matrix arithmetic that a token needs."""
-    import torch
+    """Prints tokens a second, the seconds that a token needs at the peak, and a GPU's memory."""
     import transformers
 
     from lmkit.data.batching import shuffled
     from lmkit.data.store import DataFolder
+    from lmkit.kernels.devices import Placement
+    from lmkit.kernels.gauges import peak_gigabytes, peak_rate
     from lmkit.loading.locate import load_bundle
     from lmkit.tasks.base import task_of
+    from lmkit.training.speed import Arithmetic
 
     task = task_of(load_bundle(str(folder / "run")))
     examples, ours = task.examples(DataFolder(folder / "data").open("train")), task.bundle.model
     order = shuffled(len(examples), 1, 1)[: size * updates].reshape(updates, size)
     batches, pad = [examples.batch(1, 1, indices) for indices in order], task.tokenizer["pad"]
-    stacks = [(ours.stack, "tokens"), *([(ours.encoder, "source")] if batches[0].source else [])]
-    work = sum(
-        len(getattr(batch, side).ids) * sum(w.numel() for w in stack.blocks.parameters())
-        for batch in batches
-        for stack, side in stacks
-    ) + ours.embedding.weight.numel() * sum(len(batch.targets) for batch in batches)
+    work = sum(map(Arithmetic(ours).of, batches)) / sum(batch.input_tokens for batch in batches)
     auto = getattr(transformers, f"AutoModelFor{CLASSES[task.name]}")
-    del task, examples, ours, stacks
+    del task, examples, ours
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    model, rates = auto.from_pretrained(folder / "peer").to(device).train(), []
+    # Not `place`, which also tunes the allocator and attention for lmkit.
+    placement = (
+        Placement(torch.device("cuda"), "bf16")
+        if torch.cuda.is_available()
+        else Placement(torch.device("cpu"), "fp32")
+    )
+    device, is_gpu = placement.device, placement.device.type == "cuda"
+    model = auto.from_pretrained(folder / "peer").to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-    for batch, inputs in [(batch, padded_inputs(batch, pad)) for batch in batches]:
-        began = time.perf_counter()
+
+    def rate_of(batch) -> float:
+        inputs, began = padded_inputs(batch, pad), time.perf_counter()
         inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+        with placement.autocast():
             loss = model(**inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
         loss.item()
-        rates.append(batch.input_tokens / (time.perf_counter() - began))
+        return batch.input_tokens / (time.perf_counter() - began)
+
+    rate = median([rate_of(batch) for batch in batches][1:])
+    if is_gpu:
+        for layer in model.modules():
+            if isinstance(layer, transformers.GradientCheckpointingLayer):
+                layer.compile(dynamic=True)
+        rate = max(rate, median([rate_of(batch) for batch in batches][1:]))
+    held = peak_gigabytes(device) if is_gpu else 0
     # Several tries, so that one slow moment of the machine cannot lower it.
-    peak = max(matrix_peak(device, "bfloat16" if device == "cuda" else "float32") for _ in range(4))
-    print(median(rates[1:]), 6 * work / sum(batch.input_tokens for batch in batches) / peak)
+    peak = max(peak_rate(placement, 8192 if is_gpu else 2048) for _ in range(4))
+    print(rate, work / peak, held)
 
 
 def compare(
@@ -133,15 +145,18 @@ def compare(
             command = ("finetune", folder / "data")
         run = ("--max-update", updates, "--log-interval", 1, "--save-dir", folder / "run")
         run += ("--dropout-until", 1) * ("bart" in options)
+        run += ("--compile",) * torch.cuda.is_available()
         ours = timed(*LMKIT, *command, *words, *run)
         lines = (folder / "run/metrics.jsonl").read_text().splitlines()
         rate = median(json.loads(line)["tokens_per_second"] for line in lines[1:])
         timed(*LMKIT, "convert", "--to", "hf", folder / "run", folder / "peer")
         theirs = timed(__file__, "--peer", folder, size, "--updates", updates)
-        their_rate, share = map(float, theirs.lines[-1].split())
+        their_rate, share, held = map(float, theirs.lines[-1].split())
+        our_memory = json.loads(lines[-1]).get("peak_memory_gb", ours.gigabytes)
     print(
         f"{name}: {rate / their_rate:.2f} x; lmkit {rate:,.0f} tokens/s, {rate * share:.0%} of the "
-        f"peak, {ours.gigabytes:.1f} GB; transformers {their_rate:,.0f}, {theirs.gigabytes:.1f} GB",
+        f"peak, {our_memory:.1f} GB; transformers {their_rate:,.0f}, "
+        f"{held or theirs.gigabytes:.1f} GB",
         flush=True,
     )
 

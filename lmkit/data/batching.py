@@ -16,6 +16,11 @@ class BatchSize:
     fitting_tokens: int | None = None
     """If set, the update is divided afresh into micro-batches of about this size."""
 
+    def typical_tokens(self, sizes: np.ndarray) -> float:
+        """Of an update, over examples of these sizes."""
+        by_examples = min(self.examples or len(sizes), len(sizes)) * float(sizes.mean())
+        return self.count * min(by_examples, self.tokens or math.inf)
+
     def __str__(self) -> str:
         counts = {"examples": self.examples, "tokens": self.tokens}
         limits = [f"{count:,} {unit}" for unit, count in counts.items() if count]

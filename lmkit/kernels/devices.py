@@ -1,5 +1,6 @@
 """Where a model runs, in which precision, and what suits each kind of device."""
 
+import math
 import os
 import sys
 from contextlib import AbstractContextManager
@@ -60,6 +61,8 @@ class Traits:
     may_have_flash: bool = True
     peak_product_size: int = 8192
     """Matrices of this size show the device's best rate in a moment. 0: it is not measured."""
+    work_that_repays_compiling: float = 2e17
+    """Operations: some ten minutes of an H100, against a minute or so in the compiler."""
     batch_builders: int = 1
     backend: str = "nccl"
     widest_float: torch.dtype = torch.float64
@@ -69,6 +72,7 @@ _TRAITS = {
     "mps": Traits(
         may_have_flash=False,
         peak_product_size=0,
+        work_that_repays_compiling=math.inf,
         batch_builders=0,
         backend="gloo",
         widest_float=torch.float32,
@@ -85,6 +89,7 @@ _TRAITS = {
         stores_attention_weights=True,
         may_have_flash=False,
         peak_product_size=0,
+        work_that_repays_compiling=math.inf,
         batch_builders=0,
         backend="gloo",
     ),

@@ -3,7 +3,7 @@
 torch's public `varlen_attn` wraps the same kernel, but leaves out the dropout that the papers use.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -48,11 +48,27 @@ def has_flash(device: torch.device) -> bool:
     return is_wanted and agrees("FlashAttention", device, _try_flash)
 
 
-def suits_flash(query: Tensor) -> bool:
-    return query.dtype.itemsize == 2 and query.size(2) % 8 == 0 and query.size(2) <= 128
+def compiles_flash(device: torch.device) -> bool:
+    return has_flash(device) and agrees("Compiled FlashAttention", device, _try_compiled_flash)
+
+
+def suits_flash(head_width: int) -> bool:
+    return head_width % 8 == 0 and head_width <= 128
+
+
+def takes_flash(query: Tensor) -> bool:
+    return query.dtype.itemsize == 2 and suits_flash(query.size(2))
 
 
 def _try_flash(device: torch.device) -> None:
+    _compare(flash_attention, device)
+
+
+def _try_compiled_flash(device: torch.device) -> None:
+    _compare(torch.compile(flash_attention, dynamic=True), device)
+
+
+def _compare(kernel: Callable[..., Tensor], device: torch.device) -> None:
     lengths, dtype = np.array([5, 1, 70]), torch.get_autocast_dtype(device.type)
     owners, places = torch.from_numpy(np.repeat([0, 1, 2], lengths)), torch.arange(lengths.sum())
     spans, distances = Spans.of(lengths, device), places - places[:, None]
@@ -66,11 +82,11 @@ def _try_flash(device: torch.device) -> None:
             plain, fast = values.clone().requires_grad_(), values.to(device, dtype).requires_grad_()
             query, key, value = plain.transpose(1, 2)
             expected = F.scaled_dot_product_attention(query, key, value, seen, scale=0.2)
-            found = flash_attention(fast, (spans, spans), 0.0, causal, 0.2, window).transpose(0, 1)
+            found = kernel(fast, (spans, spans), 0.0, causal, 0.2, window).transpose(0, 1)
             ours = tuple(each.float().cpu() for each in _with_gradient(found, fast))
             torch.testing.assert_close(ours, _with_gradient(expected, plain), rtol=0.05, atol=0.1)
         ones = torch.ones_like(fast).requires_grad_()
-        kept, gradient = _with_gradient(flash_attention(ones, (spans, spans), 0.5), ones)
+        kept, gradient = _with_gradient(kernel(ones, (spans, spans), 0.5), ones)
         spread, mean = torch.std_mean(kept.float())
         if not (abs(mean - 1) < 0.1 < spread and gradient.isfinite().all()):
             raise ValueError("its dropout is wrong")

@@ -15,7 +15,7 @@ from torch import Tensor
 from lmkit.kernels.attention import attention
 from lmkit.kernels.devices import to_device, traits_of
 from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.flash import Spans, flash_attention, has_flash, suits_flash
+from lmkit.kernels.flash import Spans, flash_attention, has_flash, takes_flash
 from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
 
 Projection = Callable[[Tensor], Iterable[Tensor]]
@@ -148,7 +148,7 @@ class EncodedSource:
 
     def attend(self, query: Tensor, project: Projection, rule: AttentionRule) -> Tensor:
         entries = project(self._states)
-        if self._spans and suits_flash(query):
+        if self._spans and takes_flash(query):
             return flash_attention(
                 [query, *entries], self._spans, rule.active_rate, False, rule.scale
             )
@@ -164,6 +164,10 @@ class WholeSequences:
         self._tokens, self._causal, self._source = tokens, causal, source
         is_plain = tokens.ranks is None and has_flash(tokens.ids.device)
         self._spans = Spans.of(tokens.lengths, tokens.ids.device) if is_plain else None
+
+    @property
+    def needs_no_padding(self) -> bool:
+        return self._spans is not None
 
     @cached_property
     def padding(self) -> Padding:
@@ -187,7 +191,7 @@ class WholeSequences:
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
     ) -> Tensor:
-        if self._spans and not rule.bias and suits_flash(query):
+        if self._spans and not rule.bias and takes_flash(query):
             wanted = (rule.active_rate, self._causal, rule.scale, rule.window)
             return flash_attention((query, key, value), (self._spans, self._spans), *wanted)
         groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)

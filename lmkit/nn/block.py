@@ -33,7 +33,7 @@ class Parts:
         return _ACTIVATIONS[self.config.activation]()
 
     def norm(self) -> nn.Module:
-        return nn.LayerNorm(self.config.width, self.config.norm_eps)
+        return LayerNorm(self.config.width, self.config.norm_eps)
 
     def positions(self) -> nn.Module | None:
         """Gives what is added to the token vectors. None leaves positions to attention."""
@@ -90,6 +90,7 @@ class SelfAttention(Residual):
     def __init__(self, parts: Parts, rule: AttentionRule) -> None:
         super().__init__(parts, width := parts.config.width)
         self.qkv, self.heads, self.rule = parts.linear(width, 3 * width), parts.config.heads, rule
+        self.head_width = width // self.heads
 
     def project(self, x: Tensor, positions: Tensor) -> Iterable[Tensor]:
         """Queries, keys and values. Rotary positions would turn the first two here."""
@@ -142,6 +143,14 @@ class Block(nn.Module):
         if rows is None:
             return self.feed_forward(x)
         return x.index_copy(0, rows, self.feed_forward(x.index_select(0, rows)))
+
+
+class LayerNorm(nn.LayerNorm):
+    """In the states' precision, also where FSDP2 has gathered its weights in a narrower one."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+        return torch.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
 
 class Sinusoids(nn.Module):

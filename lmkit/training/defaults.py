@@ -16,6 +16,7 @@ from lmkit.options import UserOptions, flag
 from lmkit.progress import log
 from lmkit.registry import architectures
 from lmkit.tasks.roles import Trainable
+from lmkit.training.compiling import can_compile
 from lmkit.training.options import (
     BatchOptions,
     DurationOptions,
@@ -74,6 +75,9 @@ def resolve_settings(
     since = state if len(phases) == 1 else State()
     updates = _total_updates(duration, paper, task.pretraining, sizes, batch, seed, since)
     optimizer = _optimizer_options(given, paper, updates)
+    if scale.compile is None:
+        tokens = updates * batch.typical_tokens(sizes) / workers.count
+        scale = replace(scale, compile=_repays_compiling(model, tokens, workers.placement))
     return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
 
 
@@ -174,6 +178,13 @@ def _fitting_tokens(model: Model, longest: int, placement: Placement, scale: Sca
         weight.numel() * (20 if weight.requires_grad else 6) for weight in model.parameters()
     )
     return max(min(int(spare / a_token), traits.tokens_per_micro_batch), longest)
+
+
+def _repays_compiling(model: Model, tokens: float, placement: Placement) -> bool:
+    """Judged by the work and not by a clock, so that a resumed run rounds as before."""
+    operations = 6 * tokens * sum(weight.numel() for weight in model.parameters())
+    is_long = operations > placement.traits.work_that_repays_compiling
+    return is_long and can_compile(placement.device)
 
 
 def memory_advice(settings: Settings, workers: int) -> str:

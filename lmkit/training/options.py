@@ -135,7 +135,9 @@ class ScaleOptions:
         "ddp", "Under torchrun: each worker holds the whole model, or a share of it."
     )
     checkpoint_activations: bool = option(False, "Save memory by running each block twice.")
-    compile: bool = option(False, "Compile the blocks with torch.compile.")
+    compile: bool | None = option(
+        None, "Compile the blocks with torch.compile. Default: for a long run on a GPU."
+    )
     num_workers: int | None = option(
         None, "Processes that build batches. Default: 1 with a GPU, else 0.", minimum=0, maximum=256
     )

@@ -13,8 +13,10 @@ from torch.utils.checkpoint import checkpoint
 from lmkit.criteria.base import Loss, Outputs, Readout
 from lmkit.data.examples import Batch
 from lmkit.kernels.devices import detach_from_files, in_fp32
+from lmkit.kernels.flash import compiles_flash
 from lmkit.models.model import Model
-from lmkit.nn.block import Block, FeedForward, Residual
+from lmkit.nn.block import Block
+from lmkit.training.compiling import compile_blocks
 from lmkit.training.options import ScaleOptions
 from lmkit.training.workers import Workers
 
@@ -38,18 +40,24 @@ class Objective(nn.Module):
 
 
 class Parallel:
-    def __init__(self, objective: Objective, options: ScaleOptions, workers: Workers) -> None:
+    def __init__(
+        self, objective: Objective, sample: Batch, options: ScaleOptions, workers: Workers
+    ) -> None:
         self.sharded = options.sharding == "fsdp" and workers.count > 1
         blocks = [module for module in objective.modules() if isinstance(module, Block)]
         if options.compile:
-            _compile(objective)
+            with workers.placement.autocast():
+                with_flash = sample.tokens.ranks is None and compiles_flash(
+                    workers.placement.device
+                )
+            compile_blocks(blocks, with_flash)
         if options.checkpoint_activations:
             for block in blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
         detach_from_files(objective)
         self.module: nn.Module = objective
         if self.sharded:
-            _shard([*blocks, objective], workers)
+            _shard(objective, blocks, workers)
             return
         objective.to(workers.placement.device)
         if workers.count > 1:
@@ -72,27 +80,21 @@ class Parallel:
             self.module.reshard()  # type: ignore[operator]
 
 
-def _compile(objective: Objective) -> None:
-    """All but attention itself, whose groups of sequences change with every batch."""
-    for part in objective.modules():
-        if isinstance(part, Residual):
-            part.merge = torch.compile(part.merge, dynamic=True)  # type: ignore[method-assign]
-        if isinstance(part, FeedForward):
-            part.branch = torch.compile(part.branch, dynamic=True)  # type: ignore[method-assign]
-
-
-def _shard(modules: list[nn.Module], workers: Workers) -> None:
+def _shard(objective: Objective, blocks: list[Block], workers: Workers) -> None:
     # Imported here, as it takes a second.
     from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     mesh = init_device_mesh(workers.placement.device.type, (workers.count,))
-    for part in modules[-1].modules():
+    for part in objective.modules():
         if isinstance(part, nn.LSTM):
             # On a GPU this would move the weights away from the memory that FSDP2 fills.
             part.flatten_parameters = lambda: None  # type: ignore[method-assign]
-    for module in modules:
-        fully_shard(module, mesh=mesh)
+    # autocast's own narrow copies of a block's weights would stay whole until the backward pass.
+    narrow = MixedPrecisionPolicy(workers.placement.dtype, torch.float32, cast_forward_inputs=False)
+    for block in blocks:
+        fully_shard(block, mesh=mesh, mp_policy=narrow)
+    fully_shard(objective, mesh=mesh)
 
 
 def unsharded(tensor: Any) -> Tensor:

@@ -29,7 +29,7 @@ class Stepper:
         self._objective, self._criterion, self._settings = objective, objective.criterion, settings
         self._placement, self._workers = workers.placement, workers
         self.terms = list(self._criterion.counts(sample))
-        self._parallel = Parallel(self._objective, settings.scale, workers)
+        self._parallel = Parallel(objective, sample, settings.scale, workers)
         self.sharded = self._parallel.sharded
         self.optimizer = Optimizer(objective.model, settings.optimizer)
         self._scaler = GradScaler(

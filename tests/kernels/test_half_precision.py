@@ -57,3 +57,4 @@ def test_flash_attention_passes_its_trial(dtype):
         pytest.skip("needs Ampere or later")
     with torch.autocast("cuda", dtype):
         flash._try_flash(torch.device("cuda", 0))
+        flash._try_compiled_flash(torch.device("cuda", 0))

@@ -35,6 +35,16 @@ class PartlyFrozen(MaskedLm):
     def trains(self, name):
         return not name.startswith(("stack.blocks.0.attention", "stack.positions"))
 
+from torch.distributed.tensor.debug import CommDebugMode
+from lmkit.kernels.muon import Muon
+
+def exchanging_each_matrix_once(muon, closure=None, step=Muon.step):
+    with CommDebugMode() as exchanges:
+        step(muon, closure)
+    assert exchanges.get_total_counts() <= len(muon.param_groups[0]["params"])
+
+Muon.step = exchanging_each_matrix_once
+
 import torch.distributed as dist
 if "WORLD_SIZE" in os.environ:
     dist.init_process_group("gloo")
@@ -101,6 +111,8 @@ def runs(corpus, tmp_path_factory):
         + listed("fsdp", sharding="fsdp")
     )
     plan += listed("mixed", sharding="fsdp", stop_time_hours=0) + listed("mixed")
+    for way in ("ddp", "fsdp"):
+        plan.append(listed(f"{way}-bf16", sharding=way, precision="bf16")[2])
     command = torchrun("--nproc-per-node", "2", driver, json.dumps(plan))
     subprocess.run(
         command, env=one_thread() | {"CUDA_VISIBLE_DEVICES": ""}, check=True, timeout=400
@@ -118,6 +130,15 @@ def test_two_workers_make_the_updates_of_one(case, way, runs):
         for alone, together in zip(logged(one, split), logged(two, split), strict=True):
             for name in alone.keys() - {"split", "seconds", "tokens_per_second"}:
                 assert together[name] == pytest.approx(alone[name], rel=1e-4), name
+
+
+@pytest.mark.xdist_group("torchrun")
+def test_weights_that_are_gathered_in_bf16_learn_alike_and_are_kept_in_fp32(runs):
+    whole, sharded = (runs / f"translation-{way}-bf16" for way in ("ddp", "fsdp"))
+    for theirs, ours in zip(logged(whole, "train"), logged(sharded, "train"), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.01)
+        assert ours["grad_norm"] == pytest.approx(theirs["grad_norm"], rel=0.03)
+    assert {weight.dtype for weight in weights_of(sharded).values()} == {torch.float32}
 
 
 @pytest.mark.xdist_group("torchrun")

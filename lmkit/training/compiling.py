@@ -1,0 +1,51 @@
+"""Compiles a model's blocks, once for batches of any length."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmkit.kernels.flash import suits_flash
+from lmkit.kernels.self_check import agrees
+from lmkit.nn.attention import Plan, WholeSequences
+from lmkit.nn.block import Block, FeedForward, Residual
+
+
+def compile_blocks(blocks: list[Block], with_flash: bool) -> None:
+    """Padded attention is left out, as its groups of sequences change with every batch."""
+    for block in blocks:
+        attention = block.attention
+        if with_flash and not attention.rule.bias and suits_flash(attention.head_width):
+            block.forward = _whole(block.forward)  # type: ignore[method-assign]
+            continue
+        for part in block.modules():
+            if isinstance(part, Residual):
+                part.merge = torch.compile(part.merge, dynamic=True)  # type: ignore[method-assign]
+            if isinstance(part, FeedForward):
+                part.branch = torch.compile(part.branch, dynamic=True)  # type: ignore[method-assign]
+
+
+def _whole(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Validation is too short to repay graphs of its own."""
+    compiled = torch.compile(plain, dynamic=True)
+
+    def forward(x: Tensor, positions: Tensor, plan: Plan, *rest: Any) -> Tensor:
+        fits = (
+            torch.is_grad_enabled() and isinstance(plan, WholeSequences) and plan.needs_no_padding
+        )
+        return (compiled if fits else plain)(x, positions, plan, *rest)
+
+    return forward
+
+
+def can_compile(device: torch.device) -> bool:
+    return agrees("torch.compile", device, _try_compiling)
+
+
+def _try_compiling(device: torch.device) -> None:
+    def waves(x: Tensor) -> Tensor:
+        return x.sin() * x
+
+    x = torch.arange(9.0, device=device)
+    torch.testing.assert_close(torch.compile(waves)(x), waves(x), rtol=1e-3, atol=1e-3)
