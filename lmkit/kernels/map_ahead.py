@@ -38,7 +38,7 @@ def map_ahead(work: Callable[[Any], Any], items: Iterable[Any], processes: int) 
         yield from map(pickle.loads, loaded)
     finally:
         # At exit Python would send them SIGTERM, which they ignore, and then wait for ever.
-        loaded._shutdown_workers()
+        loaded.__del__()
 
 
 def _leave_signals_to_the_parent(_: int) -> None:
