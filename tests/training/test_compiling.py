@@ -26,8 +26,6 @@ def test_each_kind_of_block_is_one_graph_for_batches_of_any_length(
     monkeypatch.setattr("lmkit.nn.attention.has_flash", lambda device: True)
     counter = CompileCounterWithBackend("aot_eager")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
-    # With fullgraph, a break in a graph is an error, and so is a graph past this limit.
-    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", kinds)
     torch.compiler.reset()
     compiling.compile_blocks([each for each in model.modules() if isinstance(each, Block)], True)
 
@@ -39,7 +37,9 @@ def test_each_kind_of_block_is_one_graph_for_batches_of_any_length(
 
     for lengths in ([5, 9, 21], [30, 7, 7, 12, 2], [11, 40], [6] * 20):
         source = packed([2 * length + 1 for length in lengths]) if kinds == 2 else None
-        model(packed(lengths), source).sum().backward()
+        # With fullgraph, a break in a graph is an error, and so is a graph past this limit.
+        with torch._dynamo.config.patch(recompile_limit=kinds):
+            model(packed(lengths), source).sum().backward()
     assert counter.frame_count >= kinds
 
 
