@@ -44,17 +44,50 @@ KINDS = {
     "roberta": ("RobertaConfig", "RobertaForMaskedLM", _BERT | {"type_vocab_size": 1}),
     "bart": ("BartConfig", "BartForConditionalGeneration", _BART),
 }
+_V3 = {
+    "relative_attention": True,
+    "position_biased_input": False,
+    "pos_att_type": ["p2c", "c2p"],
+    "position_buckets": 16,
+    "share_att_key": True,
+    "norm_rel_ebd": "layer_norm",
+}
+_MODERN = {"num_hidden_layers": 4, "local_attention": 8, "max_position_embeddings": 200}
+_MODERN |= {"pad_token_id": 1, "bos_token_id": 0, "cls_token_id": 0}
+_MODERN |= {"eos_token_id": 2, "sep_token_id": 2}
+_DISTIL = {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48, "pad_token_id": 1}
+_ENDS = {"pad_token_id": 1, "decoder_start_token_id": 1, "eos_token_id": 2}
+_T5 = {"d_model": 32, "d_kv": 6, "num_heads": 3, "d_ff": 48, "num_layers": 2} | _ENDS
+_T5 |= {"num_decoder_layers": 3, "relative_attention_max_distance": 40}
+_ALBERT = _BERT | {"embedding_size": 12, "pad_token_id": 1}
+_MARIAN = _BART | _ENDS | {"forced_eos_token_id": 2, "scale_embedding": True}
+SUCCESSORS = {
+    "albert": ("AlbertConfig", "AlbertForPreTraining", _ALBERT),
+    "deberta": ("DebertaV2Config", "DebertaV2ForMaskedLM", _BERT | _V3 | {"pad_token_id": 1}),
+    "modernbert": ("ModernBertConfig", "ModernBertForMaskedLM", _BERT | _MODERN),
+    "distilbert": ("DistilBertConfig", "DistilBertForMaskedLM", _DISTIL),
+    "xlm-roberta": ("XLMRobertaConfig", "XLMRobertaForMaskedLM", KINDS["roberta"][2]),
+    "camembert": ("CamembertConfig", "CamembertForMaskedLM", KINDS["roberta"][2]),
+    "mpnet": ("MPNetConfig", "MPNetForMaskedLM", _BERT),
+    "mbart": ("MBartConfig", "MBartForConditionalGeneration", _BART),
+    "marian": ("MarianConfig", "MarianMTModel", _MARIAN | {"activation_function": "swish"}),
+    "t5": ("T5Config", "T5ForConditionalGeneration", _T5),
+    "mt5": ("MT5Config", "MT5ForConditionalGeneration", _T5),
+}
 
 
 def random_peer(kind, folder, model_class=None, spread=0.2, **settings):
-    config_class, usual_class, sizes = (KINDS | FROM_PLUGINS)[kind]
-    config = getattr(transformers, config_class)(vocab_size=VOCABULARY, **sizes | settings)
+    config_class, usual_class, sizes = (KINDS | SUCCESSORS | FROM_PLUGINS)[kind]
+    config = getattr(transformers, config_class)(**{"vocab_size": VOCABULARY} | sizes | settings)
     torch.manual_seed(0)
     model = getattr(transformers, model_class or usual_class)(config).eval()
     with torch.no_grad():
         # Fresh biases are 0 and gains 1, which would hide a mix-up among them.
-        for weight in model.parameters():
-            weight += spread * torch.randn_like(weight)
+        for name, weight in model.named_parameters():
+            is_sinusoid = kind == "marian" and "embed_positions" in name
+            weight += 0 if is_sinusoid else spread * torch.randn_like(weight)
+        if kind == "marian":
+            model.final_logits_bias.normal_()
     model.save_pretrained(folder)
     words = [*SPECIALS, *(f"w{number}" for number in range(len(SPECIALS), VOCABULARY))]
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, unk_token="<unk>"))

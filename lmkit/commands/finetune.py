@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from lmkit.errors import LmkitError
-from lmkit.loading.locate import LanguageOptions, load_bundle, open_data
+from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.adapters import LoraOptions
+from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, names, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
 from lmkit.tasks.raw_data import RawData

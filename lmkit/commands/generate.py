@@ -16,8 +16,9 @@ from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.inference.settings import Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
-from lmkit.loading.locate import LanguageOptions, open_data
+from lmkit.loading.locate import open_data
 from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
+from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions

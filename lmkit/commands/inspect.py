@@ -13,10 +13,12 @@ from lmkit.errors import LmkitError
 from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.draft import Draft
+from lmkit.models.family import Family
+from lmkit.models.model import EncoderDecoder
 from lmkit.models.sizes import resized
 from lmkit.options import UserOptions, option
 from lmkit.readers.datasets import DATASETS
-from lmkit.registry import architectures, criteria, metrics, tasks
+from lmkit.registry import architectures, criteria, families, metrics, tasks
 from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
 from lmkit.reports.report import Report
 from lmkit.reports.show_examples import show_example
@@ -89,6 +91,8 @@ def _list_names(report: Report) -> None:
         size = sum(weight.numel() for weight in skeleton(config, {}).parameters())
         layers = "+".join(str(n) for n in (config.layers, config.decoder_layers) if n)
         rows[name] = f"{layers:>5} layers, width {config.width:>4}, {size:>11,} parameters"
+    report.heading("Model families, and the Hugging Face types that they load")
+    report.table({name: _describe(family) for name, family in families.entries().items()})
     report.heading("Architectures (at the paper's vocabulary size, without heads)")
     report.table(rows)
     for title, pretraining in (("Pre-training tasks", True), ("Fine-tuning tasks", False)):
@@ -106,6 +110,12 @@ def _list_names(report: Report) -> None:
         report.heading(title)
         for line in textwrap.wrap(", ".join(sorted(names)), 76, break_on_hyphens=False):
             report.add(f"  {line}")
+
+
+def _describe(family: type[Family]) -> str:
+    stacks = "encoder-decoder" if issubclass(family.Body, EncoderDecoder) else "decoder"
+    types = ", ".join(layout.model_type for layout in family.hf_layouts)
+    return f"{'encoder' if family.is_encoder else stacks:<16} {types}"
 
 
 def _show_runs(report: Report, runs: list[Path], given: UserOptions) -> None:
@@ -141,7 +151,8 @@ def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
     name = tasks.resolve(name or family_of(bundle.config).objective)
     if name not in trainable_tasks() or type(tasks[name].schema) is not type(schema_of(data.task)):
         raise LmkitError(f"{data.path} was made for --task {data.task}, not {name}")
-    task = tasks[name](given.take(tasks[name].Options), bundle)
+    kind = tasks[name]
+    task = kind(given.take(kind.Options, kind.usual_options(bundle)), bundle)
     given.finish(f"the examples of --task {name}")
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
     bundle.trained_for.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]

@@ -77,7 +77,7 @@ def token_losses(
     head = model.vocabulary_head
     if len(batch.targets) < len(states):
         states = states.index_select(0, batch.target_rows)
-    table = model.embedding.weight
+    table = model.output_table
     return vocabulary_loss(head.transform(states), table, head.bias, batch.targets, smoothing)
 
 

@@ -178,6 +178,7 @@ def pack(sequences: list[Sequence]) -> Packed:
         segments=as_indices(_joined(sequences, "segments", lambda size: np.zeros(size, int))),
         lengths=lengths,
         ranks=np.concatenate(ranks, axis=1) if ranks else None,
+        in_order=all(sequence.positions is None for sequence in sequences),
     )
 
 

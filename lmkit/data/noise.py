@@ -14,22 +14,46 @@ def units_of(starts_word: np.ndarray) -> np.ndarray:
 
 
 def choose_for_masking(
-    candidates: np.ndarray, budget: int, starts_word: np.ndarray | None, rng: Generator
+    candidates: np.ndarray,
+    budget: int,
+    starts_word: np.ndarray | None,
+    rng: Generator,
+    longest_run: int = 1,
 ) -> np.ndarray:
-    """BERT's choice of `budget` positions; by whole words if it is told where they start."""
-    if starts_word is not None and len(candidates):
+    """BERT's choice of `budget` positions; by whole words if it is told where they start.
+
+    With a `longest_run`, it is ALBERT's: runs of n units, drawn in proportion to 1 / n.
+    """
+    if (starts_word is not None or longest_run > 1) and len(candidates):
         after_gap = np.diff(candidates, prepend=-2) > 1
-        edges = units_of(starts_word[candidates] | after_gap).tolist()
-        chosen: list[int] = []
-        for word in rng.permutation(len(edges) - 1).tolist():
-            if len(chosen) + edges[word + 1] - edges[word] <= budget:
-                chosen += range(edges[word], edges[word + 1])
+        opens = np.ones_like(after_gap) if starts_word is None else starts_word[candidates]
+        edges = units_of(opens | after_gap).tolist()
+        order = rng.permutation(len(edges) - 1).tolist()
+        chosen: dict[int, None] = {}
+        for word, run in zip(order, _run_lengths(len(order), longest_run, rng), strict=True):
+            for last in range(min(word + run, len(order)), word, -1):
+                span = range(edges[word], edges[last])
+                is_whole = candidates[span[-1]] - candidates[span[0]] < len(span)
+                if (
+                    is_whole
+                    and len(chosen) + len(span) <= budget
+                    and chosen.keys().isdisjoint(span)
+                ):
+                    chosen |= dict.fromkeys(span)
+                    break
             if len(chosen) == budget:
                 break
         # Where every word is over the budget, pieces are better than no target at all.
         if chosen:
-            return candidates[chosen]
+            return candidates[list(chosen)]
     return rng.permutation(candidates)[:budget]
+
+
+def _run_lengths(count: int, longest: int, rng: Generator) -> list[int]:
+    if longest == 1:
+        return [1] * count
+    lengths = np.arange(1, longest + 1)
+    return rng.choice(lengths, count, p=(1 / lengths) / (1 / lengths).sum()).tolist()
 
 
 def substitutes(

@@ -12,6 +12,7 @@ from lmkit.kernels.attention import lay_out_for_few_queries
 from lmkit.kernels.devices import to_device
 from lmkit.nn.attention import (
     AttentionRule,
+    Bias,
     EncodedSource,
     Mask,
     Padding,
@@ -96,7 +97,13 @@ class Cache:
         self._steps -= 1
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
     ) -> Tensor:
         inputs, _, used = self._visible.shape
         query, key, value = (
@@ -107,7 +114,7 @@ class Cache:
         keys, values = self._layers[layer][:, :, :, :used].unbind(1)
         keys[:, :, -self._beams :] = key[:, :, : self._beams]
         values[:, :, -self._beams :] = value[:, :, : self._beams]
-        return join([self._mask.attend(query, keys, values, rule)])
+        return join([self._mask.attend(query, keys, values, rule, bias)])
 
     def attend_source(
         self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
@@ -160,7 +167,13 @@ class Prefill(WholeSequences):
         self.layers: list[Tensor] = []
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
     ) -> Tensor:
         self.layers.append(torch.stack([*self.rectangle.pad(key), *self.rectangle.pad(value)], 1))
-        return super().attend(layer, query, key, value, rule)
+        return super().attend(layer, query, key, value, rule, bias)

@@ -164,13 +164,14 @@ class Engine:
 
     def _cache_entries(self) -> int:
         """How many tokens' keys and values fit in the memory set aside for them."""
-        numbers = sum(2 * model.stack.depth * model.config.width for model in self.models)
+        layers = (block.attention for model in self.models for block in model.stack.layers())
+        numbers = sum(2 * each.heads * each.head_width for each in layers)
         share = self.placement.traits.cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))
 
 
 def _logits_of(model: Model, placement: Placement, packed: bool) -> nn.Module:
-    head, table = model.vocabulary_head, model.embedding.weight
+    head, table = model.vocabulary_head, model.output_table
     fast = packed and packed_linear(table, head.bias, placement.precision == "int8")
     with placement.autocast():
         return nn.Sequential(head.transform, fast or Logits(table, head.bias))

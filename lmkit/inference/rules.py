@@ -14,11 +14,14 @@ NOTHING = -1
 def apply_rules(
     log_probs: Tensor, history: np.ndarray, step: int, at_limit: np.ndarray, search: Search
 ) -> None:
-    """Banned tokens get minus infinity, and the others are not normalised again."""
+    """Banned tokens get minus infinity. The others keep their values, unless `renormalize`."""
     if search.no_repeat_ngram:
         block_repeats(log_probs, history, search.no_repeat_ngram)
     if search.rules == "fairseq" and search.pad_token is not None:
         log_probs[:, :, search.pad_token] = -torch.inf
+    if search.banned_tokens:
+        banned = to_device(np.array(search.banned_tokens), log_probs.device)
+        log_probs.index_fill_(2, banned, -torch.inf)
     if search.unkpen and search.unknown_token is not None:
         log_probs[:, :, search.unknown_token] -= search.unkpen
     if step < search.min_len:
@@ -34,6 +37,8 @@ def apply_rules(
     if search.force_end and last is not None and at_limit.any():
         inputs = to_device(np.flatnonzero(at_limit), log_probs.device)
         _force(log_probs, inputs, last, search)
+    if search.renormalize:
+        log_probs -= log_probs.logsumexp(2, keepdim=True).nan_to_num_(neginf=0)
 
 
 def _force(log_probs: Tensor, inputs: slice | Tensor, token: int, search: Search) -> None:

@@ -82,6 +82,9 @@ class Search(SearchOptions):
     opening_token: int | None = option(None, "Stands before each prompt.", minimum=0)
     min_total_len: int | None = option(None, "Like `min_len`, counting the prompt.", minimum=0)
     max_total_len: int | None = option(None, "Most tokens, counting prompt and end.", minimum=1)
+    banned_tokens: tuple[int, ...] = option((), "They are never written.", minimum=0)
+    renormalize: bool | None = option(None, "What the rules leave sums to 1 again.")
+    source_language: str | None = option(None, "Takes the place of the model's own.")
 
     @property
     def end_tokens(self) -> list[int]:

@@ -12,7 +12,7 @@ from lmkit.interop.hf_generation import export_generation
 from lmkit.interop.hf_tokenizer_export import export_tokenizer
 from lmkit.interop.sentence_transformers import export_embedding
 from lmkit.models.bundle import Bundle
-from lmkit.models.family import Template
+from lmkit.models.family import PROJECTIONS, Template
 from lmkit.models.hf_layout import HfLayout
 from lmkit.models.weights import save_tensors
 
@@ -38,7 +38,7 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
         raise LmkitError(f"transformers has no counterpart of this model: {reason}")
     settings, weights = (
         _settings(bundle, layout),
-        _weights(bundle, layout.for_task(bundle.trained_for.task)),
+        _weights(bundle, layout.for_model(config, bundle.trained_for.task)),
     )
     write_json(folder / "config.json", settings)
     save_tensors(weights, folder / "model.safetensors")
@@ -62,7 +62,7 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
     """Those that would not come back from their config.json as they went in."""
     back = layout.imported_settings(layout.exported_settings(bundle.config, bundle.tokenizer.ids))
-    unchecked = (*_UNCHECKED, *layout.settings_folded_into_weights)
+    unchecked = (*_UNCHECKED, *layout.settings_outside_config)
     checked = (name for name in back if not (name.startswith(unchecked) or "dropout" in name))
     ours = asdict(bundle.config)
     return [f"{name} = {ours[name]}" for name in checked if back[name] != ours[name]]
@@ -86,6 +86,10 @@ def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
         "it is read at its last token": is_encoder and config.causal and reads_one,
         "it pools at its last token": pools_one and not is_encoder,
         f"their {layout.model_type} has no head for {task}": task in lacking,
+        f"their {layout.model_type} has no such head for predicting tokens": is_encoder
+        and task not in _TASK_CLASSES
+        and "vocabulary" in trained_for.heads
+        and "heads.vocabulary" not in layout.heads,
         f"it has the heads of --task {task}": task not in _TASK_CLASSES and other_heads,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
@@ -103,7 +107,8 @@ def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
 
 
 def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
-    trained_for, name = bundle.trained_for, layout.class_prefix + _class_ending(bundle, layout)
+    trained_for, ending = bundle.trained_for, _class_ending(bundle, layout)
+    name = layout.class_prefix + (layout.body_class_suffix if ending == "Model" else ending)
     theirs: dict[str, Any] = {"architectures": [name], "model_type": layout.model_type}
     theirs |= layout.exported_settings(bundle.config, bundle.tokenizer.ids)
     labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(trained_for.task))
@@ -114,18 +119,21 @@ def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
 
 
 def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
-    trained_for, ours, theirs = bundle.trained_for, bundle.model.state_dict(), {}
+    trained_for, ours = bundle.trained_for, bundle.model.state_dict()
+    theirs: dict[str, Tensor] = {}
     if deviation := trained_for.fitted.get("deviation"):
         head = "heads.classifier.output."
         ours[head + "weight"] = ours[head + "weight"] * deviation
         ours[head + "bias"] = ours[head + "bias"] * deviation + trained_for.fitted["mean"]
-    unused = ["heads.pair."] + ["heads.sentence."] * ("heads.sentence" not in layout.heads)
+    unused = [f"heads.{name}." for name in ("pair", *PROJECTIONS)]
+    unused += ["heads.sentence."] * ("heads.sentence" not in layout.heads)
     unused += ["heads.vocabulary.", "heads.sentence."] * (trained_for.task in _TASK_CLASSES)
     ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
-    prefix = "" if _class_ending(bundle, layout) == "Model" else layout.prefix
+    is_bare = _class_ending(bundle, layout) == "Model"
+    prefix = "" if is_bare else layout.prefix
     for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():
         names = layout.names(name)
         tensor = tensor.T if layout.is_transposed(name, tensor.ndim) else tensor
         for each, part in zip(names, tensor.chunk(len(names)), strict=True):
             theirs[each if name.startswith("heads.") else prefix + each] = part.clone()
-    return theirs
+    return (layout.idle_weights(bundle.config) if is_bare else {}) | theirs

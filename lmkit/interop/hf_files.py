@@ -68,6 +68,12 @@ class HfFiles:
             )
         return config
 
+    @property
+    def architecture(self) -> str:
+        """The name of the class that saved it."""
+        named = self.config.get("architectures")
+        return str(named[0]) if named and isinstance(named, list) else ""
+
     def _download(self, file: str) -> Path | None:
         """A model may act otherwise without a file, so a failure must not pass for its absence."""
         # Imported here, as it takes a while and most runs use a local model.
@@ -103,12 +109,13 @@ class HfFiles:
             log.warning("the hub is out of reach; going on as if %s had no %s", self.name, file)
         return None
 
-    def weights(self) -> Mapping[str, Tensor]:
-        if paths := self._shards("model.safetensors"):
+    def weights(self, folder: str = "") -> Mapping[str, Tensor]:
+        """`folder` ends with a slash."""
+        if paths := self._shards(f"{folder}model.safetensors"):
             return open_tensors(*paths)
-        if paths := self._shards("pytorch_model.bin"):
+        if paths := self._shards(f"{folder}pytorch_model.bin"):
             return {name: tensor for path in paths for name, tensor in _unpickle(path).items()}
-        raise LmkitError(f"{self.name} has neither model.safetensors nor pytorch_model.bin")
+        raise LmkitError(f"{self.name} has neither {folder}model.safetensors nor pytorch_model.bin")
 
     def _shards(self, file: str) -> list[Path]:
         if path := self.find(file):

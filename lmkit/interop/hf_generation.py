@@ -26,8 +26,9 @@ _APPLIED = {
     *_SAME_MEANING.values(),
     *("early_stopping", "forced_eos_token_id", "force_bos_token_to_be_generated"),
     *("min_length", "max_length", "min_new_tokens", "max_new_tokens"),
+    *("bad_words_ids", "suppress_tokens", "renormalize_logits"),
 }
-_NOT_APPLIED = {"repetition_penalty", "bad_words_ids", "num_return_sequences", "suppress_tokens"}
+_NOT_APPLIED = {"repetition_penalty", "num_return_sequences"}
 _THEIR_DEFAULTS: dict[str, Any] = {"beam": 1, "top_k": 50}
 _STOPPING = {True: "enough", False: "unpromising", "never": "hopeless"}
 
@@ -50,6 +51,9 @@ def import_generation(files: HfFiles, config: ModelConfig, layout: HfLayout) -> 
     if ours.get("sampling") and ours["beam"] > 1:
         theirs.disown("num_beams")
     ours |= _imported_tokens(theirs, config)
+    ours |= _imported_bans(
+        theirs, config, [ours.get("end_token"), *ours.get("other_end_tokens", ())]
+    )
     if not config.decoder_layers and ours.pop("first_token", None) is not None:
         theirs.disown("forced_bos_token_id")
     return ours | _imported_lengths(theirs, config, ours["force_end"])
@@ -74,6 +78,19 @@ def _imported_tokens(theirs: HfSettings, config: ModelConfig) -> dict[str, Any]:
         if theirs.get("force_bos_token_to_be_generated"):
             ours["first_token"] = opening
     return ours
+
+
+def _imported_bans(theirs: HfSettings, config: ModelConfig, ends: list[Any]) -> dict[str, Any]:
+    words = theirs.get("bad_words_ids", [])
+    if any(len(word) != 1 for word in words):
+        theirs.disown("bad_words_ids")
+    # transformers never takes an end for a bad word.
+    tokens = [word[0] for word in words if len(word) == 1 and word[0] not in ends]
+    banned = sorted(
+        {x for x in (*tokens, *theirs.get("suppress_tokens", [])) if x < config.vocab_size}
+    )
+    ours = {"banned_tokens": banned, "renormalize": theirs.get("renormalize_logits")}
+    return {name: value for name, value in ours.items() if value}
 
 
 def _imported_lengths(theirs: HfSettings, config: ModelConfig, force_end: bool) -> dict[str, Any]:
@@ -106,6 +123,8 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
     theirs["forced_eos_token_id"] = (
         ours.get("forced_token", theirs["eos_token_id"]) if forced else None
     )
+    theirs["suppress_tokens"] = list(ours.get("banned_tokens", ())) or None
+    theirs["renormalize_logits"] = ours.get("renormalize")
     if others := ours.get("other_end_tokens"):
         theirs["eos_token_id"] = [ours["end_token"], *others]
     if bundle.config.decoder_layers:

@@ -1,5 +1,6 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,8 @@ from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
 from lmkit.interop.hf_settings import HfSettings
 from lmkit.interop.hf_tasks import fine_tuned_for
-from lmkit.interop.hf_tokenizer import import_framing, import_tokenizer
+from lmkit.interop.hf_tokenizer import TOKENIZER_SETTINGS, import_framing, import_tokenizer
+from lmkit.interop.sentence_transformers import import_projection
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.hf_layout import HfLayout, hf_layouts
@@ -23,9 +25,10 @@ from lmkit.progress import log
 
 def import_bundle(files: HfFiles) -> Bundle:
     kind = files.config.get("model_type")
-    if not (layout := hf_layouts().get(str(kind))):
+    if not (layout := hf_layouts(files.architecture).get(str(kind))):
         raise LmkitError(
-            f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(hf_layouts())}"
+            f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(hf_layouts())}. "
+            "A plug-in can add a type: see docs/plugins.md"
         )
     try:
         config = _config(files.config, layout)
@@ -33,18 +36,23 @@ def import_bundle(files: HfFiles) -> Bundle:
         trained_for = fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
-    tokenizer = import_tokenizer(files)
-    theirs = _TheirWeights(files, layout.for_task(trained_for.task if trained_for else None))
-    if trained_for is None or trained_for.task == "embedding":
+    tokenizer, tensors = import_tokenizer(files), files.weights()
+    inferred = layout.inferred_settings(
+        tokenizer, files.settings(TOKENIZER_SETTINGS) | generation, tensors
+    )
+    config, task = replace(config, **inferred), trained_for.task if trained_for else None
+    theirs = _TheirWeights(files.name, tensors, layout.for_model(config, task))
+    projection = import_projection(files, trained_for) if trained_for else {}
+    if trained_for is None or task == "embedding":
+        usual = layout.published_task or family_of(config).objective
+        trained_for = trained_for or TrainedFor(usual, generation=generation)
         # An embedding model may have kept the head that fills masks.
-        heads = {
+        trained_for.heads |= {
             name: outputs
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
             if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
-        trained_for = trained_for or TrainedFor(family_of(config).objective, generation=generation)
-        trained_for.heads = heads
-    weights = theirs.for_model(skeleton(config, trained_for.heads))
+    weights = theirs.for_model(skeleton(config, trained_for.heads), projection)
     bundle = Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
     import_framing(files, bundle)
     files.report_unapplied()
@@ -54,12 +62,8 @@ def import_bundle(files: HfFiles) -> Bundle:
 
 
 def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
-    fixed = {
-        "tie_word_embeddings": True,
-        "add_cross_attention": False,
-        "quantization_config": None,
-        **layout.fixed,
-    }
+    fixed = {"add_cross_attention": False, "quantization_config": None, **layout.fixed}
+    theirs.applied.update(layout.idle_settings)
     for name, allowed in fixed.items():
         if theirs.get(name) not in (None, allowed):
             raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
@@ -71,8 +75,8 @@ def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
 
 
 class _TheirWeights:
-    def __init__(self, files: HfFiles, layout: HfLayout) -> None:
-        self._origin, self._layout, self._tensors = files.name, layout, files.weights()
+    def __init__(self, origin: str, tensors: Mapping[str, Tensor], layout: HfLayout) -> None:
+        self._origin, self._layout, self._tensors = origin, layout, tensors
         self._stored: dict[str, str] = {}
         for stored in self._tensors:
             name = stored.removeprefix(layout.prefix)
@@ -81,7 +85,7 @@ class _TheirWeights:
             self._stored[name] = stored
         for name in layout.weights_we_lack:
             if name in self._tensors and self._tensors[name].any():
-                raise LmkitError(f"{files.name} has a {name}, which lmkit has no place for")
+                raise LmkitError(f"{origin} has a {name}, which lmkit has no place for")
 
     def _names(self, ours: str) -> list[str]:
         return [name.removeprefix(self._layout.prefix) for name in self._layout.names(ours)]
@@ -93,13 +97,14 @@ class _TheirWeights:
             return [ours]
 
     def has_all(self, part: str, model: torch.nn.Module) -> bool:
-        return not any(self._missing(name) for name in model.state_dict() if name.startswith(part))
+        needed = model.state_dict().keys() - self._layout.weights_they_may_lack
+        return not any(self._missing(name) for name in needed if name.startswith(part))
 
-    def for_model(self, model: Model) -> LazyTensors:
-        """Exactly its weights, under its names."""
+    def for_model(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
+        """Exactly its weights, under its names. Those `given` come from other files."""
         slots, config = model.state_dict(), model.config
-        zeros = slots.keys() & self._layout.weights_they_lack
-        made = {name: torch.zeros(slots[name].shape) for name in zeros}
+        zeros = filter(self._missing, slots.keys() & self._layout.weights_they_may_lack)
+        made = given | {name: torch.zeros(slots[name].shape) for name in zeros}
         if "classifier" not in model.heads and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.
             log.info("%s has no pooler; a task that needs one gets a new one", self._origin)
@@ -107,7 +112,7 @@ class _TheirWeights:
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
             made |= model.pooler.state_dict(prefix="pooler.")
-        for stack, depth in (("encoder", config.layers), ("stack", model.stack.depth)):
+        for stack, depth in (("encoder", config.layers), ("stack", len(model.stack.blocks))):
             if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
                 raise LmkitError(f"{self._origin} has more layers than its config.json states")
         if missing := [each for name in slots if name not in made for each in self._missing(name)]:
@@ -119,5 +124,4 @@ class _TheirWeights:
         parts = [self._tensors[self._stored[name]] for name in self._names(ours)]
         if len({part.shape for part in parts}) > 1:
             raise LmkitError(f"{self._origin}: the parts of {ours} differ in shape")
-        tensor = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return tensor.T if self._layout.is_transposed(ours, tensor.ndim) else tensor
+        return self._layout.imported_weight(ours, torch.cat(parts) if parts[1:] else parts[0])

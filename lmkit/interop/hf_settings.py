@@ -55,7 +55,7 @@ NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["encoder_no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff", "min_p"], 0),
     **dict.fromkeys(["repetition_penalty", "encoder_repetition_penalty", "typical_p"], 1),
     **dict.fromkeys(["num_beam_groups", "num_return_sequences", "guidance_scale"], 1),
-    **dict.fromkeys(["renormalize_logits", "token_healing", "add_bias_logits"], False),
+    **dict.fromkeys(["token_healing", "add_bias_logits"], False),
     **dict.fromkeys(["normalize_before", "add_final_layer_norm"], False),
     **dict.fromkeys(["static_position_embeddings", "force_bos_token_to_be_generated"], False),
     **dict.fromkeys(["normalize_embedding", "do_basic_tokenize"], True),

@@ -14,7 +14,7 @@ _MOST_UNNAMED_LABELS = 1 << 18
 
 def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
     config = files.config
-    kind = str(next(iter(config.get("architectures") or []), "")).partition("For")[2]
+    kind = files.architecture.partition("For")[2]
     count = min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS)
     names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
     labels = [str(names[str(number)]) for number in range(len(names))]

@@ -8,6 +8,7 @@ import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from lmkit.errors import LmkitError
+from lmkit.interop import hf_sentencepiece, marian_tokenizer
 from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_settings import HfSettings
 from lmkit.interop.sentence_transformers import SENTENCE_SETTINGS
@@ -17,10 +18,10 @@ from lmkit.progress import log
 from lmkit.tokenization.tokenizer import SPELLINGS, Tokenizer, read_backend
 from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
-_SETTINGS = "tokenizer_config.json"
+TOKENIZER_SETTINGS = "tokenizer_config.json"
 _BUILT_FROM_SETTINGS = [
     f"{name}Tokenizer"
-    for name in ("Bert", "DistilBert", "Electra", "Roberta", "Bart", "GPT2", "OpenAIGPT")
+    for name in ("Bert", "DistilBert", "Electra", "MPNet", "Roberta", "Bart", "GPT2", "OpenAIGPT")
 ]
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _USUAL_SPELLINGS = {
@@ -34,16 +35,29 @@ _USUAL_SPELLINGS = {
 
 def import_tokenizer(files: HfFiles) -> Tokenizer:
     layout = hf_layouts().get(str(files.config.get("model_type")), HfLayout())
-    settings, path = files.settings(_SETTINGS), files.find("tokenizer.json")
+    settings, path = files.settings(TOKENIZER_SETTINGS), files.find("tokenizer.json")
     settings.applied.add("max_length")  # It records how the tokenizer was last called.
     if "added_tokens_decoder" not in settings:
         settings.update(files.json("special_tokens_map.json"))
     try:
-        backend = read_backend(path) if path else _from_vocabulary(files, layout)
         kind = settings.get("tokenizer_class") or files.config.get("tokenizer_class") or ""
-        if not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS or not path:
+        of_pieces = kind.removesuffix("Fast") or layout.tokenizer_class
+        if of_pieces == marian_tokenizer.CLASS and not path:
+            return marian_tokenizer.import_marian(files, settings)
+        backend = read_backend(path) if path else None
+        if not backend and of_pieces in hf_sentencepiece.CLASSES:
+            backend = hf_sentencepiece.from_model_file(files, of_pieces, settings)
+        backend = backend or _from_vocabulary(files, layout)
+        # Other types keep their tokenizer.json as it is, since stored data was made with that.
+        is_rebuilt = isinstance(backend.model, models.Unigram) and (
+            layout.tokenizer_class or not path
+        )
+        if is_rebuilt := is_rebuilt and of_pieces in hf_sentencepiece.CLASSES:
+            hf_sentencepiece.apply_class(backend, of_pieces, settings)
+        elif not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS:
             _apply_settings(backend, settings)
-        if kind and not path and kind.removesuffix("Fast") not in _BUILT_FROM_SETTINGS:
+        elif not path:
+            _apply_settings(backend, settings)
             log.warning(
                 "%s names a %s; lmkit splits words as the plain tokenizer does", files.name, kind
             )
@@ -52,8 +66,10 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
             backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
         _add_tokens(backend, files, settings)
         roles = _roles(backend, settings, layout)
+        if is_rebuilt:
+            hf_sentencepiece.keep_spellings_as_text(backend, list(roles.values()))
     except (TypeError, ValueError, AttributeError, KeyError) as error:
-        raise LmkitError(f"cannot use the {_SETTINGS} of {files.name}: {error}") from error
+        raise LmkitError(f"cannot use the {TOKENIZER_SETTINGS} of {files.name}: {error}") from error
     usual = [] if kind.startswith("DistilBert") else ["token_type_ids"]
     if layout.reads_segments and "token_type_ids" not in settings.get("model_input_names", usual):
         problem = "its model_input_names lack token_type_ids, and lmkit still gives them to a pair"
@@ -131,7 +147,7 @@ def _with_markers(backend: tokenizers.Tokenizer, roles: dict[str, str], rows: in
 def import_framing(files: HfFiles, bundle: Bundle) -> None:
     """The longest input, and the tokens that their tokenizer puts around a text."""
     settings, tokenizer, trained_for = (
-        files.settings(_SETTINGS),
+        files.settings(TOKENIZER_SETTINGS),
         bundle.tokenizer,
         bundle.trained_for,
     )
@@ -170,7 +186,10 @@ def _from_vocabulary(files: HfFiles, layout: HfLayout) -> tokenizers.Tokenizer:
             else:
                 backend = byte_bpe_backend(models.BPE(*lists))
         else:
-            raise LmkitError("it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
+            raise LmkitError(
+                "it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt, "
+                "nor a SentencePiece model of a known tokenizer_class"
+            )
     except Exception as error:  # The library raises nothing narrower.
         raise LmkitError(f"cannot read the tokenizer of {files.name}: {error}") from error
     return backend

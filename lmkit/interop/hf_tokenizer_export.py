@@ -8,6 +8,7 @@ from tokenizers import AddedToken, processors
 from tokenizers.pre_tokenizers import ByteLevel
 
 from lmkit.files import write_json
+from lmkit.interop.marian_tokenizer import export_marian
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
 from lmkit.models.hf_layout import HfLayout
@@ -15,6 +16,12 @@ from lmkit.models.hf_layout import HfLayout
 
 def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folder: Path) -> None:
     """Their tokenizer adds the template's tokens itself."""
+    options, fitted = bundle.trained_for.options, bundle.trained_for.fitted
+    longest = options.get("max_positions") or options.get("max_source_positions")
+    longest = longest or fitted.get("longest_input", bundle.config.positions)
+    if bundle.tokenizer.source:
+        export_marian(bundle.tokenizer, longest, folder)
+        return
     tokenizer = copy.deepcopy(bundle.tokenizer)
     backend, roles = tokenizer.backend, dict(tokenizer.roles)
     opening, between, closing = (
@@ -41,14 +48,13 @@ def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folde
     for token in saved["added_tokens"]:
         token["special"] |= token["content"] in tokenizer.markers
     (folder / "tokenizer.json").write_text(json.dumps(saved, ensure_ascii=False), "utf-8")
-    options, fitted = bundle.trained_for.options, bundle.trained_for.fitted
-    longest = options.get("max_positions") or options.get("max_source_positions")
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
-        "model_max_length": longest or fitted.get("longest_input", bundle.config.positions),
+        "model_max_length": longest,
         "truncation_side": "left" if options.get("keep_source_end") else "right",
         "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }
     spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
-    write_json(folder / "tokenizer_config.json", settings | spellings)
+    own = layout.exported_tokenizer_settings(bundle.config)
+    write_json(folder / "tokenizer_config.json", settings | spellings | own)

@@ -5,12 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_files import HfFiles
 from lmkit.models.bundle import Bundle, TrainedFor
 from lmkit.models.family import Family
+from lmkit.models.weights import save_tensors
 
 SENTENCE_SETTINGS, _MODEL_SETTINGS = (
     "sentence_bert_config.json",
@@ -23,11 +26,48 @@ _POOLINGS = {
 }
 
 
-def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
+_MODULES = ("Transformer", "Pooling", "Dense", "Normalize")
+_ACTIVATIONS = {
+    "projection": "torch.nn.modules.linear.Identity",
+    "tanh_projection": "torch.nn.modules.activation.Tanh",
+}
+
+
+def _module_folders(files: HfFiles) -> dict[str, str]:
     modules = json.loads(Path(str(files.find("modules.json"))).read_text("utf-8"))
-    folders = {module["type"].rpartition(".")[2]: module["path"] for module in modules}
-    if strange := folders.keys() - {"Transformer", "Pooling", "Normalize"}:
+    kinds = [module["type"].rpartition(".")[2] for module in modules]
+    if strange := set(kinds) - set(_MODULES):
         raise LmkitError(f"its modules.json has a {min(strange)} module, which lmkit lacks")
+    if kinds != [kind for kind in _MODULES if kind in kinds]:
+        raise LmkitError(f"its modules.json may have each of {', '.join(_MODULES)} once, in turn")
+    return {kind: module["path"] for kind, module in zip(kinds, modules, strict=True)}
+
+
+def _projection_head(files: HfFiles, folder: str, width: int) -> dict[str, int]:
+    dense = files.settings(f"{folder}/config.json")
+    dense.applied |= {"bias", "module_input_name"}
+    activation = dense.get("activation_function", _ACTIVATIONS["tanh_projection"])
+    fitting = [head for head, name in _ACTIVATIONS.items() if name == activation]
+    if not fitting or dense["in_features"] != width:
+        raise LmkitError(
+            "lmkit needs its Dense module to read one vector, with tanh or nothing after"
+        )
+    if dense.get("module_output_name", "sentence_embedding") != "sentence_embedding":
+        dense.disown("module_output_name")
+    return {fitting[0]: dense["out_features"]}
+
+
+def import_projection(files: HfFiles, trained_for: TrainedFor) -> dict[str, Tensor]:
+    """The weights of the Dense module, if `import_embedding` has found one."""
+    for head in trained_for.heads.keys() & _ACTIVATIONS:
+        stored = files.weights(f"{_module_folders(files)['Dense']}/")
+        weights = {"linear.bias": torch.zeros(trained_for.heads[head]), **stored}
+        return {f"heads.{head}.{name}": weight for name, weight in weights.items()}
+    return {}
+
+
+def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
+    folders = _module_folders(files)
     if not family.is_encoder:
         raise LmkitError("lmkit follows modules.json only for an encoder; see --pooling")
     pooling = files.settings(f"{folders.get('Pooling', '1_Pooling')}/config.json")
@@ -50,13 +90,20 @@ def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
         "skips_prompt": not pooling.get("include_prompt", True) and bool(prompt),
         "dimensions": settings.get("truncate_dim"),
     }
-    return TrainedFor("embedding", options, fitted={name: x for name, x in fitted.items() if x})
+    dense = folders.get("Dense")
+    heads = _projection_head(files, dense, family.config.width) if dense else {}
+    return TrainedFor(
+        "embedding", options, heads, fitted={name: x for name, x in fitted.items() if x}
+    )
 
 
 def export_embedding(bundle: Bundle, folder: Path) -> None:
     options, fitted = bundle.trained_for.options, bundle.trained_for.fitted
     parts = {"Transformer": "", "Pooling": "1_Pooling"}
-    parts |= {"Normalize": "2_Normalize"} if options.get("normalize") else {}
+    for head in bundle.trained_for.heads.keys() & _ACTIVATIONS:
+        parts["Dense"] = "2_Dense"
+        _export_projection(bundle, head, folder / parts["Dense"])
+    parts |= {"Normalize": f"{len(parts)}_Normalize"} if options.get("normalize") else {}
     modules = [
         {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
         for n, (kind, path) in enumerate(parts.items())
@@ -76,3 +123,10 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
     if prompt := fitted.get("prompt"):
         settings |= {"prompts": {"default": prompt}, "default_prompt_name": "default"}
     write_json(folder / _MODEL_SETTINGS, settings)
+
+
+def _export_projection(bundle: Bundle, head: str, folder: Path) -> None:
+    folder.mkdir()
+    sizes = {"in_features": bundle.config.width, "out_features": bundle.trained_for.heads[head]}
+    write_json(folder / "config.json", sizes | {"activation_function": _ACTIVATIONS[head]})
+    save_tensors(bundle.model.heads[head].state_dict(), folder / "model.safetensors")

@@ -1,6 +1,5 @@
 """Finds whatever `--model` or DATA names, in lmkit's files, Hugging Face's or fairseq's."""
 
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -14,7 +13,8 @@ from lmkit.interop.hf_files import HfFiles, is_hub_name
 from lmkit.interop.hf_import import import_bundle
 from lmkit.interop.hf_tokenizer import import_tokenizer
 from lmkit.models.bundle import CONFIG, Bundle
-from lmkit.options import UserOptions, option, refuse
+from lmkit.models.languages import LanguageOptions
+from lmkit.options import UserOptions
 from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.training.save_folder import BEST, DEFAULT_SAVE_DIR, LAST
@@ -22,20 +22,13 @@ from lmkit.training.save_folder import BEST, DEFAULT_SAVE_DIR, LAST
 DEFAULT_DATA = "data-bin"
 
 
-@dataclass(frozen=True)
-class LanguageOptions:
-    """A fairseq data folder"""
-
-    source_lang: str | None = option(None, "The language to read.", aliases=("-s",))
-    target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
-
-
 def open_data(name: str | PathLike[str] | None, given: UserOptions) -> DataFolder:
-    path, languages = Path(name or DEFAULT_DATA), given.take(LanguageOptions)
-    if not (path / MANIFEST).exists() and is_fairseq_data(path):
-        return FairseqData(path, languages.source_lang, languages.target_lang)
-    refuse(given.among(LanguageOptions), "lmkit's data folders, which hold one direction")
-    return DataFolder(path)
+    """lmkit's own folders hold one direction, so they leave any languages to the model."""
+    path = Path(name or DEFAULT_DATA)
+    if (path / MANIFEST).exists() or not is_fairseq_data(path):
+        return DataFolder(path)
+    languages = given.take(LanguageOptions)
+    return FairseqData(path, languages.source_lang, languages.target_lang)
 
 
 def _locate(name: str) -> Path | HfFiles:

@@ -13,7 +13,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.nn.lora import adapted_layers, is_adapter
 from lmkit.options import option
 
-_TABLES = ("embedding.weight", "heads.vocabulary.bias")
+_TABLES = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
 _ADDED = "added."
 
 

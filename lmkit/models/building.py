@@ -29,8 +29,7 @@ def checked_config(values: Mapping[str, Any]) -> ModelConfig:
     given = UserOptions(values)
     config = given.take(family_named(str(values.get("family") or ModelConfig.family)).Config)
     given.finish("a model")
-    if config.width % config.heads:
-        raise LmkitError(f"--width {config.width} must be a multiple of --heads {config.heads}")
+    config.check()
     if config.source_vocab_size and not config.decoder_layers:
         raise LmkitError("sources with a vocabulary of their own need an encoder, as BART has")
     return config

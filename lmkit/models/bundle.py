@@ -78,6 +78,14 @@ class Bundle:
     def family(self) -> Family:
         return family_of(self.config)
 
+    @property
+    def languages(self) -> list[str]:
+        return self.family.languages(self.tokenizer)
+
+    def family_in(self, **languages: Any) -> Family:
+        """As it would be with another source_lang or target_lang."""
+        return family_of(replace(self.config, **languages))
+
     @classmethod
     def assemble(
         cls,
@@ -104,7 +112,7 @@ class Bundle:
                     f"{origin}: {name} has the shape {list(loaded[name].shape)}, "
                     f"but its {CONFIG} calls for {list(slot.shape)}"
                 )
-        if bool(tokenizer.source) != bool(config.source_vocab_size):
+        if not tokenizer.source if config.source_vocab_size else tokenizer.has_source_vocabulary:
             raise LmkitError(f"{origin}: only one of model and tokenizer has a source vocabulary")
         for side, rows in (
             (tokenizer, config.vocab_size),

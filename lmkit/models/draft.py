@@ -1,6 +1,7 @@
 """A bundle that is being fitted to a task and trained. Nothing else ever changes a bundle."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -76,11 +77,13 @@ class Draft(Bundle):
         if extra <= 0:
             return
         weights = self.model.state_dict()
-        rows = torch.empty(extra, self.config.width)
+        rows = torch.empty(extra, self.family.table_width)
         self.family.initialise_matrix("embedding.weight", rows)
         # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
         rows += weights["embedding.weight"].mean(0)
         more = {"embedding.weight": rows, "heads.vocabulary.bias": torch.zeros(extra)}
+        if (table := weights.get("heads.vocabulary.table.weight")) is not None:
+            more["heads.vocabulary.table.weight"] = table.mean(0).expand(extra, -1)
         weights |= {name: torch.cat([weights[name], more[name]]) for name in more.keys() & weights}
         self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
 
@@ -93,9 +96,16 @@ class Draft(Bundle):
                 continue
             heads[name] = self.family.head(name, outputs)
             initialise(heads[name], self.family)
+            self._pass_on_transform(heads[name])
             if trained and list(heads[name].parameters()):
                 log.info("newly initialised: the %s head", name)
         self.model.heads, self.trained_for.heads = heads, dict(wanted)
+
+    def _pass_on_transform(self, head: nn.Module) -> None:
+        """Where all heads begin alike, a new one starts from what the last one learned."""
+        for earlier in self.model.heads.values():
+            if hasattr(head, "transform") and hasattr(earlier, "transform"):
+                head.transform = deepcopy(earlier.transform)
 
     def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
         self.model = model_from_weights(weights, config, self.trained_for.heads)

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Batch, Sequence, joined
+from lmkit.data.examples import Batch, Sequence, joined, shifted
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.models.hf_layout import HfLayout
 from lmkit.models.model import Model, SingleStack, VocabularyHead
 from lmkit.nn.bilstm import BiLstm
-from lmkit.nn.block import Parts
 from lmkit.nn.config import ModelConfig
+from lmkit.nn.packed import pooled
+from lmkit.nn.parts import Parts
 from lmkit.tokenization.tokenizer import Tokenizer
 
 INIT_DEVIATION = 0.02
+PROJECTIONS = ("projection", "tanh_projection")
+"""The heads that a sentence's vector may pass through."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Family(Parts):
 
     objective: str
     """The pre-training task of its paper."""
+    task_defaults: dict[str, dict[str, Any]] = {}
+    """For a task, the options in which its paper differs."""
     sentence_task = "none"
     has_short_first_phase = False
     """Pre-training has a first phase of short examples."""
@@ -59,6 +64,11 @@ class Family(Parts):
     finetuning: dict[str, Any]
     finetuning_by_task: dict[str, dict[str, Any]] = {}
 
+    @property
+    def pools_every_token(self) -> bool:
+        """A classifier reads the mean of a sequence's states, and not one of them."""
+        return False
+
     def body(self) -> Model:
         return self.Body(self)
 
@@ -67,11 +77,18 @@ class Family(Parts):
         return getattr(self, f"{name}_head")(outputs)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
-        return VocabularyHead(self, transformed=self.is_encoder)
+        if not self.is_encoder:
+            return VocabularyHead()
+        return VocabularyHead(self.transform(), self.config.vocab_size)
+
+    def transform(self) -> nn.Module:
+        """BERT's layer between the states and the token table."""
+        dense, norm = self.linear(self.config.width, self.table_width), self.norm(self.table_width)
+        return named_layers(dense=dense, activation=self.activation(), norm=norm)
 
     def tagger_head(self, outputs: int) -> nn.Module:
         dropout, output = Dropout(self.config.head_dropout), Linear(self.config.width, outputs)
-        return nn.Sequential(OrderedDict(dropout=dropout, output=output))
+        return named_layers(dropout=dropout, output=output)
 
     def classifier_head(self, outputs: int) -> nn.Module:
         """Reads the one state that stands for a sequence."""
@@ -80,7 +97,15 @@ class Family(Parts):
     def sentence_head(self, outputs: int) -> nn.Module:
         return Linear(self.config.width, outputs)
 
-    span_head = sentence_head
+    def span_head(self, outputs: int) -> nn.Module:
+        return Linear(self.config.width, outputs)
+
+    def projection_head(self, outputs: int) -> nn.Module:
+        """sentence-transformers' Dense module."""
+        return named_layers(linear=Linear(self.config.width, outputs))
+
+    def tanh_projection_head(self, outputs: int) -> nn.Module:
+        return named_layers(linear=Linear(self.config.width, outputs), activation=nn.Tanh())
 
     def pair_head(self, outputs: int) -> nn.Module:
         """Sentence-BERT's, on two vectors and their difference."""
@@ -88,6 +113,12 @@ class Family(Parts):
 
     def bilstm_head(self, outputs: int) -> nn.Module:
         return BiLstm(self.config.width * max(len(self.config.output_layers), 1), self.config.width)
+
+    def pool(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        """What a classifier reads, with a row for each sequence."""
+        if self.pools_every_token:
+            return pooled(states, batch.tokens.lengths)
+        return model.pooler(states[batch.read_rows])
 
     def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
         """`states` has a row for each choice of each example."""
@@ -101,6 +132,23 @@ class Family(Parts):
         between = [tokenizer["eos"]] * self.config.separators
         return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
+    def target_template(self, tokenizer: Tokenizer) -> Template:
+        return self.template(tokenizer)
+
+    def decoder_input(self, tokenizer: Tokenizer, target: np.ndarray) -> np.ndarray:
+        """What a decoder reads as it writes `target`, which has its special tokens."""
+        return shifted(target)
+
+    def opening_tokens(self, tokenizer: Tokenizer) -> dict[str, int | None]:
+        """For generation: the decoder's first input, and the output that is forced after it."""
+        template = self.target_template(tokenizer)
+        start = self.decoder_input(tokenizer, template.fill([joined([])]))[0]
+        return {"start_token": int(start), "first_token": next(iter(template.opening), None)}
+
+    def languages(self, tokenizer: Tokenizer) -> list[str]:
+        """Those that it has tokens for. With any, its settings have source_lang and target_lang."""
+        return []
+
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         """The input for understanding one text or a pair, by default as an encoder has it."""
         ids = self.template(tokenizer).fill(texts)
@@ -109,13 +157,16 @@ class Family(Parts):
         return Sequence(ids, segments=segments, read=len(ids) - 1 if self.config.causal else 0)
 
 
+def named_layers(**layers: nn.Module) -> nn.Module:
+    return nn.Sequential(OrderedDict(layers))
+
+
 def two_layer_classifier(config: ModelConfig, outputs: int) -> nn.Module:
     """The head of fairseq's RoBERTa and BART."""
-    layers: dict[str, nn.Module] = {
-        "input_dropout": Dropout(config.head_dropout),
-        "dense": Linear(config.width, config.width),
-        "activation": nn.Tanh(),
-        "dropout": Dropout(config.head_dropout),
-        "output": Linear(config.width, outputs),
-    }
-    return nn.Sequential(OrderedDict(layers))
+    return named_layers(
+        input_dropout=Dropout(config.head_dropout),
+        dense=Linear(config.width, config.width),
+        activation=nn.Tanh(),
+        dropout=Dropout(config.head_dropout),
+        output=Linear(config.width, outputs),
+    )

@@ -1,6 +1,7 @@
 """How Hugging Face stores a family's models. Import and export share one description."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import families
+from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class HfLayout:
@@ -15,6 +17,9 @@ class HfLayout:
     class_prefix: str
     """Their classes' names start with it."""
     lm_class_suffix = "LMHeadModel"
+    body_class_suffix = "Model"
+    published_task: str | None = None
+    """What their language models are trained for, if not the family's objective."""
     tasks: tuple[str, ...] = ("classification", "regression", "embedding")
     """Those that they have a class for."""
 
@@ -22,13 +27,16 @@ class HfLayout:
     """Stands for whatever a config.json leaves out."""
     settings: dict[str, str]
     """Our setting to theirs."""
-    fixed: dict[str, object] = {}
+    fixed: dict[str, object] = {"tie_word_embeddings": True}
     """Their settings of which lmkit builds only this value."""
-    activations = {"gelu": "gelu", "relu": "relu"} | dict.fromkeys(
+    idle_settings: tuple[str, ...] = ()
+    """Their settings that change no result."""
+    activations = {"gelu": "gelu", "relu": "relu", "swish": "silu", "silu": "silu"} | dict.fromkeys(
         ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu-tanh"
     )
     """Theirs to ours. An export writes the first that fits."""
-    settings_folded_into_weights: tuple[str, ...] = ()
+    settings_outside_config: tuple[str, ...] = ()
+    """Ours that their weights or their tokenizer show."""
 
     generation_defaults: dict[str, Any] = {}
     """What their class of configuration adds to a model with no generation_config.json."""
@@ -38,9 +46,10 @@ class HfLayout:
     modules: dict[str, str]
     """Our module to theirs, with # for a block's number. `a|b` is several modules, joined."""
     heads: dict[str, str] = {}
+    """The same, without the prefix. An entry may also name a single tensor."""
     respellings: dict[str, str] = {}
     """Parts of weights' names that some files have, to the usual ones."""
-    weights_they_lack: tuple[str, ...] = ()
+    weights_they_may_lack: tuple[str, ...] = ()
     weights_we_lack: tuple[str, ...] = ()
     """Both kinds count as zero."""
     transposed = False
@@ -48,12 +57,18 @@ class HfLayout:
 
     role_names: dict[str, str] = {}
     """Their tokenizer's names for our roles, where those differ."""
+    tokenizer_class = ""
+    """Theirs for a SentencePiece vocabulary, where the files name none."""
     reads_segments = False
     marks_word_ends = False
     """Its vocab.json holds pieces of words, and not bytes."""
 
-    def for_task(self, task: str | None) -> "HfLayout":
-        """Their class for one task may name its head in a way of its own."""
+    def claims(self, architecture: str) -> bool:
+        """Whether their class of this name is this layout's, where two share a type."""
+        return True
+
+    def for_model(self, config: ModelConfig, task: str | None) -> "HfLayout":
+        """The names of their weights may depend on a setting, or on the class for a task."""
         return self
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
@@ -63,6 +78,22 @@ class HfLayout:
         if activation := ours.get("activation"):
             ours["activation"] = self.activations.get(activation, activation)
         return asdict(self.defaults) | ours
+
+    def inferred_settings(
+        self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
+    ) -> dict[str, Any]:
+        """Ours that config.json lacks. `beside` has the tokenizer's and the search's settings."""
+        return {}
+
+    def imported_weight(self, ours: str, tensor: Tensor) -> Tensor:
+        return tensor.T if self.is_transposed(ours, tensor.ndim) else tensor
+
+    def exported_tokenizer_settings(self, config: ModelConfig) -> dict[str, Any]:
+        return {}
+
+    def idle_weights(self, config: ModelConfig) -> dict[str, Tensor]:
+        """Under their names: what their model with no head has and lmkit's does without."""
+        return {}
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
         """`ids` are the special tokens, by role."""
@@ -79,6 +110,8 @@ class HfLayout:
 
     def names(self, ours: str) -> list[str]:
         """Their tensors that make up one of ours, without the body's prefix."""
+        if ours in self.heads:
+            return [self.heads[ours]]
         module, _, kind = ours.rpartition(".")
         number = re.search(r"blocks\.(\d+)", module)
         template = (self.modules | self.heads)[re.sub(r"blocks\.\d+", "blocks.#", module)]
@@ -89,10 +122,12 @@ class HfLayout:
         return self.transposed and ".blocks." in ours and dimensions == 2
 
     @staticmethod
-    def blocks(ours: str, theirs: str, parts: dict[str, str]) -> dict[str, str]:
-        """For `modules`: the parts of each block in one stack."""
+    def blocks(ours: str, theirs: str, parts: dict[str, str], inner: str = "") -> dict[str, str]:
+        """For `modules`: the parts of each block in one stack. `inner` follows its number."""
         return {
-            f"{ours}.blocks.#.{part}": "|".join(f"{theirs}.#.{name}" for name in names.split("|"))
+            f"{ours}.blocks.#.{part}": "|".join(
+                f"{theirs}.#{inner}.{name}" for name in names.split("|")
+            )
             for part, names in parts.items()
         }
 
@@ -100,6 +135,7 @@ class HfLayout:
 TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
 
 
-def hf_layouts() -> dict[str, HfLayout]:
+def hf_layouts(architecture: str = "") -> dict[str, HfLayout]:
+    """For each of their types. `architecture` is the name of their class, if it is known."""
     listed = (layout for family in families.entries().values() for layout in family.hf_layouts)
-    return {layout.model_type: layout for layout in listed}
+    return {layout.model_type: layout for layout in listed if layout.claims(architecture)}

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from lmkit.kernels.logits import fp32_product
 from lmkit.nn.attention import EncodedSource, Plan, WholeSequences
-from lmkit.nn.block import Parts
 from lmkit.nn.packed import Packed
+from lmkit.nn.parts import Parts
 from lmkit.nn.stack import Stack
 
 
@@ -22,7 +22,7 @@ class Model(nn.Module):
     def __init__(self, parts: Parts) -> None:
         super().__init__()
         self.config = config = parts.config
-        self.embedding = nn.Embedding(config.vocab_size, config.width)
+        self.embedding = nn.Embedding(config.vocab_size, parts.table_width)
         self.pooler: nn.Module = nn.Identity()
         self.heads = nn.ModuleDict()
 
@@ -37,7 +37,11 @@ class Model(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         head = self.vocabulary_head
-        return fp32_product(head.transform(states), self.embedding.weight, head.bias)
+        return fp32_product(head.transform(states), self.output_table, head.bias)
+
+    @property
+    def output_table(self) -> Tensor:
+        return (self.vocabulary_head.table or self.embedding).weight
 
     @property
     def vocabulary_head(self) -> "VocabularyHead":
@@ -87,17 +91,18 @@ class EncoderDecoder(Model):
 
 
 class VocabularyHead(nn.Module):
-    """What lies between the states and the tied token table. GPT and BART have nothing there."""
+    """What lies between the states and the token table. GPT and BART have nothing there."""
 
-    def __init__(self, parts: Parts, transformed: bool) -> None:
+    def __init__(
+        self,
+        transform: nn.Module | None = None,
+        bias_size: int = 0,
+        table: nn.Embedding | None = None,
+    ) -> None:
+        """A `table` takes the place of the one that tokens are looked up in."""
         super().__init__()
-        config = parts.config
-        self.transform = nn.Sequential()
-        self.bias = nn.Parameter(torch.zeros(config.vocab_size)) if transformed else None
-        if transformed:
-            self.transform.add_module("dense", parts.linear(config.width, config.width))
-            self.transform.add_module("activation", parts.activation())
-            self.transform.add_module("norm", parts.norm())
+        self.transform, self.table = transform or nn.Sequential(), table
+        self.bias = nn.Parameter(torch.zeros(bias_size)) if bias_size else None
 
 
 def bilstm_head(wanted: bool) -> dict[str, int]:

@@ -1,12 +1,14 @@
 """Named architectures, and the options that choose and resize a model to train."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from lmkit.models.building import checked_config
 from lmkit.nn.config import ModelConfig
 from lmkit.options import option
 from lmkit.registry import register_architecture
+
+Config = TypeVar("Config", bound=ModelConfig)
 
 
 @dataclass(frozen=True)
@@ -16,13 +18,14 @@ class Architecture:
     """Training options for a start from random weights, where they differ from the family's."""
 
 
-def resized(config: ModelConfig, layers: int, width: int) -> ModelConfig:
-    """The same design at another size: heads of 64, and a feed-forward layer four times as wide."""
+def resized(config: Config, layers: int, width: int) -> Config:
+    """The same design at another size, with heads of 64."""
     depths: dict[str, Any] = {
         "layers": layers,
         "decoder_layers": layers if config.decoder_layers else 0,
     }
-    return replace(config, **depths, width=width, heads=max(width // 64, 1), ffn_width=4 * width)
+    heads, ffn_width = max(width // 64, 1), round(config.ffn_ratio * width)
+    return replace(config, **depths, width=width, heads=heads, ffn_width=ffn_width)
 
 
 def register_small_sizes(prefix: str, config: ModelConfig) -> None:
@@ -51,7 +54,9 @@ class SizeOptions:
     layers: int | None = option(None, "Blocks in each stack.", minimum=1)
     width: int | None = option(None, "Size of a token's state.", minimum=1)
     heads: int | None = option(None, "Attention heads. Default: one per 64 of width.", minimum=1)
-    ffn_width: int | None = option(None, "Feed-forward size. Default: 4 x width.", minimum=1)
+    ffn_width: int | None = option(
+        None, "Feed-forward size. Default: in proportion to the width.", minimum=1
+    )
     positions: int | None = option(None, "Longest sequence that the model can read.", minimum=8)
 
     def apply(self, config: ModelConfig) -> ModelConfig:
@@ -80,5 +85,5 @@ class DropoutOptions:
 
     def changes(self, config: ModelConfig) -> dict[str, float]:
         given = {name: rate for name, rate in asdict(self).items() if rate is not None}
-        in_use = [name for name in asdict(self) if getattr(config, name)]
+        in_use = ["dropout", *(name for name in asdict(self) if getattr(config, name))]
         return ({} if self.dropout is None else dict.fromkeys(in_use, self.dropout)) | given

@@ -5,11 +5,14 @@ is not above the query's.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from lmkit.kernels.attention import attention
@@ -20,52 +23,76 @@ from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
 
 Projection = Callable[[Tensor], Iterable[Tensor]]
 """From the source's states to its keys and its values."""
+Bias = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From queries, keys and each key's position less each query's, to what is added to the scores."""
+
+_BAND_QUERIES = 64
 
 
 class AttentionRule(Dropout):
     """What a block asks of attention: dropout at `rate` on its weights, and the following.
 
     `scale` multiplies the scores, in the place of one over the root of the head width. A key more
-    than `window` positions from a query is hidden from it. `bias` is added to the scores: it gets
-    the queries, the keys and each key's position less each query's, and gives one for each pair.
+    than `window` positions from a query is hidden from it.
     """
 
-    def __init__(
-        self,
-        rate: float,
-        scale: float | None = None,
-        window: int | None = None,
-        bias: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
-    ) -> None:
+    def __init__(self, rate: float, scale: float | None = None, window: int | None = None) -> None:
         super().__init__(rate)
-        self.scale, self.window, self.bias = scale, window, bias
+        self.scale, self.window = scale, window
 
 
-class Mask(NamedTuple):
+@dataclass
+class Mask:
     """Who sees whom in one rectangle of (sequences, queries, keys), before any block's rule."""
 
     blocking_bias: Tensor | None
     causal: bool = False
     positions: tuple[Tensor | np.ndarray, ...] = ()
-    """Of the queries and of the keys, where they belong to one text."""
+    """Of the queries and of the keys, where they belong to one text. One row may serve for all."""
+    _distances: Tensor | None = None
+    _within: dict[int, Tensor] = field(default_factory=dict)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
-        bias = self.blocking_bias
-        if self.positions and (rule.bias or rule.window is not None):
-            of_query, of_key = (to_device(each, query.device) for each in self.positions)
-            distances = of_key[:, None, None] - of_query[:, None, :, None]
-            own = rule.bias(query, key, distances) if rule.bias else query.new_zeros(())
-            if rule.window is not None:
-                own = own.where(distances.abs() <= rule.window, -torch.inf)
-            bias = own if bias is None else bias + own
-        return attention(query, key, value, bias, rule.active_rate, self.causal, rule.scale)
+    def attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
+    ) -> Tensor:
+        added = self.blocking_bias
+        if self.positions and rule.window is not None:
+            added = self._windowed(rule.window, query.device)
+        if bias:
+            own = bias(query, key, self._distances_on(query.device))
+            added = own if added is None else added + own
+        return attention(query, key, value, added, rule.active_rate, self.causal, rule.scale)
+
+    def _distances_on(self, device: torch.device) -> Tensor:
+        if self._distances is None:
+            of_query, of_key = (to_device(each, device) for each in self.positions)
+            self._distances = of_key[:, None, None] - of_query[:, None, :, None]
+        return self._distances
+
+    def _windowed(self, window: int, device: torch.device) -> Tensor:
+        if window not in self._within:
+            # Not minus infinity, as a row of padding may have no real key within its reach.
+            far = torch.where(self._distances_on(device).abs() <= window, 0.0, -30_000.0)
+            self._within[window] = far if self.blocking_bias is None else self.blocking_bias + far
+        return self._within[window]
 
 
 class Plan(Protocol):
     """Decides how a block attends. Tensors in and out are (rows, heads, head width)."""
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
     ) -> Tensor:
         """Self-attention."""
 
@@ -132,6 +159,32 @@ def join(groups: list[Tensor]) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
+class Band:
+    """Attention within a window, at a cost in proportion to the length.
+
+    The packed rows are cut into short runs of queries, and each run is given the keys around it.
+    """
+
+    def __init__(self, tokens: Packed, window: int, causal: bool) -> None:
+        owners = np.repeat(np.arange(len(tokens.lengths)), tokens.lengths)
+        self._window, self._extra = window, -len(owners) % _BAND_QUERIES
+        self._keys = _BAND_QUERIES + 2 * window
+        owners = np.pad(owners, (window, self._extra + window), constant_values=-1)
+        of_key = sliding_window_view(owners, self._keys)[::_BAND_QUERIES, None]
+        of_query = of_key[:, 0, window : window + _BAND_QUERIES, None]
+        distances = np.arange(self._keys) - window - np.arange(_BAND_QUERIES)[:, None]
+        near = (-window <= distances) & (distances <= (0 if causal else window))
+        self._mask = Mask(as_bias((of_query == of_key) & near, tokens.ids.device))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+        runs = F.pad(query, (0, 0, 0, 0, 0, self._extra)).unflatten(0, (-1, _BAND_QUERIES))
+        margins = (0, 0, 0, 0, self._window, self._extra + self._window)
+        key, value = (
+            F.pad(x, margins).unfold(0, self._keys, _BAND_QUERIES).mT for x in (key, value)
+        )
+        return join([self._mask.attend(runs.transpose(1, 2), key, value, rule)])[: len(query)]
+
+
 class EncodedSource:
     """The encoder's states, for a decoder whose sequences have `query_lengths`."""
 
@@ -164,6 +217,7 @@ class WholeSequences:
         self._tokens, self._causal, self._source = tokens, causal, source
         is_plain = tokens.ranks is None and has_flash(tokens.ids.device)
         self._spans = Spans.of(tokens.lengths, tokens.ids.device) if is_plain else None
+        self._bands: dict[int, Band] = {}
 
     @property
     def needs_no_padding(self) -> bool:
@@ -177,7 +231,11 @@ class WholeSequences:
     @cached_property
     def _masks(self) -> list[Mask]:
         device, ranks, masks = self._tokens.ids.device, self._tokens.ranks, []
-        positions = (each[..., 0] for each in self.padding.pad(self._tokens.positions[:, None]))
+        positions: Iterable[Any]
+        if self._tokens.in_order:
+            positions = (np.arange(rows.shape[1])[None] for rows in self.padding.rows)
+        else:
+            positions = (x[..., 0] for x in self.padding.pad(self._tokens.positions[:, None]))
         for rows, real, places in zip(self.padding.rows, self.padding.real, positions, strict=True):
             if ranks is None:
                 # Padding is on the right, where no real causal query looks.
@@ -189,13 +247,33 @@ class WholeSequences:
         return masks
 
     def attend(
-        self, layer: int, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
     ) -> Tensor:
-        if self._spans and not rule.bias and takes_flash(query):
+        if self._spans and not bias and takes_flash(query):
             wanted = (rule.active_rate, self._causal, rule.scale, rule.window)
             return flash_attention((query, key, value), (self._spans, self._spans), *wanted)
+        if not bias and rule.window is not None and (band := self._band(rule.window)):
+            return band.attend(query, key, value, rule)
         groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)
-        return self.padding.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
+        return self.padding.unpad([mask.attend(q, k, v, rule, bias) for mask, q, k, v in groups])
+
+    def _band(self, window: int) -> Band | None:
+        """None where a mask over all pairs is needed, or is no larger."""
+        tokens = self._tokens
+        is_plain = tokens.in_order and tokens.ranks is None
+        if (
+            window not in self._bands
+            and is_plain
+            and tokens.lengths.max() > _BAND_QUERIES + 2 * window
+        ):
+            self._bands[window] = Band(tokens, window, self._causal)
+        return self._bands.get(window)
 
     def attend_source(
         self, layer: int, query: Tensor, project: Projection, rule: AttentionRule

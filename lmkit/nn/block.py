@@ -1,62 +1,18 @@
-"""The one Transformer block, and the parts that it is built from. States are (rows, width)."""
+"""The one Transformer block, and its branches. States are (rows, width)."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.devices import to_device
 from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.linear import Linear
-from lmkit.nn.attention import AttentionRule, Plan
-from lmkit.nn.config import ModelConfig
+from lmkit.nn.attention import AttentionRule, Bias, Plan
+from lmkit.nn.positions import at_distances, rotated
 
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "gelu": nn.GELU,
-    "gelu-tanh": partial(nn.GELU, approximate="tanh"),
-    "relu": nn.ReLU,
-}
-
-
-class Parts:
-    """Makes each part of a block. A family overrides the method of any part that differs."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        self.config = config
-
-    def linear(self, inputs: int, outputs: int) -> nn.Module:
-        return Linear(inputs, outputs)
-
-    def activation(self) -> nn.Module:
-        return _ACTIVATIONS[self.config.activation]()
-
-    def norm(self) -> nn.Module:
-        return LayerNorm(self.config.width, self.config.norm_eps)
-
-    def positions(self) -> nn.Module | None:
-        """Gives what is added to the token vectors. None leaves positions to attention."""
-        config = self.config
-        if config.sinusoidal:
-            return Sinusoids(config.width)
-        return nn.Embedding(config.positions + config.position_offset, config.width)
-
-    def attention_rule(self, layer: int) -> AttentionRule:
-        return AttentionRule(self.config.attention_dropout)
-
-    def self_attention(self, layer: int) -> "SelfAttention":
-        return SelfAttention(self, self.attention_rule(layer))
-
-    def source_attention(self) -> nn.Module:
-        return SourceAttention(self, AttentionRule(self.config.attention_dropout))
-
-    def feed_forward(self) -> nn.Module:
-        return FeedForward(self)
-
-    def blocks(self, depth: int, reads_source: bool) -> list["Block"]:
-        """If they are fewer than `depth`, the stack runs through them again."""
-        return [Block(self, layer, reads_source) for layer in range(depth)]
+if TYPE_CHECKING:
+    from lmkit.nn.parts import Parts
 
 
 class Residual(nn.Module):
@@ -68,7 +24,7 @@ class Residual(nn.Module):
         super().__init__()
         self.output = parts.linear(branch_width, parts.config.width)
         self.dropout = Dropout(parts.config.dropout)
-        self.norm = parts.norm()
+        self.norm = parts.norm(parts.config.width)
         self.before, self.after = (_normed, _as_is) if parts.config.pre_norm else (_as_is, _normed)
 
     def merge(self, x: Tensor, branch: Tensor) -> Tensor:
@@ -87,24 +43,54 @@ def _as_is(norm: nn.Module, x: Tensor) -> Tensor:
 
 
 class SelfAttention(Residual):
-    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
-        super().__init__(parts, width := parts.config.width)
-        self.qkv, self.heads, self.rule = parts.linear(width, 3 * width), parts.config.heads, rule
-        self.head_width = width // self.heads
+    """`positions` are each token's, or what the family's `relative_positions` made of them."""
 
-    def project(self, x: Tensor, positions: Tensor) -> Iterable[Tensor]:
-        """Queries, keys and values. Rotary positions would turn the first two here."""
+    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
+        super().__init__(parts, inner := parts.config.heads * parts.head_width)
+        self.qkv = parts.linear(parts.config.width, 3 * inner)
+        self.heads, self.head_width, self.rule = parts.config.heads, parts.head_width, rule
+
+    def project(self, x: Tensor, positions: Any) -> Iterable[Tensor]:
+        """Queries, keys and values."""
         return self.qkv(x).unflatten(1, (3, self.heads, -1)).unbind(1)
 
-    def branch(self, x: Tensor, positions: Tensor, plan: Plan, layer: int) -> Tensor:
+    def position_bias(self, positions: Any) -> Bias | None:
+        return None
+
+    @property
+    def has_position_bias(self) -> bool:
+        return type(self).position_bias is not SelfAttention.position_bias
+
+    def branch(self, x: Tensor, positions: Any, plan: Plan, layer: int) -> Tensor:
         query, key, value = self.project(x, positions)
-        return plan.attend(layer, query, key, value, self.rule).flatten(1)
+        bias = self.position_bias(positions)
+        return plan.attend(layer, query, key, value, self.rule, bias).flatten(1)
+
+
+class RotaryAttention(SelfAttention):
+    """For `Rotations`, of whose bases it takes the one numbered `base`."""
+
+    def __init__(self, parts: Parts, rule: AttentionRule, base: int = 0) -> None:
+        super().__init__(parts, rule)
+        self.base = base
+
+    def project(self, x: Tensor, positions: Tensor) -> Iterable[Tensor]:
+        turning, value = self.qkv(x).unflatten(1, (3 * self.heads, -1)).split(2 * self.heads, 1)
+        return *rotated(turning, positions[self.base]).chunk(2, 1), value
+
+
+class DistanceBiasedAttention(SelfAttention):
+    """For `BucketedDistances`."""
+
+    def position_bias(self, positions: Tensor) -> Bias:
+        return lambda query, key, distances: at_distances(positions, distances)
 
 
 class SourceAttention(Residual):
     def __init__(self, parts: Parts, rule: AttentionRule) -> None:
-        super().__init__(parts, width := parts.config.width)
-        self.query, self.kv = parts.linear(width, width), parts.linear(width, 2 * width)
+        width, inner = parts.config.width, parts.config.heads * parts.head_width
+        super().__init__(parts, inner)
+        self.query, self.kv = parts.linear(width, inner), parts.linear(width, 2 * inner)
         self.heads, self.rule = parts.config.heads, rule
 
     def project(self, source: Tensor) -> Iterable[Tensor]:
@@ -116,14 +102,19 @@ class SourceAttention(Residual):
 
 
 class FeedForward(Residual):
-    def __init__(self, parts: Parts) -> None:
-        super().__init__(parts, parts.config.ffn_width)
-        self.input = parts.linear(parts.config.width, parts.config.ffn_width)
-        self.activation = parts.activation()
+    """If it is `gated`, the input has twice the outputs, and the second half scales the first."""
+
+    def __init__(self, parts: Parts, gated: bool = False) -> None:
+        super().__init__(parts, inner := parts.config.ffn_width)
+        self.input = parts.linear(parts.config.width, 2 * inner if gated else inner)
+        self.activation, self.gated = parts.activation(), gated
         self.inner_dropout = Dropout(parts.config.activation_dropout)
 
     def branch(self, x: Tensor) -> Tensor:
-        return self.inner_dropout(self.activation(self.input(x)))
+        if not self.gated:
+            return self.inner_dropout(self.activation(self.input(x)))
+        gate, values = self.input(x).chunk(2, 1)
+        return self.inner_dropout(self.activation(gate) * values)
 
 
 class Block(nn.Module):
@@ -134,7 +125,7 @@ class Block(nn.Module):
         self.feed_forward = parts.feed_forward()
 
     def forward(
-        self, x: Tensor, positions: Tensor, plan: Plan, layer: int, rows: Tensor | None
+        self, x: Tensor, positions: Any, plan: Plan, layer: int, rows: Tensor | None
     ) -> Tensor:
         """With `rows`, the others are left unfinished."""
         x = self.attention(x, positions, plan, layer)
@@ -143,24 +134,3 @@ class Block(nn.Module):
         if rows is None:
             return self.feed_forward(x)
         return x.index_copy(0, rows, self.feed_forward(x.index_select(0, rows)))
-
-
-class LayerNorm(nn.LayerNorm):
-    """In the states' precision, also where FSDP2 has gathered its weights in a narrower one."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
-        return torch.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
-
-
-class Sinusoids(nn.Module):
-    """Fixed positions: all the sines, then all the cosines, as fairseq orders them."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.width = width
-
-    def forward(self, positions: Tensor) -> Tensor:
-        rates = torch.logspace(0, -1, (self.width + 1) // 2, base=10000)
-        angles = positions[:, None] * to_device(rates, positions.device)
-        return torch.cat([angles.sin(), angles.cos()], 1)[:, : self.width]

@@ -1,8 +1,9 @@
 """Everything that decides which Transformer is built."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
+from lmkit.errors import LmkitError
 from lmkit.options import option
 
 _MAX_LAYERS = 1000
@@ -12,6 +13,9 @@ _MAX_WIDTH = 1 << 17
 @dataclass(frozen=True)
 class ModelConfig:
     """The defaults are BART's."""
+
+    ffn_ratio: ClassVar[float] = 4
+    """How many times wider the feed-forward layer is than the states, in a resized model."""
 
     family: str = option("bart", "Supplies the stacks, the heads and the input layouts.")
     vocab_size: int = option(50265, "Rows of the token table.", minimum=1, maximum=1 << 24)
@@ -35,7 +39,9 @@ class ModelConfig:
     embedding_norm: bool = option(True, "Normalise the summed embeddings.")
     pre_norm: bool = option(False, "Normalise before each branch, and after the last block.")
     norm_eps: float = option(1e-5, "Epsilon of layer normalisation.", minimum=0)
-    activation: Literal["gelu", "gelu-tanh", "relu"] = option("gelu", "Of the feed-forward layer.")
+    activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = option(
+        "gelu", "Of the feed-forward layer."
+    )
     causal: bool = option(False, "A single stack reads left to right.")
     dropout: float = option(0.1, "On embeddings and branches.", minimum=0, maximum=1)
     attention_dropout: float = option(0.1, "On attention weights.", minimum=0, maximum=1)
@@ -48,3 +54,8 @@ class ModelConfig:
     lora_alpha: float = option(0.0, "Adapters are scaled by alpha / rank.", minimum=0)
     lora_dropout: float = option(0.0, "On an adapter's input.", minimum=0, maximum=1)
     lora_targets: tuple[str, ...] = option((), "The matrices that have adapters.")
+
+    def check(self) -> None:
+        """Refuse settings that do not go together."""
+        if self.width % self.heads:
+            raise LmkitError(f"--width {self.width} must be a multiple of --heads {self.heads}")

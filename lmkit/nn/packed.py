@@ -29,13 +29,15 @@ class Packed:
     """(2, tokens): each token's rank as a query and as a key. None: the model's usual order."""
     wanted: Tensor | None = None
     """The only rows whose last states are read, each listed once. None: all of them."""
+    in_order: bool = False
+    """Within each sequence, positions are known to rise by one from row to row."""
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
         lengths = np.array([len(sequence) for sequence in sequences])
         ids = as_indices(np.concatenate(sequences))
         positions = np.arange(len(ids)) - np.repeat(starts_of(lengths), lengths)
-        return cls(ids, as_indices(positions), torch.zeros_like(ids), lengths)
+        return cls(ids, as_indices(positions), torch.zeros_like(ids), lengths, in_order=True)
 
     @property
     def starts(self) -> np.ndarray:
@@ -57,3 +59,11 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
 
 def as_indices(values: np.ndarray | Sequence[int]) -> Tensor:
     return torch.from_numpy(np.array(values, dtype=np.int64))
+
+
+def pooled(states: Tensor, lengths: np.ndarray, how: str = "mean") -> Tensor:
+    """The mean or amax of each sequence's rows."""
+    numbers = to_device(np.repeat(np.arange(len(lengths)), lengths), states.device)
+    empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)
+    owners = numbers[:, None].expand_as(states)
+    return empty.scatter_reduce(0, owners, states.float(), how, include_self=False)

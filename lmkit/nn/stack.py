@@ -1,28 +1,34 @@
 """Adds positions and segments to token vectors, and runs the blocks over them."""
 
-from itertools import cycle
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lmkit.kernels.dropout import Dropout
 from lmkit.nn.attention import Plan
-from lmkit.nn.block import Parts
 from lmkit.nn.packed import Packed
+from lmkit.nn.parts import Parts
 
 
 class Stack(nn.Module):
     def __init__(self, parts: Parts, depth: int, reads_source: bool = False) -> None:
         super().__init__()
-        config = parts.config
+        config, width = parts.config, parts.table_width
         self.depth, self.offset = depth, config.position_offset
         self.scale = config.width**0.5 if config.scale_embeddings else 1.0
         self.positions = parts.positions()
-        self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
-        self.input_norm = parts.norm() if config.embedding_norm else nn.Identity()
+        self.segments = nn.Embedding(config.segments, width) if config.segments else None
+        self.input_norm = parts.norm(width) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
+        self.input_projection = parts.input_projection()
+        self.relative_positions = parts.relative_positions(reads_source)
         self.blocks = nn.ModuleList(parts.blocks(depth, reads_source))
-        self.output_norm = parts.norm() if config.pre_norm else nn.Identity()
+        self.output_norm = parts.norm(config.width) if config.pre_norm else nn.Identity()
+
+    def layers(self) -> list[Any]:
+        """The block of each layer."""
+        return [self.blocks[layer * len(self.blocks) // self.depth] for layer in range(self.depth)]
 
     def embed(self, x: Tensor, tokens: Packed) -> Tensor:
         added = (
@@ -31,7 +37,8 @@ class Stack(nn.Module):
         x = torch.add(added.to(x.dtype), x, alpha=self.scale)
         if self.segments is not None:
             x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
-        return self.dropout(self.input_norm(x))
+        # The states stay as wide as the tables' numbers, whatever the products are taken in.
+        return self.input_projection(self.dropout(self.input_norm(x))).to(x.dtype)
 
     def forward(
         self, vectors: Tensor, tokens: Packed, plan: Plan, layers: tuple[int, ...] = ()
@@ -40,10 +47,9 @@ class Stack(nn.Module):
         wanted = [layer % (self.depth + 1) for layer in layers or (-1,)]
         x, last = self.embed(vectors, tokens), max(wanted)
         states = {0: x}
-        for layer, block in zip(range(1, last + 1), cycle(self.blocks)):
-            x = block(
-                x, tokens.positions, plan, layer - 1, tokens.wanted if layer == last else None
-            )
+        positions = self.relative_positions(tokens) if self.relative_positions else tokens.positions
+        for layer, block in enumerate(self.layers()[:last], 1):
+            x = block(x, positions, plan, layer - 1, tokens.wanted if layer == last else None)
             if layer in wanted:
                 states[layer] = self.output_norm(x) if layer == self.depth else x
         return states[last] if len(wanted) == 1 else torch.cat([states[n] for n in wanted], dim=1)

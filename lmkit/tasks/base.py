@@ -21,15 +21,22 @@ class BaseTask:
     """The kind of metric that can score its outputs."""
 
     def __init__(self, options: Any, bundle: Bundle) -> None:
-        if bundle.config.source_vocab_size and self.compares != "text":
+        if bundle.tokenizer.source and self.compares != "text":
             raise LmkitError(
-                "this model reads one vocabulary and writes another: it only generates"
+                "this model reads with one tokenizer and writes with another, so it only "
+                f"generates: it can do --task seq2seq and translation, but not {self.name}"
             )
         self.options, self.bundle = options, bundle
 
     @classmethod
     def generates(cls) -> bool:
         return False
+
+    @classmethod
+    def usual_options(cls, bundle: Bundle) -> dict[str, Any]:
+        """Those in which the paper of the model's family differs from the task's defaults."""
+        listed = bundle.family.task_defaults.items()
+        return next((options for name, options in listed if tasks[name] is cls), {})
 
     @property
     def name(self) -> str:

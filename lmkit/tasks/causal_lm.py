@@ -5,8 +5,8 @@ import numpy as np
 from lmkit.data.chunks import Corpus, Stream
 from lmkit.data.examples import NO_TARGET, Example, Examples, LazyRandom, Sequence, joined
 from lmkit.data.store import Columns
-from lmkit.errors import LmkitError
 from lmkit.inference.settings import Search
+from lmkit.models.bundle import Bundle
 from lmkit.registry import register_task
 from lmkit.tasks.pretraining import Pretraining
 
@@ -18,9 +18,12 @@ class CausalLm(Pretraining):
     continues = True
     starts_short = True
 
+    @classmethod
+    def obstacle(cls, bundle: Bundle) -> str | None:
+        return "a single stack, as GPT and BERT have" if bundle.config.decoder_layers else None
+
     def prepare(self, train: Columns) -> None:
-        if self.bundle.config.decoder_layers:
-            raise LmkitError("--task causal-lm needs a single stack, as GPT and BERT have")
+        self.refuse_unfit_model()
         self.draft.require_roles("eos")
         self.draft.reconfigure(causal=True)
         self.bundle.trained_for.generation |= {"end_token": self.tokenizer["eos"]}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Examples, Sequence, joined, shifted
+from lmkit.data.examples import Examples, Sequence, joined
 from lmkit.data.noise import Noised, substitutes
 from lmkit.data.store import Columns
 from lmkit.inference.settings import Search
@@ -65,13 +65,15 @@ class Denoising(ChunkObjective):
         mask, share = tokenizer["mask"], self.options.random_token_prob
         source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, share, rng)
         # Inserted masks can make the source longer than the text that it came from.
-        if (excess := len(source) + 2 - self.length) > 0:
+        if (excess := len(source) + self._overhead - self.length) > 0:
             source = np.delete(source, masks[:excess])
-        hidden = np.zeros(len(text) + 2, bool)
-        hidden[1:-1] = True
-        hidden[origins + 1] = False
         target = self.framed(text)
-        return Sequence(shifted(target), targets=target, hidden=hidden, source=self.framed(source))
+        hidden = np.zeros(len(target), bool)
+        within = hidden[len(self._template.opening) :][: len(text)]
+        within[:] = True
+        within[origins[origins != Noised.MASK]] = False
+        ids = self.bundle.family.decoder_input(tokenizer, target)
+        return Sequence(ids, targets=target, hidden=hidden, source=self.framed(source))
 
     def _noise(self, text: np.ndarray, breaks: np.ndarray, rng: Generator) -> Noised:
         kinds, share = self.options.noise, self.options.mask_prob

@@ -13,8 +13,9 @@ from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.kernels.devices import to_device
+from lmkit.models.family import PROJECTIONS
 from lmkit.models.model import Model
+from lmkit.nn.packed import pooled
 from lmkit.options import option
 from lmkit.progress import log
 from lmkit.readers.records import Labelled
@@ -79,6 +80,11 @@ class Embedding(Supervised):
         trained_for.labels = (
             label_names(train, trained_for.labels) if self.criterion == "cross-entropy" else []
         )
+        if trained_for.labels and set(self._projection.values()) - {self.bundle.config.width}:
+            raise LmkitError(
+                "this model projects its vectors to another size, and so trains on scored pairs "
+                "or on triplets, but not on labelled pairs"
+            )
         if self.criterion == "cosine":
             values = values_of(train)
             # Not from the lowest score that occurs, which may be that of a pair that is alike.
@@ -93,7 +99,13 @@ class Embedding(Supervised):
                 )
 
     def heads(self) -> dict[str, int]:
-        return {"pair": len(labels)} if (labels := self.bundle.trained_for.labels) else {}
+        labels = self.bundle.trained_for.labels
+        return self._projection | ({"pair": len(labels)} if labels else {})
+
+    @property
+    def _projection(self) -> dict[str, int]:
+        heads = self.bundle.trained_for.heads
+        return {name: heads[name] for name in PROJECTIONS if name in heads}
 
     def validation_metrics(self) -> tuple[str, ...]:
         fitting = {"cosine": ("spearman", "pearson"), "cross-entropy": ("accuracy",)}
@@ -114,11 +126,9 @@ class Embedding(Supervised):
             vectors = states[batch.read_rows + self._skipped]
         else:
             states = states[batch.tokens.positions >= self._skipped] if self._skipped else states
-            numbers = to_device(np.repeat(np.arange(len(lengths)), lengths), states.device)
-            owners = numbers[:, None].expand_as(states)
-            how = "mean" if self.options.pooling == "mean" else "amax"
-            empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)
-            vectors = empty.scatter_reduce(0, owners, states.float(), how, include_self=False)
+            vectors = pooled(states, lengths, "mean" if self.options.pooling == "mean" else "amax")
+        for name in self._projection:
+            vectors = model.heads[name](vectors)
         vectors = F.normalize(vectors) if self.options.normalize else vectors
         dimensions = self.bundle.trained_for.fitted.get("dimensions")
         return vectors[:, :dimensions].unflatten(0, (batch.size, -1))

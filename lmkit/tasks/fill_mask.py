@@ -57,7 +57,8 @@ class FillMask(Predicting):
         has_head = "vocabulary" in bundle.trained_for.heads
         if bundle.config.causal or not (has_head and bundle.has_role("mask")):
             raise LmkitError(
-                "--task fill-mask needs a BERT, RoBERTa or BART with its pre-training head"
+                "--task fill-mask needs a BERT, RoBERTa or BART, or a successor, with its mask "
+                "token and its pre-training head; this model can do --task features and embedding"
             )
 
         def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:

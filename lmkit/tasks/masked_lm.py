@@ -38,10 +38,19 @@ class MaskedLmOptions(MaskOptions):
     )
     random_token_prob: float = share_made_random(0.1)
     sentence_task: Literal["nsp", "sop", "none"] | None = option(
-        None, "Next-sentence or sentence-order prediction. Default: nsp for BERT, none for RoBERTa."
+        None,
+        "Next-sentence or sentence-order prediction. "
+        "Default: nsp for BERT, sop for ALBERT, else none.",
     )
     short_seq_prob: float = option(
         0.1, "Share of sentence pairs that are shortened.", minimum=0, maximum=1
+    )
+    mask_ngram: int | None = option(
+        None,
+        "Hide runs of up to this many words or pieces, the shorter more often. "
+        "Default: 3 whole words for ALBERT, else 1.",
+        minimum=1,
+        maximum=100,
     )
 
 
@@ -52,12 +61,13 @@ def masked(
     rng: Generator,
     keep: float = 0.0,
     random: float = 0.0,
+    longest_run: int = 1,
 ) -> Sequence:
     clean = sequence.ids
-    candidates = ((clean != tokenizer["bos"]) & (clean != tokenizer["eos"])).nonzero()[0]
+    candidates = ((clean != tokenizer.ids.get("bos")) & (clean != tokenizer["eos"])).nonzero()[0]
     budget = max(round(options.mask_prob * len(clean)), 1)
     starts_word = tokenizer.word_starts[clean] if options.mask_whole_words else None
-    chosen = choose_for_masking(candidates, budget, starts_word, rng)
+    chosen = choose_for_masking(candidates, budget, starts_word, rng, longest_run)
     ids, targets = clean.copy(), np.full(len(clean), NO_TARGET)
     targets[chosen] = gold = clean[chosen]
     ids[chosen] = substitutes(gold, tokenizer["mask"], tokenizer.ordinary_ids, keep, random, rng)
@@ -126,6 +136,9 @@ class MaskedLm(Pretraining):
                 )
             clean = family.frame(self.tokenizer, [corpus.text(*span) for span in spans])
             shares = options.leave_unmasked_prob, options.random_token_prob
-            return Example([masked(clean, self.tokenizer, options, rng, *shares)], label)
+            return Example(
+                [masked(clean, self.tokenizer, options, rng, *shares, options.mask_ngram or 1)],
+                label,
+            )
 
         return Examples(rooms + overhead, build, sparse=self.has_own_criterion)

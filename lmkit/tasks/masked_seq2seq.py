@@ -26,9 +26,11 @@ class MaskedSeq2seq(ChunkObjective):
     def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         source = self.framed(corpus.text(start, end))
         count = max(round(self.options.mask_prob * (end - start)), 1)
-        span = 1 + rng.integers(end - start - count + 1) + np.arange(count)
+        span = (
+            len(self._template.opening) + rng.integers(end - start - count + 1) + np.arange(count)
+        )
         targets = source[span]
         source[span] = self.tokenizer["mask"]
         # The decoder counts positions as the encoder does, which tells it where the span lies.
-        ids = joined(self.tokenizer["eos"], targets[:-1])
+        ids = joined(self.bundle.family.decoder_input(self.tokenizer, source)[:1], targets[:-1])
         return Sequence(ids, targets=targets, positions=span, source=source)

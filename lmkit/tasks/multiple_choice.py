@@ -69,7 +69,7 @@ class MultipleChoice(Supervised):
         return {"classifier": 1}
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        pooled = model.pooler(states[batch.read_rows])
+        pooled = self.bundle.family.pool(model, states, batch)
         scores = self.bundle.family.score_choices(model.heads["classifier"], pooled, batch)[:, 0]
         each = scores.split(batch.sequence_counts.tolist())
         return pad_sequence(list(each), batch_first=True, padding_value=-torch.inf)
@@ -97,7 +97,9 @@ class MultipleChoice(Supervised):
         whole, firsts = np.repeat(shared, lengths.lengths) + lengths.values, lengths.offsets[:-1]
         report_cut(np.maximum.reduceat(whole, firsts) > limit, "questions", limit)
         sizes = np.add.reduceat(whole.clip(max=limit), firsts)
-        return Examples(sizes, build, sparse=self.has_own_criterion)
+        return Examples(
+            sizes, build, sparse=self.has_own_criterion and not family.pools_every_token
+        )
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         found = engine.outputs(self.examples(columns), self.label_shares)

@@ -25,7 +25,7 @@ class PermutedLm(ChunkObjective):
     def noised(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
         ids = self.framed(corpus.text(start, end))
         count = max(round(self.options.mask_prob * (end - start)), 1)
-        asked = 1 + rng.permutation(end - start)[:count]
+        asked = len(self._template.opening) + rng.permutation(end - start)[:count]
         ranks = np.zeros_like(ids)
         ranks[asked] = 1 + np.arange(count)
         return with_queries(ids, ranks, asked, self.tokenizer["mask"])

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
-from lmkit.data.examples import Example, Examples, Sequence, joined
+from lmkit.data.examples import Example, Examples, Sequence
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
+from lmkit.models.bundle import Bundle
+from lmkit.models.family import Template
 from lmkit.options import option
-from lmkit.tasks.roles import Task
+from lmkit.tasks.roles import Task, trainable_tasks
 from lmkit.tasks.schema import CorpusSchema
 
 _SHORT_PHASE, _SHORT_LENGTH = 0.9, 128
@@ -50,25 +53,59 @@ class Pretraining(Task):
     def length_in(self, phase: int) -> int:
         return self.length if phase == len(self.phases) - 1 else _SHORT_LENGTH
 
+    @classmethod
+    def obstacle(cls, bundle: Bundle) -> str | None:
+        """What this task needs of a model, if the model lacks it."""
+        if cls.needs_decoder:
+            return None if bundle.config.decoder_layers else "an encoder and a decoder, as BART has"
+        return (
+            None
+            if bundle.family.is_encoder
+            else "one bidirectional stack, as BERT and RoBERTa have"
+        )
+
+    def refuse_unfit_model(self) -> None:
+        if needed := self.obstacle(self.bundle):
+            kinds = trainable_tasks(pretraining=True).items()
+            fitting = [
+                name
+                for name, kind in kinds
+                if issubclass(kind, Pretraining) and not kind.obstacle(self.bundle)
+            ]
+            raise LmkitError(
+                f"--task {self.name} needs {needed}; a model of the family "
+                f"{self.bundle.config.family} can pre-train with: {', '.join(fitting)}"
+            )
+
     def prepare(self, train: Columns) -> None:
-        if self.needs_decoder and not self.bundle.config.decoder_layers:
-            raise LmkitError("this --task needs an encoder and a decoder, as BART has")
-        if not self.needs_decoder and not self.bundle.family.is_encoder:
-            raise LmkitError("this --task needs one bidirectional stack, as BERT and RoBERTa have")
-        self.draft.require_roles("bos", "eos", "mask")
+        self.refuse_unfit_model()
+        self.draft.require_roles(*self.bundle.family.template_roles, "mask")
         self.draft.reconfigure(causal=False)
 
+    @cached_property
+    def _template(self) -> Template:
+        family = self.bundle.family
+        if "eos" in family.template_roles:
+            return family.template(self.tokenizer)
+        # A plug-in may frame texts for GPT, whose own tokens are for fine-tuning.
+        return Template([self.tokenizer["bos"]], [], [self.tokenizer["eos"]])
+
+    @property
+    def _overhead(self) -> int:
+        return self._template.overhead(1) if "eos" in self.bundle.family.template_roles else 2
+
     def framed(self, text: np.ndarray) -> np.ndarray:
-        return joined(self.tokenizer["bos"], text, self.tokenizer["eos"])
+        return self._template.fill([text])
 
     def per_chunk(
         self, columns: Columns, build: Callable[[Corpus, int, int, Generator], Sequence]
     ) -> Examples:
-        """An example for each run of whole sentences that fits between two special tokens."""
+        """An example for each run of whole sentences that fits between its special tokens."""
         corpus = Corpus(columns)
-        edges = corpus.chunks(self.length - 2)
+        overhead = self._overhead
+        edges = corpus.chunks(self.length - overhead)
         return Examples(
-            np.diff(edges) + 2,
+            np.diff(edges) + overhead,
             lambda index, rng: Example([build(corpus, edges[index], edges[index + 1], rng())]),
         )
 

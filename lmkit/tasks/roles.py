@@ -11,6 +11,7 @@ from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, resolve_search
 from lmkit.models.draft import Draft
+from lmkit.models.languages import LanguageOptions
 from lmkit.models.model import Model
 from lmkit.options import NoOptions, UserOptions
 from lmkit.readers.datasets import dataset_of
@@ -119,7 +120,13 @@ class Generating(BaseTask):
     def search(self, given: UserOptions) -> Search:
         ids = self.tokenizer.ids
         tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
-        return resolve_search(given, self.bundle.trained_for.generation | tokens)
+        own = self.bundle.trained_for.generation | tokens
+        if known := self.bundle.languages:
+            chosen = given.take(LanguageOptions).among(known)
+            own["source_language"] = chosen.get("source_lang")
+            if "target_lang" in chosen:
+                own |= self.bundle.family_in(**chosen).opening_tokens(self.tokenizer)
+        return resolve_search(given, own)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         return [np.array(ids, np.int64) for ids in self.tokenizer.for_sources.encode(texts)]

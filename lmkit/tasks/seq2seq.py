@@ -105,14 +105,17 @@ class Seq2seq(Trainable, Generating):
 
     @cached_property
     def _template(self) -> Template:
-        return self._template_of(self.tokenizer)
+        return self._as_chosen(self.bundle.family.target_template(self.tokenizer))
 
     @cached_property
-    def _source_template(self) -> Template:
-        return self._template_of(self.tokenizer.for_sources)
+    def _start(self) -> int | None:
+        return self.bundle.family.opening_tokens(self.tokenizer)["start_token"]
 
-    def _template_of(self, tokenizer: Tokenizer) -> Template:
-        template = self.bundle.family.template(tokenizer)
+    def _source_template(self, language: str | None = None) -> Template:
+        family = self.bundle.family_in(source_lang=language) if language else self.bundle.family
+        return self._as_chosen(family.template(self.tokenizer.for_sources))
+
+    def _as_chosen(self, template: Template) -> Template:
         return template if self.options.add_bos else replace(template, opening=[])
 
     def training_defaults(self) -> dict[str, Any]:
@@ -126,8 +129,8 @@ class Seq2seq(Trainable, Generating):
         ends = {"end_token": self._template.closing[0], "force_end": True}
         if self._in_one_stack:
             return ends | {"query_token": self.tokenizer["mask"] if self._two_stream else None}
-        first = self.tokenizer["bos"] if self.options.add_bos else None
-        return ends | {"start_token": self.tokenizer["eos"], "first_token": first}
+        first = next(iter(self._template.opening), None)
+        return ends | {"start_token": self._start, "first_token": first}
 
     def prepare(self, train: Columns) -> None:
         if self._in_one_stack and (self.tokenizer.source or not self.options.add_bos):
@@ -144,15 +147,20 @@ class Seq2seq(Trainable, Generating):
         chosen = UserOptions({name: getattr(self.options, name) for name in names(_StoredSearch)})
         search = resolve_search(chosen, usual)
         settings = {name: getattr(search, name) for name in names(_StoredSearch)}
+        settings |= {x: earlier[x] for x in ("banned_tokens", "renormalize") if x in earlier}
         self.bundle.trained_for.generation = settings | self.conventions()
         log.info("the model will generate with %s", search)
+
+    @property
+    def _overhead(self) -> int:
+        return self.bundle.family.template(self.tokenizer).overhead(1)
 
     def _limits(self) -> tuple[int, int]:
         """The most tokens of source and of target, special tokens left out."""
         source = self.length_limit(self.options.max_source_positions, "--max-source-positions")
         target = self.length_limit(self.options.max_target_positions, "--max-target-positions")
         if not self._in_one_stack:
-            return source - 2, target - 2
+            return source - self._overhead, target - self._overhead
         room = self.bundle.config.positions - self._template.overhead(2)
         if not self.options.max_target_positions:
             longest = self.bundle.trained_for.generation.get("max_len") or room
@@ -166,18 +174,18 @@ class Seq2seq(Trainable, Generating):
         from_start = self.bundle.trained_for.dataset == "convai2" if chosen is None else chosen
         return source[-limit:] if from_start else source[:limit]
 
-    def _prompt(self, source: np.ndarray, start: int | None = None) -> Sequence:
+    def _prompt(self, source: np.ndarray, around: Template, start: int | None = None) -> Sequence:
         template = self._template
         if not self._in_one_stack:
-            start = template.closing[0] if start is None else start
-            return Sequence(joined(start), source=self._source_template.fill([source]))
+            first: Any = self._start if start is None else start
+            return Sequence(joined(first), source=around.fill([source]))
         ids = joined(template.opening, source, template.between)
         # BART's decoder needs something to attend to, so its encoder reads an empty text.
         empty = template.fill([source[:0]]) if self._has_decoder else None
         return Sequence(ids, source=empty, read=len(ids) - 1)
 
-    def _example(self, source: np.ndarray, target: np.ndarray) -> Example:
-        prompt = self._prompt(source)
+    def _example(self, source: np.ndarray, target: np.ndarray, around: Template) -> Example:
+        prompt = self._prompt(source, around)
         opening = [] if self._in_one_stack else self._template.opening
         ids, given = joined(prompt.ids, opening, target, self._template.closing), len(prompt.ids)
         if self._two_stream:
@@ -199,19 +207,22 @@ class Seq2seq(Trainable, Generating):
                 source + target + self._template.overhead(2) - 1 + self._two_stream * (target + 1)
             )
         else:
-            sizes = np.maximum(source, target) + 2
+            sizes = np.maximum(source, target) + self._overhead
+        around = self._source_template()
         examples = Examples(
             sizes,
             lambda i, _: self._example(
-                self._cut(sources[i], source_limit), targets[i][:target_limit]
+                self._cut(sources[i], source_limit), targets[i][:target_limit], around
             ),
         )
         ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
         return examples.picked(_mixed(made, ratio)) if ratio and np.any(made) else examples
 
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
-        limit, _ = self._limits()
-        prompts = [self._prompt(self._cut(ids, limit), search.start_token) for ids in inputs]
+        (limit, _), around = self._limits(), self._source_template(search.source_language)
+        prompts = [
+            self._prompt(self._cut(ids, limit), around, search.start_token) for ids in inputs
+        ]
         return prompts, sum(len(ids) > limit for ids in inputs)
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:

@@ -62,7 +62,7 @@ class WholeInput(Supervised):
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         states = through_bilstm(model, states, batch.tokens.lengths)
-        each = model.pooler(states[batch.read_rows])
+        each = self.bundle.family.pool(model, states, batch)
         if len(each) > batch.size:
             windows = batch.sequence_counts // (2 if self.reads_both_orders else 1)
             sums = each.new_zeros(batch.size, each.size(1)).index_add(0, batch.owners, each)
@@ -97,4 +97,5 @@ class WholeInput(Supervised):
                 sizes[index] = sum(sequence.size for sequence in build(index).sequences)
         else:
             report_cut(lengths > room, "inputs", limit, "; see --long-texts")
-        return Examples(sizes, build, sparse=self.has_own_criterion and not self.options.bilstm)
+        reads_all = self.options.bilstm or family.pools_every_token
+        return Examples(sizes, build, sparse=self.has_own_criterion and not reads_all)

@@ -61,6 +61,11 @@ class Tokenizer:
     def for_sources(self) -> "Tokenizer":
         return self.source or self
 
+    @property
+    def has_source_vocabulary(self) -> bool:
+        """Marian splits its sources in a way of their own, but numbers both sides' pieces alike."""
+        return bool(self.source and self.source.backend.get_vocab() != self.backend.get_vocab())
+
     def __len__(self) -> int:
         return self.backend.get_vocab_size()
 

@@ -16,7 +16,7 @@ def compile_blocks(blocks: list[Block], with_flash: bool) -> None:
     """Padded attention is left out, as its groups of sequences change with every batch."""
     for block in blocks:
         attention = block.attention
-        if with_flash and not attention.rule.bias and suits_flash(attention.head_width):
+        if with_flash and not attention.has_position_bias and suits_flash(attention.head_width):
             block.forward = _whole(block.forward)  # type: ignore[method-assign]
             continue
         for part in block.modules():

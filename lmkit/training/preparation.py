@@ -7,14 +7,14 @@ from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
-from lmkit.models.family import Family
+from lmkit.models.family import PROJECTIONS, Family
 from lmkit.options import UserOptions
 from lmkit.progress import log
 from lmkit.registry import criteria, tasks
 from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 
-_KEPT_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram")
+_KEPT_SEARCH_SETTINGS = ("beam", "lenpen", "no_repeat_ngram", "banned_tokens", "renormalize")
 
 
 def choose_task(
@@ -73,7 +73,7 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
         bundle.reconfigure(output_layers=())
     bundle.tokenizer.source = data.tokenizer.source
     task.prepare(train)
-    if data.tokenizer.source and not bundle.config.source_vocab_size:
+    if not bundle.config.source_vocab_size and data.tokenizer.has_source_vocabulary:
         raise LmkitError(
             f"the sources in {data.path} have a vocabulary that the model lacks; "
             "train with --task translation --stage 1"
@@ -82,7 +82,8 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
     heads = task.heads() | ({"vocabulary": 0} if criterion.needs_vocabulary else {})
     # A head of the right size is still the wrong one if its outputs meant something else.
     same_outputs = is_same_task and labels == trained_for.labels
-    bundle.use_heads(heads, afresh=() if same_outputs else tuple(heads.keys() - {"vocabulary"}))
+    labelled = tuple(heads.keys() - {"vocabulary", *PROJECTIONS})
+    bundle.use_heads(heads, afresh=() if same_outputs else labelled)
     trained_for.task, trained_for.options = task.name, asdict(task.options)
 
 

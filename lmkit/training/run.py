@@ -18,8 +18,9 @@ from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
 from lmkit.models.draft import Draft
+from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
-from lmkit.options import UserOptions, refuse
+from lmkit.options import UserOptions, names, refuse
 from lmkit.progress import log
 from lmkit.registry import architectures, criteria, metrics, tasks
 from lmkit.tasks.raw_data import RawData
@@ -163,12 +164,20 @@ class Run:
         earlier = draft.trained_for
         is_same = tasks.entries().get(earlier.task or "") is kind
         inherited = {name: earlier.options.get(name) for name in kind.inherited_options if is_same}
-        task = kind(given.take(kind.Options, inherited), draft)
+        self._choose_languages(draft)
+        task = kind(given.take(kind.Options, kind.usual_options(draft) | inherited), draft)
         self.identify({"task": task.name})
         criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
         self.identify(asdict(task.options) | {"criterion": task.criterion})
         self.identify(asdict(criterion.options))
         return task, criterion
+
+    def _choose_languages(self, draft: Draft) -> None:
+        if known := draft.languages:
+            draft.reconfigure(**self.given.take(LanguageOptions).among(known))
+            source, target = (getattr(draft.config, name) for name in names(LanguageOptions))
+            self.identify({"source_lang": source, "target_lang": target})
+            log.info("it reads %s and writes %s; -s and -t choose", source, target or source)
 
     def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
         bundle, lora = task.draft, self.given.take(LoraOptions)

@@ -1,7 +1,5 @@
 """How fast a run goes: tokens a second, and on a GPU its share of the peak and its memory."""
 
-from itertools import cycle, islice
-
 from torch import nn
 
 from lmkit.data.examples import Batch
@@ -9,7 +7,6 @@ from lmkit.kernels.devices import Placement
 from lmkit.kernels.gauges import peak_gigabytes, peak_rate
 from lmkit.models.model import EncoderDecoder, Model
 from lmkit.nn.block import SourceAttention
-from lmkit.nn.stack import Stack
 from lmkit.training.state import State
 
 
@@ -17,11 +14,8 @@ class Arithmetic:
     """The operations of a forward and backward pass in products with the blocks and the table."""
 
     def __init__(self, model: Model) -> None:
-        def blocks_of(stack: Stack) -> list[nn.Module]:
-            return list(islice(cycle(stack.blocks), stack.depth))
-
-        blocks = blocks_of(model.stack)
-        encoder = blocks_of(model.encoder) if isinstance(model, EncoderDecoder) else []
+        blocks = model.stack.layers()
+        encoder = model.encoder.layers() if isinstance(model, EncoderDecoder) else []
         parts = [part for block in blocks for part in block.children()]
         of_source = [part.kv for part in parts if isinstance(part, SourceAttention)]
         self._token = _per_row(blocks) - _per_row(of_source)

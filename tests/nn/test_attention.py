@@ -28,6 +28,10 @@ RULES = {
 }
 
 
+def asked(rate, bias=None, **rule):
+    return AttentionRule(rate, **rule), bias
+
+
 def reference(qkv, visible, positions, scale=0.5, window=10_000, bias=lambda *_: 0):
     query, key, value = qkv.permute(1, 2, 0, 3)
     distances = positions - positions[:, None]
@@ -54,8 +58,22 @@ def test_whole_sequences(order, rate, rule, monkeypatch):
     plan = WholeSequences(tokens, order == "causal")
     assert len(plan.padding.rows) > 1
     visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
-    ours = plan.attend(0, *qkv.unbind(1), AttentionRule(rate, **rule))
+    ours = plan.attend(0, *qkv.unbind(1), *asked(rate, **rule))
     assert_agree(ours, reference(qkv, visible, tokens.positions, **rule), [qkv])
+
+
+def test_a_window_scores_pairs_in_proportion_to_the_length(monkeypatch):
+    pairs = []
+
+    def counting(query, key, *rest):
+        pairs.append(len(query) * query.size(2) * key.size(2))
+        return query
+
+    monkeypatch.setattr("lmkit.nn.attention.attention", counting)
+    for length in (1024, 8192):
+        plan = WholeSequences(Packed.of([[0] * length]), False)
+        plan.attend(0, *torch.zeros(3, length, 2, 4), AttentionRule(0, window=64))
+    assert pairs == [1024 * 192, 8192 * 192]
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
@@ -65,13 +83,13 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, monkeypatch):
     rng, beams, steps, lengths = np.random.default_rng(0), 3, 14, [7, 2, 4]
     prompts, cache = torch.randn(sum(lengths), 3, 2, 4), Cache(len(lengths), beams, steps, None)
     prefill = Prefill(Packed.of([[0] * size for size in lengths]), True, None)
-    prefill.attend(0, *prompts.unbind(1), AttentionRule(0, **rule))
+    prefill.attend(0, *prompts.unbind(1), *asked(0, **rule))
     cache.start_with(prefill.layers, prefill.rectangle.real[0])
     pasts = [prompt.expand(beams, -1, 3, 2, 4) for prompt in prompts.split(lengths)]
     for step in range(steps):
         new = torch.randn(len(pasts), beams, 3, 2, 4)
         cache.begin_step(np.array([[past.size(1)] * beams for past in pasts]), new.device)
-        ours = cache.attend(0, *new.flatten(0, 1).unbind(1), AttentionRule(0, **rule))
+        ours = cache.attend(0, *new.flatten(0, 1).unbind(1), *asked(0, **rule))
         pasts = [torch.cat([past, each[:, None]], 1) for past, each in zip(pasts, new, strict=True)]
         expected = [
             reference(beam, torch.tensor(True), torch.arange(len(beam)), **rule)[-1]

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Sequence, shifted
+from lmkit.data.examples import Sequence, joined
 from lmkit.errors import LmkitError
-from lmkit.models.family import Family, two_layer_classifier
+from lmkit.models.family import Family, Template, two_layer_classifier
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
-from lmkit.models.model import EncoderDecoder
+from lmkit.models.model import EncoderDecoder, Model
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_architecture, register_family
@@ -67,7 +67,7 @@ class BartLayout(HfLayout):
     generation_defaults = dict.fromkeys(
         ("eos_token_id", "forced_eos_token_id", "decoder_start_token_id"), 2
     )
-    weights_we_lack = ("final_logits_bias",)
+    weights_we_lack: tuple[str, ...] = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         for name in ("decoder_attention_heads", "decoder_ffn_dim"):
@@ -89,7 +89,8 @@ class BartLayout(HfLayout):
 
 @register_family("bart")
 class Bart(Family):
-    Body, hf_layouts = EncoderDecoder, (BartLayout(),)
+    Body: type[Model] = EncoderDecoder
+    hf_layouts: tuple[HfLayout, ...] = (BartLayout(),)
     objective = "denoising"
     pretraining = {
         "batch_size": 8000,
@@ -120,8 +121,21 @@ class Bart(Family):
             nn.init.xavier_uniform_(weight)
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
-        source = self.template(tokenizer).fill(texts)
-        return Sequence(shifted(source), source=source, read=len(source) - 1)
+        source = (template := self.template(tokenizer)).fill(texts)
+        read = len(source) - len(template.closing)
+        return Sequence(self.decoder_input(tokenizer, source), source=source, read=read)
+
+
+class OpensWithPadding(Bart):
+    """Texts have only an end token, and the decoder starts from the padding token."""
+
+    template_roles = ("eos", "pad")
+
+    def template(self, tokenizer: Tokenizer) -> Template:
+        return Template([], [tokenizer["eos"]], [tokenizer["eos"]])
+
+    def decoder_input(self, tokenizer: Tokenizer, target: np.ndarray) -> np.ndarray:
+        return joined(tokenizer["pad"], target[:-1])
 
 
 TRANSFORMER = replace(

@@ -1,12 +1,11 @@
 """BERT (Devlin et al., 2019)."""
 
-from collections import OrderedDict
 from typing import Any
 
 from torch import Tensor, nn
 
 from lmkit.kernels.linear import Linear
-from lmkit.models.family import INIT_DEVIATION, Family, Template
+from lmkit.models.family import INIT_DEVIATION, Family, Template, named_layers
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
 from lmkit.models.model import Model
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
@@ -24,7 +23,7 @@ BERT = ModelConfig(
     norm_eps=1e-12,
     head_dropout=0.1,
 )
-_BLOCK = {
+BERT_BLOCK = {
     "attention.qkv": "attention.self.query|attention.self.key|attention.self.value",
     "attention.output": "attention.output.dense",
     "attention.norm": "attention.output.LayerNorm",
@@ -52,14 +51,14 @@ class BertLayout(HfLayout):
         "attention_dropout": "attention_probs_dropout_prob",
         "head_dropout": "classifier_dropout",
     }
-    fixed = {"position_embedding_type": "absolute"}
+    fixed = HfLayout.fixed | {"position_embedding_type": "absolute"}
     modules = {
         "embedding": "embeddings.word_embeddings",
         "stack.positions": "embeddings.position_embeddings",
         "stack.segments": "embeddings.token_type_embeddings",
         "stack.input_norm": "embeddings.LayerNorm",
         "pooler.dense": "pooler.dense",
-        **HfLayout.blocks("stack", "encoder.layer", _BLOCK),
+        **HfLayout.blocks("stack", "encoder.layer", BERT_BLOCK),
     }
     heads = TOKEN_HEADS | {
         "heads.vocabulary": "cls.predictions",
@@ -76,11 +75,10 @@ class BertLayout(HfLayout):
         return ours | {"head_dropout": ours["dropout"]} if is_unset else ours
 
 
-@register_family("bert")
-class Bert(Family):
-    hf_layouts = (BertLayout(),)
-    is_encoder = has_short_first_phase = True
-    objective, sentence_task = "masked-lm", "nsp"
+class BertLike(Family):
+    """What BERT's descendants keep of it: its inputs, its first weights and its training."""
+
+    is_encoder, objective = True, "masked-lm"
     pretraining = {
         "batch_size": 256,
         "max_update": 1_000_000,
@@ -97,16 +95,22 @@ class Bert(Family):
     }
     finetuning_by_task = {"multiple-choice": {"lr": 2e-5, "batch_size": 16}}
 
-    def body(self) -> Model:
-        model, width = super().body(), self.config.width
-        model.pooler = nn.Sequential(OrderedDict(dense=Linear(width, width), activation=nn.Tanh()))
-        return model
-
     def initialise_matrix(self, name: str, weight: Tensor) -> None:
         nn.init.trunc_normal_(weight, 0, INIT_DEVIATION, -2 * INIT_DEVIATION, 2 * INIT_DEVIATION)
 
     def template(self, tokenizer: Tokenizer) -> Template:
         return Template([tokenizer["bos"]], [tokenizer["eos"]], [tokenizer["eos"]])
+
+
+@register_family("bert")
+class Bert(BertLike):
+    hf_layouts: tuple[HfLayout, ...] = (BertLayout(),)
+    has_short_first_phase, sentence_task = True, "nsp"
+
+    def body(self) -> Model:
+        model, width = super().body(), self.config.width
+        model.pooler = named_layers(dense=Linear(width, width), activation=nn.Tanh())
+        return model
 
 
 register_architecture("bert-base", "bert")(Architecture(BERT))

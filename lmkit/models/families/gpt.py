@@ -55,7 +55,7 @@ _WEIGHT, _BIAS = "heads.classifier.output.weight", "heads.classifier.output.bias
 class _GptLayout(HfLayout):
     prefix, transposed = "transformer.", True
     heads = {"heads.classifier.output": "score", **TOKEN_HEADS}
-    weights_they_lack = (_BIAS,)
+    weights_they_may_lack = (_BIAS,)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours = super().imported_settings(theirs)
@@ -92,7 +92,7 @@ class Gpt2Layout(_GptLayout):
     tasks = (*HfLayout.tasks, "tagging", "span-qa")
     settings = _SETTINGS | {"activation": "activation_function", "ffn_width": "n_inner"}
     generation_defaults = {"eos_token_id": 50256}
-    fixed = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
+    fixed = HfLayout.fixed | {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
     modules = {"embedding": "wte", "stack.positions": "wpe", "stack.output_norm": "ln_f", **_BLOCKS}
 
 

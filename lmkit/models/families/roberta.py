@@ -1,5 +1,6 @@
 """RoBERTa (Liu et al., 2019): BERT's stack, with no segments and no pooler."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,7 @@ class RobertaLayout(BertLayout):
         "ForCausalLM",
     )
     defaults = replace(ROBERTA, segments=2, norm_eps=1e-12)
-    settings_folded_into_weights = ("position_offset", "segments")
+    settings_outside_config = ("position_offset", "segments")
     heads = TOKEN_HEADS | {
         "heads.vocabulary": "lm_head",
         "heads.vocabulary.transform.dense": "lm_head.dense",
@@ -36,36 +37,44 @@ class RobertaLayout(BertLayout):
     }
     role_names, reads_segments = {}, False
 
-    def for_task(self, task: str | None) -> HfLayout:
-        return _ChoiceLayout() if task == "multiple-choice" else self
+    def first_position(self, pad: int) -> int:
+        return pad + 1
+
+    def for_model(self, config: ModelConfig, task: str | None) -> HfLayout:
+        layout = copy(self)
+        if task == "multiple-choice":
+            layout.heads = {
+                "heads.classifier.dense": f"{self.prefix}pooler.dense",
+                "heads.classifier.output": "classifier",
+            }
+        return layout
+
+    def idle_weights(self, config: ModelConfig) -> dict[str, Tensor]:
+        weight, bias = torch.eye(config.width), torch.zeros(config.width)
+        return {"pooler.dense.weight": weight, "pooler.dense.bias": bias}
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
-        ours, offset = super().imported_settings(theirs), theirs.get("pad_token_id", 1) + 1
+        ours = super().imported_settings(theirs)
+        offset = self.first_position(theirs.get("pad_token_id", 1))
         return ours | {"position_offset": offset, "positions": ours["positions"] - offset}
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
-        rows = config.positions + ids["pad"] + 1
+        rows = config.positions + self.first_position(ids["pad"])
         widened = replace(config, positions=rows, segments=config.segments or 1)
         return super().exported_settings(widened, ids)
 
     def exported_weights(
         self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
     ) -> dict[str, Tensor]:
-        spare = torch.zeros(ids["pad"] + 1, config.width)
+        spare = torch.zeros(self.first_position(ids["pad"]), config.width)
         table = torch.cat([spare, weights["stack.positions.weight"][config.position_offset :]])
-        return {"stack.segments.weight": spare[:1]} | weights | {"stack.positions.weight": table}
-
-
-class _ChoiceLayout(RobertaLayout):
-    heads = {
-        "heads.classifier.dense": "roberta.pooler.dense",
-        "heads.classifier.output": "classifier",
-    }
+        segments = {"stack.segments.weight": spare[:1]} if "segments" in self.settings else {}
+        return segments | weights | {"stack.positions.weight": table}
 
 
 @register_family("roberta")
 class Roberta(Family):
-    hf_layouts = (RobertaLayout(),)
+    hf_layouts: tuple[HfLayout, ...] = (RobertaLayout(),)
     is_encoder, objective = True, "masked-lm"
     pretraining = {
         "batch_size": 2048,

@@ -1,0 +1,115 @@
+"""Each later family does each task, from a folder that transformers saved."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lmkit
+from lmkit.criteria.base import token_losses
+from lmkit.loading.runner import Runner
+from lmkit.options import UserOptions
+from tests.peers import SUCCESSORS, random_peer
+from tests.support import assert_same_weights, logged, write_lines
+
+TEXTS = [" ".join(f"w{5 + (n * step) % 35}" for n in range(step + 2)) for step in (1, 2, 3, 11)]
+PAIRS = [{"text1": text, "text2": "w9", "label": n % 2} for n, text in enumerate(TEXTS)]
+ROWS = {
+    "classification": PAIRS,
+    "regression": PAIRS,
+    "embedding": PAIRS,
+    "tagging": [{"words": x.split(), "tags": ["B-X"] + ["O"] * x.count(" ")} for x in TEXTS],
+    "span-qa": [{"question": "w7", "context": text, "answer": "w5"} for text in TEXTS],
+    "multiple-choice": [{"context": x, "choices": ["w7", "w8 w9"], "label": 1} for x in TEXTS],
+    "seq2seq": [{"source": text, "target": "w7 w8"} for text in TEXTS],
+}
+OF_ENCODERS = ["masked-lm", "permuted-lm", "multitask-masked-lm", "causal-lm"]
+OF_ENCODER_DECODERS = ["denoising", "masked-seq2seq"]
+# The two others differ from RoBERTa, and mT5 from T5, only in their names and defaults.
+KINDS = [kind for kind in SUCCESSORS if kind not in ("camembert", "mt5")] + ["t5-encoder"]
+STEPS = {
+    "max_update": 6,
+    "lr": 3e-3,
+    "dropout": 0,
+    "warmup_updates": 0,
+    "log_interval": 1,
+    "save_interval": 0,
+}
+
+
+def model_of(kind):
+    name = "T5EncoderModel" if kind == "t5-encoder" else None
+    random_peer(kind.removesuffix("-encoder"), Path("model"), name, spread=0.05)
+    return "model"
+
+
+def numbers_in(predictions):
+    numbers = []
+    json.loads(json.dumps(predictions), parse_float=lambda text: numbers.append(float(text)))
+    return numbers
+
+
+def assert_learned(run):
+    losses = [line["loss"] for line in logged(run, "train")]
+    assert losses[-1] < losses[0], run
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_task_learns_and_runs_in_fp32_and_int8(kind):
+    model = model_of(kind)
+    for task, rows in ROWS.items():
+        files = {"train": write_lines(f"{task}.jsonl", map(json.dumps, rows)), "save_dir": task}
+        lora = {"lora_rank": 2, "lora_targets": "query,value,feed-forward"}
+        options = STEPS | (lora if task in ("classification", "seq2seq") else {})
+        assert_learned(lmkit.finetune(model=model, task=task, **files, **options))
+        found = {}
+        for precision in ("fp32", "int8"):
+            tuned = lmkit.load(task, precision=precision)
+            if task == "seq2seq":
+                found[precision] = tuned.score(TEXTS, TEXTS)["nll_loss"]
+                assert len(tuned.generate(TEXTS, beam=2)) == len(TEXTS)
+            else:
+                found[precision] = numbers_in(tuned.predict(rows))
+        assert found["int8"] == pytest.approx(found["fp32"], abs=0.1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_objective_learns_or_is_refused_with_those_that_fit(kind):
+    model, has_two_stacks = model_of(kind), kind in ("mbart", "marian", "t5")
+    lmkit.preprocess(train=write_lines("corpus.txt", [*TEXTS, ""] * 2), tokenizer=model)
+    fitting = OF_ENCODER_DECODERS if has_two_stacks else OF_ENCODERS
+    for task in fitting:
+        options = STEPS | {"max_update": 15, "lr": 1e-2}
+        assert_learned(lmkit.pretrain(model=model, task=task, save_dir=task, **options))
+    unfit = "masked-lm" if has_two_stacks else "denoising"
+    with pytest.raises(lmkit.LmkitError, match=f"{unfit} needs .* {kind} .*: ") as refusal:
+        lmkit.pretrain(model=model, task=unfit)
+    assert str(refusal.value).endswith(", ".join(sorted(fitting)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_run_resumes_exactly_with_dropout_and_recomputed_activations(kind):
+    train = write_lines("rows.jsonl", map(json.dumps, PAIRS))
+    options = {"model": model_of(kind), "task": "classification", "train": train, "batch_size": 2}
+    options |= STEPS | {"dropout": 0.1, "lr_scheduler": "constant"}
+    lmkit.finetune(**options, save_dir="whole")
+    for updates in (3, 6):
+        lmkit.finetune(**options | {"max_update": updates}, checkpoint_activations=True)
+    assert_same_weights("whole", "checkpoints")
+
+
+@pytest.mark.parametrize("kind", ["albert", "deberta", "modernbert", "mpnet"])
+def test_an_encoder_writes_with_its_cache_as_it_scores_whole_texts(kind):
+    """Two-stream attention has positions that are out of order."""
+    random_peer(kind, Path("model"))
+    train = write_lines("pairs.csv", ["source,target", "w5,w6"])
+    run = lmkit.finetune(model="model", task="seq2seq", train=train, max_update=1)
+    runner = Runner(UserOptions({"model": run}))
+    engine, sources = runner.build_engine(generating=True), runner.encode_inputs(TEXTS[-1:])
+    search = runner.search_settings(UserOptions({"beam": 2, "min_len": 10, "max_len": 10}))
+    (((_, written),),) = runner.generate_from_ids(sources, 0, search, engine, Counter())
+    examples = runner.task.scored(sources, [np.array(written.tokens[:10])])
+    (losses,) = engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
+    assert written.score * 11 == pytest.approx(-losses[:10].sum(), abs=1e-3)
