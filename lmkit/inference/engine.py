@@ -18,8 +18,16 @@ from lmkit.inference.settings import Search
 from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import Placement, detach_from_files, in_fp32, to_host
 from lmkit.kernels.logits import Logits
-from lmkit.kernels.packed_linear import int8_kernel, pack_linear_layers, packed_linear
+from lmkit.kernels.packed_linear import (
+    Fp32Linear,
+    absorbs,
+    int8_kernel,
+    pack_linear_layers,
+    packed_linear,
+    rows_to_add,
+)
 from lmkit.models.model import Model
+from lmkit.nn.block import FeedForward
 from lmkit.options import option
 from lmkit.progress import log
 
@@ -52,6 +60,8 @@ class Engine:
     spread: Spread = map
     packed_logits: tuple[nn.Module, ...] = ()
     """For each model, its way from states to logits, if that has been made ahead."""
+    is_packed: bool = False
+    """The linear layers are in a CPU kernel's own layout."""
 
     @classmethod
     def for_inference(
@@ -75,11 +85,12 @@ class Engine:
                     layer.to(placement.dtype)
             model.to(placement.device)
             if packs and placement.dtype == torch.float32:
-                pack_linear_layers(model, int8)
+                _pack(model, int8)
             detach_from_files(model)
             if generating:
                 logits.append(_logits_of(model, placement, packs))
-        return cls(models, placement, limits, packed_logits=tuple(logits))
+        is_packed = any(isinstance(part, Fp32Linear) for part in models[0].modules())
+        return cls(models, placement, limits, packed_logits=tuple(logits), is_packed=is_packed)
 
     def _in_order(
         self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
@@ -102,9 +113,11 @@ class Engine:
 
         def work(indices: np.ndarray) -> list[np.ndarray]:
             batch = examples.batch(0, 0, indices).to(self.placement.device)
-            each = []
+            rows, each = len(batch.tokens.ids), []
+            is_filled = self.is_packed and batch.source is None
+            tokens = batch.tokens.with_filler(rows_to_add(rows) * is_filled)
             for model in self.models:
-                states = model(batch.tokens, batch.source, layers).float()
+                states = model(tokens, batch.source, layers)[:rows].float()
                 with in_fp32(states.device):
                     each.append(list(read(model, states, batch)))
             sums = (sum(parts[1:], parts[0].float()) for parts in zip(*each, strict=True))
@@ -168,6 +181,17 @@ class Engine:
         numbers = sum(2 * each.heads * each.head_width for each in layers)
         share = self.placement.traits.cache_share
         return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))
+
+
+def _pack(model: Model, int8: bool) -> None:
+    pack_linear_layers(model, int8)
+    for part in list(model.modules()):
+        if (
+            isinstance(part, FeedForward)
+            and not part.gated
+            and absorbs(part.input, part.activation)
+        ):
+            part.activation = nn.Identity()
 
 
 def _logits_of(model: Model, placement: Placement, packed: bool) -> nn.Module:

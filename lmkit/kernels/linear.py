@@ -17,8 +17,11 @@ TYPICAL_ROWS = 64
 KERNEL_IS_MISSING = (AttributeError, RuntimeError, NotImplementedError)
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, then: tuple[str, str] = ("none", "")
+) -> Tensor:
+    """`then` names an activation and its variant, which is applied while the result is cached."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then[0], [], then[1])
 
 
 def pack_for_onednn(weight: Tensor) -> Tensor:

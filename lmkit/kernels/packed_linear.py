@@ -36,8 +36,13 @@ def _row_step(rows: int) -> int:
     return 1 << max(rows.bit_length() - 6, 0)
 
 
+def rows_to_add(rows: int) -> int:
+    """With so many more, no layer has to copy its input to reach one of those shapes."""
+    return -rows % _row_step(rows)
+
+
 def _in_few_shapes(product: Product, x: Tensor) -> Tensor:
-    extra = -len(x) % _row_step(len(x))
+    extra = rows_to_add(len(x))
     return product(torch.cat([x, x[:extra]]))[: len(x)] if extra else product(x)
 
 
@@ -56,9 +61,19 @@ class Fp32Linear(nn.Module):
         super().__init__()
         self._weight = pack_for_onednn(weight)
         self._bias = None if bias is None else bias.detach().clone()
+        self.then = ("none", "")
 
     def forward(self, x: Tensor) -> Tensor:
-        return _in_few_shapes(lambda rows: onednn_linear(rows, self._weight, self._bias), x)
+        product = partial(onednn_linear, weight=self._weight, bias=self._bias, then=self.then)
+        return _in_few_shapes(product, x)
+
+
+def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
+    """Makes the layer apply the activation too, if its kernel can."""
+    if not isinstance(layer, Fp32Linear) or not isinstance(activation, GeluInPlace | nn.GELU):
+        return False
+    layer.then = ("gelu", getattr(activation, "approximate", "none"))
+    return True
 
 
 class Fp16Linear(nn.Module):

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.kernels.devices import to_device
@@ -42,6 +43,19 @@ class Packed:
     @property
     def starts(self) -> np.ndarray:
         return starts_of(self.lengths)
+
+    def with_filler(self, rows: int) -> Self:
+        """With one more sequence at the end, whose states mean nothing."""
+        if not rows:
+            return self
+        return replace(
+            self,
+            ids=F.pad(self.ids, (0, rows)),
+            positions=F.pad(self.positions, (0, rows)),
+            segments=F.pad(self.segments, (0, rows)),
+            lengths=np.append(self.lengths, rows),
+            ranks=None if self.ranks is None else np.pad(self.ranks, ((0, 0), (0, rows))),
+        )
 
     def to(self, device: torch.device) -> Self:
         return replace(

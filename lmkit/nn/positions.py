@@ -33,14 +33,16 @@ class Rotations(nn.Module):
         exponents = torch.arange(0, self.head_width, 2) / self.head_width
         rates = torch.stack([1 / base**exponents for base in self.bases])
         angles = tokens.positions[:, None] * to_device(rates, tokens.ids.device)[:, None]
-        cos, sin = angles.cos(), angles.sin()
-        return torch.stack([torch.cat([cos, cos], 2), torch.cat([-sin, sin], 2)], 1)
+        return torch.stack([angles.cos(), angles.sin()], 1).tile(2)
 
 
 def rotated(x: Tensor, turn: Tensor) -> Tensor:
     """`x` is (rows, heads, head width). Each number pairs with the one half a head away."""
     cos, sin = turn[:, :, None]
-    return torch.addcmul(x * cos, x.roll(x.size(2) // 2, 2), sin).to(x.dtype)
+    turned, half = x * cos, x.size(2) // 2
+    turned[..., :half].addcmul_(x[..., half:], sin[..., :half], value=-1)
+    turned[..., half:].addcmul_(x[..., :half], sin[..., half:])
+    return turned.to(x.dtype)
 
 
 class BucketedDistances(nn.Embedding):
