@@ -124,3 +124,18 @@ def test_bert_substitutes_80_10_10():
     shown = substitutes(np.full(50_000, 5), 4, np.arange(6, 1000), 0.1, 0.1, rng(0))
     shares = [(shown == 4).mean(), (shown == 5).mean(), (shown > 5).mean()]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.006)
+
+
+def test_albert_hides_runs_of_whole_words_and_the_shorter_more_often():
+    runs = Counter()
+    for seed in SEEDS:
+        chosen = np.sort(
+            choose_for_masking(np.arange(6000), 60, np.arange(6000) % 2 == 0, rng(seed), 3)
+        )
+        assert len(set(chosen)) == 60
+        assert (chosen[::2] + 1 == chosen[1::2]).all()
+        runs.update(
+            len(run) // 2 for run in np.split(chosen, np.flatnonzero(np.diff(chosen) > 1) + 1)
+        )
+    shares = [runs[words] / runs.total() for words in (1, 2, 3)]
+    assert shares == pytest.approx([6 / 11, 3 / 11, 2 / 11], abs=0.03)

@@ -289,7 +289,7 @@ def test_multiple_choice_goes_in_and_out(kind):
         ("gpt2", "generation_config", "stop_strings", ["w5"]),
         ("gpt2", "generation_config", "forced_bos_token_id", 5),
         ("bart", "generation_config", "encoder_repetition_penalty", 1.2),
-        ("bart", "generation_config", "renormalize_logits", True),
+        ("bart", "generation_config", "bad_words_ids", [[5, 6]]),
         ("bart", "generation_config", "exponential_decay_length_penalty", [5, 1.1]),
     ],
 )

@@ -1,6 +1,5 @@
 """Published models of the later families give their own library's results on real text."""
 
-import csv
 import json
 
 import numpy as np
@@ -25,25 +24,29 @@ def articles(real_data, count, words):
     return [" ".join(line.split()[:words]) for line in lines[:count]]
 
 
-def test_modernbert_on_three_thousand_tokens(hub, real_data):
+@pytest.mark.parametrize("tokens", [300, pytest.param(3000, marks=pytest.mark.slow)])
+def test_modernbert_on_a_text_beyond_its_window(tokens, hub, real_data):
     peer, tokenizer = peer_of(name := hub("answerdotai/ModernBERT-base"), "")
-    text = tokenizer.decode(tokenizer(" ".join(articles(real_data, 9, 600))).input_ids[1:2999])
+    text = tokenizer.decode(
+        tokenizer(" ".join(articles(real_data, 9, 600))).input_ids[1 : tokens - 1]
+    )
     theirs = peer(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].numpy()
     ours = np.array(lmkit.load(name).predict(text, task="features")["features"])
-    assert len(ours) == 3000
-    np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+    assert len(ours) == tokens
+    errors = np.linalg.norm(ours - theirs, axis=1) / np.linalg.norm(theirs, axis=1)
+    assert errors.mean() < 1e-5
+    assert errors.max() < 1e-3
 
 
-def test_distilbert_on_sst2(hub, real_data):
+@pytest.mark.parametrize("count", [24, pytest.param(872, marks=pytest.mark.slow)])
+def test_distilbert_on_sst2(count, hub, real_data):
     name = hub("distilbert/distilbert-base-uncased-finetuned-sst-2-english")
-    with (real_data / "glue/SST-2/dev.tsv").open(encoding="utf-8") as file:
-        texts, labels = zip(*list(csv.reader(file, "excel-tab"))[1:], strict=True)
-    ours = np.array([each["scores"]["POSITIVE"] for each in lmkit.load(name).predict(list(texts))])
-    # Its model card gives 0.9106.
-    assert ((ours > 0.5) == np.array(labels, int)).sum() == 794
+    rows = (real_data / "glue/SST-2/dev.tsv").read_text("utf-8").splitlines()[1:]
+    texts = [row.partition("\t")[0] for row in rows]
+    ours = [each["scores"]["POSITIVE"] for each in lmkit.load(name).predict(texts[:count])]
     peer, tokenizer = peer_of(name, "ForSequenceClassification")
-    theirs = peer(**tokenizer(texts[:24], padding=True, return_tensors="pt")).logits.softmax(1)
-    np.testing.assert_allclose(ours[:24], theirs[:, 1], atol=1e-4)
+    theirs = peer(**tokenizer(texts[:count], padding=True, return_tensors="pt")).logits.softmax(1)
+    np.testing.assert_allclose(ours, theirs[:, 1], atol=1e-4)
 
 
 def test_distilbert_on_squad(hub, real_data):

@@ -5,11 +5,13 @@ import json
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
+from tests.peers import random_peer, set_generation
 from tests.release.runs import DURATION, PLUGIN, RUNS, SIZE, copy_inputs
-from tests.support import ROOT, logged, one_thread
+from tests.support import ROOT, logged, one_thread, write_lines
 
 TRAINING = {name: command for name, (command, _) in RUNS.items() if PLUGIN not in command}
 TRAINING |= {
@@ -22,11 +24,28 @@ TRAINING |= {
     "causal-bf16": f"pretrain corpus --arch gpt2 {SIZE} --heads 1 --precision bf16",
     "ranked-bf16": f"pretrain corpus --arch bert-tiny {SIZE} --heads 1 --task permuted-lm --bf16",
 }
+LATER = {
+    "albert": {},
+    "deberta": {"conv_kernel_size": 3},
+    "modernbert": {"classifier_pooling": "mean", "local_attention": 2},
+    "distilbert": {},
+    "mpnet": {},
+    "mbart": {},
+    "marian": {},
+    "t5": {},
+}
+TRAINING |= {
+    kind: f"finetune --model {kind} --task classification --train long.csv --valid long.csv"
+    for kind in LATER
+}
+TRAINING["modern-bf16"] = f"{TRAINING['modernbert']} --precision bf16"
 USING = {
     name: f"{use} --model models/{name}" for name, (_, use) in RUNS.items() if name in TRAINING
 }
 USING |= {
     "sampling": "generate --model bart --input pairs.en --sampling --top-p 0.5 --format jsonl",
+    "t5": "generate --model t5 --input long.csv --beam 2 --max-len 4 --format jsonl",
+    "marian": "generate --model marian --input long.csv --beam 2 --max-len 4 --format jsonl",
     "features": "predict --model models/bert --task features --input pairs.en",
     "perplexity": "score --json --model models/gpt2 --input pairs.en",
     "bertscore": "score --json --metric bertscore --bertscore-model models/bert "
@@ -51,10 +70,20 @@ def on_the_device(commands, folder, sabotage=""):
     return dict(zip(commands, map(json.loads, lines), strict=True))
 
 
+def make_peers(*kinds):
+    write_lines("long.csv", ["text,label", f"{'w5 w6 ' * 40},a", "w7,b", "w8 w9,a", "w9,b"])
+    for kind in LATER.keys() & kinds:
+        random_peer(kind, Path(kind), spread=0.05, **LATER[kind])
+    if "marian" in kinds:
+        search = {"eos_token_id": 2, "bad_words_ids": [[1]], "renormalize_logits": True}
+        set_generation(Path("marian"), search)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     with contextlib.chdir(path := tmp_path_factory.mktemp("stand_in")):
         copy_inputs()
+        make_peers(*LATER)
     return path
 
 
@@ -71,9 +100,10 @@ def test_training_waits_once_an_update_and_learns_as_the_host_does(name, results
     result = results[f"train {name}"]
     assert not result["error"]
     assert result["waits"]["_advance"] == [1] * 6
-    assert bool(result["flash"]) == (name in ("fp16", "causal-bf16"))
+    assert bool(result["flash"]) == (name in ("fp16", "causal-bf16", "modern-bf16"))
     assert {*result["waits"].get("losses", []), *result["waits"].get("outputs", [])} <= {1}
     copy_inputs()
+    make_peers(*TRAINING[name].split())
     cli(TRAINING[name], DURATION)
     theirs, ours = (
         logged(run, "train")[-1]["loss"] for run in ("checkpoints", folder / "new" / name)
@@ -86,6 +116,7 @@ def test_inference_gives_what_the_host_does(name, results, cli):
     assert not results[name]["error"]
     assert results[name]["waits"] == ({} if "generate" in USING[name] else {"outputs": [1]})
     copy_inputs()
+    make_peers(name)
     close = partial(json.loads, parse_float=lambda x: pytest.approx(float(x), abs=1e-3))
     found = map(json.loads, results[name]["output"].splitlines())
     assert list(found) == list(map(close, cli(USING[name]).lines))

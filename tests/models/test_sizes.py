@@ -1,6 +1,9 @@
 import pytest
+import torch
+from transformers import AutoConfig, AutoModel
 
-from lmkit.models.building import skeleton
+from lmkit.loading.locate import load_bundle
+from lmkit.models.building import family_of, skeleton
 from lmkit.registry import architectures
 
 PUBLISHED = {
@@ -23,7 +26,44 @@ def test_parameter_counts_are_the_papers(name):
     assert tuple(counts) == PUBLISHED[name]
 
 
-@pytest.mark.parametrize("family", ["gpt", "bert", "bart"])
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    [
+        ("albert-base", 12),
+        ("albert-large", 18),
+        ("deberta-base", 86 + 98),
+        ("deberta-large", 304 + 131),
+        ("modernbert-base", 149),
+        ("modernbert-large", 395),
+    ],
+)
+def test_successors_have_their_papers_counts_and_exactly_transformers(name, millions):
+    config = architectures[name].config
+    ours = sum(weight.numel() for weight in skeleton(config, {}).parameters())
+    # DeBERTa v3's paper rounds the blocks and the token table apart.
+    assert ours / 1e6 == pytest.approx(millions, abs=1 if "deberta" in name else 0.5)
+    (layout,) = family_of(config).hf_layouts
+    settings = layout.exported_settings(config, {"bos": 0, "pad": 1, "eos": 2})
+    with torch.device("meta"):
+        peer = AutoModel.from_config(AutoConfig.for_model(layout.model_type, **settings))
+    assert ours == peer.num_parameters()
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("albert", {"mask_prob": 0.15, "mask_whole_words": True, "mask_ngram": 3}),
+        ("deberta", {"mask_prob": 0.15, "mask_whole_words": False, "mask_ngram": None}),
+        ("modernbert", {"mask_prob": 0.3, "mask_whole_words": False, "mask_ngram": None}),
+    ],
+)
+def test_a_successor_pretrains_with_its_papers_noise(family, options, pretrained):
+    trained_for = load_bundle(str(pretrained(family))).trained_for
+    assert trained_for.options.items() >= options.items()
+    assert ("sentence" in trained_for.heads) == (family == "albert")
+
+
+@pytest.mark.parametrize("family", ["gpt", "bert", "bart", "albert", "deberta", "modernbert"])
 def test_small_sizes(family):
     configs = [architectures[f"{family}-{size}"].config for size in ("tiny", "mini", "small")]
     assert [(config.layers, config.width) for config in configs] == [(2, 128), (4, 256), (4, 512)]

@@ -54,6 +54,8 @@ def test_curves_of_several_runs(pretrained, cli):
 def test_a_model_and_the_names(pretrained, cli):
     assert re.search(r"task +masked-lm", cli("inspect", pretrained("bert") / "checkpoint_best").out)
     listed = cli("inspect").out
+    assert re.search(r"deberta +encoder +deberta-v2\n", listed)
+    assert re.search(r"marian +encoder-decoder +marian\n", listed)
     assert all(
         name in listed
         for name in ("transformer-large", "span-qa", "triplet", "bertscore", "glue/rte")

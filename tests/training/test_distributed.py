@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import lmkit
+from tests.peers import SUCCESSORS, random_peer
 from tests.support import (
     SMALL,
     assert_same_weights,
@@ -98,9 +99,21 @@ def runs(corpus, tmp_path_factory):
             for case, (command, own) in cases.items()
         ]
 
+    def families(way, **options):
+        own = {"task": "seq2seq", "train": str(root / "words.csv"), "max_update": 2, "lr": 1e-3}
+        own |= {"batch_size": 2, "adam_eps": 1e-4, "log_interval": 1} | options
+        return [
+            ("finetune", own | {"model": str(root / kind), "save_dir": str(root / f"{kind}-{way}")})
+            for kind in SUCCESSORS
+        ]
+
+    write_lines(root / "words.csv", ["source,target", *(f"w{n} w5,w7 w{n}" for n in range(9, 17))])
+    for kind in SUCCESSORS:
+        random_peer(kind, root / kind)
     driver = str(root / "driver.py")
+    alone = listed("one", update_freq=2) + families("one", update_freq=2)
     subprocess.run(
-        [sys.executable, driver, json.dumps(listed("one", update_freq=2))],
+        [sys.executable, driver, json.dumps(alone)],
         env=one_thread(),
         check=True,
     )
@@ -111,6 +124,7 @@ def runs(corpus, tmp_path_factory):
         + listed("fsdp", sharding="fsdp")
     )
     plan += listed("mixed", sharding="fsdp", stop_time_hours=0) + listed("mixed")
+    plan += families("fsdp", sharding="fsdp")
     for way in ("ddp", "fsdp"):
         plan.append(listed(f"{way}-bf16", sharding=way, precision="bf16")[2])
     command = torchrun("--nproc-per-node", "2", driver, json.dumps(plan))
@@ -130,6 +144,12 @@ def test_two_workers_make_the_updates_of_one(case, way, runs):
         for alone, together in zip(logged(one, split), logged(two, split), strict=True):
             for name in alone.keys() - {"split", "seconds", "tokens_per_second"}:
                 assert together[name] == pytest.approx(alone[name], rel=1e-4), name
+
+
+@pytest.mark.xdist_group("torchrun")
+@pytest.mark.parametrize("kind", SUCCESSORS)
+def test_each_later_family_shards(kind, runs):
+    assert_same_weights(runs / f"{kind}-one", runs / f"{kind}-fsdp", 1e-5)
 
 
 @pytest.mark.xdist_group("torchrun")
