@@ -128,6 +128,7 @@ def write_manifest(
     splits: dict[str, dict[str, Any]],
     dataset: str | None = None,
     text_columns: tuple[str, ...] = (),
+    languages: dict[str, str] | None = None,
 ) -> None:
     tokenizer.save(folder)
     manifest = {
@@ -138,7 +139,7 @@ def write_manifest(
         "tokenizer_fingerprint": tokenizer.fingerprint,
         "splits": splits,
     }
-    write_json(folder / MANIFEST, manifest)
+    write_json(folder / MANIFEST, manifest | ({"languages": languages} if languages else {}))
 
 
 class DataFolder:
@@ -152,6 +153,7 @@ class DataFolder:
             self.task: str = manifest["task"]
             self.dataset: str | None = manifest["dataset"]
             self.text_columns: list[str] = manifest["text_columns"]
+            self.languages: dict[str, str] = manifest.get("languages", {})
             self.splits: dict[str, dict[str, Any]] = manifest["splits"]
             self.digests = {name: split["digest"] for name, split in self.splits.items()}
         except (KeyError, TypeError, AttributeError) as error:

@@ -58,7 +58,7 @@ class Engine:
     placement: Placement
     limits: InferenceBatchOptions = InferenceBatchOptions()
     spread: Spread = map
-    packed_logits: tuple[nn.Module, ...] = ()
+    packed_logits: tuple[Callable[[Tensor], Tensor], ...] = ()
     """For each model, its way from states to logits, if that has been made ahead."""
     is_packed: bool = False
     """The linear layers are in a CPU kernel's own layout."""
@@ -194,11 +194,12 @@ def _pack(model: Model, int8: bool) -> None:
             part.activation = nn.Identity()
 
 
-def _logits_of(model: Model, placement: Placement, packed: bool) -> nn.Module:
+def _logits_of(model: Model, placement: Placement, packed: bool) -> Callable[[Tensor], Tensor]:
     head, table = model.vocabulary_head, model.output_table
     fast = packed and packed_linear(table, head.bias, placement.precision == "int8")
     with placement.autocast():
-        return nn.Sequential(head.transform, fast or Logits(table, head.bias))
+        product = fast or Logits(table, head.bias)
+    return lambda states: product(head.transform(states).float())
 
 
 def _in_halves(work: Callable[[np.ndarray], list[T]], indices: np.ndarray) -> list[T]:

@@ -73,6 +73,7 @@ class FairseqData(DataFolder):
 
     def __init__(self, path: Path, source: str | None = None, target: str | None = None) -> None:
         self.path, self.dataset, self.text_columns = path, None, []
+        self.languages = {}
         if (path / "input0").is_dir():
             self.task = "regression" if any(path.glob("label/*.label")) else "classification"
             self._files = {"text": "input0/{}"}

@@ -12,7 +12,12 @@ from lmkit.interop.hf_files import HfFiles
 from lmkit.interop.hf_generation import import_generation
 from lmkit.interop.hf_settings import HfSettings
 from lmkit.interop.hf_tasks import fine_tuned_for
-from lmkit.interop.hf_tokenizer import TOKENIZER_SETTINGS, import_framing, import_tokenizer
+from lmkit.interop.hf_tokenizer import (
+    TOKENIZER_SETTINGS,
+    import_framing,
+    import_tokenizer,
+    tokenizer_class,
+)
 from lmkit.interop.sentence_transformers import import_projection
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, TrainedFor
@@ -37,9 +42,8 @@ def import_bundle(files: HfFiles) -> Bundle:
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer, tensors = import_tokenizer(files), files.weights()
-    inferred = layout.inferred_settings(
-        tokenizer, files.settings(TOKENIZER_SETTINGS) | generation, tensors
-    )
+    beside = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
+    inferred = layout.inferred_settings(tokenizer, beside | generation, tensors)
     config, task = replace(config, **inferred), trained_for.task if trained_for else None
     theirs = _TheirWeights(files.name, tensors, layout.for_model(config, task))
     projection = import_projection(files, trained_for) if trained_for else {}

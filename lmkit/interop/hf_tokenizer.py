@@ -33,6 +33,13 @@ _USUAL_SPELLINGS = {
 }
 
 
+def tokenizer_class(files: HfFiles) -> str:
+    named = (
+        each.get("tokenizer_class") for each in (files.settings(TOKENIZER_SETTINGS), files.config)
+    )
+    return next(filter(None, named), "")
+
+
 def import_tokenizer(files: HfFiles) -> Tokenizer:
     layout = hf_layouts().get(str(files.config.get("model_type")), HfLayout())
     settings, path = files.settings(TOKENIZER_SETTINGS), files.find("tokenizer.json")
@@ -40,7 +47,7 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
     if "added_tokens_decoder" not in settings:
         settings.update(files.json("special_tokens_map.json"))
     try:
-        kind = settings.get("tokenizer_class") or files.config.get("tokenizer_class") or ""
+        kind = tokenizer_class(files)
         of_pieces = kind.removesuffix("Fast") or layout.tokenizer_class
         if of_pieces == marian_tokenizer.CLASS and not path:
             return marian_tokenizer.import_marian(files, settings)

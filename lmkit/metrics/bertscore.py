@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -61,7 +62,8 @@ class BertScore(Metric):
 
     def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
         bundle, cut, examples = self._bundle, 0, []
-        room = bundle.config.positions - 2
+        template = bundle.family.template(bundle.tokenizer)
+        room = bundle.config.positions - template.overhead(1)
         for output, golds in zip(outputs, references, strict=True):
             # The authors put a space first, so that RoBERTa spells every word alike.
             encoded = bundle.tokenizer.encode(
@@ -72,24 +74,25 @@ class BertScore(Metric):
             examples.append(Example(framed))
         if cut:
             log.warning("BERTScore reads only the first %d tokens of %d texts", room, cut)
-        return np.array(self._engine.outputs(Examples.of(examples), _scores, (self._layer,)))
+        scores = partial(_scores, slice(len(template.opening), -len(template.closing)))
+        return np.array(self._engine.outputs(Examples.of(examples), scores, (self._layer,)))
 
     def notes(self) -> dict[str, str]:
         model = self.options.bertscore_model
         return {"bertscore_settings": f"{model}|layer:{self._layer}|idf:no|rescale:no"}
 
 
-def _scores(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
+def _scores(words: slice, model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
     texts = iter(F.normalize(states).split(batch.tokens.lengths.tolist()))
     for count in batch.sequence_counts.tolist():
         output, *golds = (next(texts) for _ in range(count))
-        yield torch.stack([_match(output, gold) for gold in golds]).amax(0)
+        yield torch.stack([_match(output, gold, words) for gold in golds]).amax(0)
 
 
-def _match(output: Tensor, gold: Tensor) -> Tensor:
-    """The special tokens at both ends can be matched, but are not themselves scored."""
-    if min(len(output), len(gold)) == 2:
+def _match(output: Tensor, gold: Tensor, words: slice) -> Tensor:
+    """The special tokens around the `words` can be matched, but are not themselves scored."""
+    if not (len(output[words]) and len(gold[words])):
         return output.new_zeros(3)
     similarity = output @ gold.T
-    precision, recall = similarity.amax(1)[1:-1].mean(), similarity.amax(0)[1:-1].mean()
+    precision, recall = similarity.amax(1)[words].mean(), similarity.amax(0)[words].mean()
     return torch.stack([2 * precision * recall / (precision + recall), precision, recall])

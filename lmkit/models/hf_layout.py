@@ -75,9 +75,7 @@ class HfLayout:
         """Ours, from a config.json."""
         found = {name: theirs.get(their_name) for name, their_name in self.settings.items()}
         ours = {name: value for name, value in found.items() if value is not None}
-        if activation := ours.get("activation"):
-            ours["activation"] = self.activations.get(activation, activation)
-        return asdict(self.defaults) | ours
+        return asdict(self.defaults) | _with_activations_renamed(ours, self.activations)
 
     def inferred_settings(
         self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
@@ -97,8 +95,8 @@ class HfLayout:
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
         """`ids` are the special tokens, by role."""
-        fitting = (name for name, ours in self.activations.items() if ours == config.activation)
-        ours = asdict(config) | {"activation": next(fitting, config.activation)}
+        back = {ours: theirs for theirs, ours in reversed(self.activations.items())}
+        ours = _with_activations_renamed(asdict(config), back)
         theirs = {their_name: ours[name] for name, their_name in self.settings.items()}
         return theirs | {f"{role}_token_id": ids.get(role) for role in ("bos", "eos", "pad")}
 
@@ -130,6 +128,11 @@ class HfLayout:
             )
             for part, names in parts.items()
         }
+
+
+def _with_activations_renamed(settings: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    chosen = {key: name for key, name in settings.items() if key.endswith("activation")}
+    return settings | {key: names.get(name, name) for key, name in chosen.items()}
 
 
 TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}

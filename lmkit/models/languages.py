@@ -13,13 +13,15 @@ class LanguageOptions:
     source_lang: str | None = option(None, "The language to read.", aliases=("-s",))
     target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
 
-    def among(self, known: list[str]) -> dict[str, str]:
-        """Those that were given, as the model spells them. `de` stands for `de_DE`."""
+    def among(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
+        """As the model spells them; `de` stands for `de_DE`. Any of `usual` that it has fill gaps."""
         spellings = {code.partition("_")[0]: code for code in known}
         spellings |= {code.lower(): code for code in known}
-        chosen: dict[str, str] = {}
+        chosen = {}
         for name, given in asdict(self).items():
-            if given and not (code := spellings.get(given.lower().replace("-", "_"))):
+            wanted = given or (usual or {}).get(name, "")
+            if code := spellings.get(wanted.lower().replace("-", "_")):
+                chosen[name] = code
+            elif given:
                 raise LmkitError(f"{flag(name)} {given}: the model has only {', '.join(known)}")
-            chosen |= {name: str(code)} if given else {}
         return chosen

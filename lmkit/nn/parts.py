@@ -12,7 +12,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.nn.norms import LayerNorm
 from lmkit.nn.positions import Sinusoids
 
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
     "gelu-tanh": partial(nn.GELU, approximate="tanh"),
     "relu": nn.ReLU,
@@ -39,7 +39,7 @@ class Parts:
         return Linear(inputs, outputs)
 
     def activation(self) -> nn.Module:
-        return _ACTIVATIONS[self.config.activation]()
+        return ACTIVATIONS[self.config.activation]()
 
     def norm(self, width: int) -> nn.Module:
         return LayerNorm(width, self.config.norm_eps)

@@ -15,6 +15,7 @@ from lmkit.data.store import Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
 from lmkit.files import explaining_os_errors, replacing
 from lmkit.kernels.allocator import rare_sweeps
+from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, names, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import dataset_name, dataset_of
@@ -39,6 +40,8 @@ class RawData:
     splits: dict[str, Inputs]
     stage: int | None
     """Of translation. The first gives the sources a tokenizer of their own."""
+    languages: dict[str, str]
+    """What -s and -t named."""
 
     @classmethod
     def named_by(cls, given: UserOptions, task: str | None, usual: str | None) -> "RawData":
@@ -62,7 +65,8 @@ class RawData:
         if stage and task != "translation":
             unused.append("stage")
         refuse(unused, f"--task {task}")
-        return cls(task, splits, stage)
+        named = {name: getattr(files, name) for name in given.among(LanguageOptions)}
+        return cls(task, splits, stage, named)
 
     def digest(self) -> str:
         """Changes with the files' content, and with the way in which they are read."""
@@ -97,7 +101,7 @@ class RawData:
             reading = next(iter(self.splits.values())).options
             dataset = reading.dataset and dataset_name(reading.dataset)
             named = tuple(name for name in reading.text_column if not name.isdecimal())
-            write_manifest(folder, self.task, tokenizer, entries, dataset, named)
+            write_manifest(folder, self.task, tokenizer, entries, dataset, named, self.languages)
         log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
 
     def _training_text(self, schema: Schema, sides: int | None = None) -> Iterator[str]:

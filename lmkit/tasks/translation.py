@@ -68,7 +68,7 @@ class Translation(Seq2seq):
     def _add_encoder(self) -> None:
         if self._in_one_stack or not self.bundle.trained_for.task:
             raise LmkitError("--stage 1 needs a pre-trained BART as its --model")
-        if not self.tokenizer.source:
+        if not self.tokenizer.has_source_vocabulary:
             raise LmkitError(
                 "--stage 1 needs data with a source vocabulary; "
                 "run `lmkit preprocess` again with --stage 1"

@@ -164,7 +164,7 @@ class Run:
         earlier = draft.trained_for
         is_same = tasks.entries().get(earlier.task or "") is kind
         inherited = {name: earlier.options.get(name) for name in kind.inherited_options if is_same}
-        self._choose_languages(draft)
+        self._choose_languages(draft, data)
         task = kind(given.take(kind.Options, kind.usual_options(draft) | inherited), draft)
         self.identify({"task": task.name})
         criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
@@ -172,9 +172,9 @@ class Run:
         self.identify(asdict(criterion.options))
         return task, criterion
 
-    def _choose_languages(self, draft: Draft) -> None:
+    def _choose_languages(self, draft: Draft, data: DataFolder) -> None:
         if known := draft.languages:
-            draft.reconfigure(**self.given.take(LanguageOptions).among(known))
+            draft.reconfigure(**self.given.take(LanguageOptions).among(known, data.languages))
             source, target = (getattr(draft.config, name) for name in names(LanguageOptions))
             self.identify({"source_lang": source, "target_lang": target})
             log.info("it reads %s and writes %s; -s and -t choose", source, target or source)

@@ -61,7 +61,8 @@ def assert_same_gradients(bundle, peer, states, their_logits, tolerance):
         expected = torch.cat([theirs[part] for part in layout.names(name)])
         expected = expected.T if layout.is_transposed(name, expected.ndim) else expected
         scale = max(expected.abs().max().item(), 1)
-        torch.testing.assert_close(weight.grad, expected, rtol=0, atol=tolerance * scale, msg=name)
+        assert weight.grad.shape == expected.shape
+        assert weight.grad.sub_(expected).abs_().max() <= tolerance * scale, name
 
 
 VARIANTS = [
@@ -71,7 +72,7 @@ VARIANTS = [
     ("deberta", {"pos_att_type": "c2p", "norm_rel_ebd": "none", "position_biased_input": True}),
     ("deberta", {"relative_attention": False, "pos_att_type": None}),
     ("modernbert", {"global_attn_every_n_layers": 2, "local_rope_theta": 50.0}),
-    ("modernbert", {"local_attention": 128}),
+    ("modernbert", {"local_attention": 128, "classifier_bias": True, "hidden_activation": "silu"}),
     ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
     ("t5", {"feed_forward_proj": "gated-silu", "relative_attention_num_buckets": 8}),
 ]

@@ -114,6 +114,10 @@ def tuned_and_exported(*options, cli):
 @pytest.mark.parametrize("name", ["MBartTokenizer", "MBart50Tokenizer"])
 def test_mbart_reads_and_writes_the_chosen_languages(name, cli):
     peer, tokenizer = folder_with(name)
+    # As published, where only config.json names the class.
+    config = json.loads(Path("model/config.json").read_text()) | {"tokenizer_class": name}
+    Path("model/config.json").write_text(json.dumps(config))
+    Path("model/tokenizer_config.json").write_text("{}")
     search = {"num_beams": 2, "max_new_tokens": 8, "decoder_start_token_id": 2, "eos_token_id": 2}
     set_generation(Path("model"), search)
     peer, tokenizer.src_lang = type(peer).from_pretrained("model"), "ro_RO"
@@ -125,9 +129,9 @@ def test_mbart_reads_and_writes_the_chosen_languages(name, cli):
     ] == theirs
     assert "-lang xx: the model has only" in cli.fails(*command, "-t xx")
 
-    exported = tuned_and_exported("-s fr -t de_DE", cli=cli)
+    exported = tuned_and_exported("-s fr_XX", cli=cli)
     assert (exported.src_lang, exported.tgt_lang) == ("fr_XX", "de_DE")
-    again = "finetune data-bin --model model --max-update 2 --beam 2 --max-len 6 -t ro"
+    again = "finetune data-bin --model model --max-update 2 --beam 2 --max-len 6 -s fr -t ro"
     assert "--target-lang was de_DE and is now ro_RO" in cli.fails(again)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers.processors import TemplateProcessing
@@ -151,10 +152,13 @@ def test_sentence_transformers_modules_load_train_and_export(kind, name, dense):
     np.testing.assert_allclose(vectors(run), back.encode(texts), atol=1e-5)
 
 
-def test_flan_t5s_own_output_table_is_kept_through_lora():
+@pytest.mark.parametrize("table", ["shared", "decoder.embed_tokens"])
+def test_flan_t5s_own_output_table_is_kept_through_lora(table):
     peer = random_peer("t5", Path("model"), tie_word_embeddings=False)
     peer.lm_head.weight = torch.nn.Parameter(torch.randn(40, 32))
-    peer.save_pretrained("model")
+    weights = {k: v for k, v in peer.state_dict().items() if "embed_tokens" not in k}
+    weights[f"{table}.weight"] = weights.pop("shared.weight")
+    save_file(weights, "model/model.safetensors")
     write_lines("pairs.csv", ["source,target", "w5 w6,w7"])
     run = lmkit.finetune(
         model="model", task="seq2seq", train="pairs.csv", lora_rank=2, max_update=2
@@ -163,3 +167,17 @@ def test_flan_t5s_own_output_table_is_kept_through_lora():
     assert torch.equal(back.lm_head.weight, peer.lm_head.weight)
     loss = back(torch.tensor([[5, 6, 2]]), labels=torch.tensor([[7, 2]])).loss.item()
     assert lmkit.load(run).score("w5 w6", "w7")["nll_loss"] == pytest.approx(loss, abs=1e-4)
+
+
+def test_a_whole_t5_is_not_exported_as_sentence_transformers_would_read_it_otherwise(cli):
+    random_peer("t5", Path("model"))
+    write_lines("pairs.csv", ["text1,text2,score", "w5,w6,1", "w7 w8,w9,0"])
+    cli("finetune --model model --task embedding --train pairs.csv --max-update 1")
+    assert "no head for embedding" in cli.fails("convert --to hf checkpoints out")
+
+
+def test_bertscore_scores_every_word_where_no_token_opens_a_text():
+    random_peer("t5", Path("model"), "T5EncoderModel")
+    files = {"sys": write_lines("sys", ["w5", ""]), "ref": write_lines("ref", ["w5", "w6"])}
+    scores = lmkit.score(metric="bertscore", bertscore_model="model", bertscore_layer=2, **files)
+    assert scores["bertscore"] == pytest.approx(50, abs=1e-3)

@@ -27,8 +27,12 @@ ROWS = {
 }
 OF_ENCODERS = ["masked-lm", "permuted-lm", "multitask-masked-lm", "causal-lm"]
 OF_ENCODER_DECODERS = ["denoising", "masked-seq2seq"]
-# The two others differ from RoBERTa, and mT5 from T5, only in their names and defaults.
-KINDS = [kind for kind in SUCCESSORS if kind not in ("camembert", "mt5")] + ["t5-encoder"]
+# These differ from RoBERTa and T5 only in their names and defaults.
+TWINS = ("xlm-roberta", "camembert", "mt5")
+KINDS = [
+    pytest.param(kind, marks=[pytest.mark.slow] * (kind in TWINS))
+    for kind in (*SUCCESSORS, "t5-encoder")
+]
 STEPS = {
     "max_update": 6,
     "lr": 3e-3,
@@ -41,7 +45,9 @@ STEPS = {
 
 def model_of(kind):
     name = "T5EncoderModel" if kind == "t5-encoder" else None
-    random_peer(kind.removesuffix("-encoder"), Path("model"), name, spread=0.05)
+    depths = {"t5": "num_decoder_layers", "mbart": "decoder_layers", "marian": "decoder_layers"}
+    shallow = {depths[kind]: 1} if kind in depths else {}
+    random_peer(kind.removesuffix("-encoder"), Path("model"), name, spread=0.05, **shallow)
     return "model"
 
 
@@ -77,7 +83,7 @@ def test_each_task_learns_and_runs_in_fp32_and_int8(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_objective_learns_or_is_refused_with_those_that_fit(kind):
-    model, has_two_stacks = model_of(kind), kind in ("mbart", "marian", "t5")
+    model, has_two_stacks = model_of(kind), kind in ("mbart", "marian", "t5", "mt5")
     lmkit.preprocess(train=write_lines("corpus.txt", [*TEXTS, ""] * 2), tokenizer=model)
     fitting = OF_ENCODER_DECODERS if has_two_stacks else OF_ENCODERS
     for task in fitting:
@@ -113,3 +119,5 @@ def test_an_encoder_writes_with_its_cache_as_it_scores_whole_texts(kind):
     examples = runner.task.scored(sources, [np.array(written.tokens[:10])])
     (losses,) = engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
     assert written.score * 11 == pytest.approx(-losses[:10].sum(), abs=1e-3)
+    in_bf16 = lmkit.load(run, precision="bf16").generate(TEXTS[0], max_len=1, beam=1)
+    assert in_bf16 == lmkit.load(run).generate(TEXTS[0], max_len=1, beam=1)

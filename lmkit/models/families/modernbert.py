@@ -15,6 +15,7 @@ from lmkit.nn.attention import AttentionRule
 from lmkit.nn.block import FeedForward, RotaryAttention, SelfAttention
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.norms import LayerNorm
+from lmkit.nn.parts import ACTIVATIONS
 from lmkit.nn.positions import Rotations
 from lmkit.options import option
 from lmkit.registry import register_architecture, register_family
@@ -28,6 +29,8 @@ class ModernbertConfig(ModelConfig):
     global_every: int = option(3, "The first of each so many layers sees all tokens.", minimum=1)
     global_base: float = option(160_000.0, "Of the rotary positions in global layers.", minimum=1)
     local_base: float = option(10_000.0, "Of those in local layers.", minimum=1)
+    head_activation: Literal["gelu", "gelu-tanh", "relu", "silu"] = option("gelu", "In each head.")
+    head_bias: bool = option(False, "The first layer of each head has a bias.")
     pooling: Literal["mean", "cls"] = option("mean", "What a classifier reads.")
 
     def check(self) -> None:
@@ -84,11 +87,13 @@ class ModernbertLayout(HfLayout):
         "global_base": "global_rope_theta",
         "local_base": "local_rope_theta",
         "pooling": "classifier_pooling",
+        "head_activation": "classifier_activation",
+        "head_bias": "classifier_bias",
     }
     fixed = (
         HfLayout.fixed
         | {"decoder_bias": True, "rope_scaling": None}
-        | dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
+        | dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias"), False)
     )
     idle_settings = (
         *("cls_token_id", "layer_norm_eps", "position_embedding_type", "initializer_cutoff_factor"),
@@ -113,9 +118,6 @@ class ModernbertLayout(HfLayout):
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours = super().imported_settings(theirs)
-        in_heads = theirs.get("classifier_activation", "gelu")
-        if self.activations.get(in_heads) != ours["activation"]:
-            raise LmkitError("lmkit needs classifier_activation to be the hidden_activation")
         for name, kind in _BASES.items():
             rotary = theirs.get("rope_parameters", {}).get(kind) or {}
             if rotary.get("rope_type", "default") != "default":
@@ -131,9 +133,8 @@ class ModernbertLayout(HfLayout):
         return ours
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
-        theirs = super().exported_settings(config, ids)
         tokens = {"cls_token_id": ids.get("bos"), "sep_token_id": ids.get("eos")}
-        return theirs | tokens | {"classifier_activation": theirs["hidden_activation"]}
+        return super().exported_settings(config, ids) | tokens
 
 
 @register_family("modernbert")
@@ -181,6 +182,14 @@ class Modernbert(BertLike):
 
     def feed_forward(self) -> nn.Module:
         return FeedForward(self, gated=True)
+
+    def transform(self) -> nn.Module:
+        config, width = self.config, self.config.width
+        dense, activation = (
+            Linear(width, width, config.head_bias),
+            ACTIVATIONS[config.head_activation](),
+        )
+        return named_layers(dense=dense, activation=activation, norm=self.norm(width))
 
     def tagger_head(self, outputs: int) -> nn.Module:
         last = dict(super().tagger_head(outputs).named_children())

@@ -80,7 +80,9 @@ def _stack_modules(ours: str, theirs: str, gated: bool) -> dict[str, str]:
 
 class T5Layout(HfLayout):
     model_type, class_prefix, prefix, defaults = "t5", "T5", "", T5
-    lm_class_suffix, tasks = "ForConditionalGeneration", BartLayout.tasks
+    lm_class_suffix = "ForConditionalGeneration"
+    # sentence-transformers would read the encoder's states, where lmkit pools the decoder's.
+    tasks: tuple[str, ...] = ("classification", "regression", "span-qa")
     published_task: str | None = "seq2seq"
     stacks = {"encoder": "encoder", "stack": "decoder"}
     settings = {
@@ -134,8 +136,10 @@ class T5Layout(HfLayout):
         self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
     ) -> dict[str, Any]:
         """transformers goes by the weights, and not by tie_word_embeddings."""
-        is_both = "lm_head.weight" in weights and "shared.weight" in weights
-        own = is_both and not torch.equal(weights["lm_head.weight"], weights["shared.weight"])
+        names = (f"{name}.weight" for name in ("shared", *self.respellings))
+        table = next((name for name in names if name in weights), None)
+        is_both = table is not None and "lm_head.weight" in weights
+        own = is_both and not torch.equal(weights["lm_head.weight"], weights[str(table)])
         return {"own_output_table": own}
 
     def exported_settings(self, config: Any, ids: dict[str, int]) -> dict[str, Any]:
