@@ -80,6 +80,7 @@ class FairseqData(DataFolder):
             self._files |= {"second": "input1/{}"} if (path / "input1").is_dir() else {}
         elif pairs := language_pairs(path):
             self.task, (source, target) = "translation", self._direction(pairs, source, target)
+            self.languages = {"source_lang": source, "target_lang": target}
             pair = "-".join((source, target) if (source, target) in pairs else (target, source))
             self._files = {"source": f"{{}}.{pair}.{source}", "target": f"{{}}.{pair}.{target}"}
         else:

@@ -14,7 +14,7 @@ class LanguageOptions:
     target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
 
     def among(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
-        """As the model spells them; `de` stands for `de_DE`. Any of `usual` that it has fill gaps."""
+        """As the model spells them; `de` stands for `de_DE`. Known `usual` ones fill any gaps."""
         spellings = {code.partition("_")[0]: code for code in known}
         spellings |= {code.lower(): code for code in known}
         chosen = {}
