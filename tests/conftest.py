@@ -9,6 +9,7 @@ from lmkit_cli.main import main
 
 import lmkit
 from lmkit.interop.hf_files import HfFiles
+from lmkit.kernels import native
 from tests.support import ROOT, corpus_text, sentences, write_lines
 
 torch.set_num_threads(1)
@@ -148,3 +149,22 @@ def classifier(pretrained, tmp_path_factory):
     train = write_lines(folder / "train.csv", ["text,label", *rows])
     options = {"task": "classification", "max_update": 20, "lr": 3e-3, "device": "cpu"}
     return lmkit.finetune(model=pretrained("bert"), train=train, save_dir=folder / "run", **options)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """Call it with a build of the native kernels, with `torch`, or with `native` for the best."""
+
+    def choose(name):
+        if name != "torch" and not native.usable_builds():
+            unavailable("needs the native kernels, which need a compiler")
+        if name not in ("torch", "native", *native.usable_builds()):
+            pytest.skip(f"this processor cannot run the {name} kernels")
+        monkeypatch.setenv(
+            "LMKIT_KERNELS", native.usable_builds()[-1] if name == "native" else name
+        )
+        native.chosen_build.cache_clear()
+        return native.library()
+
+    yield choose
+    native.chosen_build.cache_clear()

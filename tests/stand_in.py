@@ -16,12 +16,17 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from lmkit_cli.main import main
-from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    return_and_correct_aliasing,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from lmkit.inference.engine import Engine
-from lmkit.kernels import devices
+from lmkit.inference.scheduler import Scheduler
+from lmkit.kernels import devices, replay
 from lmkit.training.stepper import Stepper
 from lmkit.training.trainer import Trainer
 
@@ -57,6 +62,29 @@ class Remote(torch.Tensor):
         return run(function, args, kwargs or {})
 
 
+class Graph:
+    """Like CUDA's, it repeats the device's operations on the same memory, without the Python."""
+
+    open = None
+
+    @classmethod
+    def capture(cls, work, pool):
+        graph = cls.open = cls()
+        graph.calls, graph.pool = [], lambda: None
+        try:
+            return graph, work()
+        finally:
+            cls.open = None
+
+    def replay(self):
+        waits["replays"] += 1
+        with _disable_current_modes():
+            for call, places in self.calls:
+                for place, value in zip(tree_leaves(places), tree_leaves(call()), strict=True):
+                    if place is not None and place.data_ptr() != value.data_ptr():
+                        place.copy_(value)
+
+
 def run(function, args, kwargs):
     kind, target = function.overloadpacket, kwargs.get("device")
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
@@ -71,10 +99,15 @@ def run(function, args, kwargs):
         raise RuntimeError(f"{function} got a tensor of the host, of shape {list(strays[0].shape)}")
     is_masked = kind is aten.index and any(x is not None and x.dtype == torch.bool for x in args[1])
     comes_back = kind in TRANSFERS and (args[0].is_cpu if kind is aten.copy_ else not is_for_device)
-    waits["all"] += kind in READS or is_masked or comes_back
+    waits["all"] += (is_awaited := kind in READS or is_masked or comes_back)
+    if Graph.open and (is_awaited or strays or (kind in TRANSFERS and not has_remote)):
+        raise RuntimeError(f"{function} needs the host, which a graph cannot have")
 
     plain_args, plain_kwargs = tree_map_only(Remote, lambda x: x.values_on_host, (args, kwargs))
-    result = function(*plain_args, **plain_kwargs | ({"device": "cpu"} if target else {}))
+    call = partial(function, *plain_args, **plain_kwargs | ({"device": "cpu"} if target else {}))
+    result = call()
+    if Graph.open:
+        Graph.open.calls.append((call, result))
     if comes_back:
         return result
     wrapped = tree_map_only(torch.Tensor, Remote, result)
@@ -158,6 +191,7 @@ def install():
     module.set_rng_state = lambda state, device: torch.set_rng_state(state)
     module.max_memory_allocated = lambda device: 3e9
     devices._TRAITS[NAME] = devices.Traits(batch_builders=0, peak_product_size=64)
+    replay.capture = Graph.capture
     devices._device = lambda name: torch.device("cpu") if name == "cpu" else torch.device(NAME, 0)
 
 
@@ -166,7 +200,12 @@ if __name__ == "__main__":
     kept_alive = register_kernels()
     torch.set_num_threads(1)
     found = defaultdict(list)
-    for owner, name in ((Trainer, "_advance"), (Stepper, "losses"), (Engine, "outputs")):
+    for owner, name in (
+        (Trainer, "_advance"),
+        (Stepper, "losses"),
+        (Engine, "outputs"),
+        (Scheduler, "_take_turn"),
+    ):
         count_waits_in(owner, name, found)
     for command in Path(sys.argv[1]).read_text().splitlines():
         found.clear()
@@ -190,6 +229,7 @@ if __name__ == "__main__":
                     "output": output.getvalue(),
                     "waits": found,
                     "flash": waits["flash"],
+                    "replays": waits["replays"],
                 }
             ),
             flush=True,

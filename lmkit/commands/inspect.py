@@ -10,6 +10,7 @@ from typing import Any
 from lmkit.data.batching import shuffled
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
+from lmkit.kernels import native
 from lmkit.loading.locate import load_bundle, open_data
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.draft import Draft
@@ -110,6 +111,8 @@ def _list_names(report: Report) -> None:
         report.heading(title)
         for line in textwrap.wrap(", ".join(sorted(names)), 76, break_on_hyphens=False):
             report.add(f"  {line}")
+    report.heading("Kernels for inference on a CPU")
+    report.add(f"  {native.description()}")
 
 
 def _describe(family: type[Family]) -> str:

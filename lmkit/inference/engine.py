@@ -1,8 +1,10 @@
-"""Runs one model or an ensemble over many inputs, in batches of similar length."""
+"""Runs one model or an ensemble over many inputs."""
 
+import math
+import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,16 +14,20 @@ from torch import Tensor, nn
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples, Sequence
 from lmkit.errors import LmkitError, not_numbers
-from lmkit.inference.decoder import Decoder, Ensemble
-from lmkit.inference.search import Hypothesis, run_search
+from lmkit.inference.batch import RunningBatch
+from lmkit.inference.decoder import Decoder
+from lmkit.inference.requests import Hypothesis, Request
+from lmkit.inference.scheduler import Capacity, Scheduler
 from lmkit.inference.settings import Search
+from lmkit.kernels import native
 from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import Placement, detach_from_files, in_fp32, to_host
 from lmkit.kernels.logits import Logits
+from lmkit.kernels.native_linear import FREE_ROWS, NativeLinear, NativeTable
 from lmkit.kernels.packed_linear import (
     Fp32Linear,
     absorbs,
-    int8_kernel,
+    has_int8,
     pack_linear_layers,
     packed_linear,
     rows_to_add,
@@ -48,11 +54,17 @@ class InferenceBatchOptions:
         minimum=1,
     )
     max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
+    cache_memory: float | None = option(
+        None,
+        "Gigabytes for the keys and values of generation. Default: what suits the device.",
+        minimum=1e-9,
+        maximum=1e6,
+    )
 
 
 @dataclass(frozen=True)
 class Engine:
-    """It holds nothing of any request, so any number of threads may share one."""
+    """Any number of threads may share one. Their searches then run in one batch."""
 
     models: list[Model]
     placement: Placement
@@ -61,7 +73,8 @@ class Engine:
     packed_logits: tuple[Callable[[Tensor], Tensor], ...] = ()
     """For each model, its way from states to logits, if that has been made ahead."""
     is_packed: bool = False
-    """The linear layers are in a CPU kernel's own layout."""
+    """The linear layers are in oneDNN's layout."""
+    _making: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def for_inference(
@@ -74,34 +87,25 @@ class Engine:
     ) -> Self:
         """Takes over the models, which can then be neither trained nor saved.
 
-        Packed weights are faster for any number of rows but one.
+        With oneDNN, packed weights are faster for any number of rows but one.
         """
-        if (int8 := placement.precision == "int8") and not int8_kernel():
+        if (int8 := placement.precision == "int8") and not has_int8():
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
-        packs, logits = int8 or not one_row, []
+        packs, logits = int8 or not one_row or bool(native.library()), []
         for model in models:
             for name, layer in model.eval().requires_grad_(False).named_modules():
                 if isinstance(layer, nn.Linear) and ".blocks." in name:
                     layer.to(placement.dtype)
             model.to(placement.device)
+            # The largest weight comes first, while there is little else in memory beside its copy.
+            product = _packed_table(model, int8) if generating and packs else None
             if packs and placement.dtype == torch.float32:
-                _pack(model, int8)
+                _pack(model, int8, generating)
             detach_from_files(model)
             if generating:
-                logits.append(_logits_of(model, placement, packs))
+                logits.append(_logits_of(model, placement, product))
         is_packed = any(isinstance(part, Fp32Linear) for part in models[0].modules())
         return cls(models, placement, limits, packed_logits=tuple(logits), is_packed=is_packed)
-
-    def _in_order(
-        self, work: Callable[[np.ndarray], list[T]], batches: list[np.ndarray]
-    ) -> list[T]:
-        results: dict[int, T] = {}
-        with torch.no_grad(), self.placement.autocast():
-            for indices, outputs in zip(
-                batches, self.spread(partial(_in_halves, work), batches), strict=True
-            ):
-                results.update(zip(indices.tolist(), outputs, strict=True))
-        return [results[index] for index in range(len(results))]
 
     def outputs(
         self,
@@ -128,63 +132,76 @@ class Engine:
             return found
 
         limits = self._given_limits() or BatchSize(None, self.placement.traits.tokens_per_pass)
-        return self._in_order(work, by_length(examples.sizes, limits))
+        batches = by_length(examples.sizes, limits)
+        with torch.no_grad(), self.placement.autocast():
+            return _in_order(batches, self.spread(partial(_in_halves, work), batches))
+
+    def request(self, prompt: Sequence, search: Search, number: int = 0) -> Request:
+        return Request(prompt, search, number, min(model.config.positions for model in self.models))
 
     def generate(
         self,
         prompts: list[Sequence],
         numbers: list[int],
         search: Search,
-        on_batch: Callable[[int], None] = lambda size: None,
+        on_done: Callable[[int], None] = lambda count: None,
     ) -> list[list[Hypothesis]]:
         """`numbers` are the prompts' places in the whole input, which seed any sampling."""
-        positions = min(model.config.positions for model in self.models)
-        room = np.array(
-            [positions - len(prompt.ids) + (search.query_token is None) for prompt in prompts], int
-        )
-        sizes = np.array([prompt.size for prompt in prompts], int)
-        longest = (search.max_len_a * sizes).astype(int) + (search.max_len or positions)
-        limits = np.minimum(room, longest + search.force_end)
-        if search.max_total_len:
-            limits = np.minimum(
-                limits, np.maximum(search.max_total_len - sizes, search.min_len + 1)
-            )
-
-        ways = self.packed_logits or [_logits_of(x, self.placement, False) for x in self.models]
 
         def work(indices: np.ndarray) -> list[list[Hypothesis]]:
-            chosen, steps = [prompts[index] for index in indices], int(limits[indices].max())
-            members = zip(self.models, ways, strict=True)
-            decoder = Ensemble([Decoder(*member, chosen, search, steps) for member in members])
-            ids = [prompt.continued_ids for prompt in chosen]
-            seeds = [numbers[index] for index in indices]
-            outputs = run_search(decoder, ids, limits[indices], seeds, search)
-            on_batch(len(indices))
-            return outputs
+            requests = [self.request(prompts[index], search, numbers[index]) for index in indices]
+            self.scheduler.complete(requests, on_done)
+            return [request.outputs for request in requests]
 
-        if given := self._given_limits():
-            batches = by_length(sizes, given)
-        else:
-            entries = sizes + search.width * int(limits.max(initial=0))
-            beams = self.placement.traits.open_beams
-            fitting = BatchSize(max(beams // search.width, 1), self._cache_entries())
-            batches = by_length(entries, fitting)
-        return self._in_order(work, batches)
+        # The longest come first, so that the batch does not end with one of them alone.
+        order = np.argsort([-prompt.size for prompt in prompts], kind="stable")
+        size = len(order) + 1 if self.spread is map else self.placement.traits.open_beams
+        shares = [order[start : start + size] for start in range(0, len(order), size)]
+        return _in_order(shares, self.spread(work, shares))
+
+    @property
+    def scheduler(self) -> Scheduler:
+        with self._making:
+            return self._scheduler
+
+    @cached_property
+    def _scheduler(self) -> Scheduler:
+        placement, traits, limits = self.placement, self.placement.traits, self.limits
+        ways = self.packed_logits or [_logits_of(x, placement) for x in self.models]
+        dtype = torch.float16 if placement.precision == "int8" else placement.dtype
+        decoders = [
+            Decoder(*member, placement.device, dtype)
+            for member in zip(self.models, ways, strict=True)
+        ]
+        size = sum(decoder.bytes_per_entry for decoder in decoders)
+        is_given = bool(self._given_limits())
+        entries = traits.cache_share * placement.memory() / size
+        if limits.cache_memory:
+            entries = 1e9 * limits.cache_memory / size
+        elif not is_given:
+            entries = min(entries, traits.cached_tokens)
+        beams = math.inf if is_given else traits.open_beams
+        capacity = Capacity(
+            limits.batch_size or math.inf, beams, limits.max_tokens or math.inf, int(entries)
+        )
+        is_native = any(isinstance(part, NativeLinear) for part in self.models[0].modules())
+        batch = RunningBatch(decoders, placement.device, FREE_ROWS if is_native else 1)
+        return Scheduler(batch, placement, capacity)
 
     def _given_limits(self) -> BatchSize | None:
         examples, tokens = self.limits.batch_size, self.limits.max_tokens
         return BatchSize(examples, tokens) if examples or tokens else None
 
-    def _cache_entries(self) -> int:
-        """How many tokens' keys and values fit in the memory set aside for them."""
-        layers = (block.attention for model in self.models for block in model.stack.layers())
-        numbers = sum(2 * each.heads * each.head_width for each in layers)
-        share = self.placement.traits.cache_share
-        return int(share * self.placement.memory() / (numbers * self.placement.dtype.itemsize))
+
+def _in_order(batches: list[np.ndarray], found: Iterable[list[T]]) -> list[T]:
+    results: dict[int, T] = {}
+    for indices, outputs in zip(batches, found, strict=True):
+        results.update(zip(indices.tolist(), outputs, strict=True))
+    return [results[index] for index in range(len(results))]
 
 
-def _pack(model: Model, int8: bool) -> None:
-    pack_linear_layers(model, int8)
+def _pack(model: Model, int8: bool, generating: bool) -> None:
+    pack_linear_layers(model, int8, few_rows=generating)
     for part in list(model.modules()):
         if (
             isinstance(part, FeedForward)
@@ -194,11 +211,21 @@ def _pack(model: Model, int8: bool) -> None:
             part.activation = nn.Identity()
 
 
-def _logits_of(model: Model, placement: Placement, packed: bool) -> Callable[[Tensor], Tensor]:
-    head, table = model.vocabulary_head, model.output_table
-    fast = packed and packed_linear(table, head.bias, placement.precision == "int8")
+def _packed_table(model: Model, int8: bool) -> nn.Module | None:
+    head = model.vocabulary_head
+    product = packed_linear(model.output_table, head.bias, int8, few_rows=True)
+    if isinstance(product, NativeLinear) and not int8:
+        name = "heads.vocabulary.table" if head.table else "embedding"
+        model.set_submodule(name, NativeTable(product))
+    return product
+
+
+def _logits_of(
+    model: Model, placement: Placement, packed: nn.Module | None = None
+) -> Callable[[Tensor], Tensor]:
+    head = model.vocabulary_head
     with placement.autocast():
-        product = fast or Logits(table, head.bias)
+        product = packed or Logits(model.output_table, head.bias)
     return lambda states: product(head.transform(states).float())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tokenizers import models
 
-from lmkit.inference.search import Hypothesis
+from lmkit.inference.requests import Hypothesis
 from lmkit.readers.lines import as_cell, on_one_line
 from lmkit.tokenization.tokenizer import Tokenizer
 

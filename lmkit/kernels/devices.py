@@ -1,8 +1,10 @@
 """Where a model runs, in which precision, and what suits each kind of device."""
 
+import functools
 import math
 import os
 import sys
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +54,11 @@ class Traits:
     open_beams: int = 2048
     cache_share: float = 0.4
     """Of the device's memory, for a search's keys and values."""
+    cached_tokens: int = sys.maxsize
+    """More would make a search no faster."""
+    steps_between_looks: int = 8
+    """The host waits for the device once in so many steps of a search."""
+    replays_steps: bool = True
     logits_per_chunk: int = 1 << 27
     padding_per_group: int = 8192
     """Padding beyond this would cost more than another call of attention's kernel."""
@@ -70,6 +77,7 @@ class Traits:
 
 _TRAITS = {
     "mps": Traits(
+        replays_steps=False,
         may_have_flash=False,
         peak_product_size=0,
         work_that_repays_compiling=math.inf,
@@ -83,6 +91,9 @@ _TRAITS = {
         characters_per_window=1 << 17,
         open_beams=320,
         cache_share=0.1,
+        cached_tokens=1 << 14,
+        steps_between_looks=1,
+        replays_steps=False,
         logits_per_chunk=1 << 22,
         padding_per_group=160,
         longest_padded=256,
@@ -115,10 +126,12 @@ class Placement:
     def traits(self) -> Traits:
         return traits_of(self.device)
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self, for_replays: bool = False) -> AbstractContextManager[Any]:
         """Products are in the chosen precision. The states between them, and norms, stay fp32."""
         enabled = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled=enabled)
+        # A graph outlives the narrow copies of weights that autocast keeps.
+        keeps = not (for_replays and self.traits.replays_steps)
+        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled, keeps)
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
@@ -196,13 +209,13 @@ def in_fp32(device: torch.device) -> AbstractContextManager[Any]:
 
 
 def to_host(tensors: list[Tensor]) -> list[np.ndarray]:
-    """With one wait for the device."""
+    """With one wait for the device. Integers that come with fp32 numbers must be below 2 ** 24."""
     if not tensors or tensors[0].is_cpu:
         return [each.numpy() for each in tensors]
     parts = (
         torch.cat([each.flatten() for each in tensors]).cpu().split([x.numel() for x in tensors])
     )
-    return [part.view(each.shape).numpy() for part, each in zip(parts, tensors, strict=True)]
+    return [part.view(x.shape).to(x.dtype).numpy() for part, x in zip(parts, tensors, strict=True)]
 
 
 def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
@@ -213,8 +226,17 @@ def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
+@functools.cache
+def constant(make: Callable[..., Tensor], device: torch.device, *settings: Hashable) -> Tensor:
+    """Made on the host and sent once, as a step that is replayed can be sent nothing."""
+    with torch.inference_mode(False):
+        return to_device(make(*settings), device)
+
+
 def detach_from_files(model: nn.Module) -> None:
     """A mapped file may yet be replaced, and its tensors' odd alignment changes how sums round."""
     for weight in model.parameters():
         if weight.is_cpu and not weight.untyped_storage().resizable():
-            weight.data = weight.data.clone()
+            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+        elif not weight.is_contiguous():
+            weight.data = weight.data.contiguous()

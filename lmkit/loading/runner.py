@@ -14,7 +14,7 @@ from lmkit.data.examples import Batch
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine, InferenceBatchOptions
-from lmkit.inference.search import Hypothesis
+from lmkit.inference.requests import Hypothesis
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import InferenceDeviceOptions, place
 from lmkit.loading.locate import load_bundle

@@ -106,7 +106,7 @@ class Bundle:
                 raise LmkitError(f"{origin} {problem} {len(names)} weights, such as {names[0]}")
         loaded = {}
         for name, slot in wanted.items():
-            loaded[name] = weights[name].float().contiguous()
+            loaded[name] = weights[name].float()
             if loaded[name].shape != slot.shape:
                 raise LmkitError(
                     f"{origin}: {name} has the shape {list(loaded[name].shape)}, "

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lmkit.kernels.dropout import Dropout
 from lmkit.nn.attention import AttentionRule, Bias, Plan
-from lmkit.nn.positions import at_distances, rotated
+from lmkit.nn.positions import DistanceBias, rotated
 
 if TYPE_CHECKING:
     from lmkit.nn.parts import Parts
@@ -82,8 +82,8 @@ class RotaryAttention(SelfAttention):
 class DistanceBiasedAttention(SelfAttention):
     """For `BucketedDistances`."""
 
-    def position_bias(self, positions: Tensor) -> Bias:
-        return lambda query, key, distances: at_distances(positions, distances)
+    def position_bias(self, positions: DistanceBias) -> Bias:
+        return positions
 
 
 class SourceAttention(Residual):

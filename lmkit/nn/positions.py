@@ -1,11 +1,12 @@
 """Positions other than a learned table: sinusoids, rotations, and a bias for each distance."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.devices import to_device
+from lmkit.kernels.devices import constant
 from lmkit.nn.packed import Packed
 
 
@@ -17,9 +18,12 @@ class Sinusoids(nn.Module):
         self.width, self.span = width, span
 
     def forward(self, positions: Tensor) -> Tensor:
-        rates = torch.logspace(0, -self.span, (self.width + 1) // 2, base=10000)
-        angles = positions[:, None] * to_device(rates, positions.device)
+        angles = positions[:, None] * constant(_sine_rates, positions.device, self.width, self.span)
         return torch.cat([angles.sin(), angles.cos()], 1)[:, : self.width]
+
+
+def _sine_rates(width: int, span: float) -> Tensor:
+    return torch.logspace(0, -span, (width + 1) // 2, base=10000)
 
 
 class Rotations(nn.Module):
@@ -30,10 +34,14 @@ class Rotations(nn.Module):
         self.head_width, self.bases = head_width, bases
 
     def forward(self, tokens: Packed) -> Tensor:
-        exponents = torch.arange(0, self.head_width, 2) / self.head_width
-        rates = torch.stack([1 / base**exponents for base in self.bases])
-        angles = tokens.positions[:, None] * to_device(rates, tokens.ids.device)[:, None]
+        rates = constant(_turning_rates, tokens.ids.device, self.head_width, self.bases)
+        angles = tokens.positions[:, None] * rates[:, None]
         return torch.stack([angles.cos(), angles.sin()], 1).tile(2)
+
+
+def _turning_rates(head_width: int, bases: tuple[float, ...]) -> Tensor:
+    exponents = torch.arange(0, head_width, 2) / head_width
+    return torch.stack([1 / base**exponents for base in bases])
 
 
 def rotated(x: Tensor, turn: Tensor) -> Tensor:
@@ -52,18 +60,35 @@ class BucketedDistances(nn.Embedding):
         super().__init__(buckets, heads)
         self.reach, self.two_sided = reach, two_sided
 
-    def forward(self, tokens: Packed) -> Tensor:  # type: ignore[override]
-        """The table that `at_distances` takes."""
-        distances, buckets = torch.arange(-self.reach, self.reach + 1), self.num_embeddings
-        if self.two_sided:
-            buckets, sizes = buckets // 2, distances.abs()
-        else:
-            sizes = distances.neg().clamp(min=0)
-        exact = buckets // 2
-        growth = (sizes.clamp(min=exact) / exact).log() / math.log(self.reach / exact)
-        shared = (exact + (growth * (buckets - exact)).long()).clamp(max=buckets - 1)
-        rows = sizes.where(sizes < exact, shared) + buckets * (distances > 0) * self.two_sided
-        return self.weight.T.index_select(1, to_device(rows, self.weight.device))
+    def forward(self, tokens: Packed) -> "DistanceBias":  # type: ignore[override]
+        settings = (self.num_embeddings, self.reach, self.two_sided)
+        rows = constant(_buckets, self.weight.device, *settings)
+        return DistanceBias(self.weight.T.index_select(1, rows))
+
+
+def _buckets(buckets: int, reach: int, two_sided: bool) -> Tensor:
+    distances = torch.arange(-reach, reach + 1)
+    if two_sided:
+        buckets, sizes = buckets // 2, distances.abs()
+    else:
+        sizes = distances.neg().clamp(min=0)
+    exact = buckets // 2
+    growth = (sizes.clamp(min=exact) / exact).log() / math.log(reach / exact)
+    shared = (exact + (growth * (buckets - exact)).long()).clamp(max=buckets - 1)
+    return sizes.where(sizes < exact, shared) + buckets * (distances > 0) * two_sided
+
+
+@dataclass(frozen=True, eq=False)
+class DistanceBias:
+    """A bias on attention that needs neither the queries nor the keys."""
+
+    table: Tensor
+
+    def at(self, distances: Tensor) -> Tensor:
+        return at_distances(self.table, distances)
+
+    def __call__(self, query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
+        return self.at(distances)
 
 
 def at_distances(table: Tensor, distances: Tensor) -> Tensor:

@@ -243,14 +243,18 @@ def test_each_subcommand_has_help_with_an_example(name, cli):
 
 
 @pytest.mark.install
-def test_a_wheel_holds_the_whole_program(tmp_path):
+def test_a_wheel_holds_the_whole_program_and_needs_no_compiler(tmp_path):
     source = tmp_path / "source"
     for name in ("lmkit", "cli"):
-        shutil.copytree(ROOT / name, source / name)
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.so"))
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--target", "site", source], check=True)
+    subprocess.run(
+        [*pip, "--target", "site", source],
+        check=True,
+        env=os.environ | dict.fromkeys(("CC", "CXX"), "absent"),
+    )
     modules = [path.relative_to(source) for path in (source / "lmkit").rglob("*.py")]
     assert [path for path in modules if not Path("site", path).exists()] == []
     code = "import lmkit_cli.main as m; print(m.__file__); m.main(['inspect'])"
@@ -260,6 +264,7 @@ def test_a_wheel_holds_the_whole_program(tmp_path):
     ).stdout
     assert str(Path("site", "lmkit_cli")) in output
     assert "335,141,888 parameters" in output
+    assert "built without a compiler" in output
 
 
 def test_preprocess_gives_the_caller_its_garbage_collector_back():

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import lmkit
+from lmkit.kernels import native
 from lmkit.loading.runner import Runner
 from lmkit.nn.stack import Stack
 from lmkit.options import UserOptions
@@ -69,7 +70,7 @@ def their_search(model, ids, settings):
     return found.sequences[0, 1 if seq2seq else len(ids) :].tolist(), found.get("sequences_scores")
 
 
-def test_tokens_and_scores_are_those_of_transformers(peer):
+def test_tokens_and_scores_are_those_of_transformers(peer, kernels):
     model, folder = peer
     lengths = set()
     for number, settings in enumerate(random.Random(0).sample(SETTINGS, 60)):
@@ -81,19 +82,21 @@ def test_tokens_and_scores_are_those_of_transformers(peer):
             }
         set_generation(folder, settings)
         inputs = [ids[:9] for ids in INPUTS] if settings["no_repeat_ngram_size"] == 1 else INPUTS
-        for ids, (ours,) in zip(inputs, our_search(folder, inputs), strict=True):
-            tokens, score = their_search(model, ids, settings)
-            assert ours.tokens == tokens, settings
-            if score is not None:
-                assert ours.score == pytest.approx(score.item(), rel=1e-4, abs=1e-4), settings
-            lengths.add(len(tokens))
+        expected = [their_search(model, ids, settings) for ids in inputs]
+        for build in ["torch", *native.usable_builds()[-1:]]:
+            kernels(build)
+            for (ours,), (tokens, score) in zip(our_search(folder, inputs), expected, strict=True):
+                assert ours.tokens == tokens, (build, settings)
+                if score is not None:
+                    assert ours.score == pytest.approx(score.item(), rel=1e-4, abs=1e-4), settings
+                lengths.add(len(tokens))
     assert len(lengths) > 10
 
 
 @pytest.mark.parametrize("options", [{"beam": 1}, {"beam": 4, "nbest": 3, "no_repeat_ngram": 2}])
 def test_results_depend_on_neither_batch_size_nor_order(peer, options, monkeypatch):
     # A small first cache has to grow, and small groups have to be split up.
-    monkeypatch.setattr("lmkit.inference.cache._STEPS_OF_ROOM", 1)
+    monkeypatch.setattr("lmkit.inference.scheduler._USUAL_STEPS", 1)
     set_cpu_traits(monkeypatch, padding_per_group=6)
     _, folder = peer
     set_generation(folder, {"eos_token_id": END})

@@ -48,7 +48,7 @@ def replace(name, text):
         (edit("model", layers=10**9), "--layers must be at most"),
         (edit("model", width=1 << 17, ffn_width=1 << 19), "has the shape"),
         (edit("model", heads="two"), "config.json is damaged"),
-        (edit("model", family="t5"), "unknown model family"),
+        (edit("model", family="xlnet"), "unknown model family"),
         (edit("model", output_layers=[0, 1]), "config.json"),
         (edit("purpose", heads={"rocket": 1}), "config.json is damaged"),
         (edit("purpose", heads={"classifier": -1}), "config.json is damaged"),

@@ -26,7 +26,8 @@ def test_one_row_linear(parts):
 
 
 @needs_onednn
-def test_prepacked_linear():
+def test_prepacked_linear(kernels):
+    kernels("torch")
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
     expected = model(x)
     packed_linear.pack_linear_layers(model)
@@ -34,35 +35,15 @@ def test_prepacked_linear():
     torch.testing.assert_close(model(x), expected)
 
 
-@pytest.mark.skipif(not packed_linear.has_fp16_kernel(), reason="this torch has no FBGEMM")
-@pytest.mark.parametrize("rows", [0, 1, 33])
-@pytest.mark.parametrize("biased", [False, True])
-def test_a_weight_is_halved_only_if_no_number_changes(rows, biased, monkeypatch):
-    monkeypatch.setattr(packed_linear, "_suits_fbgemm", lambda: True)
-    monkeypatch.setattr(packed_linear, "_OUTPUTS_PER_PACK", 32)
-    monkeypatch.setattr(packed_linear, "_NUMBERS_PER_PASS", 100)
-    torch.manual_seed(0)
-    x, bias = torch.randn(rows, 24), torch.randn(50) if biased else None
-    weight = (torch.randn(50, 24) * torch.logspace(-7, 0, 50)[:, None]).half().float()
-    halved = packed_linear.packed_linear(weight, bias, int8=False)
-    assert isinstance(halved, packed_linear.Fp16Linear)
-    torch.testing.assert_close(halved(x), F.linear(x, weight, bias), rtol=1e-4, atol=1e-10)
-    weight[-1, -1] = 1 / 3
-    assert not isinstance(
-        packed_linear.packed_linear(weight, bias, int8=False), packed_linear.Fp16Linear
-    )
-
-
-@pytest.mark.parametrize("kernel", [packed_linear.onednn_int8, packed_linear.fbgemm_int8])
 @pytest.mark.parametrize("rows", [0, 1, 33, 300])
-def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, monkeypatch):
-    if not packed_linear.safe_levels(kernel):
+def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, monkeypatch):
+    if not packed_linear.safe_levels():
         pytest.skip("this torch lacks the kernel")
     monkeypatch.setattr(packed_linear, "_NUMBERS_PER_PASS", 1)
     torch.manual_seed(0)
     layer, x = linear.Linear(96, 50), torch.randn(rows, 96) * torch.logspace(-3, 3, rows)[:, None]
     quantised, expected = (
-        packed_linear.Int8Linear(layer.weight, layer.bias, kernel),
+        packed_linear.Int8Linear(layer.weight, layer.bias),
         layer(x).detach(),
     )
     errors = (quantised(x) - expected).norm(dim=1) / (expected - layer.bias).norm(dim=1)
@@ -71,7 +52,8 @@ def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, kernel, m
     assert torch.equal(quantised(torch.zeros(1, 96))[0], layer.bias)
 
 
-def test_without_onednn_layers_stay_as_they_are(monkeypatch):
+def test_without_onednn_layers_stay_as_they_are(monkeypatch, kernels):
+    kernels("torch")
     monkeypatch.setattr(packed_linear, "has_onednn", lambda: False)
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
     packed_linear.pack_linear_layers(model)
@@ -110,9 +92,9 @@ def test_onednn_meets_few_shapes_and_gives_the_same_rows(monkeypatch):
     layer, shapes = linear.Linear(8, 6), set()
     packed = packed_linear.Fp32Linear(layer.weight, layer.bias)
 
-    def watched(x, *rest):
+    def watched(x, **rest):
         shapes.add(x.shape)
-        return linear.onednn_linear(x, *rest)
+        return linear.onednn_linear(x, **rest)
 
     monkeypatch.setattr(packed_linear, "onednn_linear", watched)
     for rows in [0, 1, 63, *range(1024, 2048, 3)]:

@@ -42,10 +42,12 @@ TRAINING["modern-bf16"] = f"{TRAINING['modernbert']} --precision bf16"
 USING = {
     name: f"{use} --model models/{name}" for name, (_, use) in RUNS.items() if name in TRAINING
 }
+JOINING = "generate --model models/gpt2 --input pairs.en --max-len-a 1 --max-len 12 --format jsonl"
 USING |= {
     "sampling": "generate --model bart --input pairs.en --sampling --top-p 0.5 --format jsonl",
     "t5": "generate --model t5 --input long.csv --beam 2 --max-len 4 --format jsonl",
     "marian": "generate --model marian --input long.csv --beam 2 --max-len 4 --format jsonl",
+    "joining": f"{JOINING} --beam 3 --no-repeat-ngram 2 --batch-size 7",
     "features": "predict --model models/bert --task features --input pairs.en",
     "perplexity": "score --json --model models/gpt2 --input pairs.en",
     "bertscore": "score --json --metric bertscore --bertscore-model models/bert "
@@ -114,7 +116,13 @@ def test_training_waits_once_an_update_and_learns_as_the_host_does(name, results
 @pytest.mark.parametrize("name", USING)
 def test_inference_gives_what_the_host_does(name, results, cli):
     assert not results[name]["error"]
-    assert results[name]["waits"] == ({} if "generate" in USING[name] else {"outputs": [1]})
+    if "generate" in USING[name]:
+        # The first graph is compared with the step that it stands for.
+        first, *later = results[name]["waits"]["_take_turn"]
+        assert (first, later) == (2, [1] * len(later))
+        assert results[name]["replays"]
+    else:
+        assert results[name]["waits"] == {"outputs": [1]}
     copy_inputs()
     make_peers(name)
     close = partial(json.loads, parse_float=lambda x: pytest.approx(float(x), abs=1e-3))
@@ -132,6 +140,22 @@ def test_a_transfer_that_is_left_out_is_caught(folder):
     sabotage = "import torch, lmkit.nn.attention as x; x.to_device = lambda y, _: torch.tensor(y)"
     (result,) = on_the_device({"features": USING["features"]}, folder, sabotage).values()
     assert "got a tensor of the host" in result["error"]
+
+
+def test_the_host_looks_in_on_a_search_once_in_eight_steps(folder, cli):
+    command = "generate --model models/gpt2 --input one.txt --min-len 16 --max-len 16"
+    write_lines(folder / "one.txt", ["the"])
+    sabotage = (
+        "import lmkit.inference.search as x; right = x._sampled\n"
+        "x._sampled = lambda y, *rest: right(y + 0 * y.max().item(), *rest)"
+    )
+    commands = {"replayed": command, "asking": f"{command} --sampling"}
+    replayed, asking = on_the_device(commands, folder, sabotage).values()
+    assert (replayed["waits"], replayed["replays"]) == ({"_take_turn": [2, 1]}, 16)
+    # A step that asks the host cannot be captured, and is run as it is.
+    assert (asking["replays"], asking["error"]) == (0, None)
+    with contextlib.chdir(folder):
+        assert asking["output"].splitlines() == cli(commands["asking"]).lines
 
 
 def test_a_wrong_flash_kernel_is_not_used(folder):

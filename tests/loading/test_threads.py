@@ -11,7 +11,7 @@ import pytest
 
 import lmkit
 from lmkit import progress
-from lmkit.kernels.packed_linear import int8_kernel
+from lmkit.kernels.packed_linear import has_int8
 from lmkit.loading.locate import load_bundle
 from tests.support import sentences
 
@@ -52,7 +52,7 @@ def in_eight_threads(model, calls):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("family", CALLS)
 def test_eight_threads_get_what_each_gets_alone(family, precision, pretrained):
-    if precision == "int8" and not int8_kernel():
+    if precision == "int8" and not has_int8():
         pytest.skip("this torch has no int8 kernel")
     load, calls = partial(lmkit.load, pretrained(family), precision=precision), CALLS[family]
     alone = [call(load()) for call in calls]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lmkit.inference.cache import Cache, Prefill
+from lmkit.inference.cache import Prefill, StepPlan, Stream
 from lmkit.nn.attention import AttentionRule, WholeSequences
 from lmkit.nn.packed import NEVER_A_KEY, Packed
 from tests.support import assert_agree, leaves
@@ -77,27 +77,28 @@ def test_a_window_scores_pairs_in_proportion_to_the_length(monkeypatch):
 
 
 @pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
-def test_the_cache_as_beams_branch_and_inputs_leave(rule, monkeypatch):
-    monkeypatch.setattr("lmkit.inference.cache._STEPS_OF_ROOM", 1)
+@pytest.mark.parametrize("build", ["torch", "native"])
+def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
+    kernels(build)
     torch.manual_seed(0)
-    rng, beams, steps, lengths = np.random.default_rng(0), 3, 14, [7, 2, 4]
-    prompts, cache = torch.randn(sum(lengths), 3, 2, 4), Cache(len(lengths), beams, steps, None)
-    prefill = Prefill(Packed.of([[0] * size for size in lengths]), True, None)
+    beams, lengths, cache = 3, [7, 2, 4], [torch.zeros(200, 2, 2, 4)]
+    prompts, free = torch.randn(sum(lengths), 3, 2, 4), torch.randperm(199) + 1
+    first, free = free.tensor_split([len(prompts)])
+    prefill = Prefill(Packed.of([[0] * size for size in lengths]), True, None, cache, first)
     prefill.attend(0, *prompts.unbind(1), *asked(0, **rule))
-    cache.start_with(prefill.layers, prefill.rectangle.real[0])
-    pasts = [prompt.expand(beams, -1, 3, 2, 4) for prompt in prompts.split(lengths)]
-    for step in range(steps):
-        new = torch.randn(len(pasts), beams, 3, 2, 4)
-        cache.begin_step(np.array([[past.size(1)] * beams for past in pasts]), new.device)
-        ours = cache.attend(0, *new.flatten(0, 1).unbind(1), *asked(0, **rule))
-        pasts = [torch.cat([past, each[:, None]], 1) for past, each in zip(pasts, new, strict=True)]
+    entries = torch.nn.utils.rnn.pad_sequence(first.split(lengths), True, padding_side="left")
+    entries = entries.repeat_interleave(beams, 0)
+    pasts = [prompt for prompt in prompts.split(lengths) for _ in range(beams)]
+    for step in range(14):
+        new, (fresh, free) = torch.randn(len(pasts), 3, 2, 4), free.tensor_split([len(pasts)])
+        entries = torch.cat([entries, fresh[:, None]], 1)
+        plan = StepPlan(cache, [Stream(entries, entries[:0], fresh)])
+        ours = plan.attend(0, *new.unbind(1), *asked(0, **rule))
+        pasts = [torch.cat([past, each[None]]) for past, each in zip(pasts, new, strict=True)]
         expected = [
-            reference(beam, torch.tensor(True), torch.arange(len(beam)), **rule)[-1]
-            for past in pasts
-            for beam in past
+            reference(x, torch.tensor(True), torch.arange(len(x)), **rule)[-1] for x in pasts
         ]
         torch.testing.assert_close(ours, torch.stack(expected))
-        parents = rng.integers(beams, size=(len(pasts), beams))
-        kept = np.arange(len(pasts)) != (0 if step == 6 else -1)
-        cache.follow(parents, kept)
-        pasts = [pasts[number][parents[number]] for number in np.flatnonzero(kept)]
+        parents = torch.arange(len(pasts)) // beams * beams + torch.randint(beams, (len(pasts),))
+        parents = parents[beams if step == 6 else 0 :]
+        entries, pasts = entries[parents], [pasts[parent] for parent in parents]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lmkit.kernels.packed_linear import int8_kernel
+from lmkit.kernels.packed_linear import has_int8
 from lmkit.loading.runner import Runner
 from lmkit.readers.windows import in_windows
 from tests.support import sentences, write_lines
@@ -61,7 +61,7 @@ def test_windows_end_at_a_count_or_a_size_without_reading_ahead():
     assert list(in_windows("AbcDeF", len, 2, 99, str.isupper)) == [[*"Abc"], [*"De"], ["F"]]
 
 
-@pytest.mark.skipif(not int8_kernel(), reason="this torch has no int8 kernel")
+@pytest.mark.skipif(not has_int8(), reason="this torch has no int8 kernel")
 def test_int8_changes_the_loss_a_little(cli, pretrained):
     write_lines("in", sentences(7))
     command = ["score --json --input in --model", pretrained("gpt"), "--precision"]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import to_device
+from lmkit.kernels.devices import constant, to_device
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.models.families.bert import BERT_BLOCK, BertLayout, BertLike
@@ -78,20 +78,29 @@ class RelativePositions(nn.Embedding):
 
     def forward(self, tokens: Packed) -> Relations:  # type: ignore[override]
         furthest = int(tokens.lengths.max()) - 1 if tokens.in_order else self.longest
-        # The table counts from the key to the query.
-        offsets = self._bucketed(torch.arange(furthest, -furthest - 1, -1))
-        rows = (offsets + self.num_embeddings // 2).clamp(0, self.num_embeddings - 1)
-        first, last = int(rows[-1]), int(rows[0])
-        vectors = self.norm(self.weight[first : last + 1])
-        return Relations(vectors, to_device(rows[None] - first, vectors.device), tokens)
+        middle, settings = (
+            max(furthest, self.longest),
+            (self.num_embeddings, self.buckets, self.reach),
+        )
+        on_host, rows = (
+            constant(_table_rows, device, middle, *settings)[
+                middle - furthest : middle + furthest + 1
+            ]
+            for device in (torch.device("cpu"), self.weight.device)
+        )
+        first, last = int(on_host[-1]), int(on_host[0])
+        return Relations(self.norm(self.weight[first : last + 1]), rows[None] - first, tokens)
 
-    def _bucketed(self, offsets: Tensor) -> Tensor:
-        if not (exact := self.buckets // 2):
-            return offsets
+
+def _table_rows(furthest: int, size: int, buckets: int, reach: int) -> Tensor:
+    # The table counts from the key to the query.
+    offsets = torch.arange(furthest, -furthest - 1, -1)
+    if exact := buckets // 2:
         sizes = offsets.abs().clamp(min=exact)
-        growth = (sizes / exact).log() / torch.tensor((self.reach - 1) / exact).log()
+        growth = (sizes / exact).log() / torch.tensor((reach - 1) / exact).log()
         shared = (growth * (exact - 1)).ceil().long() + exact
-        return offsets.where(sizes == exact, shared * offsets.sign())
+        offsets = offsets.where(sizes == exact, shared * offsets.sign())
+    return (offsets + size // 2).clamp(0, size - 1)
 
 
 class DisentangledAttention(SelfAttention):

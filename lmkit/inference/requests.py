@@ -1,0 +1,158 @@
+"""One input's search, as the host follows it: its beams, its finished outputs, and when to stop."""
+
+import itertools
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lmkit.data.examples import Sequence
+from lmkit.errors import not_numbers
+from lmkit.inference.rules import NOTHING
+from lmkit.inference.settings import Search
+
+_NEVER = -np.inf
+_TICKETS = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]
+    """Without the prompt; with the end token, if there is one."""
+    score: float
+    """The sum of natural logarithms, over the length to the power of the penalty."""
+    cut: bool
+    """It ran into the length limit."""
+    log_probs: list[float]
+    """For each token."""
+
+
+Path = tuple[Any, ...]
+"""A sum of log-probabilities, a token, and the path before it. Before the first there is None."""
+
+
+class _Ending(NamedTuple):
+    score: float
+    path: Path
+    cut: bool
+
+
+class Request:
+    """Any thread may read it, or cancel it. Only the scheduler changes anything else.
+
+    `number` is its place in the whole input, which seeds its draws.
+    """
+
+    def __init__(self, prompt: Sequence, search: Search, number: int, positions: int) -> None:
+        self.prompt, self.search, self._number = prompt, search, number
+        self.limit = _most_steps(prompt, search, positions)
+        self.shortest = max(search.min_len, (search.min_total_len or 0) - len(prompt.continued_ids))
+        last = search.end_token if search.forced_token is None else search.forced_token
+        forced = (search.first_token, last if search.force_end else None)
+        self.forced_tokens = [NOTHING if token is None else token for token in forced]
+        """At its first step, and at its limit."""
+        self.ticket = next(_TICKETS)
+        self.outputs: list[Hypothesis] = []
+        """Best first, once it is done."""
+        self.error: Exception | None = None
+        self.is_done = False
+        self._ends = frozenset(search.end_tokens)
+        self._settled: list[int] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """It will take the same steps again."""
+        self.steps = 0
+        self._beams: list[Path] = [(0.0, None, None)] * self.search.width
+        self._endings: list[_Ending] = []
+        if self.search.sampling:
+            self.chance = np.random.default_rng([self.search.seed, self._number])
+
+    def cancel(self) -> None:
+        self.is_done = True
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.is_done = error, True
+
+    def settled_tokens(self) -> list[int]:
+        """The start of the best output, as far as no later step can change it. It only grows."""
+        if self.outputs:
+            return self.outputs[0].tokens
+        paths = [*self._beams, *(ending.path for ending in self._endings)]
+        columns = zip(*(_unwound(path)[1] for path in paths), strict=False)
+        common = []
+        for first, *others in columns:
+            if any(other != first for other in others):
+                break
+            common.append(first)
+        self._settled = max(self._settled, common, key=len)
+        return self._settled
+
+    def advance(self, sums: list[float], parents: list[int], tokens: list[int]) -> None:
+        """Takes a step's candidates, and keeps the same beams as the device has."""
+        search, beams, width = self.search, self._beams, self.search.width
+        self.steps += 1
+        at_limit, following = self.steps == self.limit, []
+        for rank, (total, parent, token) in enumerate(zip(sums, parents, tokens, strict=True)):
+            if total != total:
+                return self.fail(not_numbers())
+            if total == _NEVER:
+                continue
+            # A lone beam competes with none, so the device need not know its sum.
+            total += beams[0][0] if width == 1 else 0
+            path, ends = (total, token, beams[parent]), token in self._ends
+            if not (ends or at_limit):
+                following.append(path)
+            elif rank < width:  # An ending counts only among the best `width` candidates.
+                self._record(path, self.steps, at_limit and (search.force_end or not ends))
+        following.sort(key=itemgetter(0), reverse=True)
+        if following and self._is_promising(following[0][0]):
+            self._beams = following[:width]
+            return None
+        if not self._endings:
+            # The rules have banned every token, so the best beam ends where it stands.
+            self._record(beams[0], self.steps - 1, True)
+        self.outputs = [_hypothesis(ending) for ending in self._endings[: search.nbest]]
+        self.is_done = True
+        return None
+
+    def _record(self, path: Path, length: int, cut: bool) -> None:
+        search, endings = self.search, self._endings
+        if search.rules != "fairseq" or len(endings) < search.width:
+            endings = [*endings, _Ending(path[0] / max(length, 1) ** search.lenpen, path, cut)]
+            self._endings = sorted(endings, key=itemgetter(0), reverse=True)[: search.width]
+
+    def _is_promising(self, best: float) -> bool:
+        """`best` is the highest sum among the open beams."""
+        search = self.search
+        if len(self._endings) < search.width:
+            return True
+        if search.width == 1 or search.stop_when == "enough":
+            return False
+        length = self.limit if search.stop_when == "hopeless" and search.lenpen > 0 else self.steps
+        return best / float(length) ** search.lenpen > self._endings[-1].score
+
+
+def _most_steps(prompt: Sequence, search: Search, positions: int) -> int:
+    room = positions - len(prompt.ids) + (search.query_token is None)
+    longest = int(search.max_len_a * prompt.size) + (search.max_len or positions)
+    steps = min(room, longest + search.force_end)
+    if search.max_total_len:
+        steps = min(steps, max(search.max_total_len - prompt.size, search.min_len + 1))
+    return max(steps, 1)
+
+
+def _unwound(path: Path) -> tuple[list[float], list[int]]:
+    sums, tokens = [], []
+    while path[2]:
+        total, token, path = path
+        sums.append(total)
+        tokens.append(token)
+    return sums[::-1], tokens[::-1]
+
+
+def _hypothesis(ending: _Ending) -> Hypothesis:
+    sums, tokens = _unwound(ending.path)
+    log_probs = np.diff([0, *sums]).tolist()
+    return Hypothesis(tokens, ending.score, ending.cut, log_probs)

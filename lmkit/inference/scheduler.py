@@ -1,0 +1,199 @@
+"""Decides which requests run. They join as others finish, within limits on beams and memory."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from lmkit.inference.batch import RunningBatch
+from lmkit.inference.requests import Request
+from lmkit.kernels.allocator import is_out_of_memory
+from lmkit.kernels.devices import Placement
+from lmkit.progress import log
+
+_USUAL_STEPS = 32
+_WORTH_A_PASS = 1 / 8
+"""Of the running requests: fewer newcomers wait for company, unless they fill a pass."""
+_SECONDS_BETWEEN_LOOKS = 0.01
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What may run at once. A request that exceeds it runs alone."""
+
+    requests: float
+    beams: float
+    input_tokens: float
+    entries: int
+
+
+class Scheduler:
+    """Threads may share it. It has none of its own: whoever waits for a result takes the steps."""
+
+    def __init__(self, batch: RunningBatch, placement: Placement, capacity: Capacity) -> None:
+        self._batch, self._placement, self._capacity = batch, placement, capacity
+        self._waiting: deque[Request] = deque()
+        self._running: list[Request] = []
+        """Oldest first."""
+        self._arrived: deque[Request] = deque()
+        self._turn = threading.Lock()
+        self._most_requests, self._usual_steps = capacity.requests, _USUAL_STEPS
+
+    def submit(self, *requests: Request) -> None:
+        self._arrived.extend(requests)
+
+    def complete(self, requests: list[Request], on_done: Callable[[int], None]) -> None:
+        """Raises the first one's error. If it ends early, the others are cancelled."""
+        self.submit(*requests)
+        try:
+            while requests:
+                self.advance()
+                if done := [each for each in requests if each.is_done]:
+                    _raise_any_error(done)
+                    gone = set(done)
+                    requests = [each for each in requests if each not in gone]
+                    on_done(len(done))
+        finally:
+            for each in requests:
+                each.cancel()
+
+    def stream(self, request: Request) -> Iterator[list[int]]:
+        """The best output's tokens, as they become certain. Closing it cancels the request."""
+        self.submit(request)
+        given, is_last = 0, False
+        try:
+            while not is_last:
+                self.advance()
+                is_last = request.is_done
+                _raise_any_error([request])
+                if tokens := request.settled_tokens()[given:]:
+                    given += len(tokens)
+                    yield tokens
+        finally:
+            request.cancel()
+
+    def advance(self) -> None:
+        """Lets requests leave and join, and takes a few steps, unless another thread does."""
+        if not self._turn.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
+            return
+        try:
+            with torch.no_grad(), self._placement.autocast(for_replays=True):
+                self._take_turn()
+        except Exception as error:
+            self._recover(error)
+        except BaseException:
+            self._send_back(len(self._running))
+            raise
+        finally:
+            self._turn.release()
+
+    def _take_turn(self) -> None:
+        while self._arrived:
+            self._waiting.append(self._arrived.popleft())
+        self._remove([each for each in self._running if each.is_done])
+        while joining := self._newcomers():
+            self._running += joining
+            self._make_room(sum(map(_entries_to_start, joining)))
+            self._batch.add(joining)
+        if not self._running:
+            return
+        steps = min(
+            self._placement.traits.steps_between_looks,
+            max(x.limit - x.steps for x in self._running),
+        )
+        while (
+            self._batch.ledger.used + steps * self._beams() > self._capacity.entries
+            and self._running[1:]
+        ):
+            # Outputs are longer than was thought. The newest request gives way, and starts again.
+            self._usual_steps = max(self._usual_steps, 2 * max(x.steps for x in self._running))
+            self._send_back(1)
+        self._make_room(steps * self._beams())
+        self._batch.advance(steps)
+        self._remove([each for each in self._running if each.is_done])
+        if not (self._running or self._waiting):
+            self._most_requests, self._usual_steps = self._capacity.requests, _USUAL_STEPS
+
+    def _beams(self) -> int:
+        return sum(each.search.width for each in self._running)
+
+    def _expected_entries(self, request: Request) -> int:
+        expected = max(self._usual_steps, request.prompt.size, request.shortest, request.steps)
+        steps = min(expected, request.limit) + self._placement.traits.steps_between_looks
+        return _entries_to_start(request) + request.search.width * steps
+
+    def _newcomers(self) -> list[Request]:
+        """The first waiting requests, as far as they fit and one pass can read them."""
+        if not self._waiting:
+            return []
+        running, most, read = self._running, self._capacity, 0
+        joining: list[Request] = []
+        beams, tokens = self._beams(), sum(each.prompt.size for each in running)
+        entries, per_pass = (
+            sum(map(self._expected_entries, running)),
+            self._placement.traits.tokens_per_pass,
+        )
+        while self._waiting:
+            if (request := self._waiting[0]).is_done:
+                self._waiting.popleft()
+                continue
+            beams, tokens = beams + request.search.width, tokens + request.prompt.size
+            entries, count = entries + self._expected_entries(request), len(running) + len(joining)
+            if joining and read + request.prompt.size > per_pass:
+                break
+            fits = beams <= most.beams and tokens <= most.input_tokens and entries <= most.entries
+            if count and not (fits and count < self._most_requests):
+                if len(joining) < _WORTH_A_PASS * len(running) and read < _WORTH_A_PASS * per_pass:
+                    self._waiting.extendleft(reversed(joining))
+                    return []
+                break
+            joining.append(self._waiting.popleft())
+            read += request.prompt.size
+        return joining
+
+    def _make_room(self, more: int) -> None:
+        """The cache grows to what the known requests need, and beyond its budget only for one."""
+        ledger, budget = self._batch.ledger, self._capacity.entries
+        if (needed := ledger.used + more) <= ledger.size:
+            return
+        expected = sum(map(self._expected_entries, (*self._running, *self._waiting)))
+        size = min(max(expected, 2 * needed), budget)
+        self._batch.grow(size if needed <= size else needed + needed // 4)
+
+    def _remove(self, requests: list[Request]) -> None:
+        if gone := set(requests):
+            self._running = [each for each in self._running if each not in gone]
+            self._batch.remove(requests)
+
+    def _send_back(self, count: int) -> None:
+        leaving = self._running[len(self._running) - count :]
+        self._remove(leaving)
+        for request in reversed(leaving):
+            request.restart()
+            self._waiting.appendleft(request)
+
+    def _recover(self, error: Exception) -> None:
+        """Fewer requests run at once, until they fit or the one at fault is alone."""
+        if not (count := len(self._running)):
+            raise error
+        if count == 1:
+            self._running[0].fail(error)
+            self._remove(self._running)
+            return
+        if is_out_of_memory(error):
+            log.warning("out of memory with %d inputs at once; halving the batch", count)
+        self._most_requests = count // 2
+        self._send_back(count)
+
+
+def _entries_to_start(request: Request) -> int:
+    prompt = request.prompt
+    return len(prompt.ids) + (0 if prompt.source is None else len(prompt.source))
+
+
+def _raise_any_error(requests: list[Request]) -> None:
+    for request in requests:
+        if request.error:
+            raise request.error

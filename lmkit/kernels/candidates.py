@@ -1,0 +1,45 @@
+"""The best ways to extend each input's beams."""
+
+import torch
+from torch import Tensor
+
+from lmkit.kernels import native
+from lmkit.kernels.self_check import agrees
+
+
+def best_candidates(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The `count` highest of log-probability plus its beam's sum, and their places among all.
+
+    `log_probs` is (inputs, beams, vocabulary), and may be overwritten. A NaN comes first.
+    """
+    is_native = log_probs.is_cpu and native.library()
+    if is_native and agrees("The native choice of tokens", log_probs.device, _try_native):
+        return native_candidates(log_probs, sums, count)
+    return reference(log_probs, sums, count)
+
+
+def reference(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    best, places = log_probs.add_(sums[:, :, None]).flatten(1).topk(count)
+    return best, places
+
+
+def native_candidates(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    log_probs, sums, kernels = log_probs.contiguous(), sums.contiguous(), native.library()
+    assert kernels
+    assert log_probs.dtype == sums.dtype == torch.float32
+    best = sums.new_empty(len(sums), count)
+    places = torch.empty_like(best, dtype=torch.int64)
+    kernels.candidates(
+        *(log_probs.data_ptr(), sums.data_ptr(), *log_probs.shape, count),
+        *(best.data_ptr(), places.data_ptr(), torch.get_num_threads()),
+    )
+    return best, places
+
+
+def _try_native(device: torch.device) -> None:
+    numbers = torch.arange(222.0, device=device).sin().view(2, 3, 37)
+    found, expected = (
+        way(numbers.clone(), numbers[..., 0], 5) for way in (native_candidates, reference)
+    )
+    if not all(map(torch.equal, found, expected)):
+        raise ValueError("its results are wrong")

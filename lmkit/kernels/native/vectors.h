@@ -1,0 +1,220 @@
+// All that depends on the processor. setup.py compiles the kernels once for each kind.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+#define INLINE inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16, REGISTERS = 32;
+#elif defined(__AVX2__)
+constexpr int LANES = 8, REGISTERS = 16;
+#elif defined(__aarch64__)
+constexpr int LANES = 4, REGISTERS = 32;
+#else
+constexpr int LANES = 4, REGISTERS = 16;
+#endif
+constexpr int CACHE_LINE = 64;
+
+using Index = int64_t;
+enum class Half : uint16_t {};
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+
+constexpr Index parts_of(Index count, Index size) { return (count + size - 1) / size; }
+constexpr Index rounded_up(Index count, Index size) { return parts_of(count, size) * size; }
+
+// Calls `work` with `count`, from 1 to MOST, as a constant.
+template <int MOST, class Work>
+INLINE void with_constant(Index count, Work work) {
+    if constexpr (MOST > 1) {
+        if (count < MOST) return with_constant<MOST - 1>(count, work);
+    }
+    work(std::integral_constant<int, MOST>());
+}
+
+// Calls `work` with each number below `count`. Even a team of one thread takes a while to form.
+template <class Work>
+void in_threads(Index count, Index threads, Work work) {
+    if (threads == 1 || count == 1) {
+        for (Index number = 0; number < count; number++) work(number);
+        return;
+    }
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+    for (Index number = 0; number < count; number++) work(number);
+}
+
+INLINE Floats all(float x) { return x - Floats{}; }
+INLINE Floats larger(Floats a, Floats b) { return a < b ? b : a; }
+INLINE Floats smaller(Floats a, Floats b) { return a > b ? b : a; }
+INLINE Floats as_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE void prefetch(const void* place) { __builtin_prefetch(place, 0, 2); }
+
+// Spelled out, so that a row is rounded alike in a tile of any height.
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+    return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Floats widened(Halves x) {
+#if defined(__AVX512F__)
+    return _mm512_cvtph_ps((__m256i)x);
+#elif defined(__AVX2__)
+    return _mm256_cvtph_ps((__m128i)x);
+#elif defined(__aarch64__)
+    return vcvt_f32_f16((float16x4_t)x);
+#else
+    Ints bits = __builtin_convertvector(x, Ints);
+    Floats size = (Floats)((bits & 0x7fff) << 13) * 0x1p112f;
+    return (Floats)((Ints)(size < 65536 ? size : all(NAN)) | (bits & 0x8000) << 16);
+#endif
+}
+
+INLINE Halves narrowed(Floats x) {
+#if defined(__AVX512F__)
+    return (Halves)_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__AVX2__)
+    return (Halves)_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__aarch64__)
+    return (Halves)vcvt_f16_f32(x);
+#else
+    Floats size = (Floats)((Ints)x & 0x7fffffff);
+    Ints bits = (Ints)((size < 65536 ? size : all(65536)) * 0x1p-112f);
+    bits = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
+    return __builtin_convertvector(bits | ((Ints)x >> 16 & 0x8000), Halves);
+#endif
+}
+
+// Lanes beyond `count` are read as zero, and are not written.
+template <class Vector, class Number>
+INLINE Vector read_lanes(const Number* from, Index count) {
+    if (Vector whole; count >= LANES) return std::memcpy(&whole, from, sizeof whole), whole;
+    Vector some{};
+    if (count > 0) std::memcpy(&some, from, count * sizeof(Number));
+    return some;
+}
+
+template <class Vector, class Number>
+INLINE void write_lanes(Number* to, Vector x, Index count) {
+    if (count >= LANES) return void(std::memcpy((void*)to, &x, sizeof x));
+    if (Vector some = x; count > 0) std::memcpy((void*)to, &some, count * sizeof(Number));
+}
+
+INLINE Floats load(const float* from, Index count = LANES) { return read_lanes<Floats>(from, count); }
+INLINE Floats load(const Half* from, Index count = LANES) {
+    return widened(read_lanes<Halves>(from, count));
+}
+INLINE void store(float* to, Floats x, Index count = LANES) { write_lanes(to, x, count); }
+INLINE void store(Half* to, Floats x, Index count = LANES) { write_lanes(to, narrowed(x), count); }
+
+INLINE bool any(Ints truths) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask((__m512i)truths, (__m512i)truths);
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps((__m256)truths);
+#else
+    return truths[0] | truths[1] | truths[2] | truths[3];
+#endif
+}
+
+// Lanes with the bit STEP clear come from `a` and the others from `b`, each from FLIP lanes away.
+template <int STEP, int FLIP, int... LANE>
+INLINE Floats interleaved(Floats a, Floats b, std::integer_sequence<int, LANE...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (LANE ^ FLIP) + (LANE & STEP ? LANES : 0)...);
+#else
+    return __builtin_shuffle(a, b, Ints{(LANE ^ FLIP) + (LANE & STEP ? LANES : 0)...});
+#endif
+}
+constexpr auto EACH_LANE = std::make_integer_sequence<int, LANES>();
+
+// Every lane gets the result of combining them all.
+template <int STEP = LANES / 2, class Combine>
+INLINE Floats across(Floats x, Combine combine) {
+    x = combine(x, interleaved<0, STEP>(x, x, EACH_LANE));
+    if constexpr (STEP > 1) return across<STEP / 2>(x, combine);
+    return x;
+}
+INLINE float total_of(Floats x) { return across(x, [](Floats a, Floats b) { return a + b; })[0]; }
+INLINE float largest_of(Floats x) { return across(x, [](auto a, auto b) { return larger(a, b); })[0]; }
+
+// Lane n gets the total of `x[n]`.
+template <int STEP = LANES / 2>
+INLINE Floats totals_of(const Floats* x) {
+    Floats fewer[STEP];
+    UNROLLED for (int n = 0; n < STEP; n++) {
+        fewer[n] = interleaved<STEP, 0>(x[n], x[n + STEP], EACH_LANE) +
+                   interleaved<STEP, STEP>(x[n], x[n + STEP], EACH_LANE);
+    }
+    if constexpr (STEP > 1) return totals_of<STEP / 2>(fewer);
+    return fewer[0];
+}
+
+// Adding this leaves the nearest integer in a number's lowest bits.
+constexpr float ROUNDER = 0x1.8p23f;
+INLINE Ints nearest(Floats x) { return (Ints)(x + ROUNDER) - (Ints)all(ROUNDER); }
+
+template <class... Rest>
+INLINE Floats polynomial(Floats x, float constant, Rest... higher) {
+    if constexpr (sizeof...(higher)) return multiply_add(polynomial(x, higher...), x, all(constant));
+    return all(constant);
+}
+
+// What is too small to matter becomes 0, since subnormal numbers slow a processor down.
+INLINE Floats exponential(Floats x) {
+    Floats within = smaller(larger(x, all(-64)), all(64));
+    Ints power = nearest(within * 1.44269504f);
+    Floats rest = multiply_add(as_floats(power), all(-0.693359375f), within);
+    rest = multiply_add(as_floats(power), all(2.12194440e-4f), rest);
+    Floats series = polynomial(rest, 1, 1, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
+    return x < -64 ? Floats{} : series * (Floats)((power + 127) << 23);
+}
+
+// Adds the products of eight unsigned bytes with eight signed ones, in each lane. Without VNNI
+// their sums pass through 16 bits, and so both sides have only seven.
+#if defined(__AVX2__) && !defined(__AVX512VNNI__)
+constexpr int INPUT_LEVELS = 127, WEIGHT_LEVELS = 63;
+#else
+constexpr int INPUT_LEVELS = 255, WEIGHT_LEVELS = 127;
+#endif
+
+INLINE Ints add_byte_products(Ints sums, const Ints (&inputs)[2], const Ints (&weights)[2]) {
+#if defined(__AVX512VNNI__)
+    __m512i first = _mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs[0], (__m512i)weights[0]);
+    return (Ints)_mm512_dpbusd_epi32(first, (__m512i)inputs[1], (__m512i)weights[1]);
+#elif defined(__AVX512F__)
+    __m512i pairs = _mm512_add_epi16(_mm512_maddubs_epi16((__m512i)inputs[0], (__m512i)weights[0]),
+                                     _mm512_maddubs_epi16((__m512i)inputs[1], (__m512i)weights[1]));
+    return sums + (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+#elif defined(__AVX2__)
+    __m256i pairs = _mm256_add_epi16(_mm256_maddubs_epi16((__m256i)inputs[0], (__m256i)weights[0]),
+                                     _mm256_maddubs_epi16((__m256i)inputs[1], (__m256i)weights[1]));
+    return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+#else
+    UNROLLED for (int n = 0; n < 8; n++) {
+        sums += (inputs[n / 4] >> n % 4 * 8 & 255) * (weights[n / 4] << (24 - n % 4 * 8) >> 24);
+    }
+    return sums;
+#endif
+}

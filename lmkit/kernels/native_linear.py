@@ -1,0 +1,86 @@
+"""A linear layer on lmkit's own kernel. Its reference is `F.linear`."""
+
+import ctypes
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.kernels import native
+from lmkit.kernels.self_check import agrees
+
+FP32, FP16, INT8 = range(3)
+ACTIVATIONS = (None, "gelu", "gelu-tanh", "relu", "silu")
+FREE_ROWS = 6
+"""A product for so many is one tile, and takes about as long as for one."""
+
+
+class NativeLinear(nn.Module):
+    """Weights are kept in fp16 if that changes none of them. Sums are fp32 either way."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, int8: bool, kernels: ctypes.CDLL
+    ) -> None:
+        super().__init__()
+        self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
+        self._kernels, self.outputs = kernels, len(weight)
+        self.activation: str | None = None
+        for self.format in [INT8] if int8 else [FP16, FP32]:
+            self._layout = (self.format, *weight.shape)
+            self._packed = weight.new_empty(kernels.packed_bytes(*self._layout), dtype=torch.uint8)
+            source = (weight.data_ptr(), *weight.stride(), torch.get_num_threads())
+            if kernels.pack(self._packed.data_ptr(), *self._layout, *source):
+                break
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, outputs, inputs = self._layout
+        if x.dtype != torch.float32 or x.shape[1:] != (inputs,) or not x.is_cpu:
+            raise TypeError(f"expected rows of {inputs} fp32 numbers, not {x.dtype} {x.shape}")
+        x = x if x.stride(1) == 1 else x.contiguous()
+        y = x.new_empty(rows := x.size(0), outputs)
+        self._kernels.product(
+            *(self._packed.data_ptr(), *self._layout, self._bias.data_ptr()),
+            *(ACTIVATIONS.index(self.activation), x.data_ptr(), rows, x.stride(0)),
+            *(y.data_ptr(), torch.get_num_threads()),
+        )
+        return y
+
+    def weight_rows(self, outputs: Tensor) -> Tensor:
+        """Those of the weight that it was made from, unless that is now in int8."""
+        _, count, inputs = self._layout
+        wanted = outputs.long().contiguous()
+        rows = self._bias.new_empty(*wanted.shape, inputs)
+        places = (wanted.data_ptr(), wanted.numel(), rows.data_ptr())
+        if not self._kernels.unpack(self._packed.data_ptr(), *self._layout, *places):
+            raise IndexError(f"the weight has {count} rows")
+        return rows
+
+
+class NativeTable(nn.Module):
+    """Looks tokens up in the layer that makes the logits, so that their table is kept once."""
+
+    def __init__(self, layer: NativeLinear) -> None:
+        super().__init__()
+        self._layer = layer
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self._layer.weight_rows(ids)
+
+    @cached_property
+    def weight(self) -> Tensor:
+        return self(torch.arange(self._layer.outputs))
+
+
+def checked_kernels() -> ctypes.CDLL | None:
+    kernels = native.library()
+    return kernels if kernels and agrees("The native product", torch.device("cpu"), _try) else None
+
+
+def _try(device: torch.device) -> None:
+    kernels, numbers = native.library(), torch.arange(83 * 530.0, device=device).sin().view(83, -1)
+    assert kernels
+    x, weight = numbers[:13], numbers[13:]
+    for stored, int8 in ((weight, False), (weight.half().float(), False), (weight, True)):
+        found = NativeLinear(stored, None, int8, kernels)(x)
+        if not (found - x @ stored.T).abs().max() < (3 if int8 else 1e-3):
+            raise ValueError("its results are wrong")

@@ -1,0 +1,210 @@
+"""Each build of the native kernels against torch, on seeded odd shapes."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import lmkit
+from lmkit.kernels import cached_attention, candidates, native, native_linear, packed_linear
+from lmkit.kernels.attention import native_attention
+from lmkit.kernels.native_linear import NativeLinear
+from lmkit.kernels.self_check import agrees
+from lmkit.nn.parts import ACTIVATIONS
+
+SIZES = [1, 2, 3, 7, 15, 16, 17, 63, 65, 130, 255, 257, 515, 1100]
+ROWS = [0, 1, 2, 5, 6, 7, 13, 73, 181, 400]
+
+
+@pytest.fixture(params=native.BUILDS)
+def build(request, kernels):
+    torch.manual_seed(0)
+    return kernels(request.param)
+
+
+@pytest.fixture(autouse=True)
+def same_threads_afterwards():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def draws(count, *choices):
+    rng = random.Random(0)
+    for _ in range(count):
+        torch.set_num_threads(rng.choice([1, 1, 2, 3]))
+        yield map(rng.choice, choices)
+
+
+def test_products(build):
+    for rows, inputs, outputs, is_half, is_turned, activation in draws(
+        80, ROWS, SIZES, SIZES, [0, 1], [0, 1], [None, *ACTIVATIONS]
+    ):
+        weight = torch.randn(inputs, outputs).T if is_turned else torch.randn(outputs, inputs)
+        weight = weight.half().float() if is_half else weight
+        x, bias = torch.randn(rows, inputs + 3)[:, 3:], torch.randn(outputs) if rows % 2 else None
+        layer = NativeLinear(weight, bias, False, build)
+        assert layer.format == (native_linear.FP16 if is_half else native_linear.FP32)
+        expected = x.double() @ weight.double().T + (0 if bias is None else bias)
+        if activation:
+            layer.activation, expected = activation, ACTIVATIONS[activation]()(expected)
+        torch.testing.assert_close(layer(x), expected.float(), rtol=1e-5, atol=3e-6 * inputs**0.5)
+        assert torch.equal(layer(x)[-1:], layer(x[-1:]))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_are_as_exact_as_fp32_and_hand_on_nan(name, build):
+    layer, activation = NativeLinear(torch.ones(1, 1), None, False, build), ACTIVATIONS[name]()
+    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e9, -99, 99, 1e9, torch.nan])])
+    layer.activation, expected = name, activation(x.double()).float()
+    torch.testing.assert_close(
+        layer(x[:, None])[:, 0], expected, rtol=3e-7, atol=5e-7, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize("odd", [1 / 3, 1e5, 1e-9, 65536.0])
+def test_a_weight_is_halved_only_if_no_number_changes(odd, build):
+    weight = (torch.randn(50, 300) * torch.logspace(-7, 3, 50)[:, None]).half().float()
+    halved = NativeLinear(weight, None, False, build)
+    assert halved.format == native_linear.FP16
+    assert torch.equal(halved(torch.eye(300)), weight.T)
+    assert torch.equal(native_linear.NativeTable(halved).weight, weight)
+    weight[-1, -1] = odd
+    whole = NativeLinear(weight, None, False, build)
+    assert torch.equal(whole(torch.eye(300)), weight.T)
+    assert torch.equal(native_linear.NativeTable(whole).weight, weight)
+    with pytest.raises(IndexError):
+        whole.weight_rows(torch.tensor([50]))
+
+
+def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(build):
+    for rows, inputs, outputs in draws(30, ROWS, SIZES[4:], SIZES[7:]):
+        weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
+        x = torch.randn(rows, inputs) * torch.logspace(-2, 3, rows)[:, None]
+        layer, expected = NativeLinear(weight, bias, True, build), F.linear(x, weight, bias)
+        assert ((layer(x) - expected).norm(dim=1) < 0.03 * (expected - bias).norm(dim=1)).all()
+        assert torch.equal(layer(x)[-1:], layer(x[-1:]))
+        assert torch.equal(layer(torch.zeros(1, inputs))[0], bias)
+
+
+def test_int8_neither_saturates_nor_hides_a_nan(build):
+    weight, x = torch.ones(3, 1000), torch.ones(2, 1000)
+    weight[1], weight[2, 5], x[1, 7] = -1, torch.nan, torch.nan
+    expected = x @ weight.T
+    torch.testing.assert_close(NativeLinear(weight, None, True, build)(x), expected, equal_nan=True)
+
+
+def test_attention_in_sequences(build):
+    for count, heads, width, causal in draws(
+        30, [1, 3], [1, 3], [1, 6, 41, 64, 260], [False, True]
+    ):
+        lengths = np.array(SIZES)[torch.randint(len(SIZES) - 1, (count,)).tolist()]
+        qkv = torch.randn(lengths.sum(), 3, heads, width)
+        found = native_attention(qkv.unbind(1), lengths, causal, None).split(lengths.tolist())
+        for ours, part in zip(found, qkv.split(lengths.tolist()), strict=True):
+            expected = F.scaled_dot_product_attention(*part.permute(1, 2, 0, 3), is_causal=causal)
+            torch.testing.assert_close(ours, expected.transpose(0, 1), rtol=1e-4, atol=1e-5)
+        assert torch.equal(ours, native_attention(part.unbind(1), lengths[-1:], causal, None))
+
+
+def attention_cases(count, device="cpu"):
+    """With plain softmax attention's results, a group at a time."""
+    for groups, queries, heads, width, length, is_biased, is_half in draws(
+        count,
+        [1, 2, 9],
+        [1, 2, 3, 4, 5, 7, 18],
+        [1, 3, 17],
+        [1, 6, 16, 41, 64, 64, 80],
+        SIZES[:10],
+        [0, 1],
+        [0, 1],
+    ):
+        cache = torch.randn(50, 2, heads, width).to(torch.float16 if is_half else torch.float32)
+        query = torch.randn(groups * queries, 3, heads, width)[:, 1]
+        entries = torch.randint(1, 50, (groups, length))
+        entries[torch.arange(length) < torch.randint(length, (groups, 1))] = cached_attention.BLANK
+        bias = torch.randn(groups if length % 2 else 1, heads, length) * is_biased
+        expected = []
+        for own, numbers, added in zip(
+            query.split(queries), entries, bias.expand(groups, -1, -1), strict=True
+        ):
+            keys, values = cache[numbers[numbers > 0]].float().permute(1, 2, 0, 3)
+            scores = 0.4 * own.transpose(0, 1) @ keys.mT + added[:, None, numbers > 0]
+            expected.append((scores.softmax(2) @ values).transpose(0, 1))
+        given = (query.to(device), cache.to(device), entries.to(device), 0.4)
+        yield (*given, bias.to(device) if is_biased else None), torch.cat(expected).to(device)
+
+
+def test_attention(build):
+    for (query, cache, entries, *rest), expected in attention_cases(60):
+        found = cached_attention.native_attend(query, cache, entries, *rest)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+        if rest[1] is None:
+            alone = cached_attention.native_attend(
+                query[-1:], cache, F.pad(entries[-1:], (3, 0)), *rest
+            )
+            assert torch.equal(found[-1:], alone)
+
+
+@pytest.mark.usefixtures("build")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_remembering(dtype):
+    for rows, heads, width in draws(20, ROWS, [1, 3], SIZES[:10]):
+        cache, both = (
+            torch.randn(500, 2, heads, width).to(dtype),
+            torch.randn(rows, 2, heads, width),
+        )
+        entries = torch.randperm(500)[:rows]
+        expected = cache.index_copy(0, entries, both.to(dtype))
+        cached_attention.native_remember(cache, entries, *both.unbind(1))
+        torch.testing.assert_close(cache, expected, rtol=0, atol=1e-7)
+
+
+def test_torchs_attention_in_parts(monkeypatch):
+    monkeypatch.setattr(cached_attention, "_GATHERED_ON_A_CPU", 2000)
+    for given, expected in attention_cases(20):
+        torch.testing.assert_close(
+            cached_attention.reference(*given), expected, rtol=1e-4, atol=1e-5
+        )
+
+
+@pytest.mark.gpu
+def test_tritons_attention():
+    triton_attention = pytest.importorskip("lmkit.kernels.triton_attention")
+    for given, expected in attention_cases(8, "cuda"):
+        found = triton_attention.triton_attend(*given)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_candidates(build):
+    for inputs, beams, tokens in draws(40, [1, 2, 7], [1, 2, 5, 33], SIZES[1:]):
+        log_probs, sums = torch.randn(inputs, beams, tokens), torch.randn(inputs, beams)
+        log_probs[log_probs < -0.3], sums[0, 1:] = -torch.inf, -torch.inf
+        best, places = candidates.native_candidates(log_probs, sums, 2 * beams)
+        expected, their_places = candidates.reference(log_probs.clone(), sums, 2 * beams)
+        assert torch.equal(best, expected)
+        assert torch.equal(places[best.isfinite()], their_places[best.isfinite()])
+        log_probs[-1, -1, -1] = torch.nan
+        assert candidates.native_candidates(log_probs, sums, 2)[0][-1, 0].isnan()
+
+
+def test_a_wrong_kernel_is_not_used(kernels, monkeypatch):
+    monkeypatch.setattr(kernels("native"), "product", lambda *_: 0)
+    monkeypatch.setattr(native_linear, "agrees", agrees.__wrapped__)
+    layer = packed_linear.packed_linear(torch.ones(4, 4), None, int8=False, few_rows=True)
+    assert not isinstance(layer, NativeLinear)
+
+
+def test_inspect_names_the_kernels_and_a_wrong_name_is_refused(kernels, monkeypatch):
+    kernels("portable")
+    assert "native, portable" in str(lmkit.inspect())
+    kernels("torch")
+    assert "native, " not in str(lmkit.inspect())
+    monkeypatch.setenv("LMKIT_KERNELS", "sse")
+    native.chosen_build.cache_clear()
+    with pytest.raises(
+        lmkit.LmkitError, match="LMKIT_KERNELS is sse; this machine has torch, port"
+    ):
+        lmkit.inspect()
