@@ -2,6 +2,7 @@
 
     python benchmarks/inference.py summarise ARTICLES --count 16
     python benchmarks/inference.py continue TEXTS --count 16 --peers ctranslate2
+    python benchmarks/inference.py translate SENTENCES --model FOLDER --peers ctranslate2
     python benchmarks/inference.py tag CONLL_FILE --precisions fp32 int8
 
 Each system is timed as a whole process, loading included, on the same threads. A peer gets the
@@ -24,6 +25,7 @@ from lmkit.readers.lines import read_lines
 OWN = {
     "summarise": f"generate --beam {peers.BEAM} --no-repeat-ngram {peers.BLOCKED}",
     "continue": f"generate --min-len {peers.NEW_TOKENS} --max-len {peers.NEW_TOKENS}",
+    "translate": f"generate --beam {peers.BEAM} --max-len {peers.LONGEST_TRANSLATION}",
     "tag": "predict",
 }
 # The batch sizes to try, and on how many inputs.
@@ -31,7 +33,8 @@ TRIALS = {
     ("transformers", "summarise"): ([1, 4], 4),
     ("transformers", "continue"): ([16], 16),
     ("transformers", "tag"): ([16, 32, 128], 512),
-    ("ctranslate2", "summarise"): ([4, 16], 16),
+    ("ctranslate2", "summarise"): ([4, 8, 16], 16),
+    ("ctranslate2", "translate"): ([16, 32, 64, 128], 1000),
     ("ctranslate2", "continue"): ([16], 16),
 }
 PROMPT_WORDS = 24
@@ -42,9 +45,7 @@ def inputs_of(job: str, path: Path) -> list[str]:
         sentences = read_tagged(Inputs(ReadOptions(), (str(path),)))
         return [json.dumps({"words": each.words}) for each in sentences]
     lines = [line.strip() for line in read_lines(path)]
-    return (
-        lines if job == "summarise" else [" ".join(line.split()[:PROMPT_WORDS]) for line in lines]
-    )
+    return [" ".join(line.split()[:PROMPT_WORDS]) for line in lines] if job == "continue" else lines
 
 
 def written(path: Path, lines: list[str]) -> Path:
@@ -52,11 +53,13 @@ def written(path: Path, lines: list[str]) -> Path:
     return path
 
 
-def peer_system(peer: str, job: str, precision: str, lines: list[str], folder: Path) -> dict:
-    extra = []
+def peer_system(
+    peer: str, options: argparse.Namespace, precision: str, lines: list[str], folder: Path
+) -> dict:
+    job, extra = options.job, []
     if peer == "ctranslate2":
         extra = [folder / precision, {"fp32": "float32", "int8": "int8"}[precision]]
-        convert = ("--model", peers.MODELS[job], "--copy_files", "tokenizer.json", "--output_dir")
+        convert = ("--model", options.model, "--copy_files", "tokenizer.json", "--output_dir")
         timed(
             "-m",
             "ctranslate2.converters.transformers",
@@ -66,7 +69,7 @@ def peer_system(peer: str, job: str, precision: str, lines: list[str], folder: P
             extra[1],
         )
     sizes, count = TRIALS[peer, job]
-    sizes = sorted({min(size, len(lines)) for size in sizes})
+    sizes = sorted({min(size, len(lines)) for size in options.peer_batches or sizes})
     if len(sizes) > 1:
         trial = written(folder / "trial", lines[:count])
         seconds = {n: timed(peers.__file__, peer, job, trial, n, *extra).seconds for n in sizes}
@@ -77,8 +80,9 @@ def peer_system(peer: str, job: str, precision: str, lines: list[str], folder: P
 
 
 def compare(options: argparse.Namespace, folder: Path) -> None:
+    options.model = options.model or peers.MODELS[options.job]
     job, lines = options.job, inputs_of(options.job, options.inputs)[: options.count]
-    own = (*LMKIT, *OWN[job].split(), "--model", peers.MODELS[job], "--device", "cpu")
+    own = (*LMKIT, *OWN[job].split(), "--model", options.model, "--device", "cpu")
     own += ("--input", written(folder / "inputs", lines))
     own += ("--batch-size", 1) * options.one_by_one
     systems = {f"lmkit {each}": (*own, "--precision", each) for each in options.precisions}
@@ -86,7 +90,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     for peer in options.peers:
         for precision in options.precisions if peer == "ctranslate2" else ["fp32"]:
             if (peer, job) in TRIALS:
-                systems |= peer_system(peer, job, precision, lines[:most], folder)
+                systems |= peer_system(peer, options, precision, lines[:most], folder)
     timings = race(systems, options.rounds)
     first = next(iter(timings.values()))
     for number, (name, timing) in enumerate(timings.items()):
@@ -109,6 +113,8 @@ parser.add_argument("--count", type=int, help="inputs to take; default: all")
 parser.add_argument("--peers", nargs="*", default=["transformers", "ctranslate2"])
 parser.add_argument("--precisions", nargs="+", default=["fp32"], choices=["fp32", "int8"])
 parser.add_argument("--one-by-one", action="store_true", help="all systems get batches of 1")
+parser.add_argument("--model", help="for translate: a folder from `lmkit convert --to hf`")
+parser.add_argument("--peer-batches", nargs="+", type=int, help="the batch sizes to try")
 parser.add_argument("--rounds", type=int, default=1)
 parser.add_argument("--keep", type=Path, help="a folder for the outputs, to score them")
 with tempfile.TemporaryDirectory() as name:

@@ -14,7 +14,7 @@ MODELS = {
     "continue": "openai-community/gpt2",
     "tag": "dslim/bert-base-NER",
 }
-BEAM, BLOCKED, NEW_TOKENS = 5, 3, 128
+BEAM, BLOCKED, NEW_TOKENS, LONGEST_TRANSLATION = 5, 3, 128, 100
 Work = Callable[[list[str]], list[str]]
 
 
@@ -62,15 +62,17 @@ def ctranslate2_work(job: str, folder: str, kind: str) -> Work:
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer.enable_truncation(1024)
     threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count())
-    runner = ctranslate2.Translator if job == "summarise" else ctranslate2.Generator
+    runner = ctranslate2.Generator if job == "continue" else ctranslate2.Translator
     model = runner(folder, compute_type=kind, intra_threads=threads)
 
     def generate(lines: list[str]) -> list[str]:
         inputs = [each.tokens for each in tokenizer.encode_batch(lines)]
-        if job == "summarise":
-            search = {"beam_size": BEAM, "no_repeat_ngram_size": BLOCKED, "length_penalty": 2.0}
-            lengths = {"min_decoding_length": 55, "max_decoding_length": 141}
-            found = model.translate_batch(inputs, [["<s>"]] * len(inputs), **search, **lengths)
+        if job != "continue":
+            search = {"max_decoding_length": LONGEST_TRANSLATION + 1}
+            if job == "summarise":
+                search = {"min_decoding_length": 55, "max_decoding_length": 141}
+                search |= {"no_repeat_ngram_size": BLOCKED, "length_penalty": 2.0}
+            found = model.translate_batch(inputs, [["<s>"]] * len(inputs), beam_size=BEAM, **search)
             outputs = [list(map(tokenizer.token_to_id, each.hypotheses[0])) for each in found]
         else:
             lengths = {"min_length": NEW_TOKENS, "max_length": NEW_TOKENS}

@@ -12,7 +12,8 @@ use_lmkit() {
     [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
     if [[ $(cat "$stamp" 2> /dev/null) != "$wanted" ]]; then
         echo "Installing lmkit into $venv" >&2
-        "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" \
+        # Python compiles the few modules that it needs sooner than pip does all of them.
+        "$venv/bin/python" -m pip install --quiet --no-compile --constraint "$root/constraints.txt" \
             --editable "$root${1:+[$1]}" >&2
         echo "$wanted" > "$stamp"
     fi

@@ -14,6 +14,7 @@ import numpy as np
 from lmkit import progress
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import CacheOptions
 from lmkit.inference.settings import Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.loading.locate import open_data
@@ -73,7 +74,14 @@ class _Answers(NamedTuple):
 
 
 def option_groups() -> list[type]:
-    return [GenerateOptions, SourceOptions, SearchOptions, *LOADING_GROUPS, LanguageOptions]
+    return [
+        GenerateOptions,
+        SourceOptions,
+        SearchOptions,
+        *LOADING_GROUPS,
+        CacheOptions,
+        LanguageOptions,
+    ]
 
 
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
@@ -95,7 +103,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
     with shared_output("generate", given, own, own.format, files) as (workers, output):
-        runner, bookmark = Runner(given, folder), output.bookmark
+        runner, bookmark = Runner(given, folder, given.take(CacheOptions)), output.bookmark
         search = runner.search_settings(given)
         given.finish("generate")
         log.info("%s on %s: %s", runner.name, runner.placement, search)

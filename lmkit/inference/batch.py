@@ -30,6 +30,11 @@ class RunningBatch:
         self._cohorts: dict[Search, Cohort] = {}
         self.ledger = Ledger()
 
+    def clear(self) -> None:
+        """Forgets all requests, whatever state an error has left them in, and frees the cache."""
+        self._cohorts, self.ledger = {}, Ledger()
+        self.grow(0)
+
     def grow(self, size: int) -> None:
         self._replayer.forget()
         for decoder in self._decoders:
@@ -92,7 +97,8 @@ class RunningBatch:
         most = rows // len(cohort.requests) - 1
         if most < 1 or form.width > 1 or form.sampling or form.query_token is not None:
             return np.zeros(0)
-        guesses = [guess(request, most) for request in cohort.requests]
+        shares_tokens = not self._decoders[0].model.config.source_vocab_size
+        guesses = [guess(request, most, shares_tokens) for request in cohort.requests]
         return np.stack([np.resize(each, max(map(len, guesses))) for each in guesses])
 
     def _check(self, cohort: Cohort, guesses: np.ndarray) -> None:

@@ -15,6 +15,9 @@ from lmkit.nn.attention import AttentionRule, Bias, EncodedSource, Projection, W
 from lmkit.nn.packed import Packed
 from lmkit.nn.positions import DistanceBias
 
+SCRATCH = BLANK + 1
+"""The entry that a step's spare rows write to."""
+RESERVED = SCRATCH + 1
 _FREE, _NOBODY = 0, -1
 
 
@@ -22,19 +25,19 @@ class Ledger:
     """Who has which entry. The members of an ensemble number theirs alike."""
 
     def __init__(self) -> None:
-        self._owners = np.full(BLANK + 1, _NOBODY)
+        self._owners = np.full(RESERVED, _NOBODY)
         self.used = 0
 
     @property
     def size(self) -> int:
-        return len(self._owners) - 1
+        return len(self._owners) - RESERVED
 
     def grow(self, size: int) -> None:
         self._owners = np.pad(self._owners, (0, size - self.size), constant_values=_FREE)
 
     def take(self, owners: np.ndarray) -> np.ndarray:
         """An entry for each. The lowest go first, so that memory is touched only when needed."""
-        entries = np.flatnonzero(self._owners[: 1 + self.used + owners.size] == _FREE)[
+        entries = np.flatnonzero(self._owners[: RESERVED + self.used + owners.size] == _FREE)[
             : owners.size
         ]
         self._owners[entries] = owners.ravel()

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.inference.cache import Ledger
+from lmkit.inference.cache import SCRATCH, Ledger
 from lmkit.inference.requests import Request
 from lmkit.inference.rules import NOTHING, Feed
 from lmkit.inference.search import Beams
@@ -67,7 +67,7 @@ class Cohort:
     def prepare(self, steps: int, ledger: Ledger, fixed: bool) -> list[Feed]:
         """Makes room for so many steps, and returns their feeds. `fixed` shapes are few."""
         requests = self.requests
-        # A spare row repeats the last request, and writes what that does.
+        # A spare row repeats the last request.
         rows = np.arange(_rung(len(requests), 4) if fixed else len(requests)).clip(
             max=len(requests) - 1
         )
@@ -83,7 +83,9 @@ class Cohort:
 
         planned = _planned(requests, steps, ledger)
         forces = fixed or (planned.forced != NOTHING).any()
-        fields = [to_device(each.numpy()[:, rows], self._device) for each in planned]
+        planned = Feed(*(each[:, rows] for each in planned))
+        planned.fresh[:, len(requests) :] = SCRATCH
+        fields = [to_device(each, self._device) for each in planned]
         feeds = [Feed(*(each[step] for each in fields)) for step in range(steps)]
         return feeds if forces else [x._replace(forced=x.forced[:0]) for x in feeds]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lmkit.data.examples import Sequence, pack
-from lmkit.inference.cache import Prefill, StepPlan, Stream
+from lmkit.inference.cache import RESERVED, Prefill, StepPlan, Stream
 from lmkit.kernels.cached_attention import BLANK, remember
 from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model
@@ -27,7 +27,7 @@ class Decoder:
         """`dtype` is the cache's."""
         self.model, self._logits, self._device = model, logits, device
         self._cache = [
-            torch.zeros(BLANK + 1, 2, x.heads, x.head_width, dtype=dtype, device=device)
+            torch.zeros(RESERVED, 2, x.heads, x.head_width, dtype=dtype, device=device)
             for x in (block.attention for block in model.stack.layers())
         ]
         self.bytes_per_entry = sum(layer[BLANK].numel() * dtype.itemsize for layer in self._cache)
@@ -35,7 +35,7 @@ class Decoder:
     def grow(self, size: int, highest: int) -> None:
         """Makes room for so many entries. None above the `highest` is in use."""
         for number, layer in enumerate(self._cache):
-            larger = layer.new_empty(1 + size, *layer.shape[1:])
+            larger = layer.new_empty(RESERVED + size, *layer.shape[1:])
             larger[: highest + 1] = layer[: highest + 1]
             self._cache[number] = larger
 

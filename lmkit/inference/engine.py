@@ -54,6 +54,12 @@ class InferenceBatchOptions:
         minimum=1,
     )
     max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
+
+
+@dataclass(frozen=True)
+class CacheOptions:
+    """Batches"""
+
     cache_memory: float | None = option(
         None,
         "Gigabytes for the keys and values of generation. Default: what suits the device.",
@@ -69,6 +75,7 @@ class Engine:
     models: list[Model]
     placement: Placement
     limits: InferenceBatchOptions = InferenceBatchOptions()
+    cache: CacheOptions = CacheOptions()
     spread: Spread = map
     packed_logits: tuple[Callable[[Tensor], Tensor], ...] = ()
     """For each model, its way from states to logits, if that has been made ahead."""
@@ -84,6 +91,7 @@ class Engine:
         limits: InferenceBatchOptions = InferenceBatchOptions(),
         generating: bool = False,
         one_row: bool = False,
+        cache: CacheOptions = CacheOptions(),
     ) -> Self:
         """Takes over the models, which can then be neither trained nor saved.
 
@@ -105,7 +113,9 @@ class Engine:
             if generating:
                 logits.append(_logits_of(model, placement, product))
         is_packed = any(isinstance(part, Fp32Linear) for part in models[0].modules())
-        return cls(models, placement, limits, packed_logits=tuple(logits), is_packed=is_packed)
+        return cls(
+            models, placement, limits, cache, packed_logits=tuple(logits), is_packed=is_packed
+        )
 
     def outputs(
         self,
@@ -155,7 +165,8 @@ class Engine:
 
         # The longest come first, so that the batch does not end with one of them alone.
         order = np.argsort([-prompt.size for prompt in prompts], kind="stable")
-        size = len(order) + 1 if self.spread is map else self.placement.traits.open_beams
+        one_batch = max(self.placement.traits.open_beams // search.width, 1)
+        size = len(order) + 1 if self.spread is map else one_batch
         shares = [order[start : start + size] for start in range(0, len(order), size)]
         return _in_order(shares, self.spread(work, shares))
 
@@ -176,8 +187,8 @@ class Engine:
         size = sum(decoder.bytes_per_entry for decoder in decoders)
         is_given = bool(self._given_limits())
         entries = traits.cache_share * placement.memory() / size
-        if limits.cache_memory:
-            entries = 1e9 * limits.cache_memory / size
+        if self.cache.cache_memory:
+            entries = 1e9 * self.cache.cache_memory / size
         elif not is_given:
             entries = min(entries, traits.cached_tokens)
         beams = math.inf if is_given else traits.open_beams

@@ -17,11 +17,11 @@ from lmkit.inference.search import Beams
 _LONGEST_MATCH = 4
 
 
-def guess(request: Request, most: int) -> np.ndarray:
+def guess(request: Request, most: int, from_source: bool) -> np.ndarray:
     """What followed the output's last tokens when they last stood in it, or in the input."""
     prompt = request.prompt
     parts: Any = (
-        [] if prompt.source is None else prompt.source,
+        prompt.source if from_source and prompt.source is not None else [],
         prompt.ids,
         request.settled_tokens(),
     )

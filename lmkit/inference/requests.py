@@ -66,6 +66,8 @@ class Request:
         self.steps = 0
         self._beams: list[Path] = [(0.0, None, None)] * self.search.width
         self._endings: list[_Ending] = []
+        self._in_the_running = self._beams
+        """All that may yet be the best. It is replaced in one piece, for other threads to read."""
         if self.search.sampling:
             self.chance = np.random.default_rng([self.search.seed, self._number])
 
@@ -75,12 +77,17 @@ class Request:
     def fail(self, error: Exception) -> None:
         self.error, self.is_done = error, True
 
+    def take_error(self) -> Exception:
+        """Once raised it refers to the request, and the two would keep a model's memory alive."""
+        error, self.error = self.error, None
+        assert error
+        return error
+
     def settled_tokens(self) -> list[int]:
         """The start of the best output, as far as no later step can change it. It only grows."""
         if self.outputs:
             return self.outputs[0].tokens
-        paths = [*self._beams, *(ending.path for ending in self._endings)]
-        columns = zip(*(_unwound(path)[1] for path in paths), strict=False)
+        columns = zip(*(_unwound(path)[1] for path in self._in_the_running), strict=False)
         common = []
         for first, *others in columns:
             if any(other != first for other in others):
@@ -109,6 +116,7 @@ class Request:
         following.sort(key=itemgetter(0), reverse=True)
         if following and self._is_promising(following[0][0]):
             self._beams = following[:width]
+            self._in_the_running = self._beams + [ending.path for ending in self._endings]
             return None
         if not self._endings:
             # The rules have banned every token, so the best beam ends where it stands.

@@ -1,12 +1,15 @@
 """Decides which requests run. They join as others finish, within limits on beams and memory."""
 
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 
+from lmkit.errors import LmkitError
 from lmkit.inference.batch import RunningBatch
 from lmkit.inference.requests import Request
 from lmkit.kernels.allocator import is_out_of_memory
@@ -62,14 +65,17 @@ class Scheduler:
     def stream(self, request: Request) -> Iterator[list[int]]:
         """The best output's tokens, as they become certain. Closing it cancels the request."""
         self.submit(request)
-        given, is_last = 0, False
+        given: list[int] = []
+        is_last = False
         try:
             while not is_last:
                 self.advance()
                 is_last = request.is_done
                 _raise_any_error([request])
-                if tokens := request.settled_tokens()[given:]:
-                    given += len(tokens)
+                if (settled := request.settled_tokens())[: len(given)] != given:
+                    raise LmkitError("the output had to start again, and a tie fell otherwise")
+                if tokens := settled[len(given) :]:
+                    given = settled
                     yield tokens
         finally:
             request.cancel()
@@ -79,15 +85,22 @@ class Scheduler:
         if not self._turn.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
             return
         try:
-            with torch.no_grad(), self._placement.autocast(for_replays=True):
-                self._take_turn()
-        except Exception as error:
-            self._recover(error)
-        except BaseException:
-            self._send_back(len(self._running))
-            raise
+            with torch.no_grad(), self._placement.selected():
+                self._try_a_turn()
         finally:
             self._turn.release()
+
+    def _try_a_turn(self) -> None:
+        try:
+            with self._placement.autocast(for_replays=True):
+                self._take_turn()
+        except BaseException as error:
+            suspects, self._running = self._running, []
+            self._requeue(suspects)
+            self._batch.clear()
+            if not (isinstance(error, Exception) and suspects):
+                raise
+            self._narrow_down(suspects, error)
 
     def _take_turn(self) -> None:
         while self._arrived:
@@ -109,7 +122,8 @@ class Scheduler:
         ):
             # Outputs are longer than was thought. The newest request gives way, and starts again.
             self._usual_steps = max(self._usual_steps, 2 * max(x.steps for x in self._running))
-            self._send_back(1)
+            self._batch.remove(self._running[-1:])
+            self._requeue([self._running.pop()])
         self._make_room(steps * self._beams())
         self._batch.advance(steps)
         self._remove([each for each in self._running if each.is_done])
@@ -158,34 +172,37 @@ class Scheduler:
         ledger, budget = self._batch.ledger, self._capacity.entries
         if (needed := ledger.used + more) <= ledger.size:
             return
-        expected = sum(map(self._expected_entries, (*self._running, *self._waiting)))
+        expected = beams = 0
+        for count, request in enumerate(chain(self._running, self._waiting)):
+            if count >= self._most_requests or beams >= self._capacity.beams:
+                break
+            expected, beams = (
+                expected + self._expected_entries(request),
+                beams + request.search.width,
+            )
         size = min(max(expected, 2 * needed), budget)
         self._batch.grow(size if needed <= size else needed + needed // 4)
 
     def _remove(self, requests: list[Request]) -> None:
         if gone := set(requests):
-            self._running = [each for each in self._running if each not in gone]
             self._batch.remove(requests)
+            self._running = [each for each in self._running if each not in gone]
 
-    def _send_back(self, count: int) -> None:
-        leaving = self._running[len(self._running) - count :]
-        self._remove(leaving)
-        for request in reversed(leaving):
+    def _requeue(self, requests: list[Request]) -> None:
+        for request in reversed(requests):
             request.restart()
             self._waiting.appendleft(request)
 
-    def _recover(self, error: Exception) -> None:
+    def _narrow_down(self, suspects: list[Request], error: Exception) -> None:
         """Fewer requests run at once, until they fit or the one at fault is alone."""
-        if not (count := len(self._running)):
-            raise error
-        if count == 1:
-            self._running[0].fail(error)
-            self._remove(self._running)
+        traceback.clear_frames(error.__traceback__)
+        if len(suspects) == 1:
+            suspects[0].fail(error)
+            self._most_requests = self._capacity.requests
             return
         if is_out_of_memory(error):
-            log.warning("out of memory with %d inputs at once; halving the batch", count)
-        self._most_requests = count // 2
-        self._send_back(count)
+            log.warning("out of memory with %d inputs at once; halving the batch", len(suspects))
+        self._most_requests = len(suspects) // 2
 
 
 def _entries_to_start(request: Request) -> int:
@@ -196,4 +213,4 @@ def _entries_to_start(request: Request) -> int:
 def _raise_any_error(requests: list[Request]) -> None:
     for request in requests:
         if request.error:
-            raise request.error
+            raise request.take_error()

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -132,6 +132,10 @@ class Placement:
         # A graph outlives the narrow copies of weights that autocast keeps.
         keeps = not (for_replays and self.traits.replays_steps)
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled, keeps)
+
+    def selected(self) -> AbstractContextManager[Any]:
+        """Each thread has its own current GPU, which graphs and Triton's kernels go to."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.

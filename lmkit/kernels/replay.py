@@ -1,5 +1,7 @@
 """Runs a step again and again. On a GPU it is captured as a CUDA graph, and then replayed."""
 
+import functools
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -17,14 +19,21 @@ Step = Callable[[Any, Any], tuple[Any, Any]]
 any lists and tuples. It must be safe to run twice, and must neither read from nor ask the host."""
 
 _MOST_GRAPHS = 64
+_CAPTURING = threading.Lock()
+
+
+@functools.cache
+def _stream(card: int) -> Any:
+    """Graphs share memory only if they were captured on one stream."""
+    return torch.cuda.Stream(card)
 
 
 def capture(work: Callable[[], Any], pool: Any) -> tuple[Any, Any]:
     """A graph, and the tensors that each replay fills. `work` has been run once already."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    graph, stream = torch.cuda.CUDAGraph(), _stream(torch.cuda.current_device())
     stream.wait_stream(torch.cuda.current_stream())
     # `torch.cuda.graph` would also wait for the device and empty the allocator's cache.
-    with torch.cuda.stream(stream):
+    with _CAPTURING, torch.cuda.stream(stream):
         graph.capture_begin(pool, capture_error_mode="thread_local")
         try:
             result = work()

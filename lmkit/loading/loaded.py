@@ -7,6 +7,7 @@ from typing import Any
 
 from lmkit import progress
 from lmkit.errors import LmkitError
+from lmkit.inference.engine import CacheOptions
 from lmkit.loading.runner import Runner, report_cuts
 from lmkit.options import UserOptions
 from lmkit.readers.column_names import KNOWN
@@ -91,8 +92,8 @@ def _as_row(given: Any, schema: Schema, where: str) -> dict[str, Any]:
 
 
 def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:
-    """Load anything that `--model` takes. Options: device, precision, batch_size, max_tokens."""
+    """Load anything that `--model` takes. Options are those for the device and for batches."""
     given = UserOptions(options | {"model": model})
-    runner = Runner(given)
+    runner = Runner(given, cache=given.take(CacheOptions))
     given.finish("load")
     return LoadedModel(runner)

@@ -13,7 +13,7 @@ from lmkit.criteria.base import token_losses
 from lmkit.data.examples import Batch
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
-from lmkit.inference.engine import Engine, InferenceBatchOptions
+from lmkit.inference.engine import CacheOptions, Engine, InferenceBatchOptions
 from lmkit.inference.requests import Hypothesis
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import InferenceDeviceOptions, place
@@ -52,10 +52,12 @@ class Output(NamedTuple):
 class Runner:
     """Serves `generate`, `predict` and `score`. What belongs to a request is passed in."""
 
-    def __init__(self, given: UserOptions, data: DataFolder | None = None) -> None:
+    def __init__(
+        self, given: UserOptions, data: DataFolder | None = None, cache: CacheOptions | None = None
+    ) -> None:
         names = given.take(ModelOptions).model
         self.placement = place(given.take(InferenceDeviceOptions))
-        self.limits = given.take(InferenceBatchOptions)
+        self.limits, self._cache = given.take(InferenceBatchOptions), cache or CacheOptions()
         self.bundle, *others = bundles = [load_bundle(name, data) for name in names]
         for name, other in zip(names[1:], others, strict=True):
             if other.output_signature() != self.bundle.output_signature():
@@ -70,7 +72,8 @@ class Runner:
     def build_engine(self, generating: bool = False, one_row: bool = False) -> Engine:
         """The last step of loading. It takes a while, so check the options first."""
         models = [bundle.model for bundle in self._bundles]
-        return Engine.for_inference(models, self.placement, self.limits, generating, one_row)
+        settings = (self.placement, self.limits, generating, one_row, self._cache)
+        return Engine.for_inference(models, *settings)
 
     @property
     def generating_task(self) -> Generating:

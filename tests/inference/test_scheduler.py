@@ -7,9 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lmkit.data.examples import Sequence
 from lmkit.inference.batch import RunningBatch
 from lmkit.inference.decoder import Decoder
+from lmkit.inference.engine import CacheOptions
+from lmkit.inference.guesses import guess
 from lmkit.inference.requests import Request
+from lmkit.inference.settings import Search
 from lmkit.loading.runner import Runner
 from lmkit.options import UserOptions
 from tests.peers import VOCABULARY, random_peer, set_generation
@@ -39,10 +43,14 @@ def folder(request, tmp_path_factory):
 
 class Setting:
     def __init__(self, folder, **options):
-        self.runner = Runner(UserOptions({"model": folder, **options}))
+        given = UserOptions({"model": folder, **options})
+        self.runner = Runner(given, cache=given.take(CacheOptions))
         self.engine = self.runner.build_engine(generating=True)
         self.scheduler = self.engine.scheduler
-        self.ledger = self.scheduler._batch.ledger
+
+    @property
+    def ledger(self):
+        return self.scheduler._batch.ledger
 
     def request(self, ids, number=0, **options):
         search = self.runner.search_settings(UserOptions(options))
@@ -173,6 +181,26 @@ def test_a_bad_request_harms_no_other(folder):
     assert isinstance(bad.error, IndexError)
     for found, alone in zip(requests, expected, strict=True):
         assert_same(found, alone, 1e-4)
+
+
+def test_a_cache_that_does_not_fit_is_made_smaller(folder, monkeypatch):
+    def requests(setting):
+        return [setting.request([9 + n], beam=2, max_len=8) for n in range(16)]
+
+    expected, grow = (first := Setting(folder)).alone(requests(first)), Decoder.grow
+    monkeypatch.setattr(
+        Decoder, "grow", lambda x, size, top: grow(x, size if size < 100 else 1 << 40, top)
+    )
+    (setting := Setting(folder)).scheduler.complete(found := requests(setting), lambda count: None)
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair, 1e-4)
+
+
+def test_a_source_with_its_own_vocabulary_gives_no_guesses():
+    prompt = Sequence(np.array([2]), source=np.array([2, 900, 901]))
+    request = Request(prompt, Search(), 0, 64)
+    assert guess(request, 5, from_source=True).tolist() == [900, 901]
+    assert not guess(request, 5, from_source=False).size
 
 
 def test_an_interruption_leaves_the_scheduler_usable(folder, monkeypatch):

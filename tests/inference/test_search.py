@@ -13,6 +13,7 @@ from lmkit.kernels import native
 from lmkit.loading.runner import Runner
 from lmkit.nn.stack import Stack
 from lmkit.options import UserOptions
+from lmkit.progress import log
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import set_cpu_traits, write_lines
 
@@ -193,7 +194,9 @@ def test_an_ensemble_averages_the_probabilities_of_transformers(peer, beam):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{"beam": 4, "no_repeat_ngram": 2}, {"sampling": True}])
-def test_a_gpu_finds_what_the_cpu_does(peer, options):
+def test_a_gpu_finds_what_the_cpu_does(peer, options, monkeypatch):
+    notices = []
+    monkeypatch.setattr(log, "warning", lambda text, *values: notices.append(text % values))
     found = [
         our_search(peer[1], device=device, precision="fp32", max_len=12, **options)
         for device in ("cpu", "cuda")
@@ -201,6 +204,7 @@ def test_a_gpu_finds_what_the_cpu_does(peer, options):
     on_cpu, on_gpu = ([outputs[0].tokens for outputs in each] for each in found)
     assert on_gpu == on_cpu
     assert len(our_search(peer[1], device="cuda", precision="bf16", max_len=12, **options)) == 6
+    assert not [notice for notice in notices if "a slower way" in notice]
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(peer, cli, monkeypatch):

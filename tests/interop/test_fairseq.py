@@ -53,7 +53,9 @@ def tagged(lines):
     return dict(line.split("\t", 1) for line in lines if "\t" in line)
 
 
-def test_the_lines_are_those_that_fairseq_printed(real_data, cli):
+@pytest.mark.parametrize("build", ["torch", "native"])
+def test_the_lines_are_those_that_fairseq_printed(build, kernels, real_data, cli):
+    kernels(build)
     folder = real_data / "fairseq"
     theirs = (folder / "generate-valid.txt").read_text(encoding="utf-8").splitlines()
     flags = "--gen-subset valid --format fairseq --cpu --path"

@@ -131,6 +131,9 @@ def test_published_models_agree(name, loader, hub):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     assert bundle.tokenizer.encode(TEXTS) == tokenizer(TEXTS, add_special_tokens=False).input_ids
     inputs = tokenizer(TEXTS).input_ids
+    if "ModernBERT" in name:
+        # In fp32, transformers' own logits are more than 1e-3 from the exact ones.
+        bundle.model.double(), peer.double()
     states, _, theirs = both_outputs(bundle, peer, inputs, inputs)
     torch.testing.assert_close(bundle.model.logits(states), theirs, rtol=0, atol=1e-3)
     assert_same_gradients(bundle, peer, states, theirs, 1e-3)

@@ -1,6 +1,8 @@
 """Each build of the native kernels against torch, on seeded odd shapes."""
 
+import platform
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -208,3 +210,10 @@ def test_inspect_names_the_kernels_and_a_wrong_name_is_refused(kernels, monkeypa
         lmkit.LmkitError, match="LMKIT_KERNELS is sse; this machine has torch, port"
     ):
         lmkit.inspect()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only this kind has several builds")
+def test_the_builds_for_other_processors_compile_too(kernels):
+    kernels("native")
+    built = {path.name.partition(".")[0] for path in Path(native.__file__).parent.glob("*.so")}
+    assert built == {f"_{name}" for name in native.BUILDS}
