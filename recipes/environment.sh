@@ -12,9 +12,10 @@ use_lmkit() {
     [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
     if [[ $(cat "$stamp" 2> /dev/null) != "$wanted" ]]; then
         echo "Installing lmkit into $venv" >&2
-        # Python compiles the few modules that it needs sooner than pip does all of them.
-        "$venv/bin/python" -m pip install --quiet --no-compile --constraint "$root/constraints.txt" \
+        "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" \
             --editable "$root${1:+[$1]}" >&2
+        # pip does this for every package but an editable one.
+        "$venv/bin/python" -m compileall -q "$root/lmkit" "$root/cli"
         echo "$wanted" > "$stamp"
     fi
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
