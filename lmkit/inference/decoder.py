@@ -10,6 +10,7 @@ from torch import Tensor
 from lmkit.data.examples import Sequence, pack
 from lmkit.inference.cache import RESERVED, Prefill, StepPlan, Stream
 from lmkit.kernels.cached_attention import BLANK, remember
+from lmkit.kernels.candidates import log_softmax
 from lmkit.kernels.devices import to_device
 from lmkit.models.model import Model
 from lmkit.nn.attention import EncodedSource
@@ -63,4 +64,4 @@ class Decoder:
     ) -> Tensor:
         """The log-probabilities for the rows that are `wanted`."""
         states = wanted(self.model.run(tokens, StepPlan(self._cache, streams)))
-        return self._logits(states).log_softmax(1, dtype=torch.float32)
+        return log_softmax(self._logits(states))

@@ -106,6 +106,8 @@ class Request:
                 return self.fail(not_numbers())
             if total == _NEVER:
                 continue
+            if len(following) == width:  # Those that are left rank too low to go on, or to end.
+                break
             # A lone beam competes with none, so the device need not know its sum.
             total += beams[0][0] if width == 1 else 0
             path, ends = (total, token, beams[parent]), token in self._ends

@@ -17,7 +17,7 @@ from lmkit.kernels.devices import Placement
 from lmkit.progress import log
 
 _USUAL_STEPS = 32
-_WORTH_A_PASS = 1 / 8
+_WORTH_A_PASS = 1 / 4
 """Of the running requests: fewer newcomers wait for company, unless they fill a pass."""
 _SECONDS_BETWEEN_LOOKS = 0.01
 

@@ -1,4 +1,4 @@
-"""The best ways to extend each input's beams."""
+"""From a step's logits to the best ways to extend each input's beams."""
 
 import torch
 from torch import Tensor
@@ -7,15 +7,26 @@ from lmkit.kernels import native
 from lmkit.kernels.self_check import agrees
 
 
+def log_softmax(logits: Tensor) -> Tensor:
+    """Of each row, in fp32. The logits may be overwritten."""
+    if _is_native(logits) and logits.dtype == torch.float32:
+        return native_log_softmax(logits)
+    return logits.log_softmax(1, dtype=torch.float32)
+
+
+def native_log_softmax(logits: Tensor) -> Tensor:
+    logits, kernels = logits.contiguous(), native.library()
+    assert kernels
+    kernels.log_softmax(logits.data_ptr(), *logits.shape, torch.get_num_threads())
+    return logits
+
+
 def best_candidates(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The `count` highest of log-probability plus its beam's sum, and their places among all.
 
     `log_probs` is (inputs, beams, vocabulary), and may be overwritten. A NaN comes first.
     """
-    is_native = log_probs.is_cpu and native.library()
-    if is_native and agrees("The native choice of tokens", log_probs.device, _try_native):
-        return native_candidates(log_probs, sums, count)
-    return reference(log_probs, sums, count)
+    return (native_candidates if _is_native(log_probs) else reference)(log_probs, sums, count)
 
 
 def reference(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -36,10 +47,16 @@ def native_candidates(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tens
     return best, places
 
 
+def _is_native(x: Tensor) -> bool:
+    is_possible = bool(x.is_cpu and native.library())
+    return is_possible and agrees("The native choice of tokens", x.device, _try_native)
+
+
 def _try_native(device: torch.device) -> None:
     numbers = torch.arange(222.0, device=device).sin().view(2, 3, 37)
     found, expected = (
         way(numbers.clone(), numbers[..., 0], 5) for way in (native_candidates, reference)
     )
-    if not all(map(torch.equal, found, expected)):
+    is_close = native_log_softmax(numbers[0].clone()).allclose(numbers[0].log_softmax(1))
+    if not (is_close and all(map(torch.equal, found, expected))):
         raise ValueError("its results are wrong")

@@ -180,6 +180,19 @@ def test_tritons_attention():
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
+def test_log_softmax(build):
+    for rows, tokens, spread in draws(40, [1, 2, 7], [*SIZES, 50265], [0.1, 3, 60]):
+        logits = spread * torch.randn(rows, tokens) - 20
+        logits[:, 1::5] = -torch.inf
+        expected = logits.double().log_softmax(1).float()
+        torch.testing.assert_close(candidates.native_log_softmax(logits.clone()), expected)
+        for damage in (torch.nan, torch.inf):
+            for place in (0, -1):
+                damaged = logits.clone()
+                damaged[-1, place] = damage
+                assert candidates.native_log_softmax(damaged)[-1].isnan().all()
+
+
 def test_candidates(build):
     for inputs, beams, tokens in draws(40, [1, 2, 7], [1, 2, 5, 33], SIZES[1:]):
         log_probs, sums = torch.randn(inputs, beams, tokens), torch.randn(inputs, beams)

@@ -25,6 +25,7 @@ _ARGUMENTS = {
     "attend": "piiipiipiipiipif",
     "attend_within_sequences": "piiiipipipipiif",
     "remember": "piipipipii",
+    "log_softmax": "piii",
     "candidates": "ppiiiippi",
 }
 

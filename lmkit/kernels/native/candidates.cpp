@@ -1,7 +1,22 @@
-// The best ways to extend an input's beams.
+// From a step's logits to the best ways to extend an input's beams.
 #include "vectors.h"
 
 namespace {
+
+// A logit that is not a number, or is infinitely large, makes the whole row so.
+void normalise(float* logits, Index tokens) {
+    Index whole = tokens / LANES * LANES;
+    Floats last = all(-INFINITY), total{};
+    for (Index n = whole; n < tokens; n++) last[n - whole] = logits[n];
+    Floats largest = last;
+    for (Index n = 0; n < whole; n += LANES) largest = larger(largest, load(logits + n));
+    float top = largest_of(largest);
+    for (Index n = 0; n < whole; n += LANES) total += exponential(load(logits + n) - top);
+    float logarithm = std::log(total_of(total + exponential(last - top)));
+    for (Index n = 0; n < tokens; n += LANES) {
+        store(logits + n, load(logits + n, tokens - n) - top - logarithm, tokens - n);
+    }
+}
 
 void choose(const float* log_probs, const float* sums, Index beams, Index tokens, Index count,
             float* best, Index* places) {
@@ -26,6 +41,11 @@ void choose(const float* log_probs, const float* sums, Index beams, Index tokens
 }
 
 }  // namespace
+
+EXPORT Index log_softmax(float* logits, Index rows, Index tokens, Index threads) {
+    in_threads(rows, threads, [&](Index row) { normalise(logits + row * tokens, tokens); });
+    return 1;
+}
 
 EXPORT Index candidates(const float* log_probs, const float* sums, Index inputs, Index beams, Index tokens,
                         Index count, float* best, Index* places, Index threads) {
