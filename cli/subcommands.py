@@ -52,6 +52,13 @@ SUBCOMMANDS = {
         "Apply a model to each record of a file.",
         ("--model clf --input new.csv", "--model roberta-base --task fill-mask < masked.txt"),
     ),
+    "serve": Subcommand(
+        "Answer HTTP requests, as OpenAI's API does.",
+        (
+            "--model checkpoints",
+            "--model news=facebook/bart-large-cnn --model topics=clf --port 8080",
+        ),
+    ),
     "convert": Subcommand(
         "Write a model as a folder of its own.",
         ("facebook/bart-base bart-base", "--to hf checkpoints exported"),

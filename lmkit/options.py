@@ -1,6 +1,7 @@
 """An option is a dataclass field. Flags, help, checks and saved settings all derive from it."""
 
 import dataclasses
+import functools
 import math
 import os
 import types
@@ -45,13 +46,13 @@ class Option:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if type(value) is int and self.type in (float, str):
-            value = self.type(value)
+            value = self.type(str(value))  # A number too large for a float so becomes infinite.
         if not isinstance(value, self.type):
             raise LmkitError(f"{self.flag} takes a value of type {self.type.__name__}: {value!r}")
         if self.choices and value not in self.choices:
             raise unknown(self.flag, str(value), self.choices)
         if isinstance(value, int | float):
-            if not math.isfinite(value):
+            if isinstance(value, float) and not math.isfinite(value):
                 raise LmkitError(f"{self.flag} must be a finite number, not {value}")
             if self.minimum is not None and value < self.minimum:
                 raise LmkitError(f"{self.flag} must be at least {self.minimum}, not {value}")
@@ -80,7 +81,8 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def describe(group: type) -> list[Option]:
+@functools.cache
+def describe(group: type) -> tuple[Option, ...]:
     """The options that a dataclass declares."""
     hints = typing.get_type_hints(group)
     described = []
@@ -97,7 +99,7 @@ def describe(group: type) -> list[Option]:
         described.append(
             Option(field.name, kind, field.default, repeated=repeated, choices=choices, **details)
         )
-    return described
+    return tuple(described)
 
 
 def names(group: type) -> list[str]:

@@ -5,9 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-_is_quiet = ContextVar("is_quiet", default=False)
+_kept = ContextVar[list[str] | None]("kept", default=None)
 log = logging.getLogger("lmkit")
-log.addFilter(lambda record: not _is_quiet.get())
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    if (kept := _kept.get()) is not None and record.levelno >= logging.WARNING:
+        kept.append(record.getMessage())
+    return kept is None
+
+
+log.addFilter(_is_shown)
 
 Report = Callable[[int, str], None]
 """Takes the amount done so far and a short note."""
@@ -36,13 +44,14 @@ def track(
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Hold back this thread's notices, for work that repeats what has been reported."""
-    before = _is_quiet.set(True)
+def quiet() -> Iterator[list[str]]:
+    """Keep this thread's notices from the log. The list that it gives collects the warnings."""
+    kept: list[str] = []
+    before = _kept.set(kept)
     try:
-        yield
+        yield kept
     finally:
-        _is_quiet.reset(before)
+        _kept.reset(before)
 
 
 def counter(report: Report, done: int, note: str) -> Callable[[int], None]:

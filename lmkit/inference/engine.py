@@ -5,14 +5,14 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lmkit.data.batching import BatchSize, by_length
-from lmkit.data.examples import Batch, Examples, Sequence
+from lmkit.data.examples import Batch, Example, Examples, Sequence
 from lmkit.errors import LmkitError, not_numbers
 from lmkit.inference.batch import RunningBatch
 from lmkit.inference.decoder import Decoder
@@ -38,6 +38,9 @@ from lmkit.options import option
 from lmkit.progress import log
 
 T = TypeVar("T")
+
+Read = Callable[[Model, Tensor, Batch], Iterable[Tensor]]
+"""Makes a tensor for each of a batch's examples from the model's states."""
 
 Spread = Callable[[Callable[[Any], Any], list[Any]], Iterable[Any]]
 """`map`, or a stand-in that shares the items among workers and gives each all the results."""
@@ -66,6 +69,14 @@ class CacheOptions:
         minimum=1e-9,
         maximum=1e6,
     )
+
+
+class Share(NamedTuple):
+    """One caller's part of a pass through the model."""
+
+    examples: Examples
+    indices: np.ndarray
+    read: Read
 
 
 @dataclass(frozen=True)
@@ -118,33 +129,55 @@ class Engine:
         )
 
     def outputs(
-        self,
-        examples: Examples,
-        read: Callable[[Model, Tensor, Batch], Iterable[Tensor]],
-        layers: tuple[int, ...] = (),
+        self, examples: Examples, read: Read, layers: tuple[int, ...] = ()
     ) -> list[np.ndarray]:
         """What `read` makes of each example's states, averaged over the models."""
+        batches = by_length(examples.sizes, self.pass_size)
+        shares = [Share(examples, indices, read) for indices in batches]
+        return _in_order(batches, self.spread(partial(self.in_halves, layers=layers), shares))
 
-        def work(indices: np.ndarray) -> list[np.ndarray]:
-            batch = examples.batch(0, 0, indices).to(self.placement.device)
-            rows, each = len(batch.tokens.ids), []
-            is_filled = self.is_packed and batch.source is None
-            tokens = batch.tokens.with_filler(rows_to_add(rows) * is_filled)
-            for model in self.models:
-                states = model(tokens, batch.source, layers)[:rows].float()
-                with in_fp32(states.device):
-                    each.append(list(read(model, states, batch)))
-            sums = (sum(parts[1:], parts[0].float()) for parts in zip(*each, strict=True))
-            found = [values / len(each) for values in to_host(list(sums))]
-            # Minus infinity is how a task marks padding.
-            if not all((values < np.inf).all() for values in found):
-                raise not_numbers()
-            return found
+    @property
+    def pass_size(self) -> BatchSize:
+        return self._given_limits() or BatchSize(None, self.placement.traits.tokens_per_pass)
 
-        limits = self._given_limits() or BatchSize(None, self.placement.traits.tokens_per_pass)
-        batches = by_length(examples.sizes, limits)
-        with torch.no_grad(), self.placement.autocast():
-            return _in_order(batches, self.spread(partial(_in_halves, work), batches))
+    def in_halves(self, share: Share, layers: tuple[int, ...]) -> list[np.ndarray]:
+        """One pass, or several if it does not fit in memory."""
+        try:
+            return self.one_pass([share], layers)
+        except (RuntimeError, MemoryError) as error:
+            if len(share.indices) == 1 or not is_out_of_memory(error):
+                raise
+        # Outside the handler, which holds on to the failed attempt's tensors.
+        log.warning("out of memory with %d inputs at once; halving the batch", len(share.indices))
+        halves = (share._replace(indices=half) for half in np.array_split(share.indices, 2))
+        return [each for half in halves for each in self.in_halves(half, layers)]
+
+    @torch.no_grad()
+    def one_pass(self, shares: list[Share], layers: tuple[int, ...]) -> list[np.ndarray]:
+        """The outputs for all the shares, end to end."""
+        device, sparse = self.placement.device, all(share.examples.sparse for share in shares)
+        built = [[x.examples.example(0, 0, index) for index in x.indices.tolist()] for x in shares]
+        whole, *others = batches = [Batch.of(each, sparse).to(device) for each in built]
+        if others:
+            unlabelled = [Example(each.sequences) for part in built for each in part]
+            whole = Batch.of(unlabelled, sparse).to(device)
+        sizes, each = [len(batch.tokens.ids) for batch in batches], []
+        is_filled = self.is_packed and whole.source is None
+        tokens = whole.tokens.with_filler(rows_to_add(sum(sizes)) * is_filled)
+        for model in self.models:
+            with self.placement.autocast():
+                states = model(tokens, whole.source, layers)[: sum(sizes)].float()
+            with in_fp32(device):
+                readings = zip(shares, states.split(sizes), batches, strict=True)
+                each.append(
+                    [x for share, own, batch in readings for x in share.read(model, own, batch)]
+                )
+        sums = (sum(parts[1:], parts[0].float()) for parts in zip(*each, strict=True))
+        found = [values / len(each) for values in to_host(list(sums))]
+        # Minus infinity is how a task marks padding.
+        if not all((values < np.inf).all() for values in found):
+            raise not_numbers()
+        return found
 
     def request(self, prompt: Sequence, search: Search, number: int = 0) -> Request:
         return Request(prompt, search, number, min(model.config.positions for model in self.models))
@@ -238,15 +271,3 @@ def _logits_of(
     with placement.autocast():
         product = packed or Logits(model.output_table, head.bias)
     return lambda states: product(head.transform(states).float())
-
-
-def _in_halves(work: Callable[[np.ndarray], list[T]], indices: np.ndarray) -> list[T]:
-    """A batch that does not fit in memory is done in parts."""
-    try:
-        return work(indices)
-    except (RuntimeError, MemoryError) as error:
-        if len(indices) == 1 or not is_out_of_memory(error):
-            raise
-    # Outside the handler, which holds on to the failed attempt's tensors.
-    log.warning("out of memory with %d inputs at once; halving the batch", len(indices))
-    return [each for half in np.array_split(indices, 2) for each in _in_halves(work, half)]

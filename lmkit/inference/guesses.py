@@ -23,7 +23,7 @@ def guess(request: Request, most: int, from_source: bool) -> np.ndarray:
     parts: Any = (
         prompt.source if from_source and prompt.source is not None else [],
         prompt.ids,
-        request.settled_tokens(),
+        request.settled().tokens,
     )
     known = np.concatenate(parts, dtype=np.int64, casting="unsafe")
     ends, latest, matched = np.arange(len(known) - 1), 0, 0

@@ -26,10 +26,20 @@ class Hypothesis:
     """It ran into the length limit."""
     log_probs: list[float]
     """For each token."""
+    alternatives: tuple[dict[int, float], ...] = ()
+    """For each token, the likeliest ones for its place, if the search asks for them."""
 
+    def start(self, length: int) -> "Hypothesis":
+        """Its first tokens, with no score."""
+        return Hypothesis(
+            self.tokens[:length], 0.0, False, self.log_probs[:length], self.alternatives[:length]
+        )
+
+
+EMPTY = Hypothesis([], 0.0, False, [])
 
 Path = tuple[Any, ...]
-"""A sum of log-probabilities, a token, and the path before it. Before the first there is None."""
+"""A sum of log-probabilities, a token, its alternatives, and the path before it, or else None."""
 
 
 class _Ending(NamedTuple):
@@ -38,11 +48,31 @@ class _Ending(NamedTuple):
     cut: bool
 
 
-class Request:
-    """Any thread may read it, or cancel it. Only the scheduler changes anything else.
+class Job:
+    """Any thread may read it, or cancel it. Only the queue that has it changes anything else."""
 
-    `number` is its place in the whole input, which seeds its draws.
-    """
+    is_done = False
+    error: Exception | None = None
+
+    def cancel(self) -> None:
+        self.is_done = True
+
+    def fail(self, error: Exception) -> None:
+        self.error, self.is_done = error, True
+
+    def raise_any_error(self) -> None:
+        if self.error:
+            raise self._taken_error()
+
+    def _taken_error(self) -> Exception:
+        """Once raised it refers to the job, and the two would keep a model's memory alive."""
+        error, self.error = self.error, None
+        assert error
+        return error
+
+
+class Request(Job):
+    """`number` is its place in the whole input, which seeds its draws."""
 
     def __init__(self, prompt: Sequence, search: Search, number: int, positions: int) -> None:
         self.prompt, self.search, self._number = prompt, search, number
@@ -53,50 +83,44 @@ class Request:
         self.forced_tokens = [NOTHING if token is None else token for token in forced]
         """At its first step, and at its limit."""
         self.ticket = next(_TICKETS)
+        self.turn = 0
+        """Its place in the scheduler's queue."""
         self.outputs: list[Hypothesis] = []
         """Best first, once it is done."""
-        self.error: Exception | None = None
-        self.is_done = False
         self._ends = frozenset(search.end_tokens)
-        self._settled: list[int] = []
+        self._settled = EMPTY
         self.restart()
 
     def restart(self) -> None:
         """It will take the same steps again."""
         self.steps = 0
-        self._beams: list[Path] = [(0.0, None, None)] * self.search.width
+        self._beams: list[Path] = [(0.0, None, None, None)] * self.search.width
         self._endings: list[_Ending] = []
         self._in_the_running = self._beams
         """All that may yet be the best. It is replaced in one piece, for other threads to read."""
         if self.search.sampling:
             self.chance = np.random.default_rng([self.search.seed, self._number])
 
-    def cancel(self) -> None:
-        self.is_done = True
-
-    def fail(self, error: Exception) -> None:
-        self.error, self.is_done = error, True
-
-    def take_error(self) -> Exception:
-        """Once raised it refers to the request, and the two would keep a model's memory alive."""
-        error, self.error = self.error, None
-        assert error
-        return error
-
-    def settled_tokens(self) -> list[int]:
-        """The start of the best output, as far as no later step can change it. It only grows."""
-        if self.outputs:
-            return self.outputs[0].tokens
-        columns = zip(*(_unwound(path)[1] for path in self._in_the_running), strict=False)
-        common = []
-        for first, *others in columns:
-            if any(other != first for other in others):
+    def settled(self) -> Hypothesis:
+        """The start that all its outputs share, as far as no later step can change it."""
+        first, *others = self._in_the_running
+        path, common = _hypothesis(0.0, first, False), 0
+        for token, *rivals in zip(path.tokens, *(_unwound(x)[1] for x in others), strict=False):
+            if any(rival != token for rival in rivals):
                 break
-            common.append(first)
-        self._settled = max(self._settled, common, key=len)
+            common += 1
+        if common > len(self._settled.tokens):
+            self._settled = path.start(common)
         return self._settled
 
-    def advance(self, sums: list[float], parents: list[int], tokens: list[int]) -> None:
+    def advance(
+        self,
+        sums: list[float],
+        parents: list[int],
+        tokens: list[int],
+        likeliest: list[list[int]],
+        their_log_probs: list[list[float]],
+    ) -> None:
         """Takes a step's candidates, and keeps the same beams as the device has."""
         search, beams, width = self.search, self._beams, self.search.width
         self.steps += 1
@@ -110,7 +134,10 @@ class Request:
                 break
             # A lone beam competes with none, so the device need not know its sum.
             total += beams[0][0] if width == 1 else 0
-            path, ends = (total, token, beams[parent]), token in self._ends
+            others = likeliest and dict(
+                zip(likeliest[parent], their_log_probs[parent], strict=True)
+            )
+            path, ends = (total, token, others, beams[parent]), token in self._ends
             if not (ends or at_limit):
                 following.append(path)
             elif rank < width:  # An ending counts only among the best `width` candidates.
@@ -123,7 +150,7 @@ class Request:
         if not self._endings:
             # The rules have banned every token, so the best beam ends where it stands.
             self._record(beams[0], self.steps - 1, True)
-        self.outputs = [_hypothesis(ending) for ending in self._endings[: search.nbest]]
+        self.outputs = [_hypothesis(*ending) for ending in self._endings[: search.nbest]]
         self.is_done = True
         return None
 
@@ -153,16 +180,17 @@ def _most_steps(prompt: Sequence, search: Search, positions: int) -> int:
     return max(steps, 1)
 
 
-def _unwound(path: Path) -> tuple[list[float], list[int]]:
-    sums, tokens = [], []
-    while path[2]:
-        total, token, path = path
+def _unwound(path: Path) -> tuple[list[float], list[int], list[Any]]:
+    sums, tokens, alternatives = [], [], []
+    while path[-1]:
+        total, token, others, path = path
         sums.append(total)
         tokens.append(token)
-    return sums[::-1], tokens[::-1]
+        alternatives.append(others)
+    return sums[::-1], tokens[::-1], alternatives[::-1]
 
 
-def _hypothesis(ending: _Ending) -> Hypothesis:
-    sums, tokens = _unwound(ending.path)
+def _hypothesis(score: float, path: Path, cut: bool) -> Hypothesis:
+    sums, tokens, alternatives = _unwound(path)
     log_probs = np.diff([0, *sums]).tolist()
-    return Hypothesis(tokens, ending.score, ending.cut, log_probs)
+    return Hypothesis(tokens, score, cut, log_probs, tuple(filter(None, alternatives)))

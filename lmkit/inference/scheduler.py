@@ -1,15 +1,15 @@
 """Decides which requests run. They join as others finish, within limits on beams and memory."""
 
+import heapq
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
 import torch
 
-from lmkit.errors import LmkitError
 from lmkit.inference.batch import RunningBatch
 from lmkit.inference.requests import Request
 from lmkit.kernels.allocator import is_out_of_memory
@@ -40,12 +40,22 @@ class Scheduler:
         self._waiting: deque[Request] = deque()
         self._running: list[Request] = []
         """Oldest first."""
-        self._arrived: deque[Request] = deque()
+        self._arrived: deque[tuple[Request, ...]] = deque()
         self._turn = threading.Lock()
         self._most_requests, self._usual_steps = capacity.requests, _USUAL_STEPS
 
     def submit(self, *requests: Request) -> None:
-        self._arrived.extend(requests)
+        """These take turns with those of other calls, so a long list holds up no short one."""
+        self._arrived.append(requests)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._arrived or self._waiting or self._running)
+
+    @property
+    def length(self) -> int:
+        """Of the queue: the requests that have yet to run."""
+        return len(self._waiting) + sum(map(len, self._arrived.copy()))
 
     def complete(self, requests: list[Request], on_done: Callable[[int], None]) -> None:
         """Raises the first one's error. If it ends early, the others are cancelled."""
@@ -54,7 +64,8 @@ class Scheduler:
             while requests:
                 self.advance()
                 if done := [each for each in requests if each.is_done]:
-                    _raise_any_error(done)
+                    for each in done:
+                        each.raise_any_error()
                     gone = set(done)
                     requests = [each for each in requests if each not in gone]
                     on_done(len(done))
@@ -62,38 +73,23 @@ class Scheduler:
             for each in requests:
                 each.cancel()
 
-    def stream(self, request: Request) -> Iterator[list[int]]:
-        """The best output's tokens, as they become certain. Closing it cancels the request."""
-        self.submit(request)
-        given: list[int] = []
-        is_last = False
-        try:
-            while not is_last:
-                self.advance()
-                is_last = request.is_done
-                _raise_any_error([request])
-                if (settled := request.settled_tokens())[: len(given)] != given:
-                    raise LmkitError("the output had to start again, and a tie fell otherwise")
-                if tokens := settled[len(given) :]:
-                    given = settled
-                    yield tokens
-        finally:
-            request.cancel()
+    def advance(self) -> int:
+        """Lets requests leave and join, and takes a few steps, unless another thread does.
 
-    def advance(self) -> None:
-        """Lets requests leave and join, and takes a few steps, unless another thread does."""
+        Returns how many requests took them.
+        """
         if not self._turn.acquire(timeout=_SECONDS_BETWEEN_LOOKS):
-            return
+            return 0
         try:
             with torch.no_grad(), self._placement.selected():
-                self._try_a_turn()
+                return self._try_a_turn()
         finally:
             self._turn.release()
 
-    def _try_a_turn(self) -> None:
+    def _try_a_turn(self) -> int:
         try:
             with self._placement.autocast(for_replays=True):
-                self._take_turn()
+                return self._take_turn()
         except BaseException as error:
             suspects, self._running = self._running, []
             self._requeue(suspects)
@@ -101,17 +97,18 @@ class Scheduler:
             if not (isinstance(error, Exception) and suspects):
                 raise
             self._narrow_down(suspects, error)
+            return 0
 
-    def _take_turn(self) -> None:
+    def _take_turn(self) -> int:
         while self._arrived:
-            self._waiting.append(self._arrived.popleft())
+            self._line_up(self._arrived.popleft())
         self._remove([each for each in self._running if each.is_done])
         while joining := self._newcomers():
             self._running += joining
             self._make_room(sum(map(_entries_to_start, joining)))
             self._batch.add(joining)
         if not self._running:
-            return
+            return 0
         steps = min(
             self._placement.traits.steps_between_looks,
             max(x.limit - x.steps for x in self._running),
@@ -126,9 +123,17 @@ class Scheduler:
             self._requeue([self._running.pop()])
         self._make_room(steps * self._beams())
         self._batch.advance(steps)
+        count = len(self._running)
         self._remove([each for each in self._running if each.is_done])
         if not (self._running or self._waiting):
             self._most_requests, self._usual_steps = self._capacity.requests, _USUAL_STEPS
+        return count
+
+    def _line_up(self, requests: tuple[Request, ...]) -> None:
+        for turn, request in enumerate(requests, self._waiting[0].turn + 1 if self._waiting else 0):
+            request.turn = turn
+        waiting = (each for each in self._waiting if not each.is_done)
+        self._waiting = deque(heapq.merge(waiting, requests, key=lambda each: each.turn))
 
     def _beams(self) -> int:
         return sum(each.search.width for each in self._running)
@@ -191,6 +196,7 @@ class Scheduler:
     def _requeue(self, requests: list[Request]) -> None:
         for request in reversed(requests):
             request.restart()
+            request.turn = self._waiting[0].turn if self._waiting else 0
             self._waiting.appendleft(request)
 
     def _narrow_down(self, suspects: list[Request], error: Exception) -> None:
@@ -208,9 +214,3 @@ class Scheduler:
 def _entries_to_start(request: Request) -> int:
     prompt = request.prompt
     return len(prompt.ids) + (0 if prompt.source is None else len(prompt.source))
-
-
-def _raise_any_error(requests: list[Request]) -> None:
-    for request in requests:
-        if request.error:
-            raise request.take_error()

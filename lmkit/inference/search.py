@@ -28,11 +28,14 @@ class Beams(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """Ways to extend the beams, each field (requests, candidates)."""
+    """Ways to extend the beams. The first three fields are (requests, candidates)."""
 
     sums: Tensor
     parents: Tensor
     tokens: Tensor
+    likeliest: Tensor
+    """(requests, beams, alternatives) of tokens, or (requests, 0) if none are asked for."""
+    their_log_probs: Tensor
 
 
 def shifted(paths: Tensor, latest: Tensor) -> Tensor:
@@ -43,7 +46,8 @@ def extend(beams: Beams, log_probs: Tensor, feed: Feed, search: Search) -> tuple
     """The best candidates that do not end go on. `Request.advance` makes the same choice."""
     apply_rules(log_probs, beams.history, feed, search)
     choose = _sampled if search.sampling else _best
-    found = choose(log_probs, beams.sums, feed, search)
+    alternatives = _likeliest(log_probs, search.alternatives)
+    found = Candidates(*choose(log_probs, beams.sums, feed, search), *alternatives)
     sums = found.sums
     for token in search.end_tokens:
         sums = sums.masked_fill(found.tokens == token, -torch.inf)
@@ -59,15 +63,26 @@ def extend(beams: Beams, log_probs: Tensor, feed: Feed, search: Search) -> tuple
     ), found
 
 
-def _best(log_probs: Tensor, sums: Tensor, feed: Feed, search: Search) -> Candidates:
+def _likeliest(log_probs: Tensor, count: int | None) -> tuple[Tensor, Tensor]:
+    if not count:
+        return (nothing := log_probs.new_empty(len(log_probs), 0)), nothing
+    values, tokens = log_probs.topk(min(count, log_probs.size(2)))
+    return tokens, values
+
+
+def _best(
+    log_probs: Tensor, sums: Tensor, feed: Feed, search: Search
+) -> tuple[Tensor, Tensor, Tensor]:
     """So many that enough remain if each beam ends in every way that it can."""
     vocabulary, endings = log_probs.size(2), max(len(search.end_tokens), 1)
     best, places = best_candidates(log_probs, sums, min(1 + endings, vocabulary) * search.width)
-    return Candidates(best, places // vocabulary, places % vocabulary)
+    return best, places // vocabulary, places % vocabulary
 
 
-def _sampled(log_probs: Tensor, sums: Tensor, feed: Feed, search: Search) -> Candidates:
+def _sampled(
+    log_probs: Tensor, sums: Tensor, feed: Feed, search: Search
+) -> tuple[Tensor, Tensor, Tensor]:
     totals = sampling_probabilities(log_probs, feed, search).cumsum(2)
     tokens = torch.searchsorted(totals, feed.draws[:, :, None] * totals[:, :, -1:])
     parents = torch.arange(search.width, device=sums.device).expand_as(sums)
-    return Candidates(sums + log_probs.gather(2, tokens)[:, :, 0], parents, tokens[:, :, 0])
+    return sums + log_probs.gather(2, tokens)[:, :, 0], parents, tokens[:, :, 0]

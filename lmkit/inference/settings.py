@@ -85,6 +85,9 @@ class Search(SearchOptions):
     banned_tokens: tuple[int, ...] = option((), "They are never written.", minimum=0)
     renormalize: bool | None = option(None, "What the rules leave sums to 1 again.")
     source_language: str | None = option(None, "Takes the place of the model's own.")
+    alternatives: int | None = option(
+        None, "Keep so many likeliest tokens of each step.", minimum=1
+    )
 
     @property
     def end_tokens(self) -> list[int]:

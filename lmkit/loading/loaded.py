@@ -13,6 +13,7 @@ from lmkit.options import UserOptions
 from lmkit.readers.column_names import KNOWN
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.tables import text_at
+from lmkit.tasks.roles import Predicting
 from lmkit.tasks.schema import Schema
 
 
@@ -20,8 +21,7 @@ class LoadedModel:
     """Each method takes one input or several, and answers in kind. Threads may share one."""
 
     def __init__(self, runner: Runner) -> None:
-        can_write = runner.task.generates() and "vocabulary" in runner.bundle.trained_for.heads
-        self._runner, self._engine = runner, runner.build_engine(generating=can_write)
+        self._runner, self._engine = runner, runner.build_engine(generating=runner.can_generate)
 
     def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""
@@ -44,15 +44,10 @@ class LoadedModel:
         """
         if hasattr(inputs, "iloc") and inputs.ndim == 1 and KNOWN & set(map(str, inputs.index)):
             inputs = inputs.to_dict()  # One row of a data frame.
-        given, several = UserOptions(options), _is_several(inputs) and not isinstance(inputs, tuple)
-        reading = UserOptions({"text_column": given.take_one("text_column")}).take(ReadOptions)
-        chosen = self._runner.predicting_task(task, given)
-        given.finish(f"predicting with the task {chosen.name}")
-        listed = enumerate(_listed(inputs) if several else [inputs], 1)
-        rows = [_as_row(each, chosen.schema, f"input {number}") for number, each in listed]
-        source = Inputs(reading, rows=rows, answers="ignored")
-        with progress.quiet():
-            records = list(chosen.schema.read(self._runner.with_models_reading(source, chosen)))
+        several = _is_several(inputs) and not isinstance(inputs, tuple)
+        chosen, records = read_inputs(
+            self._runner, _listed(inputs) if several else [inputs], task, options
+        )
         found = chosen.predict_records(records, self._engine)
         return found if several or len(found) != 1 else found[0]
 
@@ -62,6 +57,20 @@ class LoadedModel:
         """The perplexity of the inputs, or of targets given those inputs."""
         gold = None if targets is None else _texts(targets, "target")
         return self._runner.perplexity(_texts(inputs, "input"), gold, self._engine)
+
+
+def read_inputs(
+    runner: Runner, inputs: list[Any], task: str | None, options: Mapping[str, Any]
+) -> tuple[Predicting, list[Any]]:
+    """The task with these options, and its records for a program's inputs."""
+    given = UserOptions(options)
+    reading = UserOptions({"text_column": given.take_one("text_column")}).take(ReadOptions)
+    chosen = runner.predicting_task(task, given)
+    given.finish(f"predicting with the task {chosen.name}")
+    rows = [_as_row(each, chosen.schema, f"input {n}") for n, each in enumerate(inputs, 1)]
+    source = Inputs(reading, rows=rows, answers="ignored")
+    with progress.quiet():
+        return chosen, list(chosen.schema.read(runner.with_models_reading(source, chosen)))
 
 
 def _is_several(inputs: Any) -> bool:

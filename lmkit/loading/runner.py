@@ -10,11 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from lmkit.criteria.base import token_losses
-from lmkit.data.examples import Batch
+from lmkit.data.examples import Batch, Sequence
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions, Engine, InferenceBatchOptions
-from lmkit.inference.requests import Hypothesis
+from lmkit.inference.requests import EMPTY, Hypothesis
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import InferenceDeviceOptions, place
 from lmkit.loading.locate import load_bundle
@@ -74,6 +74,10 @@ class Runner:
         models = [bundle.model for bundle in self._bundles]
         settings = (self.placement, self.limits, generating, one_row, self._cache)
         return Engine.for_inference(models, *settings)
+
+    @property
+    def can_generate(self) -> bool:
+        return self.task.generates() and "vocabulary" in self.bundle.trained_for.heads
 
     @property
     def generating_task(self) -> Generating:
@@ -163,6 +167,10 @@ class Runner:
         task.tokenizer.for_sources.note_spelled_roles(texts)
         return task.encode_inputs(texts if task.continues else [text.strip() for text in texts])
 
+    def has_output(self, ids: np.ndarray, prompt: Sequence) -> bool:
+        """Nothing can be said of an empty source. An empty prompt asks for any text at all."""
+        return bool(len(prompt.ids if self.generating_task.continues else ids))
+
     def generate_from_ids(
         self,
         inputs: list[np.ndarray],
@@ -174,13 +182,11 @@ class Runner:
     ) -> list[list[Output]]:
         prompts, cut = self.generating_task.prompts(inputs, search)
         cuts["inputs"] += cut
-        # Nothing can be said of an empty source. An empty prompt asks for any text at all.
-        continues = self.generating_task.continues
-        asked = [i for i, ids in enumerate(inputs) if len(prompts[i].ids if continues else ids)]
+        asked = [i for i, ids in enumerate(inputs) if self.has_output(ids, prompts[i])]
         found = engine.generate(
             [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
         )
-        outputs = [[Output("", Hypothesis([], 0.0, False, []))] for _ in inputs]
+        outputs = [[Output("", EMPTY)] for _ in inputs]
         for i, hypotheses in zip(asked, found, strict=True):
             outputs[i] = [
                 Output(self.generating_task.text_of(prompts[i], each.tokens), each)

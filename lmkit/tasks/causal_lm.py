@@ -53,12 +53,7 @@ class CausalLm(Pretraining):
         return [Sequence(ids) for ids in prompts], sum(len(ids) > longest for ids in inputs)
 
     def text_of(self, prompt: Sequence, output: list[int]) -> str:
-        """Decoded after the prompt's last token, so that a leading space is kept."""
-        before = self.tokenizer.decode(prompt.ids[-1:])
-        whole = self.tokenizer.decode([prompt.ids[-1], *output])
-        if whole.startswith(before):
-            return whole.removeprefix(before)
-        return super().text_of(prompt, output)
+        return self.tokenizer.decode_after(prompt.ids[-1], output)
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         """Each text is a document. One that is longer than the model is read in windows."""

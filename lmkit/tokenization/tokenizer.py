@@ -109,6 +109,11 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(each) for each in ids if each not in self.markers.values()])
 
+    def decode_after(self, previous: int, ids: list[int]) -> str:
+        """As the continuation of a text, so that a leading space is kept."""
+        before, whole = self.decode([previous]), self.decode([previous, *ids])
+        return whole.removeprefix(before) if whole.startswith(before) else self.decode(ids)
+
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.backend.id_to_token(int(each)) or "" for each in ids]
 

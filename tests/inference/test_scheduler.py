@@ -111,7 +111,7 @@ def test_requests_join_leave_and_are_cancelled_at_random(
         setting.scheduler.advance()
         most = max(most, len(setting.scheduler._batch._cohorts))
         for request in requests:
-            before, streamed[request] = streamed.get(request, []), request.settled_tokens()
+            before, streamed[request] = streamed.get(request, []), request.settled().tokens
             assert streamed[request][: len(before)] == before
     setting.scheduler.advance()
     assert cancelled
@@ -155,19 +155,31 @@ def test_the_cache_keeps_to_its_budget_and_stays_in_place(folder, monkeypatch):
     assert 1.9e5 < size * decoder.bytes_per_entry <= 2e5
 
 
-def test_a_stream_gives_the_best_output_in_pieces_and_closing_it_frees_its_place(folder):
+def test_an_output_settles_in_pieces_and_cancelling_frees_its_place(folder):
     setting = Setting(folder)
     for options in ({}, {"beam": 3}):
-        request = setting.request([9, 10], min_len=20, max_len=20, **options)
-        pieces = list(setting.scheduler.stream(request))
-        assert [token for piece in pieces for token in piece] == request.outputs[0].tokens
-        assert options or len(pieces) > 2
-    stream = setting.scheduler.stream(setting.request([9, 10], min_len=20))
-    next(stream)
+        request, starts = setting.request([9, 10], min_len=20, max_len=20, **options), []
+        setting.scheduler.submit(request)
+        while setting.scheduler.advance():
+            starts.append(request.settled())
+        assert all(each == request.outputs[0].start(len(each.tokens)) for each in starts)
+        assert options or len({len(each.tokens) for each in starts}) > 2
+    setting.scheduler.submit(request := setting.request([9, 10], min_len=20))
+    setting.scheduler.advance()
     assert setting.ledger.used
-    stream.close()
+    request.cancel()
     setting.scheduler.advance()
     assert not setting.ledger.used
+    assert setting.scheduler.is_idle
+
+
+def test_a_long_list_takes_turns_with_a_later_request(folder):
+    setting = Setting(folder, batch_size=2)
+    *many, late = (setting.request([9], min_len=3, max_len=3) for _ in range(41))
+    setting.scheduler.submit(*many)
+    setting.scheduler.advance()
+    setting.scheduler.complete([late], lambda count: None)
+    assert sum(each.is_done for each in many) <= 5
 
 
 def test_a_bad_request_harms_no_other(folder):

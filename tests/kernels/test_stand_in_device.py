@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 from tests.peers import random_peer, set_generation
 from tests.release.runs import DURATION, PLUGIN, RUNS, SIZE, copy_inputs
+from tests.serving.server import approximately, serving
 from tests.support import ROOT, logged, one_thread, write_lines
 
 TRAINING = {name: command for name, (command, _) in RUNS.items() if PLUGIN not in command}
@@ -175,3 +177,22 @@ def test_a_device_logs_its_share_of_the_peak_and_its_memory(results, folder):
     for line in logged(folder / "new/bert", "train"):
         assert line["share_of_peak"] > 0
         assert line["peak_memory_gb"] == 3
+
+
+def test_a_server_runs_its_models_on_the_device(folder):
+    program = "import tests.stand_in as s\ns.install()\nkept = s.register_kernels()\n"
+    program += "with s.OnDevice(): s.main()"
+    models = {name: folder / "models" / name for name in ("gpt2", "regression")}
+    questions = [
+        ("completions", {"model": "gpt2", "prompt": ["The", "A cat"], "beam": 2, "logprobs": 2}),
+        ("predict", {"model": "regression", "inputs": [["A cat.", "The dog."]]}),
+    ] * 4
+
+    def answers(*options, **how):
+        with serving(models, *options, **how) as server, ThreadPoolExecutor(8) as clients:
+            found = clients.map(lambda each: server(each[0], **each[1]), questions)
+            return [each.get("choices") or each["results"] for each in found], server.log
+
+    found, log = answers("--device", "stand-in", program=[sys.executable, "-c", program])
+    assert "on cpu" not in log
+    assert found == approximately(answers()[0], 1e-3)

@@ -1,0 +1,1 @@
+"""HTTP over the queues of `inference`."""

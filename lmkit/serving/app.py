@@ -1,0 +1,126 @@
+"""The routes."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import numpy as np
+from anyio import to_thread
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+
+from lmkit import __version__
+from lmkit.serving import predictions, protocol
+from lmkit.serving.completions import Completing
+from lmkit.serving.errors import error_response, in_field_names
+from lmkit.serving.gate import OPEN_ROUTE, Gate
+from lmkit.serving.limits import Limits, Refusal
+from lmkit.serving.metrics import Metrics
+from lmkit.serving.served import ServedModel
+
+
+def build_app(
+    models: dict[str, ServedModel], key: str | None, limits: Limits, metrics: Metrics
+) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # A route that is not `async` gets a thread, and keeps it while it waits for the model.
+        to_thread.current_default_thread_limiter().total_tokens = limits.max_queue
+        yield
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        return error_response(error, request.url.path)
+
+    app = FastAPI(
+        title="lmkit",
+        version=__version__,
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": {"model": protocol.Error, "description": "The request is refused."}},
+        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], refuse),
+    )
+
+    def served(name: str | None) -> ServedModel:
+        if name is None and len(models) > 1:
+            raise Refusal(f"set model to one of: {', '.join(models)}", "model")
+        if name is not None and name not in models:
+            problem = f"no such model is served; choose from: {', '.join(models)}"
+            raise Refusal(problem, "model", 404, "model_not_found")
+        return models[name or next(iter(models))]
+
+    @app.post("/v1/completions", response_model=protocol.Completion)
+    def completions(body: protocol.CompletionRequest, request: Request) -> Response:
+        """Continue, summarise or translate each prompt. With `stream`, in server-sent events."""
+        completing = Completing(body, served(body.model), request.scope["call"])
+        if not body.stream:
+            return _answer(completing.whole(), request)
+        events, headers = _events(completing.chunks(), request), {"Cache-Control": "no-cache"}
+        return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+    @app.post("/v1/embeddings", response_model=protocol.Embeddings)
+    def embeddings(body: protocol.EmbeddingRequest, request: Request) -> Response:
+        """A vector for each text."""
+        return _answer(predictions.embed(body, served(body.model), request.scope["call"]), request)
+
+    @app.post("/v1/rerank", response_model=protocol.Ranking)
+    def rerank(body: protocol.RerankRequest, request: Request) -> Response:
+        """Order documents by how well a cross-encoder finds that they fit the query."""
+        return _answer(predictions.rerank(body, served(body.model), request.scope["call"]), request)
+
+    @app.post("/v1/predict", response_model=protocol.Predictions)
+    def predict(body: protocol.PredictRequest, request: Request) -> Response:
+        """The records that `lmkit predict` writes, for any of its tasks."""
+        return _answer(
+            predictions.predict(body, served(body.model), request.scope["call"]), request
+        )
+
+    @app.get("/v1/models")
+    async def list_models() -> protocol.ModelList:
+        """The models that are served."""
+        return protocol.ModelList(data=[await show_model(name) for name in models])
+
+    @app.get("/v1/models/{name:path}")
+    async def show_model(name: str) -> protocol.ModelCard:
+        """One of them."""
+        model = served(name)
+        return protocol.ModelCard(id=name, created=model.created, task=model.runner.task.name)
+
+    @app.get(OPEN_ROUTE)
+    async def health() -> dict[str, str]:
+        """It needs no key, and answers while the models are busy."""
+        return {"status": "ok"}
+
+    @app.get("/metrics", response_class=Response)
+    async def report_metrics() -> Response:
+        """For Prometheus."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    routes = {getattr(route, "path", "") for route in app.routes}
+    app.add_middleware(Gate, key=key, limits=limits, metrics=metrics, routes=routes)
+    return app
+
+
+def _answer(content: dict[str, Any], request: Request) -> Response:
+    return Response(_with_warnings(content, request), media_type="application/json")
+
+
+def _with_warnings(content: dict[str, Any], request: Request) -> bytes:
+    """As JSON. Each warning is given once."""
+    if warnings := request.scope["call"].warnings:
+        content = content | {"warnings": [in_field_names(x, request.url.path) for x in warnings]}
+        warnings.clear()
+    return to_json(content, fallback=np.ndarray.tolist)
+
+
+def _events(chunks: Iterator[dict[str, Any]], request: Request) -> Iterator[bytes]:
+    try:
+        for chunk in chunks:
+            yield b"data: %b\n\n" % _with_warnings(chunk, request)
+    except Exception as error:  # The status has been sent, so an event has to tell.
+        yield b"data: %b\n\n" % error_response(error, request.url.path).body
+    yield b"data: [DONE]\n\n"

@@ -1,0 +1,71 @@
+"""A model that a server offers, with its queues."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from lmkit.data.examples import Examples
+from lmkit.inference.engine import Engine, Read
+from lmkit.inference.passes import PassQueue, Reading
+from lmkit.inference.requests import Request
+from lmkit.loading.runner import Runner
+from lmkit.serving.limits import Limits, require_within
+from lmkit.serving.metrics import Metrics
+from lmkit.serving.worker import Call, Queue, Worker
+from lmkit.tasks.roles import Predicting, Prediction
+
+
+class ServedModel:
+    def __init__(
+        self, name: str, runner: Runner, limits: Limits, worker: Worker, metrics: Metrics
+    ) -> None:
+        # Messages name the model as clients know it, and not by its path.
+        self.name = runner.name = name
+        self.runner, self.limits, self.created = runner, limits, int(time.time())
+        self.engine = runner.build_engine(generating=runner.can_generate)
+        self._worker, self._passes = worker, PassQueue(self.engine)
+        queues: list[Queue] = [self._passes]
+        if runner.can_generate:
+            queues.append(self.engine.scheduler)
+        for queue in queues:
+            worker.add(queue, metrics.batch_size.labels(name).observe)
+        metrics.queue_length.labels(name).set_function(lambda: sum(x.length for x in queues))
+        self.tokens_read = metrics.tokens.labels(name, "input")
+        self.tokens_written = metrics.tokens.labels(name, "output")
+
+    def generate(self, call: Call, requests: list[Request], each_step: bool) -> Iterator[None]:
+        return self._worker.follow(call, self.engine.scheduler, requests, each_step)
+
+    def predict(
+        self, call: Call, task: Predicting, records: list[Any]
+    ) -> tuple[list[Prediction], int]:
+        """With the number of tokens that the model read."""
+        tokens = 0
+
+        def outputs(
+            examples: Examples, read: Read, layers: tuple[int, ...] = ()
+        ) -> list[np.ndarray]:
+            nonlocal tokens
+            tokens += int(examples.sizes.sum())
+            require_within(tokens, self.limits.max_request_tokens, None, "tokens")
+            reading = Reading(examples, read, layers, type(task), self.limits.max_values)
+            list(self._worker.follow(call, self._passes, [reading], each_step=False))
+            return reading.outputs
+
+        found = task.predict_records(records, cast(Engine, _EngineWith(self.engine, outputs)))
+        self.tokens_read.inc(tokens)
+        return found, tokens
+
+
+@dataclass(frozen=True)
+class _EngineWith:
+    """An engine with other `outputs`, so that any task shares its passes without knowing it."""
+
+    engine: Engine
+    outputs: Any
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)

@@ -1,0 +1,83 @@
+"""Listens, and stops when asked."""
+
+import ipaddress
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+from lmkit.errors import LmkitError
+from lmkit.progress import log
+from lmkit.serving.worker import Worker
+
+_SECONDS_KEPT_ALIVE = 75
+"""Longer than the minute that load balancers usually keep a connection for."""
+_BACKLOG = 2048
+
+
+@contextmanager
+def reserved(host: str, port: int) -> Iterator[socket.socket]:
+    """A socket that does not listen yet, so that a port in use shows before any model loads."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        place = socket.socket(family, kind, protocol)
+        place.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        place.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise LmkitError(f"cannot listen on --host {host} --port {port}: {error}") from error
+    with place:
+        yield place
+
+
+def exposure_warning(address: str, key: str | None) -> str | None:
+    if key or ipaddress.ip_address(address).is_loopback:
+        return None
+    return f"anyone who can reach {address} can use this server; set --api-key or LMKIT_API_KEY"
+
+
+def run(app: FastAPI, worker: Worker, place: socket.socket, key: str | None) -> None:
+    """The models stay on the thread that loaded them, as OpenMP is slower with a second team."""
+    # uvicorn's log of requests would hold whatever a client puts in an address.
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        ws="none",
+        timeout_keep_alive=_SECONDS_KEPT_ALIVE,
+        backlog=_BACKLOG,
+    )
+    server = uvicorn.Server(config)
+    http = threading.Thread(target=server.run, args=([place],), name="http")
+    address, port = place.getsockname()[:2]
+    if warning := exposure_warning(address, key):
+        log.warning(warning)
+    place.listen(_BACKLOG)
+    with _stopping_on_signals(server):
+        http.start()
+        try:
+            log.info(
+                "listening on http://%s:%d", f"[{address}]" if ":" in address else address, port
+            )
+            worker.run(lambda: http.is_alive() and not server.force_exit)
+        finally:
+            server.should_exit = server.force_exit = True
+            http.join()
+
+
+@contextmanager
+def _stopping_on_signals(server: uvicorn.Server) -> Iterator[None]:
+    """The first lets the requests in flight finish. A second Ctrl-C does not wait for them."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+    before = {number: signal.signal(number, server.handle_exit) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,109 @@
+"""One thread does all the models' work. Each request waits for it on a thread of its own."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from lmkit.inference.requests import Job
+from lmkit.serving.limits import Refusal
+
+HUNG_UP = 499
+"""The status that proxies record for a client that has gone."""
+_SECONDS_ASLEEP = 0.2
+
+
+class Queue(Protocol):
+    def submit(self, *jobs: Any) -> None: ...
+
+    def advance(self) -> int: ...
+
+    @property
+    def is_idle(self) -> bool: ...
+
+    @property
+    def length(self) -> int: ...
+
+
+class Call:
+    """One HTTP request, as its thread and the worker both see it."""
+
+    def __init__(self, warnings: list[str]) -> None:
+        self.warnings = warnings
+        self.has_news, self.is_over = threading.Event(), False
+        self.jobs: Sequence[Job] = ()
+
+    def end(self) -> None:
+        """Frees its places in the queues, and its thread."""
+        self.is_over = True
+        for job in self.jobs:
+            job.cancel()
+        self.has_news.set()
+
+
+class _Watch(NamedTuple):
+    queue: Queue
+    open_jobs: list[Job]
+    each_step: bool
+
+
+class Worker:
+    """With a single thread, two models never fight over the cores. They take turns instead."""
+
+    def __init__(self) -> None:
+        self._queues: dict[Queue, Callable[[int], None]] = {}
+        self._watches: dict[Call, _Watch] = {}
+        self._has_work, self._has_stopped = threading.Event(), False
+
+    def add(self, queue: Queue, count_batch: Callable[[int], None]) -> None:
+        self._queues[queue] = count_batch
+
+    def follow(
+        self, call: Call, queue: Queue, jobs: Sequence[Job], each_step: bool
+    ) -> Iterator[None]:
+        """Submits the jobs. It yields when all are done, and before that after steps if asked."""
+        call.jobs = jobs
+        self._watches[call] = _Watch(queue, list(jobs), each_step)
+        queue.submit(*jobs)
+        self._has_work.set()
+        try:
+            while True:
+                call.has_news.clear()
+                is_last = all(job.is_done for job in jobs)
+                if call.is_over or self._has_stopped:
+                    call.end()
+                    raise Refusal("the request was given up", status=HUNG_UP)
+                for job in jobs:
+                    job.raise_any_error()
+                if is_last or each_step:
+                    yield
+                if is_last:
+                    return
+                call.has_news.wait()
+        finally:
+            self._watches.pop(call, None)
+
+    def run(self, goes_on: Callable[[], bool]) -> None:
+        try:
+            while goes_on():
+                self._has_work.clear()
+                if not (busy := [queue for queue in self._queues if not queue.is_idle]):
+                    self._has_work.wait(_SECONDS_ASLEEP)
+                for queue in busy:
+                    if count := queue.advance():
+                        self._queues[queue](count)
+                    self._tell_callers(queue)
+        finally:
+            self._has_stopped = True
+            for call in self._watches.copy():
+                call.end()
+
+    def _tell_callers(self, queue: Queue) -> None:
+        for call, (own_queue, jobs, each_step) in self._watches.copy().items():
+            if call.is_over:
+                # A stream that is dropped halfway never comes back to say so.
+                self._watches.pop(call, None)
+            elif own_queue is queue:
+                while jobs and jobs[-1].is_done:
+                    jobs.pop()
+                if each_step or not jobs:
+                    call.has_news.set()
