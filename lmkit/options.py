@@ -116,7 +116,8 @@ class UserOptions:
     def take(self, group: type[T], defaults: Mapping[str, Any] | None = None) -> T:
         """Fill a dataclass from the user's values, then `defaults`, then its own defaults."""
         values = {**(defaults or {}), **self.values}
-        options = [each for each in describe(group) if values.get(each.name) is not None]
+        declared = describe(typing.cast(type, group))
+        options = [each for each in declared if values.get(each.name) is not None]
         self._taken.update(each.name for each in options)
         return group(**{each.name: each.check(values[each.name]) for each in options})
 

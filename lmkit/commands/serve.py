@@ -45,7 +45,8 @@ def serve(**options: Any) -> None:
         given.take(ServeOptions, {"api_key": os.environ.get("LMKIT_API_KEY")}),
         given.take(Limits),
     )
-    _, cache, _ = (given.take(group) for group in _LOADING)
+    for group in _LOADING:
+        given.take(group)
     given.finish("serve")
     names, key = _named(own.model), own.api_key
     if key is not None and not (key and key == key.strip() and key.isprintable()):
@@ -61,7 +62,9 @@ def serve(**options: Any) -> None:
     with server.reserved(own.host, own.port) as place:
         models, work, counts = {}, worker.Worker(), metrics.Metrics()
         for name, source in names.items():
-            runner = Runner(UserOptions(options | {"model": source}), cache=cache)
+            runner = Runner(
+                UserOptions(options | {"model": source}), cache=given.take(CacheOptions)
+            )
             models[name] = served.ServedModel(name, runner, limits, work, counts)
             log.info("serving %s (%s) on %s", name, runner.task.name, runner.placement)
         server.run(app.build_app(models, key, limits, counts), work, place, key)

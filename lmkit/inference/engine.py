@@ -103,10 +103,12 @@ class Engine:
         generating: bool = False,
         one_row: bool = False,
         cache: CacheOptions = CacheOptions(),
+        lasting: bool = False,
     ) -> Self:
         """Takes over the models, which can then be neither trained nor saved.
 
-        With oneDNN, packed weights are faster for any number of rows but one.
+        With oneDNN, packed weights are faster for any number of rows but one. It keeps memory for
+        each size of batch, which a `lasting` engine avoids, unless int8 would then round otherwise.
         """
         if (int8 := placement.precision == "int8") and not has_int8():
             raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
@@ -119,7 +121,7 @@ class Engine:
             # The largest weight comes first, while there is little else in memory beside its copy.
             product = _packed_table(model, int8) if generating and packs else None
             if packs and placement.dtype == torch.float32:
-                _pack(model, int8, generating)
+                _pack(model, int8, few_rows=generating or (lasting and not int8))
             detach_from_files(model)
             if generating:
                 logits.append(_logits_of(model, placement, product))
@@ -244,8 +246,8 @@ def _in_order(batches: list[np.ndarray], found: Iterable[list[T]]) -> list[T]:
     return [results[index] for index in range(len(results))]
 
 
-def _pack(model: Model, int8: bool, generating: bool) -> None:
-    pack_linear_layers(model, int8, few_rows=generating)
+def _pack(model: Model, int8: bool, few_rows: bool) -> None:
+    pack_linear_layers(model, int8, few_rows)
     for part in list(model.modules()):
         if (
             isinstance(part, FeedForward)

@@ -3,7 +3,6 @@ to generation."""
 
 import math
 from collections import deque
-from collections.abc import Hashable
 from itertools import islice
 
 import numpy as np
@@ -23,7 +22,7 @@ class Reading(Job):
         examples: Examples,
         read: Read,
         layers: tuple[int, ...],
-        kind: Hashable,
+        kind: type,
         most_values: int,
     ) -> None:
         self.left = Share(examples, np.argsort(-examples.sizes, kind="stable"), read)

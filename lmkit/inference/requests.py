@@ -124,7 +124,8 @@ class Request(Job):
         """Takes a step's candidates, and keeps the same beams as the device has."""
         search, beams, width = self.search, self._beams, self.search.width
         self.steps += 1
-        at_limit, following = self.steps == self.limit, []
+        at_limit = self.steps == self.limit
+        following: list[Path] = []
         for rank, (total, parent, token) in enumerate(zip(sums, parents, tokens, strict=True)):
             if total != total:
                 return self.fail(not_numbers())

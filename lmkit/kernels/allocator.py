@@ -57,6 +57,20 @@ def rare_sweeps() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+@contextmanager
+def prompt_sweeps() -> Iterator[None]:
+    """For a server, where garbage may hold a large request. They skip what is loaded by now."""
+    before = gc.get_threshold()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS // 25)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+        gc.unfreeze()
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """torch raises a RuntimeError, whose text depends on the device."""
     signs = ("can't allocate memory", "out of memory", "bad_alloc")

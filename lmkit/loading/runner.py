@@ -69,10 +69,12 @@ class Runner:
         self.bundle, self._bundles = self.task.bundle, [self.task.bundle, *others]
         self._digests = [digest_of(bundle.model) for bundle in bundles]
 
-    def build_engine(self, generating: bool = False, one_row: bool = False) -> Engine:
+    def build_engine(
+        self, generating: bool = False, one_row: bool = False, lasting: bool = False
+    ) -> Engine:
         """The last step of loading. It takes a while, so check the options first."""
         models = [bundle.model for bundle in self._bundles]
-        settings = (self.placement, self.limits, generating, one_row, self._cache)
+        settings = (self.placement, self.limits, generating, one_row, self._cache, lasting)
         return Engine.for_inference(models, *settings)
 
     @property

@@ -122,5 +122,5 @@ def _events(chunks: Iterator[dict[str, Any]], request: Request) -> Iterator[byte
         for chunk in chunks:
             yield b"data: %b\n\n" % _with_warnings(chunk, request)
     except Exception as error:  # The status has been sent, so an event has to tell.
-        yield b"data: %b\n\n" % error_response(error, request.url.path).body
+        yield b"data: %b\n\n" % bytes(error_response(error, request.url.path).body)
     yield b"data: [DONE]\n\n"

@@ -25,7 +25,7 @@ class ServedModel:
         # Messages name the model as clients know it, and not by its path.
         self.name = runner.name = name
         self.runner, self.limits, self.created = runner, limits, int(time.time())
-        self.engine = runner.build_engine(generating=runner.can_generate)
+        self.engine = runner.build_engine(generating=runner.can_generate, lasting=True)
         self._worker, self._passes = worker, PassQueue(self.engine)
         queues: list[Queue] = [self._passes]
         if runner.can_generate:

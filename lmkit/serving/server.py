@@ -11,6 +11,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from lmkit.errors import LmkitError
+from lmkit.kernels.allocator import prompt_sweeps
 from lmkit.progress import log
 from lmkit.serving.worker import Worker
 
@@ -58,7 +59,7 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, key: str | None) -> 
     if warning := exposure_warning(address, key):
         log.warning(warning)
     place.listen(_BACKLOG)
-    with _stopping_on_signals(server):
+    with _stopping_on_signals(server), prompt_sweeps():
         http.start()
         try:
             log.info(

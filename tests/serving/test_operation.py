@@ -228,9 +228,9 @@ def test_malformed_and_abandoned_requests_harm_nobody(server):
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports the process' memory")
 def test_memory_does_not_grow_over_10000_requests(server):
-    assert_withstands(server, range(2000), 0.1)
+    assert_withstands(server, range(3000), 0.1)
     before = server.metric("process_resident_memory_bytes")
-    assert_withstands(server, range(2000, 12_000), 0.1)
+    assert_withstands(server, range(3000, 13_000), 0.1)
     after = server.metric("process_resident_memory_bytes")
     print(f"{before / 1e6:.1f} MB, then {after / 1e6:.1f} MB")
     assert after < 1.01 * before
