@@ -67,7 +67,7 @@ def serve(**options: Any) -> None:
             )
             models[name] = served.ServedModel(name, runner, limits, work, counts)
             log.info("serving %s (%s) on %s", name, runner.task.name, runner.placement)
-        server.run(app.build_app(models, key, limits, counts), work, place, key)
+        server.run(app.build_app(models, key, limits, counts), work, place, key, limits)
 
 
 def _named(models: tuple[str, ...]) -> dict[str, str]:

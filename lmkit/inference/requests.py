@@ -83,8 +83,8 @@ class Request(Job):
         self.forced_tokens = [NOTHING if token is None else token for token in forced]
         """At its first step, and at its limit."""
         self.ticket = next(_TICKETS)
-        self.turn = 0
-        """Its place in the scheduler's queue."""
+        self.turn = self.caller = 0
+        """Its place in the scheduler's queue, and a number for all that were submitted with it."""
         self.outputs: list[Hypothesis] = []
         """Best first, once it is done."""
         self._ends = frozenset(search.end_tokens)

@@ -3,8 +3,8 @@
 import heapq
 import threading
 import traceback
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -100,13 +100,13 @@ class Scheduler:
             return 0
 
     def _take_turn(self) -> int:
-        while self._arrived:
-            self._line_up(self._arrived.popleft())
         self._remove([each for each in self._running if each.is_done])
+        while self._arrived:
+            if requests := [each for each in self._arrived.popleft() if not each.is_done]:
+                self._line_up(requests)
+                self._give_way_to(requests[0])
         while joining := self._newcomers():
-            self._running += joining
-            self._make_room(sum(map(_entries_to_start, joining)))
-            self._batch.add(joining)
+            self._start(joining)
         if not self._running:
             return 0
         steps = min(
@@ -129,11 +129,40 @@ class Scheduler:
             self._most_requests, self._usual_steps = self._capacity.requests, _USUAL_STEPS
         return count
 
-    def _line_up(self, requests: tuple[Request, ...]) -> None:
+    def _line_up(self, requests: list[Request]) -> None:
         for turn, request in enumerate(requests, self._waiting[0].turn + 1 if self._waiting else 0):
-            request.turn = turn
+            request.turn, request.caller = turn, requests[0].ticket
         waiting = (each for each in self._waiting if not each.is_done)
         self._waiting = deque(heapq.merge(waiting, requests, key=lambda each: each.turn))
+
+    def _give_way_to(self, request: Request) -> None:
+        """A new caller starts at once if others have several places. Their newest start again."""
+        staying, counts = self._running.copy(), Counter(each.caller for each in self._running)
+        if len(counts) == len(staying):
+            return
+        while not self._fit(*_total(map(self._needs, [*staying, request]))):
+            ((caller, count),) = counts.most_common(1)
+            if count == 1:
+                return
+            counts[caller] -= 1
+            staying.remove(next(each for each in reversed(staying) if each.caller == caller))
+        self._waiting.remove(request)
+        self._remove(leaving := [each for each in self._running if each not in staying])
+        self._requeue(leaving)
+        self._start([request])
+
+    def _start(self, joining: list[Request]) -> None:
+        self._running += joining
+        self._make_room(sum(map(_entries_to_start, joining)))
+        self._batch.add(joining)
+
+    def _needs(self, request: Request) -> tuple[int, ...]:
+        return 1, request.search.width, request.prompt.size, self._expected_entries(request)
+
+    def _fit(self, requests: int, beams: int, tokens: int, entries: int) -> bool:
+        most = self._capacity
+        fits = beams <= most.beams and tokens <= most.input_tokens and entries <= most.entries
+        return requests == 1 or (fits and requests <= self._most_requests)
 
     def _beams(self) -> int:
         return sum(each.search.width for each in self._running)
@@ -147,23 +176,16 @@ class Scheduler:
         """The first waiting requests, as far as they fit and one pass can read them."""
         if not self._waiting:
             return []
-        running, most, read = self._running, self._capacity, 0
+        running, per_pass, read = self._running, self._placement.traits.tokens_per_pass, 0
         joining: list[Request] = []
-        beams, tokens = self._beams(), sum(each.prompt.size for each in running)
-        entries, per_pass = (
-            sum(map(self._expected_entries, running)),
-            self._placement.traits.tokens_per_pass,
-        )
+        needs = _total(map(self._needs, running))
         while self._waiting:
             if (request := self._waiting[0]).is_done:
                 self._waiting.popleft()
                 continue
-            beams, tokens = beams + request.search.width, tokens + request.prompt.size
-            entries, count = entries + self._expected_entries(request), len(running) + len(joining)
             if joining and read + request.prompt.size > per_pass:
                 break
-            fits = beams <= most.beams and tokens <= most.input_tokens and entries <= most.entries
-            if count and not (fits and count < self._most_requests):
+            if not self._fit(*(needs := _total([needs, self._needs(request)]))):
                 if len(joining) < _WORTH_A_PASS * len(running) and read < _WORTH_A_PASS * per_pass:
                     self._waiting.extendleft(reversed(joining))
                     return []
@@ -209,6 +231,10 @@ class Scheduler:
         if is_out_of_memory(error):
             log.warning("out of memory with %d inputs at once; halving the batch", len(suspects))
         self._most_requests = len(suspects) // 2
+
+
+def _total(needs: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
+    return tuple(map(sum, zip((0, 0, 0, 0), *needs, strict=True)))
 
 
 def _entries_to_start(request: Request) -> int:

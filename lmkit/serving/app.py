@@ -1,11 +1,9 @@
 """The routes."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
@@ -26,19 +24,12 @@ from lmkit.serving.served import ServedModel
 def build_app(
     models: dict[str, ServedModel], key: str | None, limits: Limits, metrics: Metrics
 ) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        # A route that is not `async` gets a thread, and keeps it while it waits for the model.
-        to_thread.current_default_thread_limiter().total_tokens = limits.max_queue
-        yield
-
     async def refuse(request: Request, error: Exception) -> Response:
         return error_response(error, request.url.path)
 
     app = FastAPI(
         title="lmkit",
         version=__version__,
-        lifespan=lifespan,
         redoc_url=None,
         redirect_slashes=False,
         responses={"4XX": {"model": protocol.Error, "description": "The request is refused."}},
@@ -67,6 +58,7 @@ def build_app(
         """A vector for each text."""
         return _answer(predictions.embed(body, served(body.model), request.scope["call"]), request)
 
+    @app.post("/v2/rerank", response_model=protocol.Ranking)
     @app.post("/v1/rerank", response_model=protocol.Ranking)
     def rerank(body: protocol.RerankRequest, request: Request) -> Response:
         """Order documents by how well a cross-encoder finds that they fit the query."""

@@ -29,9 +29,11 @@ class Completing:
         (search, count), task = search_of(body, model), model.runner.generating_task
         given = _listed(body.prompt)
         require_within(len(given), model.limits.max_inputs, "prompt", "inputs")
-        self._stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+        self._stops = [x for x in (body.stop if isinstance(body.stop, list) else [body.stop]) if x]
         self._choices: dict[Request, list[Choice]] = {}
-        for number, (written, ids) in enumerate(zip(given, self._encoded(given), strict=True)):
+        with model.tokenising(sum(map(len, given)) * (count if body.echo else 1)):
+            encoded = self._encoded(given)
+        for number, (written, ids) in enumerate(zip(given, encoded, strict=True)):
             request = self._request(ids, search, number)
             echo = (
                 ""
@@ -44,6 +46,8 @@ class Completing:
             self._choices[request] = [Choice(number * count + n, *details) for n in range(count)]
         self._prompt_tokens = sum(request.prompt.size for request in self._choices)
         require_within(self._prompt_tokens, model.limits.max_request_tokens, "prompt", "tokens")
+        values = sum(x.limit for x in self._choices) * count * (1 + (body.logprobs or 0))
+        require_within(values, model.limits.max_values, None, "output tokens and alternatives")
         model.tokens_read.inc(self._prompt_tokens)
         self._head = {
             "id": f"cmpl-{secrets.token_hex(12)}",

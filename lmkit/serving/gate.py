@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import time
 
+from anyio import to_thread
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,7 +15,8 @@ from lmkit.serving.metrics import Metrics
 from lmkit.serving.worker import HUNG_UP, Call
 
 OPEN_ROUTE = "/health"
-_SECONDS_FOR_A_BODY = 60
+_SECONDS_OF_PATIENCE = 60
+"""For a client to send its body, or to take a piece of its answer."""
 
 
 class Gate:
@@ -34,14 +36,23 @@ class Gate:
         async def noting_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
-            await send(message)
+            try:
+                async with asyncio.timeout(_SECONDS_OF_PATIENCE):
+                    await send(message)
+            except TimeoutError:
+                raise Refusal("the client has stopped reading", status=HUNG_UP) from None
 
         try:
-            if route != OPEN_ROUTE:
+            if (scope["method"], route) != ("GET", OPEN_ROUTE):
                 self._check_key(Headers(scope=scope))
             await (self._admit if scope["method"] == "POST" else self._app)(
                 scope, receive, noting_status
             )
+        except asyncio.CancelledError:  # The server will wait no longer.
+            if not status:
+                await error_response(Refusal("the server is stopping", status=503), route)(
+                    scope, receive, noting_status
+                )
         except Exception as error:
             response = error_response(error, route)
             if not status:
@@ -64,6 +75,8 @@ class Gate:
         if self._in_flight >= self._limits.max_queue:
             problem = f"the server has its limit of {self._in_flight:,} requests; try again soon"
             raise Refusal(problem, status=429, code="queue_full")
+        # A route that is not `async` gets a thread, and keeps it while it waits for the model.
+        to_thread.current_default_thread_limiter().total_tokens = self._limits.max_queue
         self._in_flight += 1
         try:
             await self._run(scope, await self._body(receive), receive, send)
@@ -90,7 +103,7 @@ class Gate:
     async def _body(self, receive: Receive) -> bytes:
         body, has_more = bytearray(), True
         try:
-            async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+            async with asyncio.timeout(_SECONDS_OF_PATIENCE):
                 while has_more:
                     if (message := await receive())["type"] == "http.disconnect":
                         raise Refusal("the client has gone", status=HUNG_UP)
@@ -98,7 +111,9 @@ class Gate:
                     self._check_size(len(body))
                     has_more = message.get("more_body", False)
         except TimeoutError:
-            raise Refusal(f"the body took over {_SECONDS_FOR_A_BODY} seconds", status=408) from None
+            raise Refusal(
+                f"the body took over {_SECONDS_OF_PATIENCE} seconds", status=408
+            ) from None
         return bytes(body)
 
     def _check_size(self, size: int) -> None:

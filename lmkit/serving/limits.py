@@ -19,9 +19,16 @@ class Limits:
     )
     max_len: int = option(1024, "Most tokens in an output.", minimum=1)
     max_values: int = option(
-        1 << 24, "Most numbers that the model may give for a request, as in features.", minimum=1
+        1 << 24,
+        "Most numbers that the model may give for a request, as features or as log-probabilities.",
+        minimum=1,
     )
     max_queue: int = option(256, "Most requests in flight, waiting or running.", minimum=1)
+    max_shutdown_seconds: int = option(600, "Longest wait for them after SIGTERM.", minimum=0)
+
+    def require_text_within(self, characters: int) -> None:
+        """A text that is used many times costs more than the body shows."""
+        require_within(characters, self.max_body_bytes, None, "characters, counting each use")
 
 
 class Refusal(LmkitError):

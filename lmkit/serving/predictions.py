@@ -18,7 +18,7 @@ _RELEVANT = ("1", "label_1", "relevant", "true", "yes")
 def predict(body: PredictRequest, model: ServedModel, call: Call) -> dict[str, Any]:
     inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
     require_within(len(inputs), model.limits.max_inputs, "inputs", "inputs")
-    options = (body.model_extra or {}) | {"text_column": body.text_column}
+    options = (body.model_extra or {}) | {"text_column": body.text_column, "top_k": body.top_k}
     task, records = read_inputs(model.runner, inputs, body.task, options)
     # An input in SQuAD's layout holds many.
     require_within(len(records), model.limits.max_inputs, "inputs", "inputs")
@@ -49,13 +49,7 @@ def embed(body: EmbeddingRequest, model: ServedModel, call: Call) -> dict[str, A
 
 def rerank(body: RerankRequest, model: ServedModel, call: Call) -> dict[str, Any]:
     require_within(len(body.documents), model.limits.max_inputs, "documents", "inputs")
-    # The query is read once for each document, so a long one costs more than the body shows.
-    require_within(
-        len(body.query) * len(body.documents),
-        model.limits.max_body_bytes,
-        "query",
-        "characters over all its pairs",
-    )
+    model.limits.require_text_within(len(body.query) * len(body.documents))
     label = _relevant_label(body, model)
     texts = [each if isinstance(each, str) else each.text for each in body.documents]
     task, records = read_inputs(model.runner, [(body.query, text) for text in texts], None, {})

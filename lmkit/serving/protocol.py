@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator, model_validator
 
 from lmkit.inference.settings import SearchOptions
 from lmkit.models.languages import LanguageOptions
@@ -11,12 +11,22 @@ from lmkit.options import describe
 _SOME = Field(min_length=1, fail_fast=True)
 Texts = Annotated[list[str], _SOME]
 Tokens = Annotated[list[int], _SOME]
-Stop = Annotated[str, Field(min_length=1, max_length=1000)]
+Stop = Annotated[str, Field(max_length=1000)]
 Setting = bool | int | float | Annotated[str, Field(max_length=100)] | None
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unknown_nulls(cls, fields: Any) -> Any:
+        """Clients send null for what their user has left out."""
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            x: value for x, value in fields.items() if value is not None or x in cls.model_fields
+        }
 
 
 class Question(Strict):
@@ -24,8 +34,8 @@ class Question(Strict):
 
 
 class StreamOptions(Strict):
-    include_usage: bool = False
-    include_obfuscation: Literal[False] = False
+    include_usage: bool | None = None
+    include_obfuscation: Literal[False] | None = None
 
 
 SEARCH_FIELDS: dict[str, Any] = {
@@ -44,8 +54,11 @@ class CompletionRequest(_Searching):
     )
     max_tokens: int | None = Field(None, ge=1, description="Most tokens in an output.")
     n: int | None = Field(None, ge=1, description="Outputs for each prompt.")
-    temperature: float | None = Field(None, ge=0, description="Above 0 it samples; 0 does not.")
+    temperature: float | None = Field(
+        None, ge=0, le=1e6, description="Above 0 it samples; 0 does not."
+    )
     top_p: float | None = Field(None, ge=0, le=1, description="Below 1 it samples.")
+    top_k: int | None = Field(None, ge=-1, description="Above 0 it samples among so many tokens.")
     seed: int | None = Field(None, description="Without one, each request gets a fresh sample.")
     unkpen: float | None = Field(
         None, ge=-1e6, le=1e6, description="Taken from the unknown token's log-probability."
@@ -71,6 +84,13 @@ class EmbeddingRequest(Question):
     normalize: bool | None = Field(None, description="Give vectors of length 1.")
     user: str | None = Field(None, description="It has no effect, and is not kept.")
 
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_token_ids(cls, given: Any) -> Any:
+        if given and isinstance(given, list) and isinstance(given[0], int | list):
+            raise ValueError("send texts and not token ids, which may be another tokenizer's")
+        return given
+
 
 class Document(Strict):
     text: str
@@ -88,7 +108,7 @@ class RerankRequest(Question):
 
 
 class PredictRequest(Question):
-    """Any other field is an option of `lmkit predict` for the task, such as top_k."""
+    """Any other field is an option of `lmkit predict` for the task, such as long_texts."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Setting]
@@ -98,6 +118,7 @@ class PredictRequest(Question):
         examples=[["A text.", "Another."]],
     )
     task: str | None = Field(None, description="Default: the model's own.")
+    top_k: int | None = Field(None, le=1000, description="Candidates for each mask.")
     text_column: str | Texts | None = Field(None, description="A name, or a list of names.")
 
 

@@ -1,7 +1,9 @@
 """A model that a server offers, with its queues."""
 
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -16,6 +18,8 @@ from lmkit.serving.limits import Limits, require_within
 from lmkit.serving.metrics import Metrics
 from lmkit.serving.worker import Call, Queue, Worker
 from lmkit.tasks.roles import Predicting, Prediction
+
+_LARGE_TEXT, _ONE_AT_A_TIME = 1 << 16, threading.Lock()
 
 
 class ServedModel:
@@ -36,6 +40,11 @@ class ServedModel:
         self.tokens_read = metrics.tokens.labels(name, "input")
         self.tokens_written = metrics.tokens.labels(name, "output")
 
+    def tokenising(self, characters: int) -> AbstractContextManager[Any]:
+        """It takes over a hundred bytes for each character, so large requests do it in turn."""
+        self.limits.require_text_within(characters)
+        return _ONE_AT_A_TIME if characters > _LARGE_TEXT else nullcontext()
+
     def generate(self, call: Call, requests: list[Request], each_step: bool) -> Iterator[None]:
         return self._worker.follow(call, self.engine.scheduler, requests, each_step)
 
@@ -43,19 +52,22 @@ class ServedModel:
         self, call: Call, task: Predicting, records: list[Any]
     ) -> tuple[list[Prediction], int]:
         """With the number of tokens that the model read."""
-        tokens = 0
+        tokens, tokenising = 0, ExitStack()
 
         def outputs(
             examples: Examples, read: Read, layers: tuple[int, ...] = ()
         ) -> list[np.ndarray]:
             nonlocal tokens
+            tokenising.close()
             tokens += int(examples.sizes.sum())
             require_within(tokens, self.limits.max_request_tokens, None, "tokens")
             reading = Reading(examples, read, layers, type(task), self.limits.max_values)
             list(self._worker.follow(call, self._passes, [reading], each_step=False))
             return reading.outputs
 
-        found = task.predict_records(records, cast(Engine, _EngineWith(self.engine, outputs)))
+        with tokenising:
+            tokenising.enter_context(self.tokenising(sum(map(task.schema.size, records))))
+            found = task.predict_records(records, cast(Engine, _EngineWith(self.engine, outputs)))
         self.tokens_read.inc(tokens)
         return found, tokens
 

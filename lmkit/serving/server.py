@@ -13,6 +13,7 @@ from fastapi import FastAPI
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import prompt_sweeps
 from lmkit.progress import log
+from lmkit.serving.limits import Limits
 from lmkit.serving.worker import Worker
 
 _SECONDS_KEPT_ALIVE = 75
@@ -42,7 +43,9 @@ def exposure_warning(address: str, key: str | None) -> str | None:
     return f"anyone who can reach {address} can use this server; set --api-key or LMKIT_API_KEY"
 
 
-def run(app: FastAPI, worker: Worker, place: socket.socket, key: str | None) -> None:
+def run(
+    app: FastAPI, worker: Worker, place: socket.socket, key: str | None, limits: Limits
+) -> None:
     """The models stay on the thread that loaded them, as OpenMP is slower with a second team."""
     # uvicorn's log of requests would hold whatever a client puts in an address.
     config = uvicorn.Config(
@@ -50,6 +53,8 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, key: str | None) -> 
         log_config=None,
         access_log=False,
         ws="none",
+        lifespan="off",
+        timeout_graceful_shutdown=limits.max_shutdown_seconds,
         timeout_keep_alive=_SECONDS_KEPT_ALIVE,
         backlog=_BACKLOG,
     )
@@ -73,10 +78,14 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, key: str | None) -> 
 
 @contextmanager
 def _stopping_on_signals(server: uvicorn.Server) -> Iterator[None]:
-    """The first lets the requests in flight finish. A second Ctrl-C does not wait for them."""
+    """The first lets the requests in flight finish. A second does not wait for them."""
+
+    def stop(number: int, frame: object) -> None:
+        server.force_exit, server.should_exit = server.should_exit, True
+
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    before = {number: signal.signal(number, server.handle_exit) for number in numbers}
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:

@@ -36,6 +36,8 @@ def search_of(body: CompletionRequest, model: ServedModel) -> tuple[Search, int]
 
 def _chosen(body: CompletionRequest) -> dict[str, Any]:
     chosen = body.model_dump(include=set(SEARCH_FIELDS), exclude_none=True)
+    if body.top_k == -1:  # Other servers' way to say all.
+        chosen["top_k"] = 0
     for ours, theirs in OPENAI_NAMES.items():
         if (value := getattr(body, theirs)) and chosen.setdefault(ours, value) != value:
             raise Refusal(f"{theirs} and {ours} are one setting; give only one of them", ours)

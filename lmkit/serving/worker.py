@@ -69,9 +69,11 @@ class Worker:
             while True:
                 call.has_news.clear()
                 is_last = all(job.is_done for job in jobs)
-                if call.is_over or self._has_stopped:
+                if self._has_stopped:
+                    raise Refusal("the server is stopping", status=503)
+                if call.is_over:
                     call.end()
-                    raise Refusal("the request was given up", status=HUNG_UP)
+                    raise Refusal("the client has gone", status=HUNG_UP)
                 for job in jobs:
                     job.raise_any_error()
                 if is_last or each_step:

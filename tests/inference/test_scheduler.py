@@ -242,3 +242,18 @@ def test_guesses_save_steps_and_change_nothing(folder, precision, together, kern
         assert fewer < plain
         for pair in zip(found, expected, strict=True):
             assert_same(*pair, rounding(folder))
+
+
+def test_a_caller_that_fills_the_batch_gives_way_to_another(folder):
+    def long_ones(setting):
+        return [setting.request([9 + n], n, min_len=20, max_len=20) for n in range(4)]
+
+    expected = (setting := Setting(folder, batch_size=4)).alone(long_ones(setting))
+    setting.scheduler.submit(*(requests := long_ones(setting)))
+    assert setting.scheduler.advance() == 4
+    setting.scheduler.complete([setting.request([9], max_len=2)], lambda count: None)
+    assert not any(each.is_done for each in requests)
+    while count := setting.scheduler.advance():
+        assert count <= 4
+    for found, alone in zip(requests, expected, strict=True):
+        assert_same(found, alone, 1e-4)

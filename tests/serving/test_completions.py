@@ -41,7 +41,7 @@ def streamed(server, **fields):
     ("fields", "flags"),
     [
         ({}, ""),
-        ({"temperature": 0, "top_p": 1, "beam": 1, "frequency_penalty": 0}, "--beam 1"),
+        ({"temperature": 0, "top_p": 1, "beam": 1, "frequency_penalty": 0, "stop": ""}, "--beam 1"),
         ({"beam": 3, "n": 2, "no_repeat_ngram": 2}, "--beam 3 --nbest 2 --no-repeat-ngram 2"),
         (
             {"temperature": 0.8, "seed": 7, "n": 3},
@@ -148,7 +148,7 @@ def test_a_prompt_that_is_cut_is_reported(server):
         ({"n": 17}, "n"),
         ({"max_tokens": 1025}, "max_tokens"),
         ({"max_tokens": "5"}, "max_tokens"),
-        ({"stop": ""}, "stop"),
+        ({"stop": ["."] * 17}, "stop"),
         ({"prompt": []}, "prompt"),
         ({"prompt": [5, 72]}, "prompt"),
         ({"prompt": ["a"] * 2049}, "prompt"),

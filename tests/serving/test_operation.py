@@ -17,7 +17,7 @@ from tests.support import sentences
 pytestmark = pytest.mark.xdist_group("serving")
 KEY, SECRET = "k3y-of-the-test", "the client's private words"
 LIMITS = """--max-body-bytes 20000 --max-inputs 2000 --max-request-tokens 2500 --max-beam 4
---max-len 90 --max-values 5000 --max-queue 3 --batch-size 2"""
+--max-len 90 --max-values 200000 --max-queue 3 --batch-size 2"""
 # Two at a time, these would take 90,000 steps.
 ENDLESS = {"prompt": [[9]] * 2000, "min_len": 90}
 
@@ -42,6 +42,7 @@ def test_every_route_but_health_needs_the_key(guarded):
             assert status == (200 if route == "/health" else 401)
         status, answer = guarded.ask("/v1/completions", {"prompt": SECRET}, JSON | headers)
         assert (status, answer["error"]["code"]) == (401, "invalid_api_key")
+        assert guarded.ask("/health", {}, headers)[0] == 401
     assert guarded("completions", prompt=SECRET, max_tokens=1)["model"] == "gpt"
     assert "private" not in guarded.ask("/metrics")[1]
 
@@ -59,7 +60,12 @@ def test_limits(guarded):
     for route, body, said in [
         ("embeddings", {"input": ["a"] * 2001}, "2,001 inputs"),
         ("embeddings", {"input": [SECRET] * 200}, "limit is 2,500"),
-        ("embeddings", {"input": ["a"] * 200}, "5,000 numbers"),
+        (
+            "predict",
+            {"inputs": ["a"] * 900, "task": "features", "layers": "0,1,2,0,1,2"},
+            "200,000 numbers",
+        ),
+        ("completions", ENDLESS | {"logprobs": 1}, "limit is 200,000"),
         ("completions", {"prompt": [[9, 9]] * 1300}, "2,600 tokens"),
         ("completions", {"prompt": SECRET, "beam": 5}, "limit is 4"),
         ("completions", {"prompt": SECRET, "max_tokens": 91}, "limit is 90"),
@@ -131,6 +137,29 @@ def test_sigterm_finishes_the_requests_in_flight_and_a_fault_stays_out_of_the_lo
         server.process.send_signal(signal.SIGTERM)
         assert json.load(connection.getresponse())["usage"]["completion_tokens"] == 1000
         assert server.process.wait(60) == 0
+
+
+def test_a_client_that_stops_reading_loses_its_place_and_a_second_signal_ends_the_wait(models):
+    program = (
+        "import lmkit.serving.gate as g, lmkit_cli.main as m; g._SECONDS_OF_PATIENCE = 1; m.start()"
+    )
+    with (
+        serving({"gpt": models["gpt"]}, program=[sys.executable, "-c", program]) as server,
+        server.connect() as deaf,
+        server.connect() as patient,
+    ):
+        large = {"prompt": ["a" * 2000] * 1000, "echo": True, "n": 4, "temperature": 0}
+        server.send(deaf, "/v1/completions", large | {"max_tokens": 1, "stream": True})
+        eventually(lambda: server.metric("lmkit_requests_total", route="/v1/completions"))
+        assert "without completing" in server.log
+
+        server.send(patient, "/v1/completions", ENDLESS | {"beam": 16})
+        eventually(lambda: server.metric("lmkit_queue_length") > 1000)
+        server.process.send_signal(signal.SIGTERM)
+        server.process.send_signal(signal.SIGINT)
+        assert patient.getresponse().status == 503
+        assert server.process.wait(60) == 0
+        assert "Traceback" not in server.log
 
 
 def test_mistakes_at_the_start(cli, monkeypatch):

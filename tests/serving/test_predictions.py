@@ -18,6 +18,7 @@ from tests.support import ROOT, sentences, write_lines
 pytestmark = pytest.mark.xdist_group("serving")
 TEXTS = sentences(5)
 ROWS = [{"text": text} for text in TEXTS]
+ASKED_OFTEN = {"context": "a b " * 2000, "qas": [{"id": n, "question": "a"} for n in range(2000)]}
 PAIRS = [{"text1": "The cat.", "text2": text[:12]} for text in TEXTS]
 
 
@@ -75,6 +76,7 @@ def test_rerank_orders_by_the_models_value(server):
         query="The cat.",
         documents=documents,
         top_n=3,
+        max_tokens_per_doc=None,
         return_documents=True,
     )
     best = sorted(range(5), key=lambda n: -values[n])[:3]
@@ -104,7 +106,7 @@ def test_a_text_that_is_cut_is_reported_to_its_own_client(server):
         ("predict", {"model": "classifier", "inputs": [["a", "b"]]}, "reads 1 text"),
         ("predict", {"model": "gpt", "inputs": ["a"]}, "gpt was trained for causal-lm"),
         ("predict", {"model": "bert", "inputs": ["a"], "task": "fill"}, "fill-mask"),
-        ("embeddings", {"model": "bert", "input": [[5, 6]]}, "input: "),
+        ("embeddings", {"model": "bert", "input": [[5, 6]]}, "not token ids"),
         ("embeddings", {"model": "bert", "input": "a", "dimensions": 9}, "the model's 8"),
         ("embeddings", {"model": "bert", "input": "a \ud800"}, "input"),
         ("rerank", {"model": "gpt", "query": "a", "documents": ["b"]}, "no cross-encoder"),
@@ -112,6 +114,11 @@ def test_a_text_that_is_cut_is_reported_to_its_own_client(server):
             "rerank",
             {"model": "regression", "query": "a", "documents": ["b"], "rank_fields": []},
             "rank_fields",
+        ),
+        (
+            "predict",
+            {"model": "answers", "inputs": {"data": [{"paragraphs": [ASKED_OFTEN]}]}},
+            "each use",
         ),
         ("completions", {"model": "classifier", "prompt": "a"}, "cannot generate"),
     ],
