@@ -92,6 +92,9 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
             if (peer, job) in TRIALS:
                 systems |= peer_system(peer, options, precision, lines[:most], folder)
     timings = race(systems, options.rounds)
+    for timing in timings.values() if job == "tag" else ():
+        tagged = ({name: json.loads(x)[name] for name in ("words", "tags")} for x in timing.lines)
+        timing.lines[:] = list(map(json.dumps, tagged))
     first = next(iter(timings.values()))
     for number, (name, timing) in enumerate(timings.items()):
         same = sum(a == b for a, b in zip(first.lines, timing.lines, strict=True))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -24,6 +25,7 @@ from lmkit.progress import log
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False)
 _SECONDS_BEFORE_A_BAR = 0.5
+_CONFUSIONS_SHOWN = 10
 _CURVE_COLOURS = ("blue", "red", "green", "magenta", "cyan", "yellow")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -84,11 +86,32 @@ def install() -> None:
 
 
 def show_scores(scores: dict[str, Any]) -> None:
-    width = max(map(len, scores))
-    for name, value in scores.items():
+    single = {name: x for name, x in scores.items() if not isinstance(x, dict | list)}
+    width = max(map(len, single))
+    for name, value in single.items():
         digits = 4 if name.endswith(("loss", "p_value")) else 2
-        shown = f"{value:.{digits}f}" if isinstance(value, float) else spelled_out(str(value))
-        print(f"{name:<{width}}  {shown}{' nats' if name.endswith('loss') else ''}")
+        print(f"{name:<{width}}  {_cell(value, digits)}{' nats' if name.endswith('loss') else ''}")
+    _show_table([{"class": name} | row for name, row in scores.get("classes", {}).items()])
+    _show_table(scores.get("confusion", [])[:_CONFUSIONS_SHOWN])
+    _show_table(scores.get("errors", []))
+
+
+def _show_table(rows: list[dict[str, Any]]) -> None:
+    if rows:
+        table = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
+        *widths, _ = (max(map(cell_len, column)) for column in zip(*table, strict=True))
+        print()
+        for *cells, last in table:
+            print(*map(set_cell_size, cells, widths), last, sep="  ")
+
+
+def _cell(value: Any, digits: int = 2) -> str:
+    if isinstance(value, dict):
+        return " | ".join(map(_cell, value.values()))
+    text = (
+        f"{value:.{digits}f}" if isinstance(value, float) else "-" if value is None else str(value)
+    )
+    return spelled_out(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def show_report(lines: list[list[tuple[str, str]]]) -> None:

@@ -69,7 +69,7 @@ def _command(name: str) -> Any:
             _discard_output()
             raise typer.Exit(_BROKEN_PIPE) from None
         if as_json:
-            print(json.dumps(result, ensure_ascii=False))
+            print(json.dumps(result, ensure_ascii=False, default=str))
         elif name == "score":
             display.show_scores(result)
         elif name == "inspect":

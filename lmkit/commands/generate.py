@@ -1,6 +1,5 @@
 """Write a text for each input line."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -28,6 +27,8 @@ from lmkit.readers.pairs import read_side
 from lmkit.readers.windows import in_windows
 from lmkit.training.workers import Workers
 from lmkit.writers.bookmark import Bookmark
+from lmkit.writers.forms import as_json
+from lmkit.writers.kept import KeptColumns
 from lmkit.writers.options import StreamOptions
 from lmkit.writers.shared import shared_output
 
@@ -62,6 +63,11 @@ class SourceOptions(EncodingOptions):
 class _Input(NamedTuple):
     source: str | list[int]
     reference: str | None = None
+    kept: dict[str, Any] | None = None
+
+    def __repr__(self) -> str:
+        """A bookmark has a digest of it, in the first release's form if no column is kept."""
+        return f"_Input(source={self.source!r}, reference={self.reference!r}){self.kept or ''}"
 
     def size(self) -> int:
         return len(self.source) * (1 if isinstance(self.source, str) else _CHARACTERS_PER_TOKEN)
@@ -90,13 +96,20 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
     if given.take(SearchOptions).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
+    if own.keep_column and own.format != "jsonl":
+        raise LmkitError("--keep-column needs --format jsonl")
     if data and Path(data).is_file():
         raise LmkitError(f"{data} is not a data folder; to read its text, pass --input {data}")
     folder = open_data(data, given) if data or "gen_subset" in given.values else None
     # With --input, as for fairseq-interactive, the data only supplies a dictionary.
     stored = folder if "input" not in given.values else None
     if stored:
-        refuse(given.among(SourceOptions) + ["whole_files"] * own.whole_files, "a data folder")
+        refuse(
+            given.among(SourceOptions)
+            + ["whole_files"] * own.whole_files
+            + ["keep_column"] * bool(own.keep_column),
+            "a data folder",
+        )
     else:
         refuse({"gen_subset"} & given.values.keys(), "--input")
     if own.whole_files:
@@ -108,15 +121,19 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         given.finish("generate")
         log.info("%s on %s: %s", runner.name, runner.placement, search)
 
+        kept = KeptColumns(own.keep_column)
         if stored:
             inputs = _stored(stored, own.gen_subset, runner)
         elif own.whole_files:
             inputs = (
-                _whole(path, reading.encoding, runner.generating_task.continues) for path in files
+                _whole(path, reading.encoding, runner.generating_task.continues, kept)
+                for path in files
             )
         else:
             inputs = _by_line(
-                Inputs(reading, (own.input,), answers="ignored"), runner.generating_task.continues
+                Inputs(reading, (own.input,), answers="ignored"),
+                runner.generating_task.continues,
+                kept,
             )
         with_nbest = "nbest" in given.values
         form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
@@ -126,7 +143,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         done = workers.on_first(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
         answered = _answered(windows, done, runner, search, workers)
-        for lines in _lines(answered, runner, search, own, with_nbest, bookmark):
+        for lines in _lines(answered, runner, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
         report_cuts(bookmark.tallies, bookmark.done)
@@ -162,6 +179,7 @@ def _lines(
     own: GenerateOptions,
     with_nbest: bool,
     bookmark: Bookmark,
+    kept: KeptColumns,
 ) -> Iterator[list[str]]:
     """Each window's lines. The bookmark moves on once they have been taken."""
     fairseq = None
@@ -175,8 +193,10 @@ def _lines(
             outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
             if fairseq:
                 lines += fairseq.lines(number, source, each.reference, outputs)
+            elif own.format == "text":
+                lines.append(on_one_line(outputs[0].text))
             else:
-                lines.append(_formatted(outputs, own.format, with_nbest))
+                lines.append(as_json(kept.beside(_record(outputs, with_nbest), each.kept or {})))
         yield lines
         bookmark.advance(window)
     if fairseq:
@@ -189,18 +209,19 @@ def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
     return runner.encode_inputs(texts)
 
 
-def _by_line(inputs: Inputs, are_prompts: bool) -> Iterator[_Input]:
+def _by_line(inputs: Inputs, are_prompts: bool, kept: KeptColumns) -> Iterator[_Input]:
     warned = are_prompts
     for text in read_side(inputs, targets=False):
         if not warned and (warned := not text.strip()):
             log.warning("each line is an input, even an empty one; see --whole-files")
-        yield _Input(text)
+        yield _Input(text, kept=kept.of_latest(inputs, text))
 
 
-def _whole(path: Path, encoding: str, is_prompt: bool) -> _Input:
+def _whole(path: Path, encoding: str, is_prompt: bool, kept: KeptColumns) -> _Input:
     """A source loses its line breaks, as the texts that models are tuned on have none."""
     text = within_limit("\n".join(read_lines(path, encoding)), name_of(path))
-    return _Input(text if is_prompt else " ".join(text.split()))
+    columns = kept.of_row(["file", "text"], [str(path), text])
+    return _Input(text if is_prompt else " ".join(text.split()), kept=columns)
 
 
 def _stored(folder: DataFolder, split: str, runner: Runner) -> Iterator[_Input]:
@@ -215,8 +236,6 @@ def _stored(folder: DataFolder, split: str, runner: Runner) -> Iterator[_Input]:
     )
 
 
-def _formatted(outputs: list[Output], form: str, with_nbest: bool) -> str:
-    if form == "text":
-        return on_one_line(outputs[0].text)
+def _record(outputs: list[Output], with_nbest: bool) -> dict[str, Any]:
     listed = [{"text": output.text, "score": output.hypothesis.score} for output in outputs]
-    return json.dumps(listed[0] | ({"nbest": listed} if with_nbest else {}), ensure_ascii=False)
+    return listed[0] | ({"nbest": listed} if with_nbest else {})

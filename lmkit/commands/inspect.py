@@ -104,7 +104,7 @@ def _list_names(report: Report) -> None:
     lists = {
         "Tasks that predict with any model": anywhere,
         "Criteria": criteria.entries(),
-        "Metrics": [*metrics.entries(), "perplexity"],
+        "Metrics": [*metrics.entries(), "perplexity", "per-class"],
         "Data sets": DATASETS,
     }
     for title, names in lists.items():

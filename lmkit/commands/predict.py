@@ -20,6 +20,8 @@ from lmkit.readers.lines import STDIN, as_cell
 from lmkit.readers.windows import in_windows
 from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
 from lmkit.training.workers import Workers
+from lmkit.writers.forms import as_json, csv_lines, flat
+from lmkit.writers.kept import KeptColumns
 from lmkit.writers.options import StreamOptions
 from lmkit.writers.shared import shared_output
 
@@ -31,8 +33,9 @@ class PredictOptions(StreamOptions):
     task: str | None = option(
         None, "Default: the model's own. Also fill-mask, embedding, features."
     )
-    format: Literal["jsonl", "glue", "squad"] = option(
-        "jsonl", "The last two are the benchmarks' submission formats."
+    format: Literal["jsonl", "csv", "glue", "squad"] = option(
+        "jsonl",
+        "glue and squad are for submitting. An --output named *.npy gets embeddings as an array.",
     )
 
 
@@ -46,67 +49,99 @@ def predict(**options: Any) -> None:
     given = UserOptions(options)
     own, reading = given.take(PredictOptions), given.take(ReadOptions)
     inputs = Inputs(reading, (own.input,), answers="ignored")
-    with shared_output("predict", given, own, own.format, inputs.files) as (workers, output):
+    form = (
+        "npy"
+        if own.output.lower().endswith(".npy") and "format" not in given.values
+        else own.format
+    )
+    with shared_output("predict", given, own, form, inputs.files) as (workers, output):
         runner = Runner(given)
         task = runner.predicting_task(own.task, given)
         given.finish(f"predicting with --task {task.name}")
         used = (*names(EncodingOptions), *task.schema.read_options)
         refuse([x for x in given.among(ReadOptions) if x not in used], f"--task {task.name}")
-        if own.format != "jsonl" and task.name not in _SUBMITTED[own.format]:
-            fitting = " or ".join(_SUBMITTED[own.format])
-            raise LmkitError(f"--format {own.format} is for --task {fitting}")
+        if fitting := _ONLY_FOR.get(form):
+            named = "an --output named *.npy" if form == "npy" else f"--format {form}"
+            if task.name not in fitting:
+                raise LmkitError(f"{named} is for --task {' or '.join(fitting)}")
+            refuse({"keep_column"} & given.values.keys(), named)
         inputs = runner.with_models_reading(inputs, task)
         limits = own.window(inputs.files == [STDIN], runner.placement)
-        results = _results(runner.build_engine(), task, inputs, limits, workers)
-        for lines in _formatted(results, own.format, inputs):
-            output.write(lines)
+        results = _results(runner.build_engine(), task, inputs, own, limits, workers)
+        if form == "npy":
+            output.write_array(_vectors(found) for _, found in results)
+        else:
+            for lines in _formatted(results, own, inputs):
+                output.write(lines)
         output.finish()
 
 
-_SUBMITTED = {"glue": ("classification", "regression"), "squad": ("span-qa",)}
+_ONLY_FOR = {"glue": ("classification", "regression"), "squad": ("span-qa",), "npy": ("embedding",)}
 
 
 def _results(
-    engine: Engine, task: Predicting, inputs: Inputs, limits: tuple[int, float], workers: Workers
+    engine: Engine,
+    task: Predicting,
+    inputs: Inputs,
+    own: PredictOptions,
+    limits: tuple[int, float],
+    workers: Workers,
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     """Once a row has been skipped, results no longer match rows by their order, so they say."""
-    lines: deque[int] = deque()
+    origins: deque[tuple[int, dict[str, Any]]] = deque()
+    kept = KeptColumns(own.keep_column)
 
     def records() -> Iterator[Any]:
         for record in task.schema.read(inputs):
-            lines.append(inputs.line)
+            origins.append(
+                (
+                    inputs.line,
+                    kept.of_latest(
+                        inputs, getattr(record, "text", None) or " ".join(task.schema.texts(record))
+                    ),
+                )
+            )
             yield record
 
-    def answer(item: tuple[list[Any], list[int]]) -> list[Prediction]:
-        window, places = item
+    def answer(item: tuple[list[Any], Any, bool]) -> list[Prediction]:
         with progress.track("predicting", done=done, shown=workers.is_first):
-            found = task.predict_records(window, engine)
-        return (
-            [each | {"line": n} for each, n in zip(found, places, strict=True)] if places else found
-        )
+            return task.predict_records(item[0], engine)
 
-    def placed(window: list[Any]) -> tuple[list[Any], list[int]]:
-        places = [lines.popleft() for _ in window]
-        return window, places if inputs.counts[EMPTY_ROWS] else []
+    def placed(window: list[Any]) -> tuple[list[Any], Any, bool]:
+        return window, [origins.popleft() for _ in window], bool(inputs.counts[EMPTY_ROWS])
 
     done = 0
     windows = in_windows(records(), task.schema.size, *limits, task.schema.can_start_window)
-    for (window, _), found in workers.in_turns(answer, map(placed, windows)):
-        yield window, found
+    for (window, places, has_gaps), found in workers.in_turns(answer, map(placed, windows)):
+        shown = map(flat, found) if own.format == "csv" else found
+        yield (
+            window,
+            [
+                kept.beside(result | ({"line": line} if has_gaps else {}), columns)
+                for result, (line, columns) in zip(shown, places, strict=True)
+            ],
+        )
         done += len(window)
 
 
+def _vectors(found: list[Prediction]) -> np.ndarray:
+    if "embedding" not in found[0]:
+        raise LmkitError("an --output named *.npy takes one text for each input, and not a pair")
+    return np.array([each["embedding"] for each in found])
+
+
 def _formatted(
-    results: Iterable[tuple[list[Any], list[Prediction]]], form: str, inputs: Inputs
+    results: Iterable[tuple[list[Any], list[Prediction]]], own: PredictOptions, inputs: Inputs
 ) -> Iterator[list[str]]:
-    if form == "squad":
+    if own.format == "squad":
         answers = {each["id"]: each["answer"] for _, found in results for each in found}
         yield [json.dumps(answers, ensure_ascii=False, indent=0)]
-        return
-    for number, (records, found) in enumerate(results):
-        if form == "jsonl":
-            yield [json.dumps(x, ensure_ascii=False, default=np.ndarray.tolist) for x in found]
-        else:
+    elif own.format == "csv":
+        yield from csv_lines((found for _, found in results), is_file=own.output != "-")
+    elif own.format == "jsonl":
+        yield from (list(map(as_json, found)) for _, found in results)
+    else:
+        for number, (records, found) in enumerate(results):
             yield ["index\tprediction"] * (number == 0) + _glue_lines(records, found, inputs)
 
 

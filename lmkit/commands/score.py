@@ -11,16 +11,15 @@ from lmkit.loading.runner import LOADING_GROUPS, Runner
 from lmkit.metrics.base import Metric, make_metric
 from lmkit.metrics.significance import p_values
 from lmkit.options import UserOptions, option, refuse
-from lmkit.progress import log
-from lmkit.readers.column_names import folded
-from lmkit.readers.datasets import DATASETS, NO_CONSENSUS, dataset_of
+from lmkit.readers.aligned import read_aligned, require_equal
+from lmkit.readers.datasets import DATASETS, dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
-from lmkit.readers.lines import name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.results import first_field, read_results
 from lmkit.registry import canonical, metrics
+from lmkit.reports.classes import report_classes
 
-_PERPLEXITY = "perplexity"
+_PERPLEXITY, _PER_CLASS = "perplexity", "per-class"
 _HOW_TO_SCORE = "pipe a model's `lmkit predict` or `generate` into `lmkit score --ref FILE`"
 _FOR_PREDICTIONS = {
     "label": ("accuracy",),
@@ -52,6 +51,11 @@ class ScoreOptions:
     )
     ref: tuple[str, ...] = option((), "References. Repeatable.", aliases=("-r",))
     input: str | None = option(None, "For perplexity: the text, or the inputs for --ref.")
+    errors: int | None = option(
+        None,
+        "With per-class: list so many wrong labels or entities, most confident first.",
+        minimum=1,
+    )
     trials: int = option(
         10_000, "Of the paired test that compares two systems.", minimum=1, maximum=10_000_000
     )
@@ -70,7 +74,7 @@ def score(**options: Any) -> dict[str, Any]:
     if _PERPLEXITY in names or (not names and (own.input or "model" in given.values)):
         if len(names) > 1 or len(own.ref) > 1 or not own.input:
             raise LmkitError("perplexity is taken alone, of --input, or of one --ref given --input")
-        refuse({"sys", "trials"} & given.values.keys(), "perplexity")
+        refuse({"sys", "trials", "errors"} & given.values.keys(), "perplexity")
         return _perplexity(own, reading, given)
     refuse({"input"} & given.values.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
     if not own.ref or len(own.sys) > 2:
@@ -80,13 +84,14 @@ def score(**options: Any) -> dict[str, Any]:
             given.values.keys() - {"dataset", "sys", "ref", "encoding"}, "the overall GLUE score"
         )
         return _glue(own, reading)
-    chosen = [_metric(name, given) for name in names or _usual_metrics(own, reading)]
-    used = {"encoding", "input_format", "dataset"}.union(
-        *(_READING[metric.compares] for metric in chosen)
-    )
+    names = names or ([_PER_CLASS] if own.errors else list(_usual_metrics(own, reading)))
+    chosen = [_metric(name, given) for name in names if name != _PER_CLASS]
+    by_class = _kind_of_classes(chosen, own, reading) if _PER_CLASS in names or own.errors else ""
+    kinds = [by_class, *(metric.compares for metric in chosen)]
+    used = {"encoding", "input_format", "dataset"}.union(*(_READING[x] for x in kinds if x))
     refuse([name for name in given.among(ReadOptions) if name not in used], "these metrics")
     given.finish("these metrics")
-    return _compare(chosen, own, reading)
+    return _compare(chosen, own, reading, by_class)
 
 
 def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
@@ -94,11 +99,23 @@ def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
     return known or _FOR_PREDICTIONS.get(first_field(own.sys[0]), ("bleu",))
 
 
+def _kind_of_classes(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> str:
+    if len(own.sys) > 1 or len(own.ref) > 1:
+        raise LmkitError("--metric per-class takes one --sys and one --ref")
+    usual = (metrics[name] for name in _usual_metrics(own, reading) if name != "bleu")
+    kinds = {metric.compares for metric in chosen or usual} or {"label"}
+    if not kinds & {"label", "tags"}:
+        raise LmkitError("--metric per-class and --errors are for labels and for tags")
+    return "tags" if "tags" in kinds else "label"
+
+
 def _metric(name: str, given: UserOptions) -> Metric:
     try:
         kind = metrics[name]
     except LmkitError:
-        raise unknown("--metric", name, sorted([*metrics.entries(), _PERPLEXITY])) from None
+        raise unknown(
+            "--metric", name, sorted([*metrics.entries(), _PERPLEXITY, _PER_CLASS])
+        ) from None
     return make_metric(kind, given, load_bundle)
 
 
@@ -110,17 +127,21 @@ def _perplexity(own: ScoreOptions, reading: ReadOptions, given: UserOptions) -> 
     inputs = list(read_side(files, targets=False))
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
     if targets is not None:
-        _require_equal({str(own.input): inputs, own.ref[0]: targets})
+        require_equal({str(own.input): inputs, own.ref[0]: targets})
     return runner.perplexity(inputs, targets, runner.build_engine())
 
 
-def _compare(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> dict[str, Any]:
+def _compare(
+    chosen: list[Metric], own: ScoreOptions, reading: ReadOptions, by_class: str = ""
+) -> dict[str, Any]:
+    """`by_class` is the kind of result to report on for each class."""
     scores: dict[str, Any] = {}
     read = {
-        kind: _aligned(kind, own, reading) for kind in dict.fromkeys(m.compares for m in chosen)
+        kind: read_aligned(kind, own.sys, own.ref, reading, bool(own.errors))
+        for kind in dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
     }
     for metric in chosen:
-        systems, references = read[metric.compares]
+        systems, references, _ = read[metric.compares]
         first, *second = (metric.statistics(outputs, references) for outputs in systems)
         found: dict[str, Any] = metric.summarise(first)
         if clash := found.keys() & scores.keys():
@@ -132,73 +153,7 @@ def _compare(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> d
             sides = {"": found, "_second": theirs, "_p_value": chance}
             found = {key + ending: side[key] for key in found for ending, side in sides.items()}
         scores |= found | metric.notes()
-    return scores
-
-
-def _aligned(
-    kind: str, own: ScoreOptions, reading: ReadOptions
-) -> tuple[list[list[Any]], list[list[Any]]]:
-    """Each system's outputs, and the references for each output."""
-    golds = [read_results(name, kind, reading, gold=True) for name in own.ref]
-    systems = [read_results(name, kind, reading, gold=False) for name in own.sys]
-    if not golds[0]:
-        raise LmkitError(f"{own.ref[0]} holds no references")
-    if kind == "answer":
-        answers = {identifier: texts for gold in golds for identifier, texts in gold.items()}
-        ordered = [_by_id(name, each, answers) for name, each in zip(own.sys, systems, strict=True)]
-        return ordered, list(answers.values())
-    # One file can be both, and be read in two ways.
-    names = [*own.sys, *(f"{name} as --ref" if name in own.sys else name for name in own.ref)]
-    files = dict(zip(names, [*systems, *golds], strict=True))
-    _require_equal(files)
-    references = [list(each) for each in zip(*golds, strict=True)]
-    if kind == "tags":
-        for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
-            _require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
-    if kind == "label":
-        return _labelled_only(systems, references, own, reading)
-    return systems, references
-
-
-def _labelled_only(
-    systems: list[list[str]], references: list[list[str]], own: ScoreOptions, reading: ReadOptions
-) -> tuple[list[list[Any]], list[list[Any]]]:
-    spelling: dict[str, str] = {}
-    references = [[spelling.setdefault(folded(g), g) for g in golds] for golds in references]
-    labels = set(spelling.values())
-    unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
-    kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
-    if not kept:
-        raise LmkitError(f"{own.ref[0]} holds no labels")
-    if left_out := len(references) - len(kept):
-        log.warning("%d rows of %s have no label, and are not scored", left_out, own.ref[0])
-    systems = [[spelling.get(folded(label), label) for label in each] for each in systems]
-    for name, outputs in zip(own.sys, systems, strict=True):
-        if len(set(outputs)) > 1 and not labels & set(outputs):
-            raise LmkitError(
-                f"{name} has labels such as {outputs[0]!r}, "
-                f"but {own.ref[0]} has {references[kept[0]][0]!r}"
-            )
-    outputs_kept = [[outputs[number] for number in kept] for outputs in systems]
-    return outputs_kept, [references[number] for number in kept]
-
-
-def _by_id(name: str, outputs: dict[str, str], answers: dict[str, list[str]]) -> list[str | None]:
-    if missing := len(answers.keys() - outputs.keys()):
-        log.warning(
-            "%s has no answer for %d of %d questions; those score 0", name, missing, len(answers)
-        )
-    if extra := len(outputs.keys() - answers.keys()):
-        log.warning("%s answers %d questions that are not in the references", name, extra)
-    return [outputs.get(identifier) for identifier in answers]
-
-
-def _require_equal(files: dict[str, Any], what: str = "records") -> None:
-    if len({len(each) for each in files.values()}) > 1:
-        sizes = " and ".join(
-            f"{name_of(Path(name))} has {len(each):,}" for name, each in files.items()
-        )
-        raise LmkitError(f"the files must have equally many {what}, but {sizes}")
+    return scores | (report_classes(read[by_class], own.errors) if by_class else {})
 
 
 def _glue(own: ScoreOptions, reading: ReadOptions) -> dict[str, Any]:

@@ -58,3 +58,10 @@ def best_threshold(margins: np.ndarray, if_answered: np.ndarray, if_silent: np.n
     gains[edges[:-1] == edges[1:]] = -np.inf
     middles = (edges[:-1] + edges[1:]) / 2
     return float(min(middles[gains == gains.max()], key=abs))
+
+
+def log_totals(windows: list[Window]) -> np.ndarray:
+    """For starts and for ends: the logarithm of a softmax's divisor, with each token in it once."""
+    homes = _max_context(windows)
+    own = [x.logits[homes[x.start :][: len(x.logits)] == n] for n, x in enumerate(windows)]
+    return np.logaddexp.reduce(np.concatenate(own), initial=-np.inf, dtype=float)

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions
@@ -50,6 +52,12 @@ class LoadedModel:
         )
         found = chosen.predict_records(records, self._engine)
         return found if several or len(found) != 1 else found[0]
+
+    def encode(self, texts: str | Iterable[str], **options: Any) -> np.ndarray:
+        """The texts' embeddings, as the rows of a float32 array. One text gives one vector."""
+        found = self.predict(_texts(texts, "text"), task="embedding", **options)
+        vectors = np.array([each["embedding"] for each in found] or np.zeros((0, 0)), np.float32)
+        return vectors if _is_several(texts) else vectors[0]
 
     def score(
         self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -107,8 +107,10 @@ class Runner:
                 f"{', '.join(others)}"
             )
         stored = trained_for.options if kind is own else {}
-        changed = asdict(given.take(kind.PredictOptions, stored))
-        return kind(UserOptions(stored | changed).take(kind.Options), self.bundle)
+        asked: Any = given.take(kind.PredictOptions, stored)
+        task = kind(UserOptions(stored | asdict(asked)).take(kind.Options), self.bundle)
+        task.asked = asked
+        return task
 
     def with_models_reading(self, inputs: Inputs, task: Predicting) -> Inputs:
         """A model's own task reads new inputs as it read its training data."""

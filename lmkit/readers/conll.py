@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -25,7 +26,7 @@ _SNIFFED_LINES = 300
 
 def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
     for path in inputs.files:
-        lines = read_lines(path, inputs.options.encoding)
+        lines, inputs.row = read_lines(path, inputs.options.encoding), None
         head = [] if inputs.has_rows_only(path) else list(islice(lines, _SNIFFED_LINES))
         lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
         is_table = inputs.suffix(path) in TABLE_SUFFIXES and inputs.suffix(path) != ".tsv"
@@ -36,10 +37,12 @@ def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
         elif has_columns or (not is_raw and _is_in_columns(head, path)):
             records = _columns(path, lines, inputs, _is_conllu(head))
         else:
-            records = (Tagged(tuple(inputs.split_words(x)), None) for x in as_texts(lines, path))
+            records = (
+                Tagged(tuple(inputs.split_words(x)), None, text=x) for x in as_texts(lines, path)
+            )
         for number, record in enumerate(records):
             inputs.counts["sentences"] += 1
-            yield Tagged(record.words, record.tags, record.opens_document or number == 0)
+            yield record if number else replace(record, opens_document=True)
 
 
 def _cells(line: str) -> list[str]:
@@ -132,7 +135,8 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
         listed = _items(row, word_key, where, str.split if tag_keys else inputs.split_words)
         if found is not None and len(found) != len(listed):
             raise LmkitError(f"{where}: {len(listed)} words but {len(found)} tags")
-        yield Tagged(listed, found)
+        is_split = isinstance(row[word_key], list)
+        yield Tagged(listed, found, text=None if is_split else text_at(row, word_key, where))
 
 
 def _items(

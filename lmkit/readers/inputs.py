@@ -84,6 +84,8 @@ class Inputs:
     counts: Counter[str] = field(default_factory=Counter)
     line: int = 0
     """Where the latest row of a table starts."""
+    row: tuple[list[str], list[Any]] | None = None
+    """Its names and its cells. None while plain lines are read."""
 
     def __post_init__(self) -> None:
         self.files = find_files(self.names) if self.rows is None else [Path("the inputs")]

@@ -8,7 +8,7 @@ from lmkit.readers.column_names import bare_name
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labelled import normal_label
 from lmkit.readers.records import Question
-from lmkit.readers.tables import Table, list_at, text_at
+from lmkit.readers.tables import Table, list_at, text_at, texts_at
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
@@ -20,6 +20,14 @@ def read_questions(inputs: Inputs) -> Iterator[Question]:
             if identifier in seen and inputs.answers != "needed":
                 raise LmkitError(f"{where}: an earlier question has the id {identifier!r} too")
             seen.add(identifier)
+            inputs.row = list(row), list(row.values())
+            if inputs.answers == "ignored" and "contexts" in row and "context" not in row:
+                if not (contexts := texts_at(row, "contexts", where)):
+                    raise LmkitError(f"{where}: 'contexts' is empty")
+                yield Question(
+                    identifier, text_at(row, "question", where).strip(), "", None, contexts
+                )
+                continue
             context = text_at(row, "context", where)
             answers = None if inputs.answers == "ignored" else _answers(row, context, where, inputs)
             inputs.counts["questions"] += 1

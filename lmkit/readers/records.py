@@ -34,6 +34,8 @@ class Question:
     context: str
     answers: tuple[tuple[str, int], ...] | None
     """Each one's text and first character. Empty if the context has no answer."""
+    contexts: tuple[str, ...] = ()
+    """Several passages to look in, in the place of `context`."""
 
 
 @dataclass(frozen=True)
@@ -41,3 +43,5 @@ class Tagged:
     words: tuple[str, ...]
     tags: tuple[str, ...] | None
     opens_document: bool = False
+    text: str | None = None
+    """What the words were split from, if they were."""

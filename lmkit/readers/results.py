@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lmkit.errors import LmkitError
 from lmkit.readers.choices import is_multiple_choice, read_choices
@@ -19,23 +19,40 @@ from lmkit.readers.labelled import as_number, label_role, normal_label
 from lmkit.readers.lines import STDIN, name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
+from lmkit.readers.records import Tagged
 from lmkit.readers.tables import ColumnRole, Table, table_or_lines, text_at
 
+Row = dict[str, Any]
+T = TypeVar("T")
 
-def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
+
+def read_results(
+    name: str, kind: str, options: ReadOptions, gold: bool, rows: list[Row] | None = None
+) -> Any:
     """A list in the file's order; for answers, a dictionary by question id.
 
-    Options that name columns or a data set describe the references alone.
+    Options that name columns or a data set describe the references alone. `rows` receives the
+    whole row of each label, or of each sentence's tags.
     """
     # lmkit's own JSON is never ambiguous.
     form: Any = (
         "lines" if options.input_format == "lines" and not (gold or first_field(name)) else None
     )
     inputs = Inputs(options if gold else ReadOptions(options.encoding, form), (name,))
+
+    def noting(items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            if rows is not None:
+                words = {"words": item.words} if isinstance(item, Tagged) else {}
+                rows.append(dict(zip(*inputs.row or ((), ()), strict=False)) | words)
+            yield item
+
     if kind == "text":
-        return list(read_side(inputs, targets=True, first=() if gold else WRITTEN))
+        return list(
+            read_side(inputs, targets=True, first=() if gold else (*WRITTEN, ("text", "score")))
+        )
     if kind == "tags":
-        return [list(as_bio(record.tags or ())) for record in read_tagged(inputs)]
+        return [list(as_bio(record.tags or ())) for record in noting(read_tagged(inputs))]
     if kind == "answer" and gold:
         return {
             each.id: [text for text, _ in each.answers or ()]
@@ -43,11 +60,11 @@ def read_results(name: str, kind: str, options: ReadOptions, gold: bool) -> Any:
         }
     if kind == "answer":
         return dict(chain.from_iterable(_answers(Table(path, inputs)) for path in inputs.files))
-    cells = chain.from_iterable(_cells(path, inputs, gold) for path in inputs.files)
+    cells = chain.from_iterable(_cells(path, inputs, kind, gold) for path in inputs.files)
     dataset = dataset_of(options.dataset)
     return [
         as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
-        for where, text in cells
+        for where, text in noting(cells)
     ]
 
 
@@ -74,16 +91,18 @@ def _answers(table: Table) -> Iterator[tuple[str, str]]:
         yield from ((identifier, text_at(row, identifier, where)) for identifier in row)
 
 
-def _cells(path: Path, inputs: Inputs, gold: bool) -> Iterator[tuple[str, str]]:
+def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[str, str]]:
     role = label_role(inputs, optional=False)
-    # One file may hold both the references and a system's outputs.
-    role = replace(role, usual=(*role.usual, *PREDICTED) if gold else (*PREDICTED, *role.usual))
+    # One file may hold both the references and a system's outputs, as with --keep-column.
+    role = replace(
+        role, usual=(*role.usual, *PREDICTED) if gold else (*PREDICTED, (kind,), *role.usual)
+    )
     table = table_or_lines(path, inputs, role)
     if not isinstance(table, Table):
         yield from (
             (f"{name_of(path)}, line {number}", line) for number, line in enumerate(table, 1)
         )
-    elif is_multiple_choice(table):
+    elif is_multiple_choice(table) and (gold or not table.has("choice")):
         yield from (
             (name_of(path), str(each.answer))
             for each in read_choices(Inputs(inputs.options, (str(path),)))

@@ -109,6 +109,9 @@ class Table:
             )
             if not self.is_keyed:
                 within_limit(max(row, key=len), where)
+            self._inputs.row = (
+                (list(row), list(row.values())) if self.is_keyed else (self.header, row)
+            )
             if self.is_keyed or len(row) == width:
                 yield where, row
             elif len(row) > width and not filled_cells(row[width:]):
@@ -116,7 +119,8 @@ class Table:
             elif row == [""]:
                 self._inputs.counts[EMPTY_ROWS] += 1
             elif self._dataset.ragged and len(row) > width:
-                yield where, [*row[: width - 1], row[-1]]
+                self._inputs.row = self.header, (row := [*row[: width - 1], row[-1]])
+                yield where, row
             else:
                 raise LmkitError(f"{where}: {len(row)} columns, where the first row has {width}")
 
@@ -233,7 +237,7 @@ def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iter
     options = inputs.options
     if inputs.has_rows_only(path):
         return Table(path, inputs)
-    lines = read_lines(path, options.encoding)
+    lines, inputs.row = read_lines(path, options.encoding), None
     if options.input_format == "lines" and not role.chosen:
         return as_texts(lines, path)
     # Only up to the first text, as a person may have yet to type the rest.

@@ -118,7 +118,7 @@ class PredictRequest(Question):
         examples=[["A text.", "Another."]],
     )
     task: str | None = Field(None, description="Default: the model's own.")
-    top_k: int | None = Field(None, le=1000, description="Candidates for each mask.")
+    top_k: int | None = Field(None, le=1000, description="Most labels, or candidates for a mask.")
     text_column: str | Texts | None = Field(None, description="A name, or a list of names.")
 
 

@@ -1,20 +1,42 @@
 """One label for a text, or for a pair of texts."""
 
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
 from lmkit.inference.engine import Engine
 from lmkit.models.model import bilstm_head
+from lmkit.options import option
 from lmkit.readers.datasets import dataset_of
 from lmkit.registry import register_task
 from lmkit.tasks.labelled import LabelledSchema, gold_labels, label_names, label_numbers
 from lmkit.tasks.roles import Prediction
-from lmkit.tasks.whole_input import WholeInput
+from lmkit.tasks.whole_input import WholeInput, WindowOptions
+
+
+@dataclass(frozen=True)
+class LabelOptions(WindowOptions):
+    """Labels"""
+
+    top_k: int | None = option(
+        None,
+        "Most labels in scores, or candidates for a mask. Default: all; 5 for a mask.",
+        minimum=1,
+    )
+
+
+def best_scores(names: list[str], shares: np.ndarray, count: int | None) -> dict[str, float]:
+    """All in the model's order, or else so many with the best first."""
+    order = np.argsort(-shares, kind="stable")[:count].tolist() if count else range(len(names))
+    return {names[number]: float(shares[number]) for number in order}
 
 
 @register_task("classification", "sentence-prediction")
 class Classification(WholeInput):
+    PredictOptions = LabelOptions
     schema = LabelledSchema()
     criteria = ("cross-entropy", "label-smoothed-cross-entropy", "auxiliary-lm")
     metrics = ("accuracy", "f1", "matthews")
@@ -41,7 +63,7 @@ class Classification(WholeInput):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names = self.bundle.trained_for.labels
         found = engine.outputs(self.inputs(columns), self.label_shares)
-        scores = [dict(zip(names, shares.tolist(), strict=True)) for shares in found]
+        scores = [best_scores(names, shares, self.asked and self.asked.top_k) for shares in found]
         best = (names[shares.argmax()] for shares in found)
         return [{"label": label, "scores": each} for label, each in zip(best, scores, strict=True)]
 

@@ -95,7 +95,9 @@ class Predicting(BaseTask):
     """For `predict`."""
 
     PredictOptions: ClassVar[type] = NoOptions
-    """Those of its options that `predict` can set too."""
+    """What `predict` can set. Those that are among its `Options` take their place there."""
+    asked: Any = None
+    """Its `PredictOptions`, while it predicts for a user."""
     fits_any_model: ClassVar[bool] = False
     """It can predict with a model that was trained for something else."""
 
@@ -103,8 +105,11 @@ class Predicting(BaseTask):
         raise NotImplementedError
 
     def predict_records(self, records: list[Any], engine: Engine) -> list[Prediction]:
+        return self.predict(self.encoded(records), engine) if records else []
+
+    def encoded(self, records: list[Any]) -> Columns:
         self.tokenizer.note_spelled_roles(x for each in records for x in self.schema.texts(each))
-        return self.predict(self.schema.encode(records, self.tokenizer), engine) if records else []
+        return self.schema.encode(records, self.tokenizer)
 
 
 class Generating(BaseTask):

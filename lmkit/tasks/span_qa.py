@@ -1,9 +1,11 @@
 """Answer a question with a slice of its context, or say that there is none."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,67 +13,21 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom
-from lmkit.data.store import Columns, Ragged, token_dtype
+from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.inference.spans import Window, best_threshold, ranked_spans, window_count
+from lmkit.inference.spans import Window, best_threshold, log_totals, ranked_spans, window_count
 from lmkit.metrics.answers import Squad
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
-from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Question
 from lmkit.registry import register_task
 from lmkit.tasks.base import report_cut
 from lmkit.tasks.lengths import LengthOptions
+from lmkit.tasks.questions import QuestionSchema
 from lmkit.tasks.roles import Prediction, Supervised
-from lmkit.tasks.schema import Schema, token_column
-from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.words import whole_characters
-
-_NONE = -1
-
-
-class QuestionSchema(Schema):
-    read_options = ("dataset",)
-    token_columns = ("question", "context")
-    read = staticmethod(read_questions)
-
-    def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
-        return {"question": parts[0], "context": parts[1]} if len(parts) == 2 else None
-
-    def texts(self, record: Question) -> tuple[str, ...]:
-        return record.question, record.context
-
-    def encode(self, records: list[Question], tokenizer: Tokenizer) -> Columns:
-        distinct = list(dict.fromkeys(record.context for record in records))
-        encoded = dict(zip(distinct, tokenizer.encode_with_offsets(distinct), strict=True))
-        ids, offsets = zip(*(encoded[record.context] for record in records), strict=True)
-        first, last = np.array(
-            [_answer_tokens(*each) for each in zip(records, offsets, strict=True)], "<i4"
-        ).T
-        return {
-            "question": token_column([record.question for record in records], tokenizer),
-            "context": Ragged.of(list(ids), token_dtype(tokenizer)),
-            "offsets": Ragged.of([each.ravel().tolist() for each in offsets], "<u4"),
-            "passage": Ragged.of_texts([record.context for record in records]),
-            "id": Ragged.of_texts([record.id for record in records]),
-            "answers": Ragged.of_texts(
-                [json.dumps([text for text, _ in record.answers or ()]) for record in records]
-            ),
-            "first": first,
-            "last": last,
-        }
-
-
-def _answer_tokens(record: Question, offsets: np.ndarray) -> tuple[int, int]:
-    """The first and last token that overlap the first answer."""
-    if not record.answers:
-        return _NONE, _NONE
-    text, start = record.answers[0]
-    start, end = start + len(text) - len(text.lstrip()), start + len(text.rstrip())
-    inside = np.flatnonzero((offsets[:, 0] < end) & (offsets[:, 1] > start))
-    return (int(inside[0]), int(inside[-1])) if len(inside) else (_NONE, _NONE)
 
 
 @dataclass(frozen=True)
@@ -110,6 +66,27 @@ class _Windows:
     size: np.ndarray
     offset: np.ndarray
     """Where the context begins in the model's input."""
+
+
+class _Span(NamedTuple):
+    score: float
+    text: str
+    start: int
+    end: int
+    passage: int = 0
+
+
+class _Candidates(NamedTuple):
+    spans: list[_Span]
+    """The best of distinct texts, best first."""
+    null: np.ndarray
+    """The logits for starting and for ending no answer."""
+    totals: np.ndarray
+    """See `log_totals`."""
+
+    @property
+    def margin(self) -> float:
+        return float(self.null.sum()) - self.spans[0].score if self.spans else 0.0
 
 
 @register_task("span-qa", "squad")
@@ -187,43 +164,82 @@ class SpanQa(Supervised):
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         return self._examples(columns, self._windows(columns))
 
-    def _candidates(
-        self, columns: Columns, engine: Engine
-    ) -> Iterator[tuple[dict[str, float], float]]:
-        """For each question: its best distinct answers with their scores, and the null score."""
+    def _candidates(self, columns: Columns, engine: Engine) -> Iterator[_Candidates]:
         windows = self._windows(columns)
         logits = engine.outputs(self._examples(columns, windows), self._logits)
         groups = np.split(np.arange(len(logits)), np.flatnonzero(np.diff(windows.question)) + 1)
         for question, members in enumerate(groups):
-            null = min(float(logits[i][self._null_position(len(logits[i]))].sum()) for i in members)
+            null = min(
+                (logits[i][self._null_position(len(logits[i]))] for i in members), key=np.sum
+            )
             parts = [
                 Window(windows.start[i], logits[i][windows.offset[i] :][: windows.size[i]])
                 for i in members
             ]
             passage = columns["passage"].text(question)
             offsets = whole_characters(passage, columns["offsets"][question].reshape(-1, 2))
-            answers: dict[str, float] = {}
-            for score, first, last in ranked_spans(parts, self.options.max_answer_length):
-                if text := passage[offsets[first, 0] : offsets[last, 1]].strip():
-                    answers.setdefault(text, score)
-                if len(answers) == (self.options.nbest or 1):
-                    break
-            yield answers or {"": null}, null
+            ranked = ranked_spans(parts, self.options.max_answer_length)
+            spans = (
+                _span(x, passage, int(offsets[a, 0]), int(offsets[b, 1])) for x, a, b in ranked
+            )
+            yield _Candidates(self._distinct(spans), null, log_totals(parts))
 
-    def _answer(self, answers: dict[str, float], null: float) -> Prediction:
+    def _distinct(self, spans: Iterable[_Span]) -> list[_Span]:
+        found: dict[str, _Span] = {}
+        for span in spans:
+            if span.text:
+                found.setdefault(span.text, span)
+            if len(found) == (self.options.nbest or 1):
+                break
+        return list(found.values())
+
+    def _over_passages(self, each: list[_Candidates]) -> _Candidates:
+        """Like the windows of one long context."""
+        spans = [span._replace(passage=n) for n, found in enumerate(each) for span in found.spans]
+        return _Candidates(
+            self._distinct(sorted(spans, key=lambda span: -span.score)),
+            min((found.null for found in each), key=np.sum),
+            np.logaddexp.reduce([found.totals for found in each]),
+        )
+
+    def _answer(self, found: _Candidates, names_passage: bool = False) -> Prediction:
         threshold = self.options.null_threshold
         if threshold is None:
             threshold = self.bundle.trained_for.fitted.get("null_threshold", np.inf)
-        text, score = next(iter(answers.items()))
-        if null - score > threshold:
-            text, score = "", null
-        best = {"answer": text, "score": score}
-        ranked = [{"answer": text, "score": score} for text, score in answers.items()]
-        return best | ({"nbest": ranked} if self.options.nbest else {})
+        total = float(np.logaddexp(found.totals, found.null).sum())
+        no_answer = _Span(float(found.null.sum()), "", 0, 0)
+
+        def shown(span: _Span) -> Prediction:
+            place = {"start": span.start, "end": span.end} | (
+                {"context": span.passage} if names_passage else {}
+            )
+            chance = {"probability": min(math.exp(span.score - total), 1.0)}
+            return (
+                {"answer": span.text, "score": span.score}
+                | (place if span.text else dict.fromkeys(place))
+                | chance
+            )
+
+        ranked = found.spans or [no_answer]
+        best = shown(no_answer if found.margin > threshold else ranked[0])
+        return best | ({"nbest": list(map(shown, ranked))} if self.options.nbest else {})
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         found = zip(columns["id"].texts(), self._candidates(columns, engine), strict=True)
-        return [{"id": identifier} | self._answer(*candidates) for identifier, candidates in found]
+        return [{"id": identifier} | self._answer(candidates) for identifier, candidates in found]
+
+    def predict_records(self, records: list[Question], engine: Engine) -> list[Prediction]:
+        asked = [
+            replace(each, context=passage, contexts=())
+            for each in records
+            for passage in each.contexts or [each.context]
+        ]
+        found = self._candidates(self.encoded(asked), engine) if asked else iter(())
+        merged = (self._over_passages(list(islice(found, len(x.contexts) or 1))) for x in records)
+        return [
+            {"id": record.id} | self._answer(candidates, bool(record.contexts))
+            for record, candidates in zip(records, merged, strict=True)
+        ]
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Also tunes the null threshold, which is saved with the checkpoint."""
@@ -231,10 +247,15 @@ class SpanQa(Supervised):
         golds = [json.loads(answers) for answers in columns["answers"].texts()]
         fitted = self.bundle.trained_for.fitted
         if "null_threshold" in fitted and not all(golds):
-            texts = [next(iter(answers)) for answers, _ in found]
-            margins = np.array([null - max(answers.values()) for answers, null in found])
+            texts = [each.spans[0].text if each.spans else "" for each in found]
+            margins = np.array([each.margin for each in found])
             answered, silent = (
                 Squad().statistics(each, golds)[:, 1] for each in (texts, [""] * len(texts))
             )
             fitted["null_threshold"] = best_threshold(margins, answered, silent)
-        return [self._answer(*candidates)["answer"] for candidates in found], golds
+        return [self._answer(candidates)["answer"] for candidates in found], golds
+
+
+def _span(score: float, passage: str, start: int, end: int) -> _Span:
+    text = passage[start:end].lstrip()
+    return _Span(score, text.rstrip(), end - len(text), end - len(text) + len(text.rstrip()))

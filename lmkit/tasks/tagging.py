@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice, pairwise
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns, Ragged, grouped, token_dtype
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
+from lmkit.metrics.tags import entities
 from lmkit.models.model import Model, bilstm_head, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option
@@ -25,7 +27,7 @@ from lmkit.tasks.lengths import LengthOptions
 from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema
 from lmkit.tokenization.tokenizer import Tokenizer
-from lmkit.tokenization.words import WordSplitter
+from lmkit.tokenization.words import WordSplitter, word_offsets
 
 
 class TaggedSchema(Schema):
@@ -88,6 +90,19 @@ class TaggingOptions(ContextOptions):
 
 def _lists(column: Ragged) -> list[list[str]]:
     return [json.loads(text) for text in column.texts()]
+
+
+def _with_entities(
+    words: list[str], text: str | None, tags: list[str], scores: list[float]
+) -> Prediction:
+    offsets, whole = word_offsets(words, text), " ".join(words) if text is None else text
+    found = []
+    for kind, first, after in sorted(entities(tags), key=lambda entity: entity[1]):
+        start, end, score = offsets[first][0], offsets[after - 1][1], fmean(scores[first:after])
+        found.append(
+            {"text": whole[start:end], "type": kind, "start": start, "end": end, "score": score}
+        )
+    return {"words": words, "tags": tags, "entities": found}
 
 
 @register_task("tagging", "ner")
@@ -183,6 +198,15 @@ class Tagging(Supervised):
         return self._examples(columns, tags)
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        return self._tagged(columns, engine, [None] * len(columns["words"]))
+
+    def predict_records(self, records: list[Tagged], engine: Engine) -> list[Prediction]:
+        texts = [record.text for record in records]
+        return self._tagged(self.encoded(records), engine, texts) if records else []
+
+    def _tagged(
+        self, columns: Columns, engine: Engine, texts: list[str | None]
+    ) -> list[Prediction]:
         def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
             return self.label_shares(model, states, batch).split(batch.target_counts.tolist())
 
@@ -190,9 +214,12 @@ class Tagging(Supervised):
         found = engine.outputs(self._examples(columns, every_word), shares)
         names = self.bundle.trained_for.labels
         tags = (names[number] for window in found for number in window.argmax(1))
+        scores = (score for window in found for score in window.max(1).tolist())
         return [
-            {"words": words, "tags": list(islice(tags, len(words)))}
-            for words in _lists(columns["words"])
+            _with_entities(
+                words, text, list(islice(tags, len(words))), list(islice(scores, len(words)))
+            )
+            for words, text in zip(_lists(columns["words"]), texts, strict=True)
         ]
 
     def references(self, columns: Columns) -> list[list[Any]]:

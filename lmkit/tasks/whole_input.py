@@ -42,7 +42,7 @@ class WholeInput(Supervised):
     """A task whose head reads one state for each input."""
 
     Options: ClassVar[type] = SentenceOptions
-    PredictOptions = WindowOptions
+    PredictOptions: ClassVar[type] = WindowOptions
     is_similarity: ClassVar[bool] = False
 
     @property

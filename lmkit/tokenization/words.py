@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -125,3 +125,14 @@ def whole_characters(text: str, offsets: np.ndarray) -> np.ndarray:
     edges = np.cumsum([0, *map(len, regex.findall(r"\X", text))])
     starts, ends = edges.searchsorted(offsets[:, 0], "right") - 1, edges.searchsorted(offsets[:, 1])
     return np.stack([edges[starts], edges[ends]], axis=1)
+
+
+def word_offsets(words: Sequence[str], text: str | None) -> list[tuple[int, int]]:
+    """In the text that they were split from, or else in the words joined by spaces."""
+    if text is None:
+        starts = accumulate((len(word) + 1 for word in words), initial=0)
+        return [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
+    # Splitting drops spaces and nothing else.
+    places = [place for place, character in enumerate(text) if not character.isspace()]
+    edges = pairwise(accumulate(map(len, words), initial=0))
+    return [(places[start], places[end - 1] + 1) for start, end in edges]

@@ -18,6 +18,9 @@ class StreamOptions:
     input: str = option("-", "File or folder to read; - is standard input.")
     output: str = option("-", "File to write; - is standard output.")
     overwrite: bool = option(False, "Replace an existing --output.")
+    keep_column: tuple[str, ...] = option(
+        (), "Copy this column of the input into each result; all copies every one. Repeatable."
+    )
     buffer_size: int | None = option(
         None,
         "Inputs that are read, sorted by length and answered together. Default: 1024, "

@@ -4,12 +4,15 @@ A file is locked against a second writer. It appears only when it is whole, unle
 resumed: then it grows in place, and a bookmark says how much of it is done.
 """
 
+import os
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TextIO
+
+import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.files import claimed, explaining_os_errors, replacing_file
@@ -19,7 +22,12 @@ from lmkit.readers.rows import TABLE_SUFFIXES
 from lmkit.writers.bookmark import Bookmark
 from lmkit.writers.options import StreamOptions
 
-_SUFFIXES = {"jsonl": (".jsonl", ".ndjson"), "squad": (".json",), "glue": (".tsv",)}
+_SUFFIXES: dict[str, tuple[str, ...]] = {
+    "jsonl": (".jsonl", ".ndjson"),
+    "squad": (".json",),
+    "glue": (".tsv",),
+}
+_SUFFIXES |= {"csv": (".csv",), "npy": (".npy",)}
 _TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
 
 
@@ -71,6 +79,20 @@ class ResultFile(ExitStack):
             self._target.write(text)
             self._target.flush()
         self.bookmark.note_written(text)
+
+    def write_array(self, windows: Iterable[np.ndarray]) -> None:
+        """As a .npy file. Its header is written again as rows come, for which NumPy leaves room."""
+        rows = 0
+        for vectors in windows:
+            rows += len(vectors)
+            header = {"descr": "<f4", "fortran_order": False, "shape": (rows, vectors.shape[1])}
+            with explaining_os_errors(f"write --output {self._name}"):
+                (file := self._target.buffer).seek(0)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.seek(0, os.SEEK_END)
+                file.write(vectors.astype("<f4").tobytes())
+        if not rows:
+            np.save(self._target.buffer, np.zeros((0, 0), "<f4"))
 
     def finish(self) -> None:
         self.write([])

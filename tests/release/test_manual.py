@@ -65,6 +65,7 @@ def files(pretrained):
     question = {"id": "1", "question": "Who?", "answers": [{"text": "cat", "answer_start": 2}]}
     squad = {"data": [{"paragraphs": [{"context": "A cat.", "qas": [question]}]}]}
     Path("dev-v2.0.json").write_text(json.dumps(squad))
+    write_lines("labels.jsonl", ['{"label": "0"}', '{"label": "1"}'] * 2)
     write_lines("answers.jsonl", ['{"id": "1", "answer": "cat"}'])
 
 

@@ -25,7 +25,7 @@ PAIRS = [{"text1": "The cat.", "text2": text[:12]} for text in TEXTS]
 @pytest.mark.parametrize(
     ("model", "rows", "options"),
     [
-        ("classifier", ROWS, {}),
+        ("classifier", ROWS, {"top_k": 1}),
         ("classifier", [{"text": "The cat. " * 90}], {"long_texts": "windows"}),
         ("regression", PAIRS, {}),
         ("embedding", PAIRS, {"similarity": "dot"}),
@@ -97,7 +97,7 @@ def test_a_text_that_is_cut_is_reported_to_its_own_client(server):
     ("route", "body", "said"),
     [
         ("predict", {"inputs": ["a"]}, "set model to one of: gpt, bart"),
-        ("predict", {"model": "classifier", "inputs": ["a"], "top_k": 2}, "top_k does not apply"),
+        ("predict", {"model": "classifier", "inputs": ["a"], "nbest": 2}, "nbest does not apply"),
         (
             "predict",
             {"model": "classifier", "inputs": ["a"], "output": "x"},

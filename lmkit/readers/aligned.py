@@ -1,0 +1,94 @@
+"""Sets systems' outputs beside their references, and refuses files that do not belong together."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lmkit.errors import LmkitError
+from lmkit.progress import log
+from lmkit.readers.column_names import folded
+from lmkit.readers.datasets import NO_CONSENSUS
+from lmkit.readers.inputs import ReadOptions
+from lmkit.readers.lines import name_of
+from lmkit.readers.results import Row, read_results
+
+
+class Aligned(NamedTuple):
+    systems: list[list[Any]]
+    references: list[list[Any]]
+    """Those for each output."""
+    rows: list[tuple[int, Row, Row]]
+    """If asked for: each output's number from 1, its row, and that of its first reference."""
+
+
+def read_aligned(
+    kind: str, sys: tuple[str, ...], ref: tuple[str, ...], reading: ReadOptions, with_rows: bool
+) -> Aligned:
+    own_rows: list[Row] = []
+    gold_rows: list[Row] = []
+    golds = [
+        read_results(name, kind, reading, True, gold_rows if with_rows else None) for name in ref
+    ]
+    systems = [
+        read_results(name, kind, reading, False, own_rows if with_rows else None) for name in sys
+    ]
+    if not golds[0]:
+        raise LmkitError(f"{ref[0]} holds no references")
+    if kind == "answer":
+        answers = {identifier: texts for gold in golds for identifier, texts in gold.items()}
+        ordered = [_by_id(name, each, answers) for name, each in zip(sys, systems, strict=True)]
+        return Aligned(ordered, list(answers.values()), [])
+    # One file can be both, and be read in two ways.
+    names = [*sys, *(f"{name} as --ref" if name in sys else name for name in ref)]
+    files = dict(zip(names, [*systems, *golds], strict=True))
+    require_equal(files)
+    references = [list(each) for each in zip(*golds, strict=True)]
+    if kind == "tags":
+        for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
+            require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
+    rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
+    aligned = Aligned(systems, references, rows)
+    return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
+    spelling: dict[str, str] = {}
+    references = [
+        [spelling.setdefault(folded(g), g) for g in golds] for golds in aligned.references
+    ]
+    labels = set(spelling.values())
+    unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
+    kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
+    if not kept:
+        raise LmkitError(f"{ref} holds no labels")
+    if left_out := len(references) - len(kept):
+        log.warning("%d rows of %s have no label, and are not scored", left_out, ref)
+    systems = [[spelling.get(folded(label), label) for label in each] for each in aligned.systems]
+    for name, outputs in zip(sys, systems, strict=True):
+        if len(set(outputs)) > 1 and not labels & set(outputs):
+            raise LmkitError(
+                f"{name} has labels such as {outputs[0]!r}, "
+                f"but {ref} has {references[kept[0]][0]!r}"
+            )
+    return Aligned(
+        [[outputs[number] for number in kept] for outputs in systems],
+        [references[number] for number in kept],
+        [aligned.rows[number] for number in kept if aligned.rows],
+    )
+
+
+def _by_id(name: str, outputs: dict[str, str], answers: dict[str, list[str]]) -> list[str | None]:
+    if missing := len(answers.keys() - outputs.keys()):
+        log.warning(
+            "%s has no answer for %d of %d questions; those score 0", name, missing, len(answers)
+        )
+    if extra := len(outputs.keys() - answers.keys()):
+        log.warning("%s answers %d questions that are not in the references", name, extra)
+    return [outputs.get(identifier) for identifier in answers]
+
+
+def require_equal(files: dict[str, Any], what: str = "records") -> None:
+    if len({len(each) for each in files.values()}) > 1:
+        sizes = " and ".join(
+            f"{name_of(Path(name))} has {len(each):,}" for name, each in files.items()
+        )
+        raise LmkitError(f"the files must have equally many {what}, but {sizes}")

@@ -1,0 +1,91 @@
+"""Scores for each label or type of entity, what is taken for what, and the worst mistakes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from lmkit.metrics.base import f_score
+from lmkit.metrics.tags import entities
+from lmkit.readers.aligned import Aligned
+from lmkit.readers.results import Row
+
+_NO_ENTITY = "O"
+_SCORES = ("precision", "recall", "f1")
+
+
+class _Case(NamedTuple):
+    gold: str
+    predicted: str
+    confidence: float | None
+    origin: dict[str, Any]
+
+
+def report_classes(aligned: Aligned, errors: int | None) -> dict[str, Any]:
+    (outputs,), golds = aligned.systems, [gold for gold, *_ in aligned.references]
+    are_tags, rows = isinstance(golds[0], list), aligned.rows or [(0, {}, {})] * len(golds)
+    cases = [
+        case
+        for gold, output, row in zip(golds, outputs, rows, strict=True)
+        for case in (_entity_cases if are_tags else _label_cases)(gold, output, *row)
+    ]
+    pairs = Counter(case[:2] for case in cases)
+    gold, predicted = Counter(x.gold for x in cases), Counter(x.predicted for x in cases)
+    classes = {
+        name: {
+            "precision": 100 * pairs[name, name] / max(predicted[name], 1),
+            "recall": 100 * pairs[name, name] / max(gold[name], 1),
+            "f1": 100 * f_score(pairs[name, name], predicted[name], gold[name]),
+            "support": gold[name],
+        }
+        for name in sorted({*gold, *predicted} - ({_NO_ENTITY} if are_tags else set()))
+    }
+    report: dict[str, Any] = {
+        f"macro_{x}": fmean([each[x] for each in classes.values()] or [0]) for x in _SCORES
+    }
+    report["classes"] = classes
+    report["confusion"] = [
+        {"gold": right, "predicted": found, "count": count}
+        for (right, found), count in pairs.most_common()
+        if right != found
+    ]
+    if errors:
+        wrong = [case for case in cases if case.gold != case.predicted]
+        wrong.sort(key=lambda case: -(case.confidence or 0))
+        report["errors"] = [
+            {"gold": x.gold, "predicted": x.predicted, "confidence": x.confidence} | x.origin
+            for x in wrong[:errors]
+        ]
+    return report
+
+
+def _label_cases(gold: str, output: str, number: int, own: Row, given: Row) -> Iterator[_Case]:
+    scores = own.get("scores", [own.get("score")])
+    listed = list(scores.values()) if isinstance(scores, dict) else scores
+    yield _Case(gold, output, _highest(listed), {"row": number, "input": given})
+
+
+def _entity_cases(
+    gold: list[str], output: list[str], number: int, own: Row, given: Row
+) -> Iterator[_Case]:
+    """An entity with other edges counts twice: as one missed, and as one made up."""
+    right, found = ({(a, b): kind for kind, a, b in entities(tags)} for tags in (gold, output))
+    listed = own.get("entities")
+    scores = (
+        [each.get("score") for each in listed if isinstance(each, dict)]
+        if isinstance(listed, list)
+        else []
+    )
+    confidences, words = dict(zip(sorted(found), scores, strict=False)), given.get("words", ())
+    for span in sorted({*right, *found}):
+        origin = {"row": number, "entity": " ".join(words[slice(*span)]), "input": " ".join(words)}
+        kinds = right.get(span, _NO_ENTITY), found.get(span, _NO_ENTITY)
+        yield _Case(*kinds, _highest([confidences.get(span)]), origin)
+
+
+def _highest(scores: Any) -> float | None:
+    """Another program's file may have anything under these names."""
+    try:
+        return max(map(float, scores))
+    except (TypeError, ValueError):
+        return None
