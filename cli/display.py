@@ -94,6 +94,7 @@ def show_scores(scores: dict[str, Any]) -> None:
     _show_table([{"class": name} | row for name, row in scores.get("classes", {}).items()])
     _show_table(scores.get("confusion", [])[:_CONFUSIONS_SHOWN])
     _show_table(scores.get("errors", []))
+    _show_table(scores.get("lines", []))
 
 
 def _show_table(rows: list[dict[str, Any]]) -> None:

@@ -52,6 +52,10 @@ SUBCOMMANDS = {
         "Apply a model to each record of a file.",
         ("--model clf --input new.csv", "--model roberta-base --task fill-mask < masked.txt"),
     ),
+    "search": Subcommand(
+        "Find the documents that best fit each query.",
+        ("--model embedder --corpus faq.txt --index faq --input queries.txt",),
+    ),
     "serve": Subcommand(
         "Answer HTTP requests, as OpenAI's API does.",
         (

@@ -16,6 +16,7 @@ _HOMES = {
     "generate": "commands.generate",
     "score": "commands.score",
     "predict": "commands.predict",
+    "search": "commands.search",
     "serve": "commands.serve",
     "convert": "commands.convert",
     "inspect": "commands.inspect",

@@ -10,13 +10,20 @@ from lmkit.models.adapters import LoraOptions
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, names, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
+from lmkit.tasks.hold_out import HoldOutOptions
 from lmkit.tasks.raw_data import RawData
 from lmkit.tokenization.vocabulary import VocabularyOptions
 from lmkit.training.run import train, training_groups
 
 
 def option_groups() -> list[type]:
-    return [FileOptions, ReadOptions, *training_groups(pretraining=False), VocabularyOptions]
+    return [
+        FileOptions,
+        HoldOutOptions,
+        ReadOptions,
+        *training_groups(pretraining=False),
+        VocabularyOptions,
+    ]
 
 
 def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
@@ -26,7 +33,14 @@ def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     if adds_encoder:
         refuse(given.among(LoraOptions), "--stage 1, which trains a whole new encoder")
     if not set(given.among(FileOptions)) - set(names(LanguageOptions)):
-        refuse(given.among(ReadOptions) + given.among(VocabularyOptions), "a data folder")
+        refuse(
+            [
+                x
+                for each in (ReadOptions, VocabularyOptions, HoldOutOptions)
+                for x in given.among(each)
+            ],
+            "a data folder",
+        )
         return train(given, False, open_data(data, given), load_bundle)
     if data:
         raise LmkitError(f"give the data folder {data} or raw files, not both")

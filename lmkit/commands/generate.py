@@ -14,7 +14,7 @@ from lmkit import progress
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions
-from lmkit.inference.settings import Search, SearchOptions
+from lmkit.inference.settings import LongSourceOptions, Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.loading.locate import open_data
 from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
@@ -29,14 +29,14 @@ from lmkit.training.workers import Workers
 from lmkit.writers.bookmark import Bookmark
 from lmkit.writers.forms import as_json
 from lmkit.writers.kept import KeptColumns
-from lmkit.writers.options import StreamOptions
+from lmkit.writers.options import SharedOptions
 from lmkit.writers.shared import shared_output
 
 _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class GenerateOptions(StreamOptions):
+class GenerateOptions(LongSourceOptions, SharedOptions):
     """Input and output"""
 
     gen_subset: str = option("test", "The split of a data folder to read.", aliases=("--split",))
@@ -112,6 +112,8 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         )
     else:
         refuse({"gen_subset"} & given.values.keys(), "--input")
+    if (in_parts := own.long_texts == "windows") and (stored or own.format == "fairseq"):
+        raise LmkitError("--long-texts windows reads text from --input, and writes text or jsonl")
     if own.whole_files:
         refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
@@ -136,13 +138,13 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
                 kept,
             )
         with_nbest = "nbest" in given.values
-        form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
+        form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}" + ", windows" * in_parts
         settings = f"[{runner.identity()}, {search.identity()}, {form}]"
         limits = own.window(files == [STDIN], runner.placement)
         rest = bookmark.remaining(inputs, settings)
         done = workers.on_first(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
-        answered = _answered(windows, done, runner, search, workers)
+        answered = _answered(windows, done, runner, search, workers, in_parts)
         for lines in _lines(answered, runner, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
@@ -150,7 +152,12 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
 
 
 def _answered(
-    windows: Iterator[list[_Input]], done: int, runner: Runner, search: Search, workers: Workers
+    windows: Iterator[list[_Input]],
+    done: int,
+    runner: Runner,
+    search: Search,
+    workers: Workers,
+    in_parts: bool,
 ) -> Iterator[tuple[list[_Input], _Answers]]:
     if not (first := next(windows, None)):
         return
@@ -163,7 +170,12 @@ def _answered(
         ids, cuts = _encoded(window, runner), Counter[str]()
         with progress.track("generating", done=start, shown=workers.is_first) as report:
             count = progress.counter(report, start, "done")
-            found = runner.generate_from_ids(ids, start, search, engine, cuts, count)
+            if in_parts:
+                texts = [str(each.source) for each in window]
+                found = runner.generate_in_parts(texts, start, search, engine, cuts)
+            else:
+                numbers = range(start, start + len(ids))
+                found = runner.generate_from_ids(ids, numbers, search, engine, cuts, count)
         return _Answers(ids, found, cuts)
 
     every, counted = tee(chain([first], windows))

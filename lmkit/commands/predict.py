@@ -22,12 +22,12 @@ from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
 from lmkit.training.workers import Workers
 from lmkit.writers.forms import as_json, csv_lines, flat
 from lmkit.writers.kept import KeptColumns
-from lmkit.writers.options import StreamOptions
+from lmkit.writers.options import SharedOptions
 from lmkit.writers.shared import shared_output
 
 
 @dataclass(frozen=True)
-class PredictOptions(StreamOptions):
+class PredictOptions(SharedOptions):
     """Input and output"""
 
     task: str | None = option(

@@ -27,6 +27,8 @@ _FOR_PREDICTIONS = {
     "value": ("pearson", "spearman"),
     "words": ("entity-f1",),
     "answer": ("squad",),
+    "labels": ("micro-f1", "macro-f1"),
+    "hits": ("retrieval",),
 }
 _READING = {
     "text": ("target_column", "header"),
@@ -34,6 +36,8 @@ _READING = {
     "value": ("label_column", "header"),
     "tags": ("text_column", "label_column"),
     "answer": (),
+    "labels": ("label_column", "label_separator", "header"),
+    "hits": (),
 }
 
 
@@ -56,6 +60,7 @@ class ScoreOptions:
         "With per-class: list so many wrong labels or entities, most confident first.",
         minimum=1,
     )
+    per_line: bool = option(False, "With perplexity: also give each line's log-probability.")
     trials: int = option(
         10_000, "Of the paired test that compares two systems.", minimum=1, maximum=10_000_000
     )
@@ -76,7 +81,9 @@ def score(**options: Any) -> dict[str, Any]:
             raise LmkitError("perplexity is taken alone, of --input, or of one --ref given --input")
         refuse({"sys", "trials", "errors"} & given.values.keys(), "perplexity")
         return _perplexity(own, reading, given)
-    refuse({"input"} & given.values.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
+    refuse(
+        {"input", "per_line"} & given.values.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}"
+    )
     if not own.ref or len(own.sys) > 2:
         raise LmkitError("name the references with --ref, and one or two systems with --sys")
     if canonical(reading.dataset or "") == "glue":
@@ -104,9 +111,9 @@ def _kind_of_classes(chosen: list[Metric], own: ScoreOptions, reading: ReadOptio
         raise LmkitError("--metric per-class takes one --sys and one --ref")
     usual = (metrics[name] for name in _usual_metrics(own, reading) if name != "bleu")
     kinds = {metric.compares for metric in chosen or usual} or {"label"}
-    if not kinds & {"label", "tags"}:
+    if not (fitting := kinds & {"label", "labels", "tags"}):
         raise LmkitError("--metric per-class and --errors are for labels and for tags")
-    return "tags" if "tags" in kinds else "label"
+    return max(fitting)
 
 
 def _metric(name: str, given: UserOptions) -> Metric:
@@ -128,7 +135,7 @@ def _perplexity(own: ScoreOptions, reading: ReadOptions, given: UserOptions) -> 
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
     if targets is not None:
         require_equal({str(own.input): inputs, own.ref[0]: targets})
-    return runner.perplexity(inputs, targets, runner.build_engine())
+    return runner.perplexity(inputs, targets, runner.build_engine(), own.per_line)
 
 
 def _compare(
@@ -153,7 +160,7 @@ def _compare(
             sides = {"": found, "_second": theirs, "_p_value": chance}
             found = {key + ending: side[key] for key in found for ending, side in sides.items()}
         scores |= found | metric.notes()
-    return scores | (report_classes(read[by_class], own.errors) if by_class else {})
+    return scores | (report_classes(by_class, read[by_class], own.errors) if by_class else {})
 
 
 def _glue(own: ScoreOptions, reading: ReadOptions) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.criteria.base import Loss, Outputs, label_loss, token_losses
@@ -50,6 +51,18 @@ class SmoothingOptions:
 @register_criterion("label-smoothed-cross-entropy")
 class LabelSmoothedCrossEntropy(CrossEntropy):
     Options = SmoothingOptions
+
+
+@register_criterion("binary-cross-entropy")
+class BinaryCrossEntropy(Loss):
+    """Each example has a yes or a no for each label."""
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        return {"nll_loss": len(batch.labels)}
+
+    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        logits, truths = outputs.answers.float().flatten(), batch.labels.float()
+        return {"nll_loss": F.binary_cross_entropy_with_logits(logits, truths, reduction="sum")}
 
 
 @register_criterion("masked-lm")

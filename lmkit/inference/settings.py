@@ -61,6 +61,15 @@ class SearchOptions:
 
 
 @dataclass(frozen=True)
+class LongSourceOptions:
+    """Long inputs"""
+
+    long_texts: Literal["cut", "windows"] = option(
+        "cut", "With windows, each part of a long source gets an output, and those are joined."
+    )
+
+
+@dataclass(frozen=True)
 class Search(SearchOptions):
     """With the conventions that a model was trained under, which users need not know."""
 

@@ -15,15 +15,18 @@ from lmkit.models.bundle import Bundle
 from lmkit.models.family import PROJECTIONS, Template
 from lmkit.models.hf_layout import HfLayout
 from lmkit.models.weights import save_tensors
+from lmkit.progress import log
 
 _TASK_CLASSES = {
     "classification": "ForSequenceClassification",
     "regression": "ForSequenceClassification",
+    "multi-label": "ForSequenceClassification",
     "tagging": "ForTokenClassification",
     "span-qa": "ForQuestionAnswering",
     "multiple-choice": "ForMultipleChoice",
     "embedding": "Model",
 }
+_PROBLEM_TYPES = {"regression": "regression", "multi-label": "multi_label_classification"}
 # These do not change what a model's stacks compute, or are refused in other words.
 _UNCHECKED = ("lora_", "source_", "separators", "output_layers")
 
@@ -115,7 +118,11 @@ def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
     if labels := trained_for.labels or labels:
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
-    return theirs | ({"problem_type": "regression"} if trained_for.task == "regression" else {})
+    if thresholds := trained_for.fitted.get("thresholds"):
+        listed = ", ".join(f"{each:.3f}" for each in thresholds)
+        log.warning("transformers has no place for the labels' thresholds, which are %s", listed)
+    problem = _PROBLEM_TYPES.get(str(trained_for.task))
+    return theirs | ({"problem_type": problem} if problem else {})
 
 
 def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:

@@ -25,7 +25,7 @@ def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
         kind == "SequenceClassification"
         and config.get("problem_type") == "multi_label_classification"
     ):
-        raise LmkitError("it is a multi-label classifier, and lmkit gives one label for an input")
+        return TrainedFor("multi-label", {"symmetric": False}, {"classifier": len(labels)}, labels)
     if kind == "SequenceClassification" and len(labels) == 1:
         return TrainedFor("regression", {"symmetric": False}, {"classifier": 1})
     if kind == "SequenceClassification" and config.get("problem_type") == "regression":

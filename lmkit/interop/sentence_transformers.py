@@ -83,11 +83,11 @@ def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
     options["similarity"] = settings.get("similarity_fn_name", "cosine").removesuffix("_product")
     prompts = settings.get("prompts", {})
     prompt = prompts.get(settings.get("default_prompt_name"))
-    if any(prompts.values()) and not prompt:
-        settings.disown("prompts")
+    named = {name: text for name, text in prompts.items() if text and isinstance(text, str)}
     fitted = {
         "prompt": prompt,
-        "skips_prompt": not pooling.get("include_prompt", True) and bool(prompt),
+        "skips_prompt": not pooling.get("include_prompt", True) and bool(named),
+        "prompts": named,
         "dimensions": settings.get("truncate_dim"),
     }
     dense = folders.get("Dense")
@@ -120,8 +120,11 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
         "similarity_fn_name": options.get("similarity"),
         "truncate_dim": fitted.get("dimensions"),
     }
+    prompts = fitted.get("prompts", {})
     if prompt := fitted.get("prompt"):
-        settings |= {"prompts": {"default": prompt}, "default_prompt_name": "default"}
+        name = next((name for name in prompts if prompts[name] == prompt), "default")
+        settings["default_prompt_name"], prompts = name, prompts | {name: prompt}
+    settings |= {"prompts": prompts} if prompts else {}
     write_json(folder / _MODEL_SETTINGS, settings)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions
+from lmkit.inference.settings import LongSourceOptions
 from lmkit.loading.runner import Runner, report_cuts
 from lmkit.options import UserOptions
 from lmkit.readers.column_names import KNOWN
@@ -29,10 +30,15 @@ class LoadedModel:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""
         given, runner = UserOptions(options), self._runner
         search = runner.search_settings(given)
+        in_parts = given.take(LongSourceOptions).long_texts == "windows"
         given.finish("generate")
-        ids, cuts = runner.encode_inputs(_texts(inputs, "input")), Counter[str]()
-        found = runner.generate_from_ids(ids, 0, search, self._engine, cuts)
-        report_cuts(cuts, len(ids))
+        texts, cuts = _texts(inputs, "input"), Counter[str]()
+        if in_parts:
+            found = runner.generate_in_parts(texts, 0, search, self._engine, cuts)
+        else:
+            ids = runner.encode_inputs(texts)
+            found = runner.generate_from_ids(ids, range(len(ids)), search, self._engine, cuts)
+        report_cuts(cuts, len(texts))
         results = [
             [output.text for output in outputs] if "nbest" in given.values else outputs[0].text
             for outputs in found
@@ -60,11 +66,14 @@ class LoadedModel:
         return vectors if _is_several(texts) else vectors[0]
 
     def score(
-        self, inputs: str | Iterable[str], targets: str | Iterable[str] | None = None
-    ) -> dict[str, float]:
+        self,
+        inputs: str | Iterable[str],
+        targets: str | Iterable[str] | None = None,
+        per_line: bool = False,
+    ) -> dict[str, Any]:
         """The perplexity of the inputs, or of targets given those inputs."""
         gold = None if targets is None else _texts(targets, "target")
-        return self._runner.perplexity(_texts(inputs, "input"), gold, self._engine)
+        return self._runner.perplexity(_texts(inputs, "input"), gold, self._engine, per_line)
 
 
 def read_inputs(

@@ -1,9 +1,11 @@
 """A model, or an ensemble, that is loaded for inference."""
 
 import math
-from collections import Counter
+from collections import Counter, abc
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +23,12 @@ from lmkit.loading.locate import load_bundle
 from lmkit.models.adapters import digest_of
 from lmkit.models.model import Model
 from lmkit.options import UserOptions, option
-from lmkit.progress import log
+from lmkit.progress import log, quiet
 from lmkit.readers.inputs import Inputs
 from lmkit.registry import tasks
 from lmkit.tasks.base import task_of
 from lmkit.tasks.roles import Generating, Predicting, predicting_tasks
+from lmkit.tokenization.long_texts import parts_that_fit
 from lmkit.tokenization.words import WordSplitter
 from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
@@ -122,8 +125,8 @@ class Runner:
         return replace(inputs, options=options, trained_columns=columns, split_words=splitter)
 
     def perplexity(
-        self, inputs: list[str], targets: list[str] | None, engine: Engine
-    ) -> dict[str, float]:
+        self, inputs: list[str], targets: list[str] | None, engine: Engine, per_line: bool = False
+    ) -> dict[str, Any]:
         """The perplexity of the inputs, or of targets given those inputs."""
         if len(engine.models) > 1:
             raise LmkitError("perplexity is taken of one --model at a time")
@@ -139,11 +142,18 @@ class Runner:
                 raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
         examples = task.scored(encoded, gold)
         self._require_vocabulary()
-        losses = np.concatenate([[], *engine.outputs(examples, _losses_by_sequence)])
+        losses = np.concatenate([[], *(found := engine.outputs(examples, _losses_by_sequence))])
         if not len(losses):
             raise LmkitError("there is no text to take the perplexity of")
         mean = float(losses.mean())
-        return {"perplexity": math.exp(min(mean, 700)), "nll_loss": mean, "tokens": len(losses)}
+        scores = {"perplexity": math.exp(min(mean, 700)), "nll_loss": mean, "tokens": len(losses)}
+        if not per_line:
+            return scores
+        with quiet():  # A long line is several examples.
+            counts = [len(task.scored([x], gold and [gold[n]])) for n, x in enumerate(encoded)]
+        windows = iter(found)
+        lines = (np.concatenate([[], *islice(windows, count)]) for count in counts)
+        return scores | {"lines": [{"log_prob": -float(x.sum()), "tokens": len(x)} for x in lines]}
 
     def _require_vocabulary(self) -> None:
         if "vocabulary" not in self.bundle.trained_for.heads:
@@ -178,7 +188,7 @@ class Runner:
     def generate_from_ids(
         self,
         inputs: list[np.ndarray],
-        first_number: int,
+        numbers: abc.Sequence[int],
         search: Search,
         engine: Engine,
         cuts: Counter[str],
@@ -188,7 +198,7 @@ class Runner:
         cuts["inputs"] += cut
         asked = [i for i, ids in enumerate(inputs) if self.has_output(ids, prompts[i])]
         found = engine.generate(
-            [prompts[i] for i in asked], [first_number + i for i in asked], search, on_batch
+            [prompts[i] for i in asked], [numbers[i] for i in asked], search, on_batch
         )
         outputs = [[Output("", EMPTY)] for _ in inputs]
         for i, hypotheses in zip(asked, found, strict=True):
@@ -198,6 +208,35 @@ class Runner:
             ]
             cuts["outputs"] += hypotheses[0].cut
         return outputs
+
+    def generate_in_parts(
+        self,
+        texts: list[str],
+        first_number: int,
+        search: Search,
+        engine: Engine,
+        cuts: Counter[str],
+    ) -> list[list[Output]]:
+        """A text's output is its parts' outputs in turn, and its score is the mean of theirs."""
+        task = self.generating_task
+        if search.nbest > 1:
+            raise LmkitError("--long-texts windows gives one output, and so takes no --nbest")
+        parts = [
+            parts_that_fit(x.strip(), task.tokenizer.for_sources, task.source_room()) for x in texts
+        ]
+        numbers = [number for number, own in enumerate(parts, first_number) for _ in own]
+        ids, cut_parts = self.encode_inputs(list(chain(*parts))), Counter[str]()
+        found = iter(self.generate_from_ids(ids, numbers, search, engine, cut_parts))
+        joined = [_joined([best for best, *_ in islice(found, len(own))]) for own in parts]
+        cuts.update(inputs=cut_parts["inputs"], outputs=sum(x.hypothesis.cut for x in joined))
+        return [[each] for each in joined]
+
+
+def _joined(outputs: list[Output]) -> Output:
+    texts, hypotheses = zip(*outputs, strict=True)
+    score, cut = fmean(x.score for x in hypotheses), any(x.cut for x in hypotheses)
+    text = " ".join(filter(None, map(str.strip, texts))) if texts[1:] else texts[0]
+    return Output(text, replace(EMPTY, score=score, cut=cut))
 
 
 def report_cuts(cuts: Counter[str], total: int) -> None:

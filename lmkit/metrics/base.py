@@ -7,7 +7,7 @@ import numpy as np
 from lmkit.models.bundle import Loader
 from lmkit.options import NoOptions, UserOptions
 
-Kind = Literal["text", "label", "value", "answer", "tags"]
+Kind = Literal["text", "label", "value", "answer", "tags", "labels", "hits"]
 
 
 class Metric:

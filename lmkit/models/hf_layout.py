@@ -20,7 +20,7 @@ class HfLayout:
     body_class_suffix = "Model"
     published_task: str | None = None
     """What their language models are trained for, if not the family's objective."""
-    tasks: tuple[str, ...] = ("classification", "regression", "embedding")
+    tasks: tuple[str, ...] = ("classification", "multi-label", "regression", "embedding")
     """Those that they have a class for."""
 
     defaults: ModelConfig

@@ -37,6 +37,10 @@ def read_aligned(
         answers = {identifier: texts for gold in golds for identifier, texts in gold.items()}
         ordered = [_by_id(name, each, answers) for name, each in zip(sys, systems, strict=True)]
         return Aligned(ordered, list(answers.values()), [])
+    if kind == "hits":
+        judged = {query: grades for gold in golds for query, grades in gold.items()}
+        found = [_by_id(name, each, judged) for name, each in zip(sys, systems, strict=True)]
+        return Aligned(found, [[grades] for grades in judged.values()], [])
     # One file can be both, and be read in two ways.
     names = [*sys, *(f"{name} as --ref" if name in sys else name for name in ref)]
     files = dict(zip(names, [*systems, *golds], strict=True))
@@ -47,7 +51,19 @@ def read_aligned(
             require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
     rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
     aligned = Aligned(systems, references, rows)
+    if kind == "labels":
+        return _in_one_spelling(aligned)
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def _in_one_spelling(aligned: Aligned) -> Aligned:
+    spelling: dict[str, str] = {}
+
+    def respelled(lists: list[list[str]]) -> list[list[str]]:
+        return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
+
+    references = list(map(respelled, aligned.references))
+    return Aligned(list(map(respelled, aligned.systems)), references, aligned.rows)
 
 
 def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
@@ -76,7 +92,7 @@ def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
     )
 
 
-def _by_id(name: str, outputs: dict[str, str], answers: dict[str, list[str]]) -> list[str | None]:
+def _by_id(name: str, outputs: dict[str, Any], answers: dict[str, Any]) -> list[Any]:
     if missing := len(answers.keys() - outputs.keys()):
         log.warning(
             "%s has no answer for %d of %d questions; those score 0", name, missing, len(answers)

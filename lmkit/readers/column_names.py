@@ -32,6 +32,21 @@ TEXTS = (
     ("text", "text_pair"),
     *any_one_of("text sentence review content document message comment tweet body input"),
 )
+MATCHES = tuple(
+    tuple(names.split())
+    for names in (
+        "query positive negative",
+        "question answer negative",
+        *(
+            "anchor positive",
+            "query positive",
+            "query document",
+            "query passage",
+            "question answer",
+        ),
+    )
+)
+"""Texts that belong together, and perhaps a third that does not."""
 LABELS = any_one_of(
     "gold_label label labels is_duplicate quality class category sentiment intent topic "
     "score similarity rating value target"

@@ -58,6 +58,9 @@ class ReadOptions(EncodingOptions):
     layout: Layout = option("auto", "How a corpus marks its documents; see docs/data.md.")
     text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
     label_column: str | None = option(None, "Name or position of the labels.")
+    label_separator: str | None = option(
+        None, "Stands between a cell's labels, for multi-label. Default: a comma."
+    )
     source_column: str | None = option(None, "Name or position of the source text.")
     target_column: str | None = option(None, "Name or position of the target text.")
     header: bool | None = option(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.readers.column_names import IDS, LABELS, TEXTS
+from lmkit.readers.column_names import IDS, LABELS, MATCHES, TEXTS
 from lmkit.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.lines import name_of
@@ -48,16 +48,22 @@ def label_role(inputs: Inputs, optional: bool) -> ColumnRole:
     )
 
 
-def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
-    """Triplets need no label."""
-    dataset, most = dataset_of(inputs.options.dataset), 3 if triplets else 2
-    usual = tuple(names for names in (inputs.trained_columns, *TEXTS) if 0 < len(names) <= most)
-    texts = ColumnRole("--text-column", inputs.options.text_column, usual)
+def text_role(inputs: Inputs, triplets: bool = False) -> ColumnRole:
+    most, usual = 3 if triplets else 2, [inputs.trained_columns, *TEXTS]
     if len(inputs.options.text_column) > most:
         raise LmkitError(f"--text-column can be given at most {most} times")
-    width = None
+    if triplets and inputs.answers != "ignored":
+        usual = [x for x in (*usual, *MATCHES) if len(x) > 1] + usual
+    return ColumnRole(
+        "--text-column", inputs.options.text_column, tuple(x for x in usual if 0 < len(x) <= most)
+    )
+
+
+def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
+    """With `triplets`, the texts of a row may belong together with no label."""
+    dataset, texts, width = dataset_of(inputs.options.dataset), text_role(inputs, triplets), None
     for path in inputs.files:
-        for record in _records(path, inputs, texts):
+        for record in _records(path, inputs, texts, triplets):
             if len(record.texts) != (width := width or len(record.texts)):
                 raise LmkitError(
                     f"{record.where}: {len(record.texts)} texts, where earlier rows have {width}"
@@ -84,7 +90,9 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 yield record
 
 
-def _records(path: Path, inputs: Inputs, texts: ColumnRole) -> Iterator[Labelled]:
+def _records(
+    path: Path, inputs: Inputs, texts: ColumnRole, may_lack_labels: bool
+) -> Iterator[Labelled]:
     table = (
         Table(path, inputs) if inputs.answers == "needed" else table_or_lines(path, inputs, texts)
     )
@@ -96,7 +104,8 @@ def _records(path: Path, inputs: Inputs, texts: ColumnRole) -> Iterator[Labelled
         return
     roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
-        roles.append(label_role(inputs, optional=inputs.answers == "optional"))
+        is_unnamed = may_lack_labels and not inputs.options.label_column
+        roles.append(label_role(inputs, optional=is_unnamed or inputs.answers == "optional"))
     for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):
         label = normal_label(labels[0][0]) if labels and labels[0] else None
         yield Labelled(

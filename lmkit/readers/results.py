@@ -15,11 +15,13 @@ from lmkit.readers.column_names import PREDICTED, WRITTEN
 from lmkit.readers.conll import as_bio, read_tagged
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.readers.label_sets import read_label_sets
 from lmkit.readers.labelled import as_number, label_role, normal_label
 from lmkit.readers.lines import STDIN, name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Tagged
+from lmkit.readers.retrieval import read_hits, read_judgements
 from lmkit.readers.tables import ColumnRole, Table, table_or_lines, text_at
 
 Row = dict[str, Any]
@@ -29,7 +31,7 @@ T = TypeVar("T")
 def read_results(
     name: str, kind: str, options: ReadOptions, gold: bool, rows: list[Row] | None = None
 ) -> Any:
-    """A list in the file's order; for answers, a dictionary by question id.
+    """A list in the file's order; for answers and hits, a dictionary by id.
 
     Options that name columns or a data set describe the references alone. `rows` receives the
     whole row of each label, or of each sentence's tags.
@@ -53,6 +55,10 @@ def read_results(
         )
     if kind == "tags":
         return [list(as_bio(record.tags or ())) for record in noting(read_tagged(inputs))]
+    if kind == "labels":
+        return [labels for *_, labels in noting(read_label_sets(inputs, with_texts=False))]
+    if kind == "hits":
+        return (read_judgements if gold else read_hits)(inputs)
     if kind == "answer" and gold:
         return {
             each.id: [text for text, _ in each.answers or ()]

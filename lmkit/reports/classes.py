@@ -10,7 +10,7 @@ from lmkit.metrics.tags import entities
 from lmkit.readers.aligned import Aligned
 from lmkit.readers.results import Row
 
-_NO_ENTITY = "O"
+_NO_ENTITY, _NO_LABEL = "O", ""
 _SCORES = ("precision", "recall", "f1")
 
 
@@ -21,13 +21,19 @@ class _Case(NamedTuple):
     origin: dict[str, Any]
 
 
-def report_classes(aligned: Aligned, errors: int | None) -> dict[str, Any]:
+def report_classes(kind: str, aligned: Aligned, errors: int | None) -> dict[str, Any]:
     (outputs,), golds = aligned.systems, [gold for gold, *_ in aligned.references]
-    are_tags, rows = isinstance(golds[0], list), aligned.rows or [(0, {}, {})] * len(golds)
+    rows = aligned.rows or [(0, {}, {})] * len(golds)
+    kinds: dict[str, tuple[Any, str | None]] = {
+        "label": (_label_cases, None),
+        "labels": (_set_cases, _NO_LABEL),
+        "tags": (_entity_cases, _NO_ENTITY),
+    }
+    cases_of, nothing = kinds[kind]
     cases = [
         case
         for gold, output, row in zip(golds, outputs, rows, strict=True)
-        for case in (_entity_cases if are_tags else _label_cases)(gold, output, *row)
+        for case in cases_of(gold, output, *row)
     ]
     pairs = Counter(case[:2] for case in cases)
     gold, predicted = Counter(x.gold for x in cases), Counter(x.predicted for x in cases)
@@ -38,7 +44,7 @@ def report_classes(aligned: Aligned, errors: int | None) -> dict[str, Any]:
             "f1": 100 * f_score(pairs[name, name], predicted[name], gold[name]),
             "support": gold[name],
         }
-        for name in sorted({*gold, *predicted} - ({_NO_ENTITY} if are_tags else set()))
+        for name in sorted({*gold, *predicted} - {nothing})
     }
     report: dict[str, Any] = {
         f"macro_{x}": fmean([each[x] for each in classes.values()] or [0]) for x in _SCORES
@@ -63,6 +69,17 @@ def _label_cases(gold: str, output: str, number: int, own: Row, given: Row) -> I
     scores = own.get("scores", [own.get("score")])
     listed = list(scores.values()) if isinstance(scores, dict) else scores
     yield _Case(gold, output, _highest(listed), {"row": number, "input": given})
+
+
+def _set_cases(
+    gold: list[str], output: list[str], number: int, own: Row, given: Row
+) -> Iterator[_Case]:
+    scores = own["scores"] if isinstance(own.get("scores"), dict) else {}
+    for label in dict.fromkeys([*gold, *output]):
+        score = _highest([scores.get(label)])
+        confidence = score if score is None or label in output else 1 - score
+        kinds = (label if label in side else _NO_LABEL for side in (gold, output))
+        yield _Case(next(kinds), next(kinds), confidence, {"row": number, "input": given})
 
 
 def _entity_cases(

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from lmkit.loading.loaded import read_inputs
+from lmkit.loading.retrieval import relevance, relevant_label
 from lmkit.serving.limits import Refusal, require_within
 from lmkit.serving.protocol import EmbeddingRequest, PredictRequest, RerankRequest
 from lmkit.serving.served import ServedModel
 from lmkit.serving.worker import Call
 
-_RELEVANT = ("1", "label_1", "relevant", "true", "yes")
-
 
 def predict(body: PredictRequest, model: ServedModel, call: Call) -> dict[str, Any]:
     inputs = body.inputs if isinstance(body.inputs, list) else [body.inputs]
     require_within(len(inputs), model.limits.max_inputs, "inputs", "inputs")
-    options = (body.model_extra or {}) | {"text_column": body.text_column, "top_k": body.top_k}
+    options = body.model_dump(exclude={"model", "inputs", "task"})
     task, records = read_inputs(model.runner, inputs, body.task, options)
     # An input in SQuAD's layout holds many.
     require_within(len(records), model.limits.max_inputs, "inputs", "inputs")
@@ -29,7 +28,7 @@ def predict(body: PredictRequest, model: ServedModel, call: Call) -> dict[str, A
 def embed(body: EmbeddingRequest, model: ServedModel, call: Call) -> dict[str, Any]:
     texts = [body.input] if isinstance(body.input, str) else body.input
     require_within(len(texts), model.limits.max_inputs, "input", "inputs")
-    options = {"pooling": body.pooling, "normalize": body.normalize}
+    options = body.model_dump(include={"pooling", "normalize", "prompt_name"})
     task, records = read_inputs(model.runner, texts, "embedding", options)
     found, tokens = model.predict(call, task, records)
     vectors = np.array([each["embedding"] for each in found], "<f4")
@@ -50,11 +49,11 @@ def embed(body: EmbeddingRequest, model: ServedModel, call: Call) -> dict[str, A
 def rerank(body: RerankRequest, model: ServedModel, call: Call) -> dict[str, Any]:
     require_within(len(body.documents), model.limits.max_inputs, "documents", "inputs")
     model.limits.require_text_within(len(body.query) * len(body.documents))
-    label = _relevant_label(body, model)
+    label = relevant_label(model.runner, body.label, "--label")
     texts = [each if isinstance(each, str) else each.text for each in body.documents]
     task, records = read_inputs(model.runner, [(body.query, text) for text in texts], None, {})
     found, tokens = model.predict(call, task, records)
-    values = [each["value"] if label is None else each["scores"][label] for each in found]
+    values = relevance(found, label)
     # A model that lmkit tuned gives values on its labels' scale. A published one gives logits.
     are_logits = label is None and "mean" not in model.runner.bundle.trained_for.fitted
     scores = (
@@ -68,23 +67,6 @@ def rerank(body: RerankRequest, model: ServedModel, call: Call) -> dict[str, Any
         for n in sorted(range(len(texts)), key=lambda n: -values[n])[: body.top_n]
     ]
     return _head(model, tokens) | {"results": results}
-
-
-def _relevant_label(body: RerankRequest, model: ServedModel) -> str | None:
-    """None for a model that gives one value."""
-    labels, kind = model.runner.bundle.trained_for.labels, model.runner.task.compares
-    if kind == "value" and not labels:
-        if body.label is not None:
-            raise Refusal(f"label does not apply to {model.name}, which gives a value", "label")
-        return None
-    if not (kind == "label" and labels):
-        problem = f"{model.name} is no cross-encoder: it was trained for {model.runner.task.name}"
-        raise Refusal(problem, "model")
-    usual = [name for name in labels if name.lower() in _RELEVANT and len(labels) == 2]
-    if (label := body.label or next(iter(usual), None)) not in labels:
-        listed = ", ".join(labels[:20])
-        raise Refusal(f"set label to the one that means relevant, from: {listed}", "label")
-    return label
 
 
 def _head(model: ServedModel, tokens: int) -> dict[str, Any]:

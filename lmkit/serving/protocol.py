@@ -11,7 +11,7 @@ from lmkit.options import describe
 _SOME = Field(min_length=1, fail_fast=True)
 Texts = Annotated[list[str], _SOME]
 Tokens = Annotated[list[int], _SOME]
-Stop = Annotated[str, Field(max_length=1000)]
+Short = Annotated[str, Field(max_length=1000)]
 Setting = bool | int | float | Annotated[str, Field(max_length=100)] | None
 
 
@@ -63,7 +63,7 @@ class CompletionRequest(_Searching):
     unkpen: float | None = Field(
         None, ge=-1e6, le=1e6, description="Taken from the unknown token's log-probability."
     )
-    stop: Stop | Annotated[list[Stop], Field(max_length=16)] | None = None
+    stop: Short | Annotated[list[Short], Field(max_length=16)] | None = None
     logprobs: int | None = Field(None, ge=0, le=20, description="Also list so many alternatives.")
     echo: bool | None = None
     stream: bool | None = None
@@ -81,6 +81,7 @@ class EmbeddingRequest(Question):
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, ge=1, description="Keep only so many first numbers.")
     pooling: str | None = Field(None, description="mean, cls or max. Default: the model's own.")
+    prompt_name: str | None = Field(None, description="One of the model's prompts, such as query.")
     normalize: bool | None = Field(None, description="Give vectors of length 1.")
     user: str | None = Field(None, description="It has no effect, and is not kept.")
 
@@ -119,6 +120,10 @@ class PredictRequest(Question):
     )
     task: str | None = Field(None, description="Default: the model's own.")
     top_k: int | None = Field(None, le=1000, description="Most labels, or candidates for a mask.")
+    labels: Short | Annotated[list[Short], Field(max_length=1000)] | None = Field(
+        None, description="For zero-shot: a list of labels."
+    )
+    template: Short | None = Field(None, description="For zero-shot: a sentence with {} in it.")
     text_column: str | Texts | None = Field(None, description="A name, or a list of names.")
 
 

@@ -10,9 +10,16 @@ from lmkit.data.store import Columns
 from lmkit.inference.engine import Engine
 from lmkit.models.model import bilstm_head
 from lmkit.options import option
+from lmkit.progress import log
 from lmkit.readers.datasets import dataset_of
 from lmkit.registry import register_task
-from lmkit.tasks.labelled import LabelledSchema, gold_labels, label_names, label_numbers
+from lmkit.tasks.labelled import (
+    LabelledSchema,
+    gold_labels,
+    joining_mark,
+    label_names,
+    label_numbers,
+)
 from lmkit.tasks.roles import Prediction
 from lmkit.tasks.whole_input import WholeInput, WindowOptions
 
@@ -51,6 +58,9 @@ class Classification(WholeInput):
             trained_for.labels if not listed or set(listed) == set(trained_for.labels) else listed
         )
         trained_for.labels = label_names(train, known)
+        if mark := joining_mark(trained_for.labels):
+            advice = f"--task multi-label --label-separator {mark!r}"
+            log.warning("labels with %r are taken for classes of their own; see %s", mark, advice)
 
     def heads(self) -> dict[str, int]:
         return {"classifier": len(self.bundle.trained_for.labels)} | bilstm_head(

@@ -46,6 +46,21 @@ class EmbeddingOptions(LengthOptions):
     )
 
 
+@dataclass(frozen=True)
+class PromptOptions(EmbeddingOptions):
+    """Embedding"""
+
+    prompt: str | None = option(None, "Put this before each text. Default: the model's usual one.")
+    prompt_name: str | None = option(None, "Use the model's prompt of this name, such as query.")
+
+
+def _identities(columns: Columns) -> list[np.ndarray]:
+    """For each example, a number for each of its texts that equal texts share."""
+    numbers: dict[bytes, int] = {}
+    keys = ([x[n].tobytes() for x in texts_of(columns)] for n in range(len(columns["text"])))
+    return [np.array([numbers.setdefault(key, len(numbers)) for key in row]) for row in keys]
+
+
 def _are_numbers(columns: Columns) -> bool:
     try:
         values_of(columns)
@@ -56,9 +71,9 @@ def _are_numbers(columns: Columns) -> bool:
 
 @register_task("embedding")
 class Embedding(Supervised):
-    Options = PredictOptions = EmbeddingOptions
+    Options, PredictOptions = EmbeddingOptions, PromptOptions
     schema = LabelledSchema(triplets=True)
-    criteria = ("cosine", "cross-entropy", "triplet")
+    criteria = ("cosine", "cross-entropy", "triplet", "in-batch")
     fits_any_model = True
     inherited_options = ("pooling", "normalize", "max_positions", "similarity")
 
@@ -68,12 +83,16 @@ class Embedding(Supervised):
                 "--task embedding trains on pairs or triplets; give --text-column for each text"
             )
         if len(texts_of(train)) == 3:
-            return ("triplet",)
+            return ("triplet", "in-batch")
+        if not train["label"].lengths.any():
+            log.info("the pairs have no labels, so each is taken to belong together")
+            return ("in-batch",)
         return ("cosine", "cross-entropy") if _are_numbers(train) else ("cross-entropy",)
 
     def training_defaults(self) -> dict[str, Any]:
         epochs = 4 if self.criterion == "cosine" else 1
-        return {"batch_size": 16, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": epochs}
+        size = 32 if self.criterion == "in-batch" else 16
+        return {"batch_size": size, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": epochs}
 
     def prepare(self, train: Columns) -> None:
         trained_for = self.bundle.trained_for
@@ -112,11 +131,22 @@ class Embedding(Supervised):
         return fitting.get(self.criterion, ())
 
     @cached_property
+    def _prompt(self) -> str:
+        fitted, asked = self.bundle.trained_for.fitted, self.asked or PromptOptions()
+        if asked.prompt_name is None:
+            return fitted.get("prompt", "") if asked.prompt is None else asked.prompt
+        if asked.prompt is not None:
+            raise LmkitError("give --prompt or --prompt-name, not both")
+        if asked.prompt_name not in (named := fitted.get("prompts", {})):
+            raise LmkitError(f"--prompt-name: the model has {', '.join(named) or 'no prompts'}")
+        return named[asked.prompt_name]
+
+    @cached_property
     def _skipped(self) -> int:
         """How many tokens at the start of each input are left out of the pooling."""
-        if not (fitted := self.bundle.trained_for.fitted).get("skips_prompt"):
+        if not (self.bundle.trained_for.fitted.get("skips_prompt") and self._prompt):
             return 0
-        (prompt,) = self.tokenizer.encode([fitted["prompt"]])
+        (prompt,) = self.tokenizer.encode([self._prompt])
         return len(self.bundle.family.template(self.tokenizer).opening) + len(prompt)
 
     def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
@@ -158,6 +188,8 @@ class Embedding(Supervised):
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         trained_for = self.bundle.trained_for
+        if self.criterion == "in-batch" and len(texts_of(columns)) > 1:
+            return self._inputs(columns, _identities(columns))
         if len(texts_of(columns)) != (3 if self.criterion == "triplet" else 2):
             raise LmkitError(
                 "the validation data must have as many texts in a row as the training data"
@@ -185,7 +217,7 @@ class Embedding(Supervised):
         ]
 
     def predict_records(self, records: list[Labelled], engine: Engine) -> list[Prediction]:
-        prompt = self.bundle.trained_for.fitted.get("prompt", "")
+        prompt = self._prompt
         prompted = [replace(x, texts=tuple(prompt + text for text in x.texts)) for x in records]
         return super().predict_records(prompted, engine)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class LabelledSchema(Schema):
-    read_options = ("dataset", "text_column", "label_column", "header")
+    read_options: ClassVar[tuple[str, ...]] = ("dataset", "text_column", "label_column", "header")
     token_columns = ("text", "second", "third")
 
     def __init__(self, numeric: bool = False, triplets: bool = False) -> None:
@@ -31,6 +32,9 @@ class LabelledSchema(Schema):
 
     def texts(self, record: Labelled) -> tuple[str, ...]:
         return record.texts
+
+    def group_of(self, record: Labelled) -> str:
+        return "" if self._numeric or self._triplets else folded(record.label or "")
 
     def encode(self, records: list[Labelled], tokenizer: Tokenizer) -> Columns:
         texts = zip(*(record.texts for record in records), strict=True)
@@ -62,6 +66,15 @@ def label_names(columns: Columns, known: list[str]) -> list[str]:
             f"every training example has the label {min(found)!r}; check --label-column"
         )
     return sorted(found, key=lambda name: (len(name) * name.isdecimal(), name))
+
+
+def joining_mark(labels: list[str]) -> str | None:
+    """The mark in a label that is made of other labels, as `card|fee` may be."""
+    known = set(labels)
+    parts = (
+        (mark, set(map(str.strip, x.split(mark)))) for x in labels for mark in "|;," if mark in x
+    )
+    return next((mark for mark, names in parts if names & known), None)
 
 
 def label_numbers(columns: Columns, names: list[str]) -> list[int]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from lmkit.readers.datasets import dataset_name, dataset_of
 from lmkit.readers.inputs import EncodingOptions, FileOptions, Inputs, ReadOptions, find_inputs
 from lmkit.readers.windows import in_windows
 from lmkit.registry import canonical, tasks
+from lmkit.tasks.hold_out import HoldOutOptions, divided
 from lmkit.tasks.roles import trainable_tasks
 from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tasks.translation import StageOptions
@@ -42,6 +43,7 @@ class RawData:
     """Of translation. The first gives the sources a tokenizer of their own."""
     languages: dict[str, str]
     """What -s and -t named."""
+    valid_fraction: float | None = None
 
     @classmethod
     def named_by(cls, given: UserOptions, task: str | None, usual: str | None) -> "RawData":
@@ -66,13 +68,16 @@ class RawData:
             unused.append("stage")
         refuse(unused, f"--task {task}")
         named = {name: getattr(files, name) for name in given.among(LanguageOptions)}
-        return cls(task, splits, stage, named)
+        if (fraction := given.take(HoldOutOptions).valid_fraction) and "valid" in splits:
+            raise LmkitError("give --valid-fraction or validation files, not both")
+        return cls(task, splits, stage, named, fraction)
 
     def digest(self) -> str:
         """Changes with the files' content, and with the way in which they are read."""
         reading = {
             name: each for name, each in asdict(self.splits["train"].options).items() if each
         }
+        reading |= {"valid_fraction": self.valid_fraction} if self.valid_fraction else {}
         digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
         for split, inputs in self.splits.items():
             digest.update(b"+" * len(inputs.backtranslated))
@@ -95,14 +100,21 @@ class RawData:
         explained = explaining_os_errors(f"write {destination}")
         with explained, rare_sweeps(), replacing(destination) as folder:
             entries = {
-                split: _store_split(folder, split, inputs, schema, tokenizer)
-                for split, inputs in self.splits.items()
+                split: _store_split(folder, split, inputs, records, schema, tokenizer)
+                for split, inputs, records in self._records(schema)
             }
             reading = next(iter(self.splits.values())).options
             dataset = reading.dataset and dataset_name(reading.dataset)
             named = tuple(name for name in reading.text_column if not name.isdecimal())
             write_manifest(folder, self.task, tokenizer, entries, dataset, named, self.languages)
         log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
+
+    def _records(self, schema: Schema) -> Iterator[tuple[str, Inputs, Iterable[Any]]]:
+        for split, inputs in self.splits.items():
+            if split == "train" and self.valid_fraction:
+                yield from divided(inputs, schema, self.valid_fraction)
+            else:
+                yield split, inputs, schema.read(inputs)
 
     def _training_text(self, schema: Schema, sides: int | None = None) -> Iterator[str]:
         if "train" not in self.splits:
@@ -122,14 +134,19 @@ class RawData:
 
 
 def _store_split(
-    folder: Path, split: str, inputs: Inputs, schema: Schema, tokenizer: Tokenizer
+    folder: Path,
+    split: str,
+    inputs: Inputs,
+    records: Iterable[Any],
+    schema: Schema,
+    tokenizer: Tokenizer,
 ) -> dict[str, Any]:
     tokens = unknown = 0
 
     def blocks() -> Iterator[Columns]:
         nonlocal tokens, unknown
         with progress.track(f"tokenising {split}") as report:
-            for columns in _encoded(inputs, schema, tokenizer):
+            for columns in _encoded(inputs, records, schema, tokenizer):
                 yield columns
                 for name in columns.keys() & schema.token_columns:
                     tokens += len(columns[name].values)
@@ -148,11 +165,13 @@ def _store_split(
     return entry | {"counts": {**inputs.counts, "tokens": tokens, "unknown tokens": unknown}}
 
 
-def _encoded(inputs: Inputs, schema: Schema, tokenizer: Tokenizer) -> Iterator[Columns]:
+def _encoded(
+    inputs: Inputs, read: Iterable[Any], schema: Schema, tokenizer: Tokenizer
+) -> Iterator[Columns]:
     """Each block is read while the one before it is being tokenised."""
     with ThreadPoolExecutor(1) as pool:
         earlier = None
-        for records in in_windows(schema.read(inputs), schema.size, sys.maxsize, _BLOCK):
+        for records in in_windows(read, schema.size, sys.maxsize, _BLOCK):
             if not earlier:
                 _refuse_ids(records, schema, inputs, tokenizer)
             started = pool.submit(schema.encode, records, tokenizer)

@@ -140,6 +140,12 @@ class Generating(BaseTask):
         """What generation starts from, and how many inputs had to be cut."""
         raise NotImplementedError
 
+    def source_room(self) -> int:
+        """The most tokens of a source that it reads."""
+        raise LmkitError(
+            "--long-texts windows is for a model that was tuned on sources and targets"
+        )
+
     def text_of(self, prompt: Sequence, output: list[int]) -> str:
         return self.tokenizer.decode(output)
 

@@ -39,6 +39,10 @@ class Schema:
         """The row that a tuple stands for in Python."""
         return dict(zip(("text1", "text2"), parts, strict=True)) if len(parts) == 2 else None
 
+    def group_of(self, record: Any) -> str:
+        """`--valid-fraction` takes its share of each group."""
+        return ""
+
     def can_start_window(self, record: Any) -> bool:
         """Whether `predict` may handle this record apart from those before it."""
         return True

@@ -169,6 +169,9 @@ class Seq2seq(Trainable, Generating):
             raise LmkitError("--max-target-positions leaves no room for a source in the same stack")
         return min(source - 2, room - (target - 2)), target - 2
 
+    def source_room(self) -> int:
+        return self._limits()[0]
+
     def _cut(self, source: np.ndarray, limit: int) -> np.ndarray:
         chosen = self.options.keep_source_end
         from_start = self.bundle.trained_for.dataset == "convai2" if chosen is None else chosen

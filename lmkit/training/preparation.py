@@ -54,12 +54,15 @@ def choose_criterion(name: str | None, task: Trainable, train: Columns, given: U
     return kind(options, task.readout) if issubclass(kind, Criterion) else kind(options)
 
 
-def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
-    """For a new run. A resumed one finds all this in its checkpoint."""
+def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> bool:
+    """For a new run. Returns whether the model could do this very task before."""
     bundle, trained_for = task.draft, task.draft.trained_for
     labels, is_same_task = trained_for.labels, trained_for.task == task.name
+    heads_before = dict(trained_for.heads)
     trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
-    if dropped := [name for name in ("prompt", "dimensions") if name in trained_for.fitted]:
+    if dropped := [
+        name for name in ("prompt", "prompts", "dimensions") if name in trained_for.fitted
+    ]:
         log.warning("training leaves out the model's %s", " and ".join(dropped))
     trained_for.fitted = {}
     if not task.generates():
@@ -85,6 +88,7 @@ def prepare(task: Trainable, criterion: Loss, data: DataFolder, train: Columns) 
     labelled = tuple(heads.keys() - {"vocabulary", *PROJECTIONS})
     bundle.use_heads(heads, afresh=() if same_outputs else labelled)
     trained_for.task, trained_for.options = task.name, asdict(task.options)
+    return same_outputs and heads.items() <= heads_before.items()
 
 
 def freeze(task: Trainable) -> None:

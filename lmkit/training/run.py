@@ -113,8 +113,8 @@ class Run:
 
         train = data.open("train")
         task, criterion = self._choose(pretraining, data, train, bundle)
-        if not resuming:
-            self._prepare(task, criterion, data, train)
+        # A resumed run finds what is prepared here in its checkpoint.
+        is_tuned = not resuming and self._prepare(task, criterion, data, train) and not pretraining
         preparation.freeze(task)
         phases = [task.examples(train, phase) for phase in range(len(task.phases))]
         state = self.folder.read_state() if resuming else State()
@@ -130,7 +130,15 @@ class Run:
         self._announce(task, settings, state)
         try:
             Trainer(
-                task, criterion, phases, validation, settings, self.folder, self.workers, state
+                task,
+                criterion,
+                phases,
+                validation,
+                settings,
+                self.folder,
+                self.workers,
+                state,
+                is_tuned,
             ).run()
         except (RuntimeError, MemoryError) as error:
             if is_out_of_memory(error):
@@ -179,14 +187,15 @@ class Run:
             self.identify({"source_lang": source, "target_lang": target})
             log.info("it reads %s and writes %s; -s and -t choose", source, target or source)
 
-    def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> None:
+    def _prepare(self, task: Trainable, criterion: Loss, data: DataFolder, train: Columns) -> bool:
         bundle, lora = task.draft, self.given.take(LoraOptions)
         tokens = bundle.config.vocab_size
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
-        preparation.prepare(task, criterion, data, train)
+        is_tuned = preparation.prepare(task, criterion, data, train)
         if lora.lora_rank:
             base = str(self._model)
             bundle.attach_adapters(lora, base if Path(base).exists() else bundle.origin, tokens)
+        return is_tuned
 
     def _validation(
         self, task: Trainable, criterion: Loss, data: DataFolder, settings: Settings

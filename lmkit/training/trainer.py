@@ -4,7 +4,7 @@ import math
 import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -50,6 +50,8 @@ class Trainer:
     folder: SaveFolder
     workers: Workers
     state: State
+    starts_tuned: bool = False
+    """The model can do the task already, so there is a score to take before the first update."""
 
     def __post_init__(self) -> None:
         sample = self.phases[0].smallest()
@@ -60,7 +62,7 @@ class Trainer:
         board = self.settings.saving.tensorboard_logdir
         self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
-        self._latest = ""
+        self._latest, self._last_gain = "", ""
         self._speed = Speedometer(objective.model, self.workers.placement, self.state)
 
     def run(self) -> None:
@@ -68,6 +70,9 @@ class Trainer:
         updates = Feed(self.phases, self.task.phases, settings, self.workers).updates(state)
         shown = progress.track("training", settings.updates, state.update, self.workers.is_first)
         with closing(updates), catching_signals() as stop, shown as report:
+            if self.validation and self.starts_tuned:
+                with suppress(Abandoned):
+                    self._write("valid", self._figures(self.validation, stop))
             while not is_finished(state, settings):
                 if not state.owes_validation:
                     self._advance(updates)
@@ -77,6 +82,9 @@ class Trainer:
                     return
         if state.update < settings.updates:
             log.info("stopped early: %d validations in a row brought no new best", state.stalled)
+        elif self._last_gain and not self.task.pretraining:
+            advice = "so a higher --max-epoch may do better"
+            log.warning("the last validation was the best (%s), %s", self._last_gain, advice)
         kept = self.folder.last if state.best is None else self.folder.path / BEST
         log.info("done; the model is in %s", kept)
 
@@ -179,7 +187,7 @@ class Trainer:
             raise Interrupted(received or signal.SIGTERM)
         return bool(votes[1])
 
-    def _validate(self, validation: Validation, stop: StopRequest) -> None:
+    def _figures(self, validation: Validation, stop: StopRequest) -> dict[str, float]:
         state, bundle = self.state, self.task.bundle
         figures = self._stepper.losses(validation.phases[state.phase], stop)
         if validation.metrics and math.isfinite(figures["loss"]):
@@ -192,11 +200,17 @@ class Trainer:
                 [model], self.workers.placement, spread=partial(self.workers.spread, stop)
             )
             figures |= validation.scores(self.task, engine)
-        self._write("valid", figures)
+        return figures
+
+    def _validate(self, validation: Validation, stop: StopRequest) -> None:
+        state, bundle = self.state, self.task.bundle
+        self._write("valid", figures := self._figures(validation, stop))
         if not math.isfinite(figures["loss"]) and not state.failing:
             raise self._diverged("the validation loss is not finite")
-        state.stalled += 1
+        state.stalled, self._last_gain = state.stalled + 1, ""
         if validation.improves(value := figures.get(validation.best_by, math.nan), state.best):
+            if state.best is not None and validation.is_clear_gain(value, state.best):
+                self._last_gain = f"{validation.best_by} {value:.4g}, after {state.best:.4g}"
             state.best, state.stalled = value, 0
             self.workers.on_first(partial(self.folder.save_model, BEST, bundle, self._weights()))
 

@@ -32,6 +32,12 @@ class Validation:
         sign = -1 if self.best_by.endswith("loss") else 1
         return math.isfinite(value) and (best is None or sign * value > sign * best)
 
+    def is_clear_gain(self, value: float, best: float) -> bool:
+        """Over a point of a score and more than one example's worth, or a twentieth of a loss."""
+        if self.best_by.endswith("loss"):
+            return value < 0.95 * best
+        return value - best > max(1, 150 / len(self.phases[0]))
+
 
 def plan_validation(
     task: Trainable,

@@ -28,10 +28,6 @@ class StreamOptions:
         minimum=1,
     )
 
-    distributed: bool | None = option(
-        None, "Under torchrun, the workers share the inputs. Default: yes, but not from Python."
-    )
-
     def window(self, from_stdin: bool, placement: Placement) -> tuple[int, float]:
         """The most inputs, and the most characters."""
         if is_typed := from_stdin and sys.stdin.isatty():
@@ -39,3 +35,12 @@ class StreamOptions:
         if self.buffer_size:
             return self.buffer_size, math.inf
         return 1 if is_typed else _WINDOW, placement.traits.characters_per_window
+
+
+@dataclass(frozen=True)
+class SharedOptions(StreamOptions):
+    """Input and output"""
+
+    distributed: bool | None = option(
+        None, "Under torchrun, the workers share the inputs. Default: yes, but not from Python."
+    )

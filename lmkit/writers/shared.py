@@ -10,13 +10,13 @@ from lmkit.errors import LmkitError
 from lmkit.kernels.devices import InferenceDeviceOptions, note_idle_cards, place
 from lmkit.options import UserOptions
 from lmkit.training.workers import Workers, join_workers
-from lmkit.writers.options import StreamOptions
+from lmkit.writers.options import SharedOptions
 from lmkit.writers.output import ResultFile
 
 
 @contextmanager
 def shared_output(
-    command: str, given: UserOptions, options: StreamOptions, form: str, inputs: list[Path]
+    command: str, given: UserOptions, options: SharedOptions, form: str, inputs: list[Path]
 ) -> Iterator[tuple[Workers, ResultFile]]:
     """Every worker reads all the inputs. What any but the first writes is dropped."""
     note_idle_cards(device := given.take(InferenceDeviceOptions), command)

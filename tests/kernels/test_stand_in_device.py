@@ -20,6 +20,8 @@ TRAINING |= {
     "permuted": f"pretrain corpus --arch bert-tiny {SIZE} --task permuted-lm",
     "multitask": f"pretrain corpus --arch bert-tiny {SIZE} --task multitask-masked-lm",
     "mass": f"pretrain corpus --arch bart-tiny {SIZE} --task masked-seq2seq --update-freq 2",
+    "multi-label": "finetune --task multi-label --model models/bert --train labelled.tsv",
+    "in-batch": "finetune --task embedding --model models/bert --train matches.csv",
     "recomputed": f"pretrain corpus --arch bart-tiny {SIZE} --checkpoint-activations",
     "bf16": f"{RUNS['answers'][0]} --bilstm --precision bf16",
     "fp16": f"pretrain corpus --arch bart-tiny {SIZE} --heads 1 --precision fp16",
@@ -51,6 +53,8 @@ USING |= {
     "marian": "generate --model marian --input long.csv --beam 2 --max-len 4 --format jsonl",
     "joining": f"{JOINING} --beam 3 --no-repeat-ngram 2 --batch-size 7",
     "features": "predict --model models/bert --task features --input pairs.en",
+    "zero-shot": "predict --model models/gpt2 --task zero-shot --labels a,b --template {} "
+    "--input pairs.en",
     "perplexity": "score --json --model models/gpt2 --input pairs.en",
     "bertscore": "score --json --metric bertscore --bertscore-model models/bert "
     "--sys pairs.en --ref pairs.de",
@@ -58,6 +62,7 @@ USING |= {
 OTHERS = {
     # A fast path's trial, which does wait, comes once for each process.
     "trial": f"{TRAINING['fp16']} --max-update 2 --checkpoint-activations --save-dir trial",
+    "search": "search --model models/bert --corpus pairs.en --input pairs.de",
     "one by one": f"{USING['features']} --batch-size 1",
     "in bf16": "generate --model bart --input pairs.en --beam 2 --max-len 4 --precision bf16",
     "resumed": f"{TRAINING['bert']} {DURATION} --save-dir runs/bert",
@@ -76,6 +81,7 @@ def on_the_device(commands, folder, sabotage=""):
 
 def make_peers(*kinds):
     write_lines("long.csv", ["text,label", f"{'w5 w6 ' * 40},a", "w7,b", "w8 w9,a", "w9,b"])
+    write_lines("matches.csv", ["query,document", "a,the cat", "b,a dog", "a,rain", "the,noon"])
     for kind in LATER.keys() & kinds:
         random_peer(kind, Path(kind), spread=0.05, **LATER[kind])
     if "marian" in kinds:

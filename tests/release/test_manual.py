@@ -11,6 +11,7 @@ import pytest
 
 import lmkit
 from tests.release.interface import command_of
+from tests.release.runs import FOLDER
 from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,6 +24,7 @@ BEFOREHAND = {
     "finetuning.md": [],
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
     "scoring.md": [],
+    "search.md": [],
     "training.md": [
         "preprocess --train corpus.txt",
         *(f"pretrain --arch gpt-tiny --save-dir run{n}" for n in (1, 2)),
@@ -34,6 +36,7 @@ STAND_INS = {
     "bert-base-uncased": "bert",
     "roberta-base": "bert",
     "gpt2": "gpt",
+    "sentence-transformers/all-MiniLM-L6-v2": "bert",
 }
 
 
@@ -51,11 +54,14 @@ def commands(page):
 def files(pretrained):
     for name, family in STAND_INS.items():
         shutil.copytree(pretrained(family) / "checkpoint_best", name)
+    shutil.copytree(FOLDER / "models/regression", "cross-encoder/ms-marco-MiniLM-L6-v2")
+    write_lines("qrels.txt", ["0 0 1 1"])
+    write_lines("pairs.csv", ["query,document", "A cat?,The cat.", "A dog?,The dog."])
     Path("books").mkdir()
     for name in ("corpus.txt", "held.txt", "books/one.txt"):
         Path(name).write_text(corpus_text(3))
     texts = sentences(4)
-    for name in ("articles", "prompts", "output", "reference", "highlights"):
+    for name in ("articles", "prompts", "output", "reference", "highlights", "faq", "queries"):
         write_lines(f"{name}.txt", texts)
     for name in ("train.de", "train.en", "train.ro", "val.de", "val.en"):
         write_lines(name, texts)
@@ -87,8 +93,8 @@ def run(cli, files, monkeypatch):
             result = cli(shrunk(words))
         if sign == ">":
             Path(file).write_text(result.out)
-        if words[0] in ("generate", "predict", "score", "inspect"):
-            assert result.out or Path(words[words.index("--output") + 1]).read_text()
+        if words[0] in ("generate", "predict", "search", "score", "inspect"):
+            assert result.out or Path(words[words.index("--output") + 1]).read_bytes()
 
     return run
 

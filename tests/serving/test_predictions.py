@@ -35,6 +35,7 @@ PAIRS = [{"text1": "The cat.", "text2": text[:12]} for text in TEXTS]
         ("bert", [{"text": "The <mask> sees."}], {"task": "fill-mask", "top_k": 2}),
         ("bart", ROWS, {"task": "features", "layers": "0,-1"}),
         ("gpt", ROWS, {"task": "embedding", "pooling": "max"}),
+        ("gpt", ROWS, {"task": "zero-shot", "labels": "cat,dog", "template": "A {}"}),
     ],
 )
 def test_every_task_gives_the_records_of_the_command_line(

@@ -82,7 +82,7 @@ class T5Layout(HfLayout):
     model_type, class_prefix, prefix, defaults = "t5", "T5", "", T5
     lm_class_suffix = "ForConditionalGeneration"
     # sentence-transformers would read the encoder's states, where lmkit pools the decoder's.
-    tasks: tuple[str, ...] = ("classification", "regression", "span-qa")
+    tasks: tuple[str, ...] = ("classification", "multi-label", "regression", "span-qa")
     published_task: str | None = "seq2seq"
     stacks = {"encoder": "encoder", "stack": "decoder"}
     settings = {
@@ -116,7 +116,9 @@ class T5Layout(HfLayout):
         for ours, theirs in self.stacks.items():
             layout.modules |= _stack_modules(ours, theirs, config.gated)
         layout.prefix = (
-            "transformer." if task in ("classification", "regression", "tagging") else ""
+            "transformer."
+            if task in ("classification", "multi-label", "regression", "tagging")
+            else ""
         )
         return layout
 

@@ -1,0 +1,204 @@
+"""Find the documents of a corpus that best fit each query."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmkit import progress
+from lmkit.data.index import MANIFEST, Index, write_index
+from lmkit.errors import LmkitError
+from lmkit.files import claimed, recover
+from lmkit.inference.nearest import nearest
+from lmkit.loading.retrieval import Embedder, Reranker
+from lmkit.loading.runner import LOADING_GROUPS, Runner
+from lmkit.options import UserOptions, option, refuse
+from lmkit.progress import log
+from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
+from lmkit.readers.lines import STDIN
+from lmkit.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
+from lmkit.readers.tables import ColumnRole
+from lmkit.readers.windows import in_windows
+from lmkit.tasks.embedding import EmbeddingOptions
+from lmkit.writers.forms import as_json
+from lmkit.writers.kept import KeptColumns
+from lmkit.writers.options import StreamOptions
+from lmkit.writers.output import ResultFile
+
+Hit = dict[str, Any]
+_DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE, _HITS_AT_ONCE = 4096, 1 << 22, 1 << 17
+
+
+@dataclass(frozen=True)
+class RetrievalOptions:
+    """Search"""
+
+    corpus: tuple[str, ...] = option((), "File or folder of documents, a line or a row each.")
+    index: str | None = option(None, "A folder that keeps the corpus' vectors for the next call.")
+    top_k: int = option(10, "Hits for each query.", minimum=1, maximum=10_000)
+    corpus_column: tuple[str, ...] = option((), "The documents' column; several are joined.")
+    query_column: str | None = option(None, "The queries' column.")
+    query_prompt: str | None = option(None, "Put before each query. Default: the model's own.")
+    document_prompt: str | None = option(None, "The same for each document.")
+
+
+@dataclass(frozen=True)
+class RerankOptions:
+    """Reranking"""
+
+    rerank_model: str | None = option(None, "A cross-encoder that orders the best hits again.")
+    rerank_depth: int = option(100, "Hits that it reads for a query.", minimum=1, maximum=10_000)
+    rerank_label: str | None = option(None, "For a classifier: the label that means relevant.")
+
+
+def option_groups() -> list[type]:
+    return [
+        RetrievalOptions,
+        RerankOptions,
+        StreamOptions,
+        EncodingOptions,
+        EmbeddingOptions,
+        *LOADING_GROUPS,
+    ]
+
+
+def search(**options: Any) -> None:
+    """Takes the options of `lmkit search`, and writes to `output` or standard output."""
+    given = UserOptions(options)
+    own, reranking, stream = (
+        given.take(RetrievalOptions),
+        given.take(RerankOptions),
+        given.take(StreamOptions),
+    )
+    reading = ReadOptions(**vars(given.take(EncodingOptions)))
+    for group in (EmbeddingOptions, *LOADING_GROUPS):
+        given.take(group)
+    given.finish("search")
+    if not reranking.rerank_model:
+        refuse(given.among(RerankOptions), "a search without --rerank-model")
+    if not (own.corpus or own.index):
+        raise LmkitError("name the documents with --corpus, or their vectors with --index")
+    queries, corpus = (
+        Inputs(reading, names, answers="ignored") for names in ((stream.input,), own.corpus)
+    )
+    with (
+        ResultFile(stream, "jsonl", queries.files + corpus.files) as output,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        prompts = {"query": own.query_prompt, "document": own.document_prompt}
+        embedder, reranker, depth = (
+            Embedder(runner := Runner(given), given, prompts),
+            None,
+            own.top_k,
+        )
+        if reranking.rerank_model:
+            judge = Runner(UserOptions(options | {"model": reranking.rerank_model}))
+            reranker, depth = (
+                Reranker(judge, reranking.rerank_label),
+                max(depth, reranking.rerank_depth),
+            )
+        index = _current_index(Path(own.index or Path(scratch, "index")), corpus, own, embedder)
+
+        kept, role = (
+            KeptColumns(stream.keep_column),
+            ColumnRole("--query-column", own.query_column, QUERIES),
+        )
+        asked = ((each, kept.of_latest(queries, each.text)) for each in read_texts(queries, role))
+        most, size = stream.window(queries.files == [STDIN], runner.placement)
+        for window in in_windows(
+            asked, lambda x: len(x[0].text), min(most, _HITS_AT_ONCE // depth), size
+        ):
+            vectors = embedder(texts := [query.text for query, _ in window], "query")
+            found = _hits(
+                index,
+                *nearest(
+                    vectors, index.vectors, depth, embedder.similarity, runner.placement.device
+                ),
+            )
+            found = _reranked(texts, found, reranker) if reranker else found
+            output.write(
+                as_json(kept.beside(_id_of(query) | {"hits": hits[: own.top_k]}, columns))
+                for (query, columns), hits in zip(window, found, strict=True)
+            )
+        output.finish()
+
+
+def _id_of(text: Text) -> dict[str, Any]:
+    return {} if text.id is None else {"id": text.id}
+
+
+def _hits(index: Index, scores: np.ndarray, rows: np.ndarray) -> list[list[Hit]]:
+    return [
+        [
+            {"index": row} | index.document(row) | {"score": score}
+            for score, row in zip(*each, strict=True)
+        ]
+        for each in zip(scores.tolist(), rows.tolist(), strict=True)
+    ]
+
+
+def _reranked(queries: list[str], found: list[list[Hit]], reranker: Reranker) -> list[list[Hit]]:
+    return [
+        sorted(
+            (
+                hit | {"score": x}
+                for hit, x in zip(hits, reranker([(query, y["text"]) for y in hits]), strict=True)
+            ),
+            key=lambda hit: -hit["score"],
+        )
+        for query, hits in zip(queries, found, strict=True)
+    ]
+
+
+def _current_index(
+    folder: Path, corpus: Inputs, own: RetrievalOptions, embedder: Embedder
+) -> Index:
+    wanted = {"model": embedder.identity} | ({"corpus": _digest(corpus, own)} if own.corpus else {})
+    with claimed(folder, "--index"):
+        recover(folder)
+        if (folder / MANIFEST).exists():
+            index = Index(folder)
+            if not (changed := [name for name in wanted if index.made_from[name] != wanted[name]]):
+                return index
+            problem = f"{folder} was made with another {' and '.join(changed)}, or other settings"
+            if not own.corpus:
+                raise LmkitError(f"{problem}; pass --corpus to make it again")
+            log.warning("%s, and is made again", problem)
+        elif not own.corpus or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
+            raise LmkitError(f"--index {folder} is no index; give --corpus and a new folder")
+        write_index(folder, _embedded(corpus, own, embedder), wanted)
+        return Index(folder)
+
+
+def _digest(corpus: Inputs, own: RetrievalOptions) -> str:
+    digest = hashlib.sha256(
+        repr((corpus.options.encoding, corpus.options.input_format, own.corpus_column)).encode()
+    )
+    for path in corpus.files:
+        if not path.is_file():
+            raise LmkitError(f"--corpus {path} has to be read twice; save it as a file")
+        with path.open("rb") as file:
+            digest.update(
+                corpus.suffix(path).encode() + hashlib.file_digest(file, "sha256").digest()
+            )
+    return digest.hexdigest()[:32]
+
+
+def _embedded(
+    corpus: Inputs, own: RetrievalOptions, embedder: Embedder
+) -> Iterator[tuple[list[dict[str, Any]], np.ndarray]]:
+    documents = read_texts(corpus, ColumnRole("--corpus-column", own.corpus_column, PASSAGES))
+    with progress.track("embedding the corpus") as report:
+        count = progress.counter(report, 0, "documents")
+        for window in in_windows(
+            documents, lambda x: len(x.text), _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE
+        ):
+            yield (
+                [_id_of(x) | {"text": x.text} for x in window],
+                embedder([x.text for x in window], "document"),
+            )
+            count(len(window))

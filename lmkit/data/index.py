@@ -1,0 +1,64 @@
+"""A corpus' vectors and texts on disk, with what they were made from."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lmkit.errors import LmkitError
+from lmkit.files import explaining_os_errors, read_versioned, replacing, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "lmkit_index.json"
+_VECTORS, _DOCUMENTS, _ENDS = "vectors.f32", "documents.jsonl", "ends.u64"
+
+
+class Index:
+    """Its files are mapped, so its size is not limited by memory."""
+
+    def __init__(self, folder: Path) -> None:
+        saved = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        try:
+            self.made_from = {name: saved[name] for name in ("model", "corpus")}
+            # torch takes no read-only array, and nothing is ever written to this one.
+            self.vectors = np.memmap(folder / _VECTORS, "<f4", "c").reshape(saved["shape"])
+            self._documents = np.memmap(folder / _DOCUMENTS, np.uint8, "r")
+            self._ends = np.memmap(folder / _ENDS, "<u8", "r").reshape(len(self.vectors) + 1)
+            if self._ends[-1] != len(self._documents):
+                raise ValueError(f"{_DOCUMENTS} has another size")
+        except (KeyError, OSError, TypeError, ValueError) as error:
+            raise LmkitError(f"the index {folder} is damaged ({error}); remove it") from error
+
+    def document(self, number: int) -> dict[str, Any]:
+        return json.loads(self._documents[self._ends[number] : self._ends[number + 1]].tobytes())
+
+
+def write_index(
+    folder: Path,
+    windows: Iterable[tuple[list[dict[str, Any]], np.ndarray]],
+    made_from: dict[str, str],
+) -> None:
+    """It appears whole or not at all."""
+    count = width = 0
+    with (
+        explaining_os_errors(f"write the index {folder}"),
+        replacing(folder) as partial,
+        (partial / _VECTORS).open("wb") as vectors,
+        (partial / _DOCUMENTS).open("wb") as documents,
+        (partial / _ENDS).open("wb") as ends,
+    ):
+        ends.write(bytes(8))
+        for records, found in windows:
+            lines = [f"{json.dumps(each, ensure_ascii=False)}\n".encode() for each in records]
+            ends.write(
+                (documents.tell() + np.cumsum(list(map(len, lines)))).astype("<u8").tobytes()
+            )
+            documents.writelines(lines)
+            vectors.write(found.astype("<f4").tobytes())
+            count, width = count + len(found), found.shape[1]
+        if not count:
+            raise LmkitError("the --corpus holds no text")
+        shape = {"format_version": FORMAT_VERSION, "shape": [count, width]}
+        write_json(partial / MANIFEST, shape | made_from)

@@ -1,0 +1,31 @@
+"""Exact search among stored vectors, a block at a time."""
+
+import numpy as np
+import torch
+
+from lmkit.kernels.devices import to_device, to_host
+from lmkit.kernels.linear import linear
+
+_NUMBERS_AT_ONCE = 1 << 23
+_ORDERS = {"manhattan": 1, "euclidean": 2}
+
+
+@torch.no_grad()
+def nearest(
+    queries: np.ndarray, stored: np.ndarray, count: int, similarity: str, device: torch.device
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best scores and their rows, best first. For cosines, both sides have length 1."""
+    asked = to_device(queries, device)
+    size = max(_NUMBERS_AT_ONCE // max(queries.shape), count)
+    scores, rows = asked.new_empty(len(asked), 0), asked.new_empty(len(asked), 0, dtype=torch.int64)
+    for start in range(0, len(stored), size):
+        block = to_device(stored[start : start + size], device)
+        order = _ORDERS.get(similarity)
+        values = -torch.cdist(asked, block, order) if order else linear(asked, block)
+        best, places = values.topk(min(count, len(block)))
+        scores, rows = torch.cat([scores, best], 1), torch.cat([rows, places + start], 1)
+        scores, kept = scores.topk(min(count, scores.size(1)))
+        rows = rows.gather(1, kept)
+    (found,), (numbers,) = to_host([scores]), to_host([rows])
+    ranks = np.lexsort((numbers, -found))
+    return np.take_along_axis(found, ranks, 1), np.take_along_axis(numbers, ranks, 1)

@@ -1,0 +1,39 @@
+"""Divides a long text into parts that each fit a model."""
+
+import math
+import re
+
+from lmkit.tokenization.sentences import split_sentences
+from lmkit.tokenization.tokenizer import Tokenizer
+
+_SPARE_TOKENS = 4
+"""A part's first word loses its space, and may then take more tokens."""
+
+
+def parts_that_fit(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
+    """They end with sentences where they can, and are alike in size, so that none is a scrap."""
+    if len(tokenizer.encode([text])[0]) <= room:
+        return [text]
+    room = max(room - _SPARE_TOKENS, 1)
+    pieces = _pieces(split_sentences(text), tokenizer, room)
+    left, parts, size = sum(count for _, count in pieces), [""], 0
+    for piece, count in pieces:
+        share = left / math.ceil(left / room) if left else room
+        if size and (size + count > room or size >= share):
+            parts, left, size = [*parts, ""], left - size, 0
+        parts[-1], size = parts[-1] + piece, size + count
+    return [part for part in parts if part.strip()]
+
+
+def _pieces(texts: list[str], tokenizer: Tokenizer, room: int) -> list[tuple[str, int]]:
+    """With their numbers of tokens. One that is too long becomes words, and such a word halves."""
+    found = []
+    for text, ids in zip(texts, tokenizer.encode(texts), strict=True):
+        if len(ids) <= room or len(text) == 1:
+            found.append((text, len(ids)))
+        else:
+            words, middle = re.findall(r"\s*\S+|\s+", text), len(text) // 2
+            found += _pieces(
+                words if words[1:] else [text[:middle], text[middle:]], tokenizer, room
+            )
+    return found
