@@ -218,7 +218,9 @@ def test_a_source_with_its_own_vocabulary_gives_no_guesses():
 def test_an_interruption_leaves_the_scheduler_usable(folder, monkeypatch):
     expected = (setting := Setting(folder)).alone(setting.drawn(4))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Request, "advance", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(
+            Request, "advance", lambda *_: signal.default_int_handler(signal.SIGINT, None)
+        )
         setting.scheduler.complete(setting.drawn(9), lambda count: None)
     for found, alone in zip(setting.alone(setting.drawn(4)), expected, strict=True):
         assert_same(found, alone, 1e-4)

@@ -71,10 +71,11 @@ def their_search(model, ids, settings):
     return found.sequences[0, 1 if seq2seq else len(ids) :].tolist(), found.get("sequences_scores")
 
 
-def test_tokens_and_scores_are_those_of_transformers(peer, kernels):
+@pytest.mark.parametrize("count", [24, pytest.param(60, marks=pytest.mark.slow)])
+def test_tokens_and_scores_are_those_of_transformers(peer, kernels, count):
     model, folder = peer
     lengths = set()
-    for number, settings in enumerate(random.Random(0).sample(SETTINGS, 60)):
+    for number, settings in enumerate(random.Random(0).sample(SETTINGS, count)):
         settings = settings | {"eos_token_id": END, "pad_token_id": 1}
         if model.config.is_encoder_decoder:
             settings |= {

@@ -90,8 +90,8 @@ def test_a_fairseq_command_goes_on_training_its_model(real_data, cli):
     )  # fmt: skip
     notices = cli("finetune", folder / "data-bin", *flags).err
     assert "no need of fairseq's --share-all-embeddings" in notices
-    (figures,) = logged("checkpoints", "valid")
-    assert figures["update"] == 3
+    before, figures = logged("checkpoints", "valid")
+    assert (before["update"], figures["update"]) == (0, 3)
     assert figures["bleu"] > 5
 
 

@@ -121,7 +121,7 @@ def test_sentence_head_agrees(kind, tmp_path):
         ("openai-community/openai-gpt", "AutoModelForCausalLM"),
         ("albert/albert-base-v2", "AutoModelForMaskedLM"),
         ("answerdotai/ModernBERT-base", "AutoModelForMaskedLM"),
-        ("FacebookAI/xlm-roberta-base", "AutoModelForMaskedLM"),
+        pytest.param("FacebookAI/xlm-roberta-base", "AutoModelForMaskedLM", marks=pytest.mark.slow),
         ("google/flan-t5-small", "AutoModelForSeq2SeqLM"),
     ],
 )

@@ -115,7 +115,7 @@ def test_an_encoder_writes_with_its_cache_as_it_scores_whole_texts(kind):
     runner = Runner(UserOptions({"model": run}))
     engine, sources = runner.build_engine(generating=True), runner.encode_inputs(TEXTS[-1:])
     search = runner.search_settings(UserOptions({"beam": 2, "min_len": 10, "max_len": 10}))
-    (((_, written),),) = runner.generate_from_ids(sources, 0, search, engine, Counter())
+    (((_, written),),) = runner.generate_from_ids(sources, [0], search, engine, Counter())
     examples = runner.task.scored(sources, [np.array(written.tokens[:10])])
     (losses,) = engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
     assert written.score * 11 == pytest.approx(-losses[:10].sum(), abs=1e-3)

@@ -23,6 +23,7 @@ PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
 LABELS = ["yes", "no", "maybe", "no"]
 # With AdamW a model this small can stall with two classes merged, as rounding decides.
 MUON = "--optimizer muon --lr 1e-2"
+BILSTM = f"--bilstm {MUON} --lr 3e-3"
 TAGS = [
     ["O", "B-ANIMAL", "I-ANIMAL", "O", "O", "B-ANIMAL"],
     ["O", "B-ANIMAL", "O", "O", "B-ANIMAL", "O", "O", "B-PLACE"],
@@ -61,13 +62,13 @@ def predicted(cli):
     return run
 
 
-@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    ("options", "updates"),
+    ("family", "options", "updates"),
     [
-        (MUON, 100),
-        ("--lora-rank 4 --lr 1e-2", 150),
-        (f"--bilstm {MUON} --lr 3e-3", 200),
+        *((family, MUON, 100) for family in FAMILIES),
+        *((family, "--lora-rank 4 --lr 1e-2", 150) for family in FAMILIES),
+        ("gpt", BILSTM, 200),
+        *(pytest.param(family, BILSTM, 200, marks=pytest.mark.slow) for family in ("bert", "bart")),
     ],
 )
 def test_classification(family, options, updates, learn, predicted):

@@ -81,12 +81,13 @@ def lines_logged(path):
     return path.read_bytes().count(b'"train"') if path.exists() else 0
 
 
-def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
-    options = "--arch bart-tiny --batch-size 4 --max-update 300 --save-interval-updates 4"
+@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.slow)])
+def test_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli, kills):
+    options = f"--arch bart-tiny --batch-size 4 --max-update {15 * kills} --save-interval-updates 4"
     command = ["pretrain", corpus, *RUN, *options.split(), "--keep-checkpoints", "2"]
     cli(command, "--save-dir whole")
     rng, folder, inside_a_save = random.Random(0), Path("broken"), 0
-    for kill in range(20):
+    for kill in range(kills):
         # Counted in updates, so that the run gets on however fast the machine is.
         lines, deadline = folder / "metrics.jsonl", time.monotonic() + 200
         wanted = lines_logged(lines) + rng.randint(1, 3)
@@ -102,7 +103,7 @@ def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(corpus, cli):
             os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL
         inside_a_save += any(folder.glob(".checkpoint_*"))
-    assert inside_a_save >= 3
+    assert inside_a_save >= 3 * kills // 20
     assert "resuming from" in cli(command, "--save-dir", folder).err
     assert_same_weights("whole", folder)
     assert without_times("whole") == without_times(folder)

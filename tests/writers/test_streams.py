@@ -20,10 +20,10 @@ def interrupted(cli, pretrained, monkeypatch):
     ]
     whole, work = cli(*command).out, Runner.generate_from_ids
 
-    def stop_at_4(self, inputs, first, *rest):
-        if first == 4:
+    def stop_at_4(self, inputs, numbers, *rest):
+        if numbers[0] == 4:
             raise KeyboardInterrupt
-        return work(self, inputs, first, *rest)
+        return work(self, inputs, numbers, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(Runner, "generate_from_ids", stop_at_4)
