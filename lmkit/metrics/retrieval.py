@@ -11,7 +11,7 @@ from lmkit.progress import log
 from lmkit.registry import register_metric
 
 
-def _discounted(gains: list[int]) -> float:
+def _discounted(gains: list[float]) -> float:
     return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains[:10], 1))
 
 
@@ -27,7 +27,7 @@ class Retrieval(Metric):
             log.warning("recall@100 is taken of %d hits a query; search with --top-k 100", most)
         return super().statistics(outputs, references)
 
-    def row(self, output: list[str] | None, golds: list[dict[str, int]]) -> list[float]:
+    def row(self, output: list[str] | None, golds: list[dict[str, float]]) -> list[float]:
         relevant = {document: grade for document, grade in golds[0].items() if grade > 0}
         gains = [relevant.get(document, 0) for document in dict.fromkeys(output or ())]
         if not any(gains):

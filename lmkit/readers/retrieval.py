@@ -1,17 +1,21 @@
 """Reads corpora and queries, what a search has found, and judgements of relevance."""
 
-import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from lmkit.errors import LmkitError
 from lmkit.readers.column_names import DOCUMENTS, any_one_of
 from lmkit.readers.inputs import Inputs
+from lmkit.readers.labelled import as_number
 from lmkit.readers.lines import name_of, read_lines
 from lmkit.readers.tables import ColumnRole, Table, list_at, table_or_lines, text_at
 
 PASSAGES = (("title", "text"), *DOCUMENTS, *any_one_of("passage"), ("question", "answer"))
 QUERIES = any_one_of("query text question sentence")
+_JUDGEMENTS = [
+    any_one_of(names) for names in ("query-id qid", "corpus-id doc-id", "score relevance grade")
+]
 _IDS = any_one_of("id doc_id query_id qid")
 
 
@@ -42,29 +46,26 @@ def read_hits(inputs: Inputs) -> dict[str, list[str]]:
     return found
 
 
-def read_judgements(inputs: Inputs) -> dict[str, dict[str, int]]:
-    """TREC's four columns, or BEIR's three under a header."""
-    grades: dict[str, dict[str, int]] = {}
+def read_judgements(inputs: Inputs) -> dict[str, dict[str, float]]:
+    """TREC's four columns, or a table with a header, as BEIR has."""
+    grades: dict[str, dict[str, float]] = {}
     for path in inputs.files:
-        has_begun = False
-        for number, line in enumerate(read_lines(path, inputs.options.encoding), 1):
-            if not line.strip(" \t,;"):
-                continue
-            mark = (
-                "\t"
-                if "\t" in line
-                else None
-                if len(line.split()) > 2
-                else ";"
-                if ";" in line
-                else ","
-            )
-            cells = [cell.strip().strip('"') for cell in line.strip().strip(",;").split(mark)]
-            if len(cells) in (3, 4) and re.fullmatch(r"-?\d+(\.0+)?", cells[-1], re.ASCII):
-                grades.setdefault(cells[0], {})[cells[-2]] = int(float(cells[-1]))
-                has_begun = True
-            elif has_begun or number > 5:
-                raise LmkitError(
-                    f"{name_of(path)}, line {number}: expected a query, a document and a grade"
-                )
+        for where, query, document, grade in _judgements(path, inputs):
+            grades.setdefault(query.strip(), {})[document.strip()] = as_number(grade.strip(), where)
     return grades
+
+
+def _judgements(path: Path, inputs: Inputs) -> Iterator[tuple[str, str, str, str]]:
+    lines = list(read_lines(path, inputs.options.encoding))
+    rows = [(f"{name_of(path)}, line {n}", x.split()) for n, x in enumerate(lines, 1) if x.strip()]
+    if not (rows and len(rows[0][1]) == 4 and rows[0][1][1] in ("0", "Q0")):
+        table = Table(path, inputs, lines)
+        if missing := [x[0][0] for x in _JUDGEMENTS if not any(table.has(*name) for name in x)]:
+            raise LmkitError(f"{table.name} is not in TREC's form, and has no column {missing[0]}")
+        roles = (ColumnRole("", None, names) for names in _JUDGEMENTS)
+        yield from ((where, a, b, c) for where, ((a,), (b,), (c,)) in table.read(*roles))
+        return
+    for where, cells in rows:
+        if len(cells) != 4:
+            raise LmkitError(f"{where}: {len(cells)} columns, where TREC's form has 4")
+        yield where, cells[0], cells[2], cells[3]

@@ -114,6 +114,10 @@ def test_beirs_files_from_search_to_score(cli, classifier):
     }
     assert found["note"] == 1
     assert lmkit.score(sys="out.jsonl", ref="qrels.tsv")["ndcg@10"] == 100
+    write_lines("qrels.csv", ["My judgements", "Score,note,Corpus ID,query_id", "1.0,,d4,q"])
+    assert lmkit.score(sys="out.jsonl", ref="qrels.csv")["ndcg@10"] == 100
+    write_lines("qrels.tsv", ["query-id\tcorpus-id\tscore", "q\td1\tn/a", "q\td4\t1"])
+    assert "line 2" in cli.fails("score --sys out.jsonl --ref qrels.tsv")
 
 
 def test_scores_are_those_of_trec_eval():
