@@ -1,7 +1,7 @@
 """Times `lmkit serve` against the command line, and against a plain wrapper of transformers.
 
     python benchmarks/serving.py summarise ARTICLES --count 32
-    python benchmarks/serving.py embed ARTICLES --count 4096 --texts-per-request 1 16
+    python benchmarks/serving.py embed ARTICLES --count 2000 --texts-per-request 1 16
 
 Each client sends its next request when the last is answered. Loading is not timed: the command
 line's time is that for the inputs, less that for one short input. The clients share the machine.
@@ -26,7 +26,7 @@ import numpy as np
 from common import LMKIT, timed
 from peers import BEAM, BLOCKED, MODELS, transformers_work
 
-EMBEDDER, PASSAGE_WORDS = "sentence-transformers/all-MiniLM-L6-v2", 80
+EMBEDDER, PASSAGE_WORDS, ROUNDS = "sentence-transformers/all-MiniLM-L6-v2", 80, 3
 SEARCH = {"beam": BEAM, "no_repeat_ngram": BLOCKED}
 SHORTEST = {"min_len": 0, "max_len": 1}
 
@@ -139,13 +139,19 @@ def embed(articles: list[str], options: argparse.Namespace) -> None:
     edges = np.cumsum([0, *rng.integers(8, PASSAGE_WORDS, options.count, endpoint=True)])
     texts = [" ".join(words[start:end]) for start, end in pairwise(edges)]
     assert texts[-1], "the file has too little text"
-    rate, _ = command_line(texts, ("predict", "--model", EMBEDDER))
+    rates, runs = [], {size: [] for size in options.texts_per_request}
     with started(*LMKIT, "serve", "--model", EMBEDDER, "--device", "cpu", "--port") as port:
         load(port, "/v1/embeddings", [{"input": "A text."}], 1)
-        for size in options.texts_per_request:
-            bodies = [{"input": texts[n : n + size]} for n in range(0, len(texts), size)]
-            seconds, latencies, _ = load(port, "/v1/embeddings", bodies, options.clients)
-            report(f"lmkit serve, {size} in a request", len(texts) / seconds, rate, latencies)
+        # In turns, as the machine's speed drifts.
+        for _ in range(ROUNDS):
+            rates.append(command_line(texts, ("predict", "--model", EMBEDDER))[0])
+            for size, found in runs.items():
+                bodies = [{"input": texts[n : n + size]} for n in range(0, len(texts), size)]
+                found.append(load(port, "/v1/embeddings", bodies, options.clients)[:2])
+    for size, found in runs.items():
+        seconds, latencies = zip(*found, strict=True)
+        rate = len(texts) / np.median(seconds)
+        report(f"lmkit serve, {size} in a request", rate, np.median(rates), np.ravel(latencies))
 
 
 def main() -> None:

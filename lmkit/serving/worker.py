@@ -1,6 +1,7 @@
 """One thread does all the models' work. Each request waits for it on a thread of its own."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +10,7 @@ from lmkit.serving.limits import Refusal
 
 HUNG_UP = 499
 """The status that proxies record for a client that has gone."""
-_SECONDS_ASLEEP = 0.2
+_SECONDS_ASLEEP, _SECONDS_A_CALLER, _LONGEST_PAUSE = 0.2, 0.003, 0.05
 
 
 class Queue(Protocol):
@@ -53,6 +54,7 @@ class Worker:
         self._queues: dict[Queue, Callable[[int], None]] = {}
         self._watches: dict[Call, _Watch] = {}
         self._has_work, self._has_stopped = threading.Event(), False
+        self._arrivals = 0
 
     def add(self, queue: Queue, count_batch: Callable[[int], None]) -> None:
         self._queues[queue] = count_batch
@@ -64,6 +66,7 @@ class Worker:
         call.jobs = jobs
         self._watches[call] = _Watch(queue, list(jobs), each_step)
         queue.submit(*jobs)
+        self._arrivals += 1
         self._has_work.set()
         try:
             while True:
@@ -93,13 +96,23 @@ class Worker:
                 for queue in busy:
                     if count := queue.advance():
                         self._queues[queue](count)
-                    self._tell_callers(queue)
+                    self._wait_for_returns(self._tell_callers(queue))
         finally:
             self._has_stopped = True
             for call in self._watches.copy():
                 call.end()
 
-    def _tell_callers(self, queue: Queue) -> None:
+    def _wait_for_returns(self, answered: int) -> None:
+        """Clients that are answered together tend to ask again together, and can share a pass."""
+        deadline = time.monotonic() + min(_SECONDS_A_CALLER * answered, _LONGEST_PAUSE)
+        expected = self._arrivals + answered
+        while answered > 1 and self._arrivals < expected and time.monotonic() < deadline:
+            self._has_work.clear()
+            self._has_work.wait(deadline - time.monotonic())
+
+    def _tell_callers(self, queue: Queue) -> int:
+        """Returns how many have just got all that they asked for."""
+        answered = 0
         for call, (own_queue, jobs, each_step) in self._watches.copy().items():
             if call.is_over:
                 # A stream that is dropped halfway never comes back to say so.
@@ -107,5 +120,7 @@ class Worker:
             elif own_queue is queue:
                 while jobs and jobs[-1].is_done:
                     jobs.pop()
+                    answered += not jobs
                 if each_step or not jobs:
                     call.has_news.set()
+        return answered
