@@ -91,16 +91,13 @@ def _results(
     origins: deque[tuple[int, dict[str, Any]]] = deque()
     kept = KeptColumns(own.keep_column)
 
+    def text_of(record: Any) -> str:
+        return getattr(record, "text", None) or " ".join(task.schema.texts(record))
+
     def records() -> Iterator[Any]:
         for record in task.schema.read(inputs):
-            origins.append(
-                (
-                    inputs.line,
-                    kept.of_latest(
-                        inputs, getattr(record, "text", None) or " ".join(task.schema.texts(record))
-                    ),
-                )
-            )
+            columns = kept.of_latest(inputs, text_of(record)) if own.keep_column else {}
+            origins.append((inputs.line, columns))
             yield record
 
     def answer(item: tuple[list[Any], Any, bool]) -> list[Prediction]:

@@ -90,17 +90,12 @@ def search(**options: Any) -> None:
         tempfile.TemporaryDirectory() as scratch,
     ):
         prompts = {"query": own.query_prompt, "document": own.document_prompt}
-        embedder, reranker, depth = (
-            Embedder(runner := Runner(given), given, prompts),
-            None,
-            own.top_k,
-        )
+        runner = Runner(given)
+        embedder, reranker, depth = Embedder(runner, given, prompts), None, own.top_k
         if reranking.rerank_model:
             judge = Runner(UserOptions(options | {"model": reranking.rerank_model}))
-            reranker, depth = (
-                Reranker(judge, reranking.rerank_label),
-                max(depth, reranking.rerank_depth),
-            )
+            reranker = Reranker(judge, reranking.rerank_label)
+            depth = max(depth, reranking.rerank_depth)
         index = _current_index(Path(own.index or Path(scratch, "index")), corpus, own, embedder)
 
         kept, role = (

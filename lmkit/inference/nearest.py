@@ -7,7 +7,7 @@ from lmkit.kernels.devices import to_device, to_host
 from lmkit.kernels.linear import linear
 
 _NUMBERS_AT_ONCE = 1 << 23
-_ORDERS = {"manhattan": 1, "euclidean": 2}
+DISTANCE_ORDERS = {"manhattan": 1, "euclidean": 2}
 
 
 @torch.no_grad()
@@ -20,7 +20,7 @@ def nearest(
     scores, rows = asked.new_empty(len(asked), 0), asked.new_empty(len(asked), 0, dtype=torch.int64)
     for start in range(0, len(stored), size):
         block = to_device(stored[start : start + size], device)
-        order = _ORDERS.get(similarity)
+        order = DISTANCE_ORDERS.get(similarity)
         values = -torch.cdist(asked, block, order) if order else linear(asked, block)
         best, places = values.topk(min(count, len(block)))
         scores, rows = torch.cat([scores, best], 1), torch.cat([rows, places + start], 1)

@@ -13,6 +13,7 @@ from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
+from lmkit.inference.nearest import DISTANCE_ORDERS
 from lmkit.models.family import PROJECTIONS
 from lmkit.models.model import Model
 from lmkit.nn.packed import pooled
@@ -222,7 +223,7 @@ class Embedding(Supervised):
         return super().predict_records(prompted, engine)
 
     def _similarity(self, u: np.ndarray, v: np.ndarray) -> float:
-        if order := {"manhattan": 1, "euclidean": 2}.get(self.options.similarity):
+        if order := DISTANCE_ORDERS.get(self.options.similarity):
             return -float(np.linalg.norm(u - v, order))
         lengths = 1 if self.options.similarity == "dot" else np.linalg.norm(u) * np.linalg.norm(v)
         return float(u @ v / max(lengths, 1e-12))
