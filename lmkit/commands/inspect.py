@@ -26,6 +26,7 @@ from lmkit.reports.report import Report
 from lmkit.reports.show_examples import show_example
 from lmkit.tasks.roles import predicting_tasks, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
+from lmkit.training.preparation import fit_to_data
 from lmkit.training.save_folder import DEFAULT_SAVE_DIR, METRICS
 
 
@@ -162,11 +163,8 @@ def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
     task = kind(given.take(kind.Options, kind.usual_options(bundle)), bundle)
     given.finish(f"the examples of --task {name}")
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
-    bundle.trained_for.dataset, task.criterion = data.dataset, task.fitting_criteria(train)[0]
-    if bundle.trained_for.task != name:
-        bundle.trained_for.labels = []
-    bundle.trained_for.fitted = {}
-    task.prepare(train)
+    task.criterion = task.fitting_criteria(train)[0]
+    fit_to_data(task, data, train)
     examples = task.examples(data.open(options.split or next(iter(data.splits))))
     order = order_of(examples.sizes, options.seed, 1)
     for index in order[: options.examples].tolist():

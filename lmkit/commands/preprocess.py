@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lmkit.environment import environment
 from lmkit.errors import LmkitError
 from lmkit.files import claiming_new_folder, is_in_use
-from lmkit.kernels.allocator import environment
 from lmkit.loading.locate import DEFAULT_DATA, load_tokenizer
 from lmkit.options import UserOptions, option, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions

@@ -98,6 +98,8 @@ def score(**options: Any) -> dict[str, Any]:
         raise LmkitError(
             "name the references with --ref or --split, and one or two systems with --sys"
         )
+    if "trials" in given.values and len(own.sys) == 1:
+        log.warning("--trials has no effect on one system; give --sys twice to compare two")
     if canonical(reading.dataset or "") == "glue":
         refuse(
             given.values.keys() - {"dataset", "sys", "ref", "encoding"}, "the overall GLUE score"

@@ -15,7 +15,7 @@ from lmkit.loading.runner import LOADING_GROUPS, Runner
 from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
 from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.readers.lines import STDIN
+from lmkit.readers.lines import STDIN, require_rereadable
 from lmkit.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
 from lmkit.readers.tables import ColumnRole
 from lmkit.readers.windows import in_windows
@@ -86,6 +86,8 @@ def search(**options: Any) -> None:
         refuse(given.among(RerankOptions), "a search without --rerank-model")
     if not (own.corpus or own.index):
         raise LmkitError("name the documents with --corpus, or their vectors with --index")
+    if own.corpus_column and not own.corpus:
+        log.warning("--corpus-column has no effect without --corpus")
     queries, corpus = (
         Inputs(reading, names, answers="ignored") for names in ((stream.input,), own.corpus)
     )
@@ -162,9 +164,8 @@ def _digest(corpus: Inputs, own: RetrievalOptions) -> str:
     digest = hashlib.sha256(
         repr((corpus.options.encoding, corpus.options.input_format, own.corpus_column)).encode()
     )
+    require_rereadable(corpus.files, "a search with --index")
     for path in corpus.files:
-        if not path.is_file():
-            raise LmkitError(f"--corpus {path} has to be read twice; save it as a file")
         with path.open("rb") as file:
             digest.update(
                 corpus.suffix(path).encode() + hashlib.file_digest(file, "sha256").digest()

@@ -23,8 +23,8 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.data.store import Columns, Ragged
+from lmkit.environment import environment
 from lmkit.files import read_json, write_json, writing_durably
-from lmkit.kernels.allocator import environment
 
 Encode = Callable[[list[Any]], Columns]
 _encode: Encode

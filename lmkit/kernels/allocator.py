@@ -8,23 +8,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from lmkit.environment import environment
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
 _KEPT_WHEN_FREE = 1 << 30
 _OBJECTS_BETWEEN_SWEEPS = 50_000
-
-
-@contextmanager
-def environment(**values: object) -> Iterator[None]:
-    """For a setting that a library reads once. The process' own environment comes back."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update({name: str(value) for name, value in values.items()})
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            del os.environ[name]
-            os.environ.update({} if value is None else {name: value})
 
 
 def huge_pages() -> AbstractContextManager[None]:

@@ -114,6 +114,14 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                     yield line if number > 1 else line.removeprefix("\ufeff")
 
 
+def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") -> None:
+    """A pipe would be empty the second time."""
+    for path in paths:
+        if not path.is_file():
+            advice = f"save it as a file, or {other_way}" if other_way else "save it as a file"
+            raise LmkitError(f"{reader} reads {name_of(path)} more than once; {advice}")
+
+
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     try:

@@ -12,6 +12,7 @@ from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.options import option
 from lmkit.readers.inputs import Inputs
+from lmkit.readers.lines import require_rereadable
 from lmkit.tasks.schema import Schema
 
 
@@ -47,8 +48,7 @@ def divided(
     inputs: Inputs, schema: Schema, fraction: float
 ) -> Iterator[tuple[str, Inputs, Callable[[], Iterator[Any]]]]:
     """Each split's name, its tallies and what reads its records."""
-    if pipes := [path for path in inputs.paths if not path.is_file()]:
-        raise LmkitError(f"--valid-fraction reads {pipes[0]} more than once; save it as a file")
+    require_rereadable(inputs.paths, "--valid-fraction")
     # This reading says what there is to say about the files.
     groups = [schema.group_of(record) for record in schema.read(inputs)]
     if not (held := held_out(groups, fraction)):

@@ -17,6 +17,7 @@ from lmkit.readers.inputs import (
     find_inputs,
     or_from_hub,
 )
+from lmkit.readers.lines import require_rereadable
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.hold_out import HoldOutOptions
 from lmkit.tasks.roles import trainable_tasks
@@ -82,9 +83,8 @@ class RawData:
         digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
         for split, inputs in self.splits.items():
             digest.update(b"+" * len(inputs.backtranslated))
+            require_rereadable(inputs.paths, "a run")
             for path in inputs.paths:
-                if not path.is_file():
-                    raise LmkitError(f"a run must be able to read {path} again; save it as a file")
                 with path.open("rb") as file:
                     digest.update(split.encode() + hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]

@@ -27,6 +27,7 @@ from lmkit.tasks.base import report_cut
 from lmkit.tasks.lengths import LengthOptions
 from lmkit.tasks.questions import QuestionSchema
 from lmkit.tasks.roles import Prediction, Supervised
+from lmkit.tasks.whole_input import bilstm_option
 from lmkit.tokenization.words import whole_characters
 
 
@@ -53,7 +54,7 @@ class AnswerOptions(LengthOptions):
 class SpanQaOptions(AnswerOptions):
     """Questions"""
 
-    bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
+    bilstm: bool = bilstm_option()
 
 
 @dataclass(frozen=True)

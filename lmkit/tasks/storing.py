@@ -25,6 +25,7 @@ from lmkit.progress import log
 from lmkit.readers.corpus import read_corpus
 from lmkit.readers.datasets import dataset_name
 from lmkit.readers.inputs import Inputs
+from lmkit.readers.lines import require_rereadable
 from lmkit.readers.windows import in_windows
 from lmkit.tasks.hold_out import divided
 from lmkit.tasks.raw_data import RawData
@@ -154,10 +155,7 @@ def _training_text(raw: RawData, schema: Schema, sides: int | None = None) -> It
     if "train" not in raw.splits:
         raise LmkitError("there is no --train text to make a tokenizer from; pass --tokenizer")
     inputs = raw.splits["train"]
-    if pipes := [path for path in inputs.paths if not path.is_file()]:
-        raise LmkitError(
-            f"training a tokenizer reads {pipes[0]} twice; save it as a file, or pass --tokenizer"
-        )
+    require_rereadable(inputs.paths, "training a tokenizer", "pass --tokenizer")
     # The second reading says what there is to say about the files.
     with progress.quiet(), progress.track("sampling text") as report:
         for count, record in enumerate(schema.read(_afresh(inputs))):

@@ -27,6 +27,7 @@ from lmkit.tasks.features import layers_named
 from lmkit.tasks.lengths import LengthOptions
 from lmkit.tasks.roles import Prediction, Supervised
 from lmkit.tasks.schema import Schema
+from lmkit.tasks.whole_input import bilstm_option
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.words import WordSplitter, word_offsets
 
@@ -83,7 +84,7 @@ class ContextOptions(LengthOptions):
 class TaggingOptions(ContextOptions):
     """Tagging"""
 
-    bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
+    bilstm: bool = bilstm_option()
     feature_based: bool = option(
         False, "Freeze the model, and train a BiLSTM on some of its layers."
     )

@@ -28,6 +28,10 @@ class WindowOptions(LengthOptions):
     )
 
 
+def bilstm_option() -> Any:
+    return option(False, "Put a new two-layer BiLSTM under the head.")
+
+
 @dataclass(frozen=True)
 class SentenceOptions(WindowOptions):
     """Classification and regression"""
@@ -35,7 +39,7 @@ class SentenceOptions(WindowOptions):
     symmetric: bool | None = option(
         None, "Read a pair in both orders and add the states. Default: for GPT on similarity tasks."
     )
-    bilstm: bool = option(False, "Put a new two-layer BiLSTM under the head.")
+    bilstm: bool = bilstm_option()
 
 
 class WholeInput(Supervised):

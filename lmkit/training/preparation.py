@@ -61,17 +61,12 @@ def choose_criterion(name: str | None, task: Trainable, train: Columns, given: U
     return kind(options, task.readout) if issubclass(kind, Criterion) else kind(options)
 
 
-def prepare(
-    task: Trainable,
-    criterion: Loss,
-    data: DataFolder,
-    train: Columns,
-    taught_labels: list[str] | None,
-) -> bool:
-    """For a new run. Returns whether the model could do this very task before."""
+def fit_to_data(
+    task: Trainable, data: DataFolder, train: Columns, taught_labels: list[str] | None = None
+) -> None:
+    """All that a run's examples depend on. It drops what the model kept for another task."""
     bundle, trained_for = task.draft, task.draft.trained_for
-    labels, is_same_task = trained_for.labels, trained_for.task == task.name
-    heads_before = dict(trained_for.heads)
+    is_same_task = trained_for.task == task.name
     trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
     if dropped := [
         name for name in ("prompt", "prompts", "dimensions") if name in trained_for.fitted
@@ -90,6 +85,20 @@ def prepare(
         bundle.reconfigure(output_layers=())
     bundle.tokenizer.source = data.tokenizer.source
     task.prepare(train)
+
+
+def prepare(
+    task: Trainable,
+    criterion: Loss,
+    data: DataFolder,
+    train: Columns,
+    taught_labels: list[str] | None,
+) -> bool:
+    """For a new run. Returns whether the model could do this very task before."""
+    bundle, trained_for = task.draft, task.draft.trained_for
+    labels, is_same_task = trained_for.labels, trained_for.task == task.name
+    heads_before = dict(trained_for.heads)
+    fit_to_data(task, data, train, taught_labels)
     if not bundle.config.source_vocab_size and data.tokenizer.has_source_vocabulary:
         raise LmkitError(
             f"the sources in {data.path} have a vocabulary that the model lacks; "

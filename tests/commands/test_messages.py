@@ -1,4 +1,7 @@
+import os
 from pathlib import Path
+
+import pytest
 
 from tests.support import SMALL, logged, write_lines
 
@@ -58,3 +61,29 @@ def test_reading_a_document_without_its_query_is_pointed_out(cli):
         "for a pair"
         not in cli("preprocess --task classification --train train.csv --destdir pairs", advice).err
     )
+
+
+@pytest.mark.parametrize(
+    ("command", "reader"),
+    [
+        ("preprocess --train pipe", "training a tokenizer"),
+        ("preprocess --train pipe --valid-fraction 0.5 --tokenizer MODEL", "--valid-fraction"),
+        ("finetune --task classification --train pipe --model MODEL", "a run"),
+        ("search --input in --corpus pipe --index kept --model MODEL", "a search with --index"),
+    ],
+)
+def test_a_pipe_is_refused_where_it_would_be_read_twice(command, reader, cli, classifier):
+    write_lines("in", ["The cat."])
+    os.mkfifo("pipe")
+    said = cli.fails([word.replace("MODEL", str(classifier)) for word in command.split()])
+    assert f"{reader} reads pipe more than once; save it as a file" in said
+
+
+def test_an_option_that_has_nothing_to_act_on_is_pointed_out(cli, classifier):
+    write_lines("in", ["The cat."])
+    assert "--trials has no effect" in cli("score --sys in --ref in --trials 5").err
+    assert "no effect" not in cli("score --sys in --sys in --ref in --trials 5").err
+    write_lines("texts.csv", ["a,b", "The cat.,The dog."])
+    search = "search --input in --index kept --corpus-column a --model", classifier
+    assert "no effect" not in cli(*search, "--corpus texts.csv").err
+    assert "--corpus-column has no effect" in cli(*search).err
