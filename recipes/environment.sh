@@ -12,10 +12,12 @@ use_lmkit() {
     [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
     if [[ $(cat "$stamp" 2> /dev/null) != "$wanted" ]]; then
         echo "Installing lmkit into $venv" >&2
-        "$venv/bin/python" -m pip install --quiet --constraint "$root/constraints.txt" \
+        "$venv/bin/python" -m pip install --quiet --no-compile --constraint "$root/constraints.txt" \
             --editable "$root${1:+[$1]}" >&2
-        # pip does this for every package but an editable one.
-        "$venv/bin/python" -m compileall -q "$root/lmkit" "$root/cli"
+        # pip would compile on one core, with the packages' own tests and without lmkit. Like pip,
+        # this passes over the files that a package keeps for other versions of Python.
+        "$venv/bin/python" -W ignore -m compileall -qq -j 0 -x 'site-packages/.*/tests/' \
+            "$venv/lib" "$root/lmkit" "$root/cli" || true
         echo "$wanted" > "$stamp"
     fi
     export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH

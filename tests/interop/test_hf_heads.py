@@ -5,6 +5,8 @@ import json
 import pytest
 import torch
 import transformers
+from scipy.stats import spearmanr
+from sentence_transformers import SentenceTransformer
 
 import lmkit
 from tests.peers import random_peer
@@ -96,17 +98,17 @@ def test_submission_formats(tmp_path, cli):
 
 
 @pytest.mark.hub
-def test_published_sentence_embeddings_on_sts_b(hub, real_data, cli):
-    dev = real_data / "glue/STS-B/dev.tsv"
-    cli(
-        "predict --output out --input",
-        dev,
-        "--model",
-        hub("sentence-transformers/all-MiniLM-L6-v2"),
-    )
-    assert lmkit.score(metric="spearman", sys="out", ref=dev)["spearman"] == pytest.approx(
-        86.72, abs=0.05
-    )
+@pytest.mark.parametrize("count", [60, pytest.param(1500, marks=pytest.mark.slow)])
+def test_published_sentence_embeddings_on_sts_b(count, hub, real_data, cli):
+    lines = (real_data / "glue/STS-B/dev.tsv").read_text("utf-8").splitlines()[: count + 1]
+    name = hub("sentence-transformers/all-MiniLM-L6-v2")
+    cli("predict --output out --input", write_lines("dev.tsv", lines), "--model", name)
+    *_, first, second, gold = zip(*(line.split("\t")[:10] for line in lines[1:]), strict=True)
+    peer = SentenceTransformer(name)
+    cosines = peer.similarity_pairwise(peer.encode(list(first)), peer.encode(list(second)))
+    theirs = 100 * spearmanr(cosines, list(map(float, gold))).statistic
+    ours = lmkit.score(metric="spearman", sys="out", ref="dev.tsv")["spearman"]
+    assert ours == pytest.approx(theirs, abs=0.05)
 
 
 @pytest.mark.hub
