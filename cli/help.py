@@ -15,10 +15,12 @@ class GroupedHelp(TyperCommand):
         """The options named in `main` leave their own sections, and come first."""
         sections: Sections = {_ARGUMENTS: [], _MAIN: []}
         places = {name: place for place, name in enumerate(main)}
+        # click 8.5 drops the help that typer gives an argument.
+        arguments = dict(SUBCOMMANDS[self.name or ""].arguments)
         each: Any
         for each in sorted(self.get_params(ctx), key=lambda x: places.get(x.name or "", len(main))):
             if each.param_type_name == "argument":
-                sections[_ARGUMENTS].append((each.name.upper(), each.help))
+                sections[_ARGUMENTS].append((each.name.upper(), arguments[each.name]))
             elif record := each.get_help_record(ctx):
                 own = getattr(each, "rich_help_panel", None) or "Other"
                 sections.setdefault(_MAIN if each.name in main else own, []).append(record)

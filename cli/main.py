@@ -172,4 +172,6 @@ def start() -> None:
             sys.stdout.flush()
         except OSError:
             _discard_output()
-        gc.freeze()
+        # Triton, which training may import, would list whatever is not swept as a leak.
+        if "triton" not in sys.modules:
+            gc.freeze()

@@ -19,6 +19,7 @@ from lmkit.models.languages import LanguageOptions
 from lmkit.models.model import EncoderDecoder
 from lmkit.models.sizes import resized
 from lmkit.options import UserOptions, option
+from lmkit.progress import log
 from lmkit.readers.datasets import DATASETS
 from lmkit.registry import architectures, criteria, families, metrics, tasks
 from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
@@ -131,6 +132,7 @@ def _show_runs(report: Report, runs: list[Path], given: UserOptions) -> None:
     draw_in_text(report, curves, options.figure)
     if options.plot:
         draw_picture(Path(options.plot), curves, options.figure)
+        log.info("wrote %s", options.plot)
 
 
 def _show_model(report: Report, name: str) -> None:

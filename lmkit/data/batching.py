@@ -24,8 +24,8 @@ class BatchSize:
         return self.count * min(by_examples, self.tokens or math.inf)
 
     def __str__(self) -> str:
-        counts = {"examples": self.examples, "tokens": self.tokens}
-        limits = [f"{count:,} {unit}" for unit, count in counts.items() if count]
+        counts = {"example": self.examples, "token": self.tokens}
+        limits = [f"{n:,} {unit}{'s' * (n > 1)}" for unit, n in counts.items() if n]
         return (f"{self.count} x " if self.count > 1 else "") + " or ".join(limits)
 
 

@@ -57,7 +57,8 @@ def _pack_layers(model: Model, int8: bool, few_rows: bool) -> None:
 
 
 def _packed_table(model: Model, int8: bool) -> nn.Module | None:
-    head = model.vocabulary_head
+    # A pre-norm model's last state has numbers hundreds of times the rest, which round to nothing.
+    head, int8 = model.vocabulary_head, int8 and not model.config.pre_norm
     product = packed_linear(model.output_table, head.bias, int8, few_rows=True)
     if isinstance(product, NativeLinear) and not int8:
         name = "heads.vocabulary.table" if head.table else "embedding"

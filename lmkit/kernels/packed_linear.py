@@ -77,7 +77,8 @@ def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
 
 def onednn_int8(weight: Tensor, scales: Tensor) -> Product:
     """The product with an int8 weight, of rows that lie within 127 of zero and are rounded."""
-    packed = torch.ops.onednn.qlinear_prepack(weight, [TYPICAL_ROWS, weight.size(1)])
+    # The kernel ignores strides, and GPT's published weights are transposed views.
+    packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), [TYPICAL_ROWS, weight.size(1)])
     zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def product(x: Tensor) -> Tensor:

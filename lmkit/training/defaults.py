@@ -103,6 +103,8 @@ def resolve_settings(
     if scale.compile is None:
         tokens = updates * batch.typical_tokens(sizes) / workers.count
         scale = replace(scale, compile=_repays_compiling(model, tokens, workers.placement))
+    elif scale.compile:
+        scale = replace(scale, compile=can_compile(workers.placement.device))
     return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
 
 

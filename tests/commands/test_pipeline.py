@@ -237,9 +237,11 @@ def test_a_wheel_holds_the_whole_program_and_needs_no_compiler(tmp_path):
     assert [path for path in modules if not Path("site", path).exists()] == []
     code = "import lmkit_cli.main as m; print(m.__file__); m.main(['inspect'])"
     environment = os.environ | {"PYTHONPATH": "site"}
-    output = subprocess.run(
+    done = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True
-    ).stdout
+    )
+    output = done.stdout
+    assert done.stderr.count("without a C++ compiler") == 1
     assert str(Path("site", "lmkit_cli")) in output
     assert "335,141,888 parameters" in output
     assert "built without a compiler" in output

@@ -48,6 +48,7 @@ def test_each_kind_of_block_is_one_graph_for_batches_of_any_length(
     [
         ("--max-update 1", True, False),
         ("--max-update 1 --compile", True, True),
+        ("--max-update 1 --compile", False, False),
         ("--max-update 1000000", True, True),
         ("--max-update 1000000", False, False),
         ("--max-update 1000000 --no-compile", True, False),

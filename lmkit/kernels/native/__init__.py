@@ -68,6 +68,8 @@ def chosen_build() -> str:
     choices = ["torch", *usable_builds()]
     if (wanted := os.environ.get("LMKIT_KERNELS") or choices[-1]) not in choices:
         raise LmkitError(f"LMKIT_KERNELS is {wanted}; this machine has {', '.join(choices)}")
+    if not (usable_builds() or os.environ.get("LMKIT_KERNELS")):
+        log.info("lmkit was installed without a C++ compiler, so it is slower on a CPU")
     return wanted
 
 

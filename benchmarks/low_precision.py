@@ -1,4 +1,4 @@
-"""How far bf16 is from fp32: python benchmarks/half_precision.py TEXT MODEL... [--device cpu]
+"""How far bf16 and int8 are from fp32: python benchmarks/low_precision.py TEXT MODEL...
 
 GPT predicts each next token of TEXT's paragraphs, BERT every seventh token, which is masked, and
 BART each token of a paragraph's first half, given the paragraph.
@@ -21,6 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", type=Path)
 parser.add_argument("models", nargs="+")
 parser.add_argument("--device", default="cpu")
+parser.add_argument("--precisions", nargs="+", default=["bf16", "int8"])
 parser.add_argument("--paragraphs", type=int, default=16)
 options = parser.parse_args()
 texts = [line for line in read_lines(options.text) if len(line) > 500][: options.paragraphs]
@@ -55,9 +56,12 @@ def tops_and_losses(name: str, precision: str) -> np.ndarray:
 
 
 for name in options.models:
-    (tops, losses), (half_tops, half_losses) = (tops_and_losses(name, x) for x in ("fp32", "bf16"))
-    changed, (full, half) = (tops != half_tops).mean(), np.exp([losses.mean(), half_losses.mean()])
-    print(
-        f"{name}: the top token differs at {changed:.2%} of {len(tops):,} positions; "
-        f"perplexity {full:.3f} in fp32 and {half:.3f} in bf16 ({half / full - 1:+.2%})"
-    )
+    tops, losses = tops_and_losses(name, "fp32")
+    print(f"{name}: perplexity {np.exp(losses.mean()):.3f} at {len(tops):,} positions")
+    for precision in options.precisions:
+        other_tops, other_losses = tops_and_losses(name, precision)
+        print(
+            f"  {precision}: perplexity {np.exp(other_losses.mean()):.3f}; "
+            f"the top token differs at {(tops != other_tops).mean():.2%}",
+            flush=True,
+        )
