@@ -18,6 +18,7 @@ from lmkit.inference.settings import LongSourceOptions, Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.loading.locate import open_data
 from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
+from lmkit.models.digests import SHORT
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
@@ -146,9 +147,9 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         with_nbest = "nbest" in given.values
         # Unfinished outputs record this text, and `Bookmark` looks for the format near its end.
         form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}" + ", windows" * in_parts
-        settings = f"[{runner.identity()}, {search.identity()}, {form}]"
+        settings = (f"[{runner.identity(n)}, {search.identity()}, {form}]" for n in (None, SHORT))
         limits = own.window(files == [STDIN], runner.placement)
-        rest = bookmark.remaining(inputs, settings)
+        rest = bookmark.remaining(inputs, *settings)
         done = workers.on_first(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
         answered = _answered(windows, done, runner, search, workers, in_parts)

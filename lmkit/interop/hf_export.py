@@ -60,6 +60,8 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
     export_tokenizer(bundle, template, layout, folder)
     if bundle.trained_for.task == "embedding":
         export_embedding(bundle, folder)
+        if not bundle.family.is_encoder:
+            log.warning("if lmkit loads this export, it needs --task embedding and --pooling again")
 
 
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:

@@ -17,7 +17,7 @@ from lmkit.inference.requests import EMPTY, Hypothesis
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import InferenceDeviceOptions, place
 from lmkit.loading.locate import load_bundle
-from lmkit.models.adapters import digest_of
+from lmkit.models.digests import digest_of
 from lmkit.options import UserOptions, option
 from lmkit.progress import log
 from lmkit.readers.inputs import Inputs
@@ -89,9 +89,9 @@ class Runner:
             )
         return self.task
 
-    def identity(self) -> tuple[list[str], str]:
+    def identity(self, characters: int | None = None) -> tuple[list[str], str]:
         """Equal for runners that give the same outputs."""
-        return self._digests, self.placement.precision
+        return [digest[:characters] for digest in self._digests], self.placement.precision
 
     def predicting_task(self, name: str | None, given: UserOptions) -> Predicting:
         """Choose what `predict` does: the model's own task, or one that any model can do."""

@@ -1,9 +1,8 @@
 """LoRA for a whole model: attach it, merge it, and keep its few weights in a file of their own."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -37,9 +36,11 @@ class LoraOptions:
         return replace(config, **asdict(replace(self, lora_alpha=alpha)))
 
 
-def is_trained_with_adapters(name: str) -> bool:
-    in_a_head = name.startswith(("heads.", "pooler."))
-    return is_adapter(name) or (in_a_head and not name.startswith("heads.vocabulary"))
+def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
+    """`base` describes the model that is adapted, as `TrainedFor.base` does."""
+    if name.startswith("heads.vocabulary"):
+        return bool(base.get("lacks_vocabulary_head"))
+    return is_adapter(name) or name.startswith(("heads.", "pooler."))
 
 
 def fresh_adapters(model: Model) -> dict[str, Tensor]:
@@ -59,14 +60,14 @@ def merged_weights(model: Model) -> dict[str, Tensor]:
 
 
 def split_off_adapter(
-    weights: Mapping[str, Tensor], base_tokens: int
+    weights: Mapping[str, Tensor], described: Mapping[str, Any]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """What the base model has, and what fine-tuning added to it: rows for new tokens included."""
-    base = {name: weight for name, weight in weights.items() if not is_trained_with_adapters(name)}
+    base = {x: weights[x] for x in weights if not is_trained_with_adapters(x, described)}
     added = {name: weight for name, weight in weights.items() if name not in base}
     for name in base.keys() & _TABLES:
-        added[_ADDED + name] = base[name][base_tokens:].clone()
-        base[name] = base[name][:base_tokens]
+        added[_ADDED + name] = base[name][described["tokens"] :].clone()
+        base[name] = base[name][: described["tokens"]]
     return base, added
 
 
@@ -81,12 +82,3 @@ def join_adapter(
         is_rows = own != name and own in weights
         weights[own] = torch.cat([weights[own], added[name]]) if is_rows else added[name]
     return weights
-
-
-def digest_of(model: Model) -> str:
-    """Tells base models apart. A part of each matrix is enough for that."""
-    matrices = (
-        w for name, w in model.stack.state_dict().items() if w.ndim > 1 and not is_adapter(name)
-    )
-    rows = b"".join(weight[-1].numpy().tobytes() for weight in matrices)
-    return hashlib.sha256(rows).hexdigest()[:16]

@@ -12,6 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
 from lmkit.models import adapters
 from lmkit.models.building import checked_config, family_of, model_from_weights, skeleton
+from lmkit.models.digests import digest_of
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.models.weights import open_tensors, save_tensors
@@ -38,7 +39,7 @@ class TrainedFor:
     fitted: dict[str, Any] = field(default_factory=dict)
     """Numbers that the task took from its data, such as a threshold."""
     base: dict[str, Any] = field(default_factory=dict)
-    """For LoRA: the `name`, `digest` and number of `tokens` of the model that was adapted."""
+    """For LoRA: the model that was adapted, as `Draft.as_base` describes it."""
 
     @classmethod
     def checked(cls, saved: dict[str, Any], config: ModelConfig) -> Self:
@@ -137,7 +138,7 @@ class Bundle:
         weights: Mapping[str, Tensor]
         if config.lora_rank and find and not (folder / WEIGHTS).exists():
             base = find(trained_for.base["name"]).model
-            if adapters.digest_of(base) != trained_for.base["digest"]:
+            if not digest_of(base, with_heads=False).startswith(str(trained_for.base["digest"])):
                 raise LmkitError(
                     f"{trained_for.base['name']} is no longer the model that {folder} adapts"
                 )
@@ -155,7 +156,7 @@ class Bundle:
         """`weights` stand in for the model's own, where those are spread over several workers."""
         weights = self.model.state_dict() if weights is None else weights
         if self.config.lora_rank:
-            weights, added = adapters.split_off_adapter(weights, self.trained_for.base["tokens"])
+            weights, added = adapters.split_off_adapter(weights, self.trained_for.base)
             save_tensors(added, folder / ADAPTER)
         save_tensors(weights, folder / WEIGHTS)
         self.tokenizer.save(folder)

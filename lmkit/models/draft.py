@@ -18,6 +18,7 @@ from lmkit.models.building import (
     skeleton,
 )
 from lmkit.models.bundle import Bundle, TrainedFor
+from lmkit.models.digests import digest_of
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
@@ -71,10 +72,17 @@ class Draft(Bundle):
                 initialise(module, self.family, f"{name}.")
         log.info("newly initialised: the blocks after the first %d", count)
 
-    def attach_adapters(self, options: adapters.LoraOptions, base: str, tokens: int) -> None:
-        """`base` names the model as it was loaded, when it had that many tokens."""
-        digest = adapters.digest_of(self.model)
-        self.trained_for.base = {"name": base, "digest": digest, "tokens": tokens}
+    def as_base(self, name: str) -> dict[str, Any]:
+        """What an adapter keeps of its model. Take it before a task adds tokens or heads."""
+        return {
+            "name": name,
+            "digest": digest_of(self.model, with_heads=False),
+            "tokens": self.config.vocab_size,
+            "lacks_vocabulary_head": "vocabulary" not in self.trained_for.heads,
+        }
+
+    def attach_adapters(self, options: adapters.LoraOptions, base: dict[str, Any]) -> None:
+        self.trained_for.base = base
         (config := options.apply(self.config)).check()
         fresh = adapters.fresh_adapters(skeleton(config, {}))
         self._rebuild(config, self.model.state_dict() | fresh)

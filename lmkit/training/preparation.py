@@ -115,6 +115,7 @@ def prepare(
 
 
 def freeze(task: Trainable) -> None:
-    adapted = task.bundle.config.lora_rank > 0
+    adapted, base = task.bundle.config.lora_rank > 0, task.bundle.trained_for.base
     for name, weight in task.bundle.model.named_parameters():
-        weight.requires_grad_(task.trains(name) and (not adapted or is_trained_with_adapters(name)))
+        is_free = not adapted or is_trained_with_adapters(name, base)
+        weight.requires_grad_(task.trains(name) and is_free)

@@ -18,9 +18,10 @@ from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import DeviceOptions, note_idle_cards, place
-from lmkit.models.adapters import LoraOptions, digest_of
+from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
+from lmkit.models.digests import digest_of
 from lmkit.models.draft import Draft
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
@@ -189,7 +190,10 @@ class Run:
         """It is known by its weights, so that it can move."""
         name = self._distilling.teacher
         teacher = self._load(name, None) if name else None
-        self.identify(asdict(self._distilling) | {"teacher": teacher and digest_of(teacher.model)})
+        digest = digest_of(teacher.model) if teacher else None
+        if digest and self.earlier and (known := self.earlier["identity"].get("teacher")):
+            digest = digest[: len(known)]
+        self.identify(asdict(self._distilling) | {"teacher": digest})
         return teacher
 
     def _stored(self, raw: RawData, bundle: Bundle | None) -> DataFolder:
@@ -244,16 +248,16 @@ class Run:
         teacher: Bundle | None,
     ) -> bool:
         bundle, lora = task.draft, self.given.take(LoraOptions)
-        tokens = bundle.config.vocab_size
+        name = str(self._model) if Path(str(self._model)).exists() else bundle.origin
+        base = bundle.as_base(name) if lora.lora_rank else None
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
         if self._kept is not None:
             bundle.reset_blocks_after(self._kept)
         is_tuned = preparation.prepare(
             task, criterion, data, train, teacher.trained_for.labels if teacher else None
         )
-        if lora.lora_rank:
-            base = str(self._model)
-            bundle.attach_adapters(lora, base if Path(base).exists() else bundle.origin, tokens)
+        if base:
+            bundle.attach_adapters(lora, base)
         return is_tuned
 
     def _validation(

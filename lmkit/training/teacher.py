@@ -57,9 +57,9 @@ def _obstacle(task: Trainable, teacher: Bundle) -> str | None:
         return f"was trained for {theirs.task}, and this run is for {ours.task}"
     elif theirs.labels != ours.labels:
         return f"lacks the label {min(set(ours.labels) - set(theirs.labels), default='')!r}"
-    if (longest := _longest_input(task)) > teacher.config.positions:
-        size = teacher.config.positions
-        return f"reads {size} tokens, and this run up to {longest}; make its inputs shorter"
+    size = teacher.config.positions
+    if too_long := [flag(name) for name, limit in _length_limits(task).items() if limit > size]:
+        return f"reads at most {size} tokens; set {' and '.join(too_long)} to that or less"
     their_readings = _readings(task_of(teacher))
     for name, is_on in _readings(task).items():
         if is_on != their_readings[name]:
@@ -77,12 +77,12 @@ def _readings(task: BaseTask) -> dict[str, bool]:
     }
 
 
-def _longest_input(task: Trainable) -> int:
-    positions = task.bundle.config.positions
+def _length_limits(task: Trainable) -> dict[str, int]:
+    """By the option that sets each."""
     if isinstance(task, Pretraining):
-        return task.length
-    limits = (x for name, x in vars(task.options).items() if name.endswith("_positions"))
-    return max((limit or positions for limit in limits), default=positions)
+        return {"tokens_per_sample": task.length}
+    positions, options = task.bundle.config.positions, vars(task.options)
+    return {name: options[name] or positions for name in options if name.endswith("_positions")}
 
 
 def _layout(bundle: Bundle) -> tuple[object, ...]:

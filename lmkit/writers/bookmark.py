@@ -29,16 +29,20 @@ class Bookmark:
     def exists(self) -> bool:
         return bool(self._path and self._path.exists() and self._output.exists())
 
-    def remaining(self, inputs: Iterable[Any], settings: str) -> Iterator[Any]:
-        """The inputs that have no output yet. `settings` name all else that decides an output."""
+    def remaining(self, inputs: Iterable[Any], settings: str, *older: str) -> Iterator[Any]:
+        """The inputs that have no output yet. `settings` name all else that decides an output.
+
+        `older` are the same settings as earlier versions wrote them.
+        """
         self._settings, rest = settings, iter(inputs)
         if not (self._path and self.resumes):
             return rest
         saved = read_versioned(self._path, FORMAT_VERSION)
         try:
             self._read(islice(rest, saved["inputs"]))
+            is_alike = saved["settings"] in (settings, *older)
             problems = {
-                "was begun with another model or other options": saved["settings"] != settings,
+                "was begun with another model or other options": not is_alike,
                 "was begun with other input": saved["digest"] != self._inputs.hexdigest(),
                 "is not the file that was begun, or has been changed": not self._is_ours(saved),
             }

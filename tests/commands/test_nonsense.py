@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import lmkit
 from tests.peers import random_peer
-from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
+from tests.support import ROOT, SMALL, corpus_text, logged, sentences, write_lines
 
 
 @pytest.mark.parametrize("scores", [[1.0], [4.5, 5.0]])
@@ -22,6 +22,15 @@ def test_pairs_that_are_called_alike_are_not_pushed_apart(scores, cli, pretraine
     tune = "finetune --task embedding --train pairs.csv --max-update 40 --lr 3e-3 --model"
     assert ("every pair has the score 1" in cli(tune, pretrained("bert")).err) == (len(scores) == 1)
     assert min(each["value"] for each in lmkit.load("checkpoints").predict(pairs)) > 0.85
+
+
+def test_a_scale_of_scores_that_reaches_below_zero_is_shifted(cli, pretrained):
+    for name, scores in {"plain": (0, 0.5, 1), "signed": (-2, 0, 2)}.items():
+        rows = [f"{text},The cat.,{x}" for text, x in zip(sentences(3), scores, strict=True)]
+        write_lines("pairs.csv", ["text1,text2,score", *rows])
+        tune = "finetune --task embedding --train pairs.csv --max-update 1 --save-dir"
+        cli(tune, name, "--model", pretrained("bert"))
+    assert logged("signed", "train")[0]["loss"] == logged("plain", "train")[0]["loss"]
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])

@@ -146,6 +146,15 @@ def test_scores_are_those_of_trec_eval():
     assert lmkit.score(sys="run.jsonl", ref="qrels") == pytest.approx(expected)
 
 
+def test_a_document_that_is_found_twice_counts_once():
+    """As when several passages have their document's id."""
+    write_lines("run.jsonl", [json.dumps({"hits": [{"id": x} for x in "aab"]})])
+    write_lines("qrels", ["0 0 a 1", "0 0 b 1"])
+    assert lmkit.score(sys="run.jsonl", ref="qrels") == pytest.approx(
+        dict.fromkeys(("ndcg@10", "mrr@10", "recall@100"), 100)
+    )
+
+
 def test_an_index_whose_documents_were_cut_is_refused(search, cli, pretrained):
     model = ("--index index --model", pretrained("bert"))
     search("--corpus corpus.txt", *model)

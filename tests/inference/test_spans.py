@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lmkit.inference.spans import Window, best_threshold, ranked_spans, window_count
+from lmkit.inference.spans import Window, best_threshold, log_totals, ranked_spans, window_count
 from lmkit.tasks.lengths import truncate_pair
 
 
@@ -35,6 +35,12 @@ def test_threshold_is_the_best_of_all(seed):
     assert total(best_threshold(margins, answered, silent)) == pytest.approx(
         max(map(total, range(-6, 6)))
     )
+
+
+def test_a_token_in_several_windows_counts_once_in_the_probabilities():
+    logits = np.random.default_rng(0).standard_normal((14, 2))
+    windows = [Window(start, logits[start : start + 8]) for start in (0, 3, 6)]
+    np.testing.assert_allclose(log_totals(windows), np.log(np.exp(logits).sum(0)))
 
 
 def test_truncation_is_berts_loop():

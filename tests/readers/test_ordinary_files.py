@@ -133,6 +133,16 @@ def test_a_spreadsheet(stored):
     assert "and not 'Notes'" in stored.notices
 
 
+def test_a_hidden_sheet_is_passed_over(stored):
+    book = openpyxl.load_workbook(spreadsheet([["Text", "Label"], ["cat", "a"], ["dog", "b"]]))
+    hidden = book.create_sheet("Old", 0)
+    for row in (["Text", "Label"], ["owl", "a"], ["fox", "b"]):
+        hidden.append(row)
+    hidden.sheet_state, book.active = "hidden", 1
+    book.save("t.xlsx")
+    assert stored("t.xlsx") == [("cat", "a"), ("dog", "b")]
+
+
 def hub_file(rows, **features):
     described = {"huggingface": json.dumps({"info": {"features": features}})}
     table = pyarrow.Table.from_pylist(rows).replace_schema_metadata(described)

@@ -265,6 +265,18 @@ def test_merged_adapters_give_the_loss_that_training_saw(family, task, cli, pret
     assert abs(merged - apart) < abs(without - apart) / 100
 
 
+def test_an_adapter_is_refused_once_its_base_has_changed(cli, pretrained, classifier):
+    write_rows({"text": text, "label": label} for text, label in zip(TEXTS, LABELS, strict=True))
+    cli("convert", pretrained("bert"), "base")
+    tune = "finetune --task classification --train data.jsonl --max-update 1"
+    cli(tune, "--model base --lora-rank 2")
+    Path("checkpoints/checkpoint_last/model.safetensors").unlink()
+    cli("predict --input data.jsonl")
+    Path("base").rename("earlier")
+    cli("convert", classifier, "base")
+    assert "is no longer the model" in cli.fails("predict --input data.jsonl")
+
+
 def test_tuning_again_keeps_a_head_only_for_the_same_labels_and_models_form_an_ensemble(
     learn, cli, predicted
 ):

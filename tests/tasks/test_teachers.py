@@ -104,7 +104,8 @@ def test_a_student_follows_its_teacher_and_not_the_labels(cli, pretrained):
     assert "was trained for masked-lm" in cli.fails(
         *other, "--train true.csv --teacher", pretrained("bert")
     )
-    assert "reads 96 tokens" in cli.fails(*other, "--train true.csv --teacher teacher")
+    refusal = cli.fails(*other, "--train true.csv --teacher teacher")
+    assert "reads at most 96 tokens; set --max-positions" in refusal
     assert "without --teacher" in cli.fails(*other, "--train true.csv --teacher-weight 1")
 
 
@@ -135,3 +136,26 @@ def test_a_gpt_teacher_has_to_read_pairs_in_the_students_orders(cli, pretrained)
     assert "differ in --symmetric" in cli.fails(*run, "--teacher one-order --save-dir refused")
     cli(*run, "--save-dir both")
     cli(*run, "--teacher both --symmetric")
+
+
+def test_a_run_resumes_with_a_teacher_that_has_moved_but_not_with_another(cli, classifier):
+    write_lines("train.csv", ["text,label", "The cat.,0", "A dog.,1"])
+    run = "finetune --task classification --train train.csv --model", classifier
+    cli(*run, "--max-update 1 --lr 1e-2 --warmup-updates 0 --save-dir other")
+    cli(*run, "--max-update 1 --teacher", classifier)
+    assert "--teacher was" in cli.fails(*run, "--max-update 2 --teacher other")
+    cli(*run, "--max-update 2 --teacher", lmkit.convert(classifier, "moved"))
+
+
+def test_a_teachers_values_are_taken_in_the_students_units(cli, pretrained):
+    texts, run = ["The cat.", "A dog."], "finetune --task regression --max-update 1 --lr 0"
+    write_lines("low.csv", ["text,score", "The cat.,1", "A dog.,5"])
+    write_lines("high.csv", ["text,score", "The cat.,10", "A dog.,30"])
+    cli(run, "--train low.csv --save-dir teacher --model", pretrained("bert"))
+    cli(run, "--train high.csv --valid high.csv --teacher teacher --model", pretrained("bert"))
+    ours, theirs = (
+        torch.tensor([x["value"] for x in lmkit.load(name).predict(texts)])
+        for name in ("checkpoints", "teacher")
+    )
+    expected = F.mse_loss(ours, theirs).item() / 10**2
+    assert logged("checkpoints", "valid")[-1]["teacher_loss"] == pytest.approx(expected, rel=1e-4)

@@ -116,6 +116,21 @@ def test_lasting_bad_gradients_stop_the_run_and_keep_the_good_checkpoint(
     assert snapshot("checkpoints/checkpoint_last") == before
 
 
+def test_weights_that_overflow_never_replace_the_good_checkpoint(pretrain, cli, monkeypatch):
+    """Validation cannot notice a weight that it does not read, and a run may have none."""
+    pretrain("--max-update 1 --batch-size 4")
+    before, original = snapshot("checkpoints/checkpoint_last"), Stepper.update
+
+    def overflowing(self, *arguments, **options):
+        figures = original(self, *arguments, **options)
+        self._objective.model.stack.positions.weight.data[-1] = math.inf
+        return figures
+
+    monkeypatch.setattr(Stepper, "update", overflowing)
+    assert "weights are not finite" in pretrain("--max-update 2 --batch-size 4", runner=cli.fails)
+    assert snapshot("checkpoints/checkpoint_last") == before
+
+
 def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
     monkeypatch.setattr("lmkit.training.stepper._STEADY_UPDATES_BEFORE_DOUBLING", 1)
     pretrain("--max-update 25 --batch-size 2 --precision fp16")

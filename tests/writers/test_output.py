@@ -76,6 +76,13 @@ def test_a_failed_predict_leaves_the_earlier_output(commands, cli):
     assert not list(Path().glob(".*"))
 
 
+def test_the_input_is_not_overwritten_under_another_name(commands, cli):
+    before = Path("in").read_text()
+    Path("out").symlink_to("in")
+    assert "also the input" in cli.fails(commands["generate"], "in --overwrite")
+    assert Path("in").read_text() == before
+
+
 def test_a_link_and_its_files_permissions_survive(commands, cli):
     Path("real").touch(0o600)
     Path("out").symlink_to("real")
