@@ -13,8 +13,8 @@ def bars_by_peer() -> dict[str, dict[str, float]]:
     table = next(part for part in page.split("\n\n") if part.startswith("|"))
     bars: dict[str, dict[str, float]] = {}
     for row in table.splitlines()[2:]:
-        work, peer, processor, _, ratio = (cell.strip(" *") for cell in row.split("|")[1:6])
-        bars.setdefault(peer, {})[f"{work} ({processor})"] = float(ratio)
+        work, peer, _, ratio = (cell.strip(" *") for cell in row.split("|")[1:5])
+        bars.setdefault(peer, {})[work] = float(ratio)
     return bars
 
 
