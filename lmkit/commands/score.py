@@ -156,15 +156,25 @@ def _perplexity(
     return perplexity(runner, inputs, targets, runner.build_engine(), own.per_line)
 
 
+def _read(kind: str, own: ScoreOptions, reading: ReadOptions) -> Any:
+    """`--metric f1` is an easy guess for tags and for answers, whose F1 has another name."""
+    suited = _FOR_PREDICTIONS.get(first_field(own.sys[0]))
+    try:
+        return read_aligned(kind, own.sys, own.ref, reading, bool(own.errors))
+    except LmkitError as error:
+        if not suited or metrics[suited[0]].compares == kind:
+            raise
+        advice = f"Outputs of this kind are usually scored with --metric {','.join(suited)}"
+        raise LmkitError(f"{error}. {advice}") from error
+
+
 def _compare(
     chosen: list[Metric], own: ScoreOptions, reading: ReadOptions, by_class: str = ""
 ) -> dict[str, Any]:
     """`by_class` is the kind of result to report on for each class."""
     scores: dict[str, Any] = {}
-    read = {
-        kind: read_aligned(kind, own.sys, own.ref, reading, bool(own.errors))
-        for kind in dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
-    }
+    kinds = dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
+    read = {kind: _read(kind, own, reading) for kind in kinds}
     for metric in chosen:
         systems, references, _ = read[metric.compares]
         first, *second = (metric.statistics(outputs, references) for outputs in systems)

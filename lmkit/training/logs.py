@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from importlib.util import find_spec
 from typing import Any
 
 from lmkit.errors import LmkitError
@@ -66,9 +67,13 @@ def _folded(cells: list[str]) -> list[str]:
     return lines
 
 
+def require_tensorboard() -> None:
+    """Called before the data is prepared, which can take long."""
+    if not find_spec("tensorboard"):
+        raise LmkitError("--tensorboard-logdir needs `pip install tensorboard`")
+
+
 def _board(folder: str, update: int) -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError as error:
-        raise LmkitError("--tensorboard-logdir needs `pip install tensorboard`") from error
+    from torch.utils.tensorboard import SummaryWriter
+
     return SummaryWriter(folder, purge_step=update + 1)

@@ -33,6 +33,7 @@ from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.storing import store
 from lmkit.tokenization.vocabulary import VocabularyOptions
 from lmkit.training import defaults, preparation
+from lmkit.training.logs import require_tensorboard
 from lmkit.training.memory import memory_advice
 from lmkit.training.options import SETTING_GROUPS, ObjectiveOptions, SavingOptions, Settings
 from lmkit.training.save_folder import SaveFolder, changes
@@ -60,6 +61,8 @@ def train(given: UserOptions, pretraining: bool, data: DataFolder | RawData, loa
     note_idle_cards(given.take(DeviceOptions), "pretrain" if pretraining else "finetune")
     with join_workers(place(given.take(DeviceOptions))) as workers, ExitStack() as stack:
         run = Run(given, workers, load)
+        if given.take(SavingOptions).tensorboard_logdir:
+            workers.on_first(require_tensorboard)
         workers.on_first(lambda: stack.enter_context(run.folder.locked()))
         run.start_or_resume(pretraining, data)
     return run.folder.path
@@ -296,7 +299,8 @@ class Run:
         workers = f", {self.workers.count} workers" if self.workers.count > 1 else ""
         name, optimizer = self._arch or self.given.values["model"], settings.optimizer
         log.info(f"{name}: {size:,} parameters{share}, on {self.workers.placement}{workers}")
-        log.info(f"{task.name}: {settings.updates:,} updates of {settings.batch}")
+        updates = f"{settings.updates:,} update{'s' * (settings.updates != 1)}"
+        log.info(f"{task.name}: {updates} of {settings.batch}")
         schedule = f"{optimizer.lr_scheduler}, warm-up {optimizer.warmup_updates}"
         log.info(f"lr {optimizer.lr:.3g}, {schedule}; losses are in nats")
         if state.update:

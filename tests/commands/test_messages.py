@@ -1,8 +1,11 @@
+import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+import lmkit
 from tests.support import SMALL, logged, write_lines
 
 
@@ -87,3 +90,24 @@ def test_an_option_that_has_nothing_to_act_on_is_pointed_out(cli, classifier):
     search = "search --input in --index kept --corpus-column a --model", classifier
     assert "no effect" not in cli(*search, "--corpus texts.csv").err
     assert "--corpus-column has no effect" in cli(*search).err
+
+
+@pytest.mark.parametrize(
+    ("output", "suited"),
+    [
+        ({"words": ["Paris"], "tags": ["B-LOC"], "entities": []}, "entity-f1"),
+        ({"id": "1", "answer": "Paris", "start": 0}, "squad"),
+    ],
+)
+def test_f1_of_other_outputs_than_labels_names_their_metric(output, suited):
+    files = {"sys": write_lines("out.jsonl", [json.dumps(output)]), "ref": write_lines("ref", "a")}
+    with pytest.raises(lmkit.LmkitError, match=f"scored with --metric {suited}$"):
+        lmkit.score(metric="f1", **files)
+
+
+def test_missing_tensorboard_is_reported_before_any_work(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    rows = write_lines("train.csv", ["text,label", "good,a", "bad,b"])
+    with pytest.raises(lmkit.LmkitError, match="pip install tensorboard"):
+        lmkit.finetune(task="classification", arch="bert-tiny", train=rows, tensorboard_logdir="b")
+    assert not Path("checkpoints").exists()
