@@ -52,6 +52,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("folder", type=Path)
 parser.add_argument("--examples", type=int, default=10**9)
 options = parser.parse_args()
+options.folder.mkdir(parents=True, exist_ok=True)
 with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
     make_corpus(data := Path(scratch, "data"), options.examples)
     command = (*LMKIT, "pretrain", data, *OPTIONS, "--save-dir", run := Path(scratch, "run"))
