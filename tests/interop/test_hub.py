@@ -1,21 +1,21 @@
 """The real huggingface_hub, against a server of our own that has one model and can fail."""
 
-import hashlib
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import HTTPServer
 from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
 
 import lmkit
+from tests.hub_handler import HubHandler
 from tests.support import write_lines
 
 FIRST, SECOND = "0" * 40, "1" * 40
 COMMAND = "generate --input in --max-len 3 --model"
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(HubHandler):
     def do_HEAD(self):
         _, _, model, _, revision, name = self.path.split("/", 5)
         commit = self.server.faults.get("branches", {"main": FIRST}).get(revision, revision)
@@ -25,19 +25,7 @@ class Hub(BaseHTTPRequestHandler):
         usual = usual if model == "tiny" else (401, "RepoNotFound")
         status, code = self.server.faults.get(name, usual)
         body = path.read_bytes() if status == 200 else b""
-        self.send_response(status)
-        self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", commit)
-        self.send_header("ETag", hashlib.sha1(body).hexdigest())
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+        return self.answer(status, code, commit, body)
 
 
 @pytest.fixture

@@ -1,15 +1,15 @@
 """A stand-in for the hub's data sets. It has the made-up samples, in each set's layout there."""
 
 import csv
-import hashlib
 import json
 import re
 import shutil
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote
 
 import pyarrow
 from pyarrow import parquet
+
+from tests.hub_handler import HubHandler
 
 MAIN = "f" * 40
 NLI = ["entailment", "neutral", "contradiction"]
@@ -47,7 +47,7 @@ GLUE = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(HubHandler):
     """The server has a `root`, and `faults`: a status and an error code for any part of a path."""
 
     def do_HEAD(self):
@@ -72,19 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         faults = (fault for part, fault in self.server.faults.items() if part in path)
         status, code = next(faults, (200, "") if files else (404, "RepoNotFound"))
         body = body if status == 200 else b"{}"
-        self.send_response(status)
-        self.send_header("X-Error-Code", code)
-        self.send_header("X-Repo-Commit", commit)
-        self.send_header("ETag", hashlib.sha1(body).hexdigest())
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-    def log_message(self, *_):
-        pass
+        return self.answer(status, code, commit, body)
 
 
 def lines(path):
