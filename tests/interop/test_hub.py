@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 import lmkit
-from tests.hub_handler import HubHandler
+from tests.stand_in_hub import HubHandler, replace_hub
 from tests.support import write_lines
 
 FIRST, SECOND = "0" * 40, "1" * 40
@@ -34,13 +34,7 @@ def faults(pretrained, monkeypatch, tmp_path):
     write_lines("in", ["The cat"])
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         server.faults = {}
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        replace_hub(monkeypatch, f"http://127.0.0.1:{server.server_port}", tmp_path / "cache")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server.faults
         server.shutdown()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.recipes.hub import Handler, publish
+from tests.stand_in_hub import replace_hub
 from tests.support import ROOT, one_thread
 
 
@@ -35,15 +36,8 @@ def _server(samples, tmp_path_factory):
 @pytest.fixture
 def stand_in(_server, monkeypatch, tmp_path):
     """It takes the hub's place in this process, with an empty cache."""
-    from huggingface_hub import constants
-
     _server.faults, _server.requests = {}, []
-    template = _server.address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", _server.address)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    replace_hub(monkeypatch, _server.address, tmp_path / "cache")
     return _server
 
 

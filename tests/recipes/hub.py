@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow
 from pyarrow import parquet
 
-from tests.hub_handler import HubHandler
+from tests.stand_in_hub import HubHandler
 
 MAIN = "f" * 40
 NLI = ["entailment", "neutral", "contradiction"]

@@ -3,6 +3,8 @@
 import hashlib
 from http.server import BaseHTTPRequestHandler
 
+from huggingface_hub import constants
+
 
 class HubHandler(BaseHTTPRequestHandler):
     """A subclass has a `do_HEAD` that returns the body, which a GET then sends."""
@@ -21,3 +23,12 @@ class HubHandler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def replace_hub(monkeypatch, address, cache):
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
