@@ -1,7 +1,6 @@
 """Logs and progress on standard error, results on standard output. Users' text is never markup."""
 
 import logging
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,18 +20,12 @@ from rich.progress import (
 from rich.text import Text
 
 from lmkit import progress
-from lmkit.progress import log
+from lmkit.progress import log, spelled_out
 
 errors = Console(stderr=True, soft_wrap=True, highlight=False)
 _SECONDS_BEFORE_A_BAR = 0.5
 _CONFUSIONS_SHOWN = 10
 _CURVE_COLOURS = ("blue", "red", "green", "magenta", "cyan", "yellow")
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def spelled_out(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def say(message: str, label: str = "", style: str = "") -> None:

@@ -3,15 +3,19 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import filelock
 
 from lmkit.errors import LmkitError
+from lmkit.ownership import Names, is_among, remove_own, require_replaceable
 
+T = TypeVar("T")
+
+_READING_ATTEMPTS = 200
 _LONGEST_NAME = 240
 
 
@@ -25,19 +29,55 @@ def current_copy(folder: Path) -> Path:
     return previous if previous.is_dir() and not folder.exists() else folder
 
 
-def recover(folder: Path) -> None:
-    """Clear away what a killed `replacing(folder)` left behind."""
-    if current_copy(folder) != folder:
-        current_copy(folder).rename(folder)
-    for role in ("partial", "previous"):
-        shutil.rmtree(beside(folder, role), ignore_errors=True)
+def is_present(folder: Path) -> bool:
+    """A replacement may end between the first two looks."""
+    return folder.exists() or beside(folder, "previous").exists() or folder.exists()
+
+
+def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
+    """Open a folder's files with `read`, and again if the folder was replaced meanwhile."""
+
+    def version() -> tuple[Path, int, int] | None:
+        with suppress(OSError):
+            status = (place := current_copy(folder)).stat()
+            return place, status.st_ino, status.st_ctime_ns
+        return None
+
+    for _ in range(_READING_ATTEMPTS):
+        if before := version():
+            try:
+                content = read(before[0])
+            except LmkitError:
+                if version() == before:
+                    raise
+            else:
+                if version() == before:
+                    return content
+    raise LmkitError(f"{folder} is gone, or is replaced more often than it can be read")
+
+
+def recover(folder: Path, own: Names) -> None:
+    """Finish or undo a `replacing(folder)`, which may have been killed."""
+    previous = beside(folder, "previous")
+    if current_copy(folder) == previous:
+        previous.rename(folder)
+    remove_own(previous, own)
+    if previous.is_dir():
+        for path in list(previous.iterdir()):
+            require_replaceable(folder / path.name, "folder", False, f"it is also in {previous}")
+            path.rename(folder / path.name)
+        previous.rmdir()
+    shutil.rmtree(beside(folder, "partial"), ignore_errors=True)
 
 
 @contextmanager
-def replacing(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `folder` once it is fully on disk."""
+def replacing(folder: Path, own: Names = ()) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `folder` once it is fully on disk.
+
+    Only the old folder's `own` files go. All else that it held is in the new one afterwards.
+    """
     folder = folder.resolve()
-    recover(folder)
+    recover(folder, own)
     partial = beside(folder, "partial")
     partial.mkdir(parents=True)
     try:
@@ -46,15 +86,19 @@ def replacing(folder: Path) -> Iterator[Path]:
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         if folder.exists():
+            for path in partial.iterdir():
+                require_replaceable(folder / path.name, "folder", is_among(path, own))
+            shutil.copymode(folder, partial)
             folder.rename(beside(folder, "previous"))
         partial.rename(folder)
     finally:
-        recover(folder)
+        recover(folder, own)
 
 
 @contextmanager
 def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
     """The system drops the lock when its process dies."""
+    require_replaceable(lock, flag, False)
     holder = filelock.FileLock(lock, timeout=0)
     with explaining_os_errors(f"write to {flag} {guarded}"):
         lock.parent.mkdir(parents=True, exist_ok=True)
@@ -73,19 +117,23 @@ def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
 
 def claimed(path: Path, flag: str) -> AbstractContextManager[None]:
     """Refuses a second writer, by whichever name or link it comes."""
+    if path.resolve() == Path.cwd():
+        # The shell would be left in the folder that was replaced, and show it as empty.
+        raise LmkitError(f"{flag} {path} is the current folder; run the command from outside it")
     return locked(beside(path.resolve(), "lock"), path, flag)
-
-
-def is_in_use(folder: Path) -> bool:
-    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
 
 
 @contextmanager
 def claiming_new_folder(folder: Path, flag: str) -> Iterator[None]:
     with claimed(folder, flag):
-        if is_in_use(folder):
-            raise LmkitError(f"{folder} already exists; remove it or choose another {flag}")
+        require_new_folder(folder, flag)
         yield
+
+
+def require_new_folder(folder: Path, flag: str) -> None:
+    if folder.is_file():
+        raise LmkitError(f"{folder} already exists as a file; choose another {flag}")
+    require_replaceable(folder, flag, False, f"remove it or choose another {flag}")
 
 
 @contextmanager

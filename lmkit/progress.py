@@ -1,12 +1,19 @@
 """Notices and progress. The library says how far it is; a front end may show that."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 _kept = ContextVar[list[str] | None]("kept", default=None)
 log = logging.getLogger("lmkit")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def spelled_out(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _is_shown(record: logging.LogRecord) -> bool:

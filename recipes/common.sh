@@ -15,6 +15,8 @@ files=() corpus="" tokenizer=""
 source "$recipes/data.sh"
 # shellcheck source=steps.sh
 source "$recipes/steps.sh"
+# shellcheck source=stopping.sh
+source "$recipes/stopping.sh"
 
 # begin LAYOUT FAMILY USUAL_MODEL [--dry-run] [DATA [OUT [MODEL]]]: sets $data, $out and $model.
 # LAYOUT is the set that DATA holds, or . where it holds a folder for each of several sets.
@@ -30,6 +32,9 @@ begin() {
         esac
     done
     ((${#given[@]} < 5)) || { usage >&2 && exit 2; }
+    if [[ -n ${given[3]:-} && -z $3 ]]; then
+        echo "error: this recipe starts from random weights, and so takes no MODEL" >&2 && exit 2
+    fi
     data=${given[1]:-hub} out=${given[2]:-runs/$recipe} model=${given[3]:-$3}
     [[ -z ${SMOKE:-} ]] || choose_smoke "$2" "${given[@]}"
     export GPUS=${GPUS:-$("$python" -c 'import torch; print(torch.cuda.device_count())')}
@@ -61,6 +66,7 @@ With no DATA, or the word hub, the data is fetched. OUT is runs/$recipe unless y
 
 finish() {
     local status=$?
+    ! stop_steps || status=143
     if ((!status)) && [[ -n ${has_begun:-} && -e $results ]]; then
         tool table "$results" || status=$?
     fi

@@ -9,6 +9,14 @@ source "$recipes/environment.sh"
 use_lmkit ""
 mkdir -p "${1:-quickstart}"
 cd "${1:-quickstart}"
+if [[ -n $(ls -A) && ! -e .quickstart ]]; then
+    echo "error: ${1:-quickstart} holds files that this script did not write; name a new FOLDER" >&2
+    exit 1
+fi
+touch .quickstart
+# shellcheck source=stopping.sh
+source "$recipes/stopping.sh"
+trap '! stop_steps || exit 143' EXIT
 
 step() {
     printf '\n$ %s\n' "$*" >&2

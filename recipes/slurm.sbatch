@@ -15,16 +15,26 @@ set -euo pipefail
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
+# The signal goes to this torchrun's own workers. Given it itself, torchrun would leave them only
+# 30 seconds to save.
+on_each_node() {
+    (trap '' USR1 && exec torchrun "$@") &
+    local launcher=$!
+    trap 'pkill -USR1 -P "$launcher"; wait "$launcher"; exit' USR1
+    wait "$launcher"
+}
+export -f on_each_node
+
 save_and_requeue() {
-    # The signal goes to the workers. torchrun would give them only 30 seconds to save.
-    pkill -USR1 -u "$USER" -f -- '-u -m lmkit_cli' || true
+    kill -USR1 "$step" || true # srun passes it on to each node.
     wait
     scontrol requeue "$SLURM_JOB_ID"
     exit
 }
-trap save_and_requeue USR1
 
-srun torchrun --nnodes "$SLURM_NNODES" --nproc-per-node gpu \
+srun bash -c 'on_each_node "$@"' - --nnodes "$SLURM_NNODES" --nproc-per-node gpu \
     --rdzv-backend c10d --rdzv-id "$SLURM_JOB_ID" --rdzv-endpoint "$first_node:29500" \
     -m lmkit_cli pretrain data-bin --arch bart-large --save-interval-updates 1000 &
-wait $!
+step=$!
+trap save_and_requeue USR1
+wait "$step"

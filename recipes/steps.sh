@@ -87,7 +87,7 @@ write_once() {
 }
 
 # predict FILE OPTIONS...
-predict() { write_once "$1" lmkit predict --overwrite --output "$@"; }
+predict() { write_once "$1" lmkit predict --output "$@"; }
 
 # generate FILE OPTIONS...: an interrupted run continues by itself.
 generate() { write_once "$1" lmkit generate --output "$@" ${GENERATE_OPTIONS:-}; }

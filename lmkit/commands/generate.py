@@ -17,8 +17,8 @@ from lmkit.inference.engine import CacheOptions
 from lmkit.inference.settings import LongSourceOptions, Search, SearchOptions
 from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
 from lmkit.loading.locate import open_data
-from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, report_cuts
-from lmkit.models.digests import SHORT
+from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, model_paths, report_cuts
+from lmkit.models.digests import DIGEST_LENGTHS
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions, option, refuse
 from lmkit.progress import log
@@ -124,7 +124,8 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     if own.whole_files:
         refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
     files = [] if stored else find_files([own.input])
-    with shared_output("generate", given, own, own.format, files) as (workers, output):
+    folders = model_paths(given) + ([folder.path] if folder else [])
+    with shared_output("generate", given, own, own.format, files, folders) as (workers, output):
         runner, bookmark = Runner(given, folder, given.take(CacheOptions)), output.bookmark
         search = runner.search_settings(given)
         given.finish("generate")
@@ -147,9 +148,9 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         with_nbest = "nbest" in given.values
         # Unfinished outputs record this text, and `Bookmark` looks for the format near its end.
         form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}" + ", windows" * in_parts
-        settings = (f"[{runner.identity(n)}, {search.identity()}, {form}]" for n in (None, SHORT))
+        settings = (f"[{runner.identity(n)}, {search.identity()}, {form}]" for n in DIGEST_LENGTHS)
         limits = own.window(files == [STDIN], runner.placement)
-        rest = bookmark.remaining(inputs, *settings)
+        rest = bookmark.remaining(inputs, settings)
         done = workers.on_first(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
         answered = _answered(windows, done, runner, search, workers, in_parts)

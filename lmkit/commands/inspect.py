@@ -51,6 +51,7 @@ class CurveOptions:
 
     figure: str = option("loss", "The figure in metrics.jsonl to draw.")
     plot: str | None = option(None, "Also draw the curves into this file, such as loss.png.")
+    overwrite: bool = option(False, "Replace an existing --plot that lmkit did not draw.")
 
 
 def option_groups() -> list[type]:
@@ -131,7 +132,7 @@ def _show_runs(report: Report, runs: list[Path], given: UserOptions) -> None:
     curves = read_curves(runs, options.figure)
     draw_in_text(report, curves, options.figure)
     if options.plot:
-        draw_picture(Path(options.plot), curves, options.figure)
+        draw_picture(Path(options.plot), curves, options.figure, options.overwrite)
         log.info("wrote %s", options.plot)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.loading.runner import LOADING_GROUPS, Runner
+from lmkit.loading.runner import LOADING_GROUPS, Runner, model_paths
 from lmkit.options import UserOptions, names, option, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import dataset_of
@@ -60,7 +60,8 @@ def predict(**options: Any) -> None:
         if own.output.lower().endswith(".npy") and "format" not in given.values
         else own.format
     )
-    with shared_output("predict", given, own, form, inputs.files) as (workers, output):
+    models = model_paths(given)
+    with shared_output("predict", given, own, form, inputs.files, models) as (workers, output):
         runner = Runner(given)
         task = runner.predicting_task(own.task, given)
         given.finish(f"predicting with --task {task.name}")

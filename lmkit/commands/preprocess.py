@@ -8,7 +8,7 @@ from typing import Any
 
 from lmkit.environment import environment
 from lmkit.errors import LmkitError
-from lmkit.files import claiming_new_folder, is_in_use
+from lmkit.files import claiming_new_folder, require_new_folder
 from lmkit.loading.locate import DEFAULT_DATA, load_tokenizer
 from lmkit.options import UserOptions, option, refuse
 from lmkit.readers.inputs import FileOptions, ReadOptions
@@ -75,10 +75,10 @@ def preprocess(**options: Any) -> Path:
     threads = environment(RAYON_NUM_THREADS=own.workers) if own.workers else nullcontext()
     with nullcontext() if is_shared else claiming_new_folder(folder, "--destdir"), threads:
         reused = load_tokenizer(own.tokenizer) if own.tokenizer else None
-        if is_shared and is_in_use(folder):
+        if is_shared and folder.exists():
             if was_made_by_others(raw, folder, reused, vocabulary):
                 return folder
-            raise LmkitError(f"{folder} already exists; remove it or choose another --destdir")
+            require_new_folder(folder, "--destdir")
         store(raw, folder, reused, vocabulary, own.workers or _cores(), is_shared)
     return folder
 

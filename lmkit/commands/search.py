@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from lmkit import progress
-from lmkit.data.index import MANIFEST, Index, Windows, keep_settings, write_index
+from lmkit.data.index import Index, Windows, keep_settings, open_index, write_index
 from lmkit.errors import LmkitError
-from lmkit.files import claimed, is_in_use, recover
+from lmkit.files import claimed
 from lmkit.loading.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Predict, Reranker
-from lmkit.loading.runner import LOADING_GROUPS, Runner
+from lmkit.loading.runner import LOADING_GROUPS, Runner, model_paths
 from lmkit.options import UserOptions, option, refuse
+from lmkit.ownership import INDEX_FILES, require_replaceable
 from lmkit.progress import log
 from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
 from lmkit.readers.lines import STDIN, require_rereadable
@@ -91,8 +92,14 @@ def search(**options: Any) -> None:
     queries, corpus = (
         Inputs(reading, names, answers="ignored") for names in ((stream.input,), own.corpus)
     )
+    if own.index:  # It may lie among the documents, and is not one of them.
+        stored = {Path(own.index, name).resolve() for name in INDEX_FILES}
+        corpus.files = [
+            x for x in corpus.files if x.resolve() not in stored or str(x) in own.corpus
+        ]
+    folders = [*model_paths(given), *map(Path, filter(None, [own.index, reranking.rerank_model]))]
     with (
-        ResultFile(stream, "jsonl", queries.files + corpus.files) as output,
+        ResultFile(stream, "jsonl", queries.files + corpus.files + folders) as output,
         tempfile.TemporaryDirectory() as scratch,
     ):
         runner, chosen = (
@@ -110,7 +117,7 @@ def search(**options: Any) -> None:
         documents = _embedded(corpus, own, embedder, embedding)
         folder = Path(own.index or Path(scratch, "index"))
         wanted |= {"corpus": _digest(corpus, own)} if own.corpus and own.index else {}
-        index = _current_index(folder, wanted, documents if own.corpus else None, embedder)
+        index = _current_index(folder, wanted, corpus.files, documents, embedder)
 
         kept = KeptColumns(stream.keep_column)
         role = ColumnRole("--query-column", own.query_column, QUERIES)
@@ -139,23 +146,24 @@ def _predicting(runner: Runner) -> Predict:
 
 
 def _current_index(
-    folder: Path, wanted: dict[str, str], documents: Windows | None, embedder: Embedder
+    folder: Path, wanted: dict[str, str], corpus: list[Path], documents: Windows, embedder: Embedder
 ) -> Index:
     """`wanted` has the digests of what it must have been made from."""
+    if index := open_index(folder):
+        if not (changed := [name for name in wanted if index.made_from[name] != wanted[name]]):
+            if index.settings != embedder.settings:
+                keep_settings(folder, embedder.settings)
+            return index
+        problem = f"{folder} was made with another {' and '.join(changed)}, or other settings"
+        if not corpus:
+            raise LmkitError(f"{problem}; pass --corpus to make it again")
+        log.warning("%s, and is made again", problem)
+    elif not corpus:
+        raise LmkitError(f"--index {folder} is no index; give --corpus and a new folder")
     with claimed(folder, "--index"):
-        recover(folder)
-        if (folder / MANIFEST).exists():
-            index = Index(folder)
-            if not (changed := [name for name in wanted if index.made_from[name] != wanted[name]]):
-                if index.settings != embedder.settings:
-                    keep_settings(folder, embedder.settings)
-                return index
-            problem = f"{folder} was made with another {' and '.join(changed)}, or other settings"
-            if not documents:
-                raise LmkitError(f"{problem}; pass --corpus to make it again")
-            log.warning("%s, and is made again", problem)
-        elif not documents or is_in_use(folder):
-            raise LmkitError(f"--index {folder} is no index; give --corpus and a new folder")
+        require_replaceable(folder, "--index", bool(index), "it is no index, so name a new folder")
+        for name in INDEX_FILES:
+            require_replaceable(folder / name, "--index", True, inputs=corpus)
         write_index(folder, documents, wanted, embedder.settings)
         return Index(folder)
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lmkit.data.index import MANIFEST, Index
+from lmkit.data.index import Index, open_index
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions, InferenceBatchOptions
 from lmkit.kernels.devices import InferenceDeviceOptions
@@ -38,6 +38,7 @@ class ServeOptions:
     api_key: str | None = option(
         None, "Every route but /health then needs it. Default: LMKIT_API_KEY."
     )
+    no_api_key: bool = option(False, "Allow a --host that others can reach, with no key.")
 
 
 def option_groups() -> list[type]:
@@ -62,13 +63,15 @@ def serve(**options: Any) -> None:
         raise LmkitError(
             "--api-key or LMKIT_API_KEY is empty, or has a line break or a space at its end"
         )
+    if key and own.no_api_key:
+        raise LmkitError("--no-api-key contradicts the key in --api-key or LMKIT_API_KEY")
     if not all(map(find_spec, _EXTRA)):
         raise LmkitError(
             f"serving needs `pip install {' '.join(_EXTRA)}`, which is lmkit's extra `serve`"
         )
     from lmkit.serving import app, metrics, retrieval, served, server, worker
 
-    with server.reserved(own.host, own.port) as place:
+    with server.reserved(own.host, own.port, may_be_public=bool(key or own.no_api_key)) as place:
         models, indexes, work, counts = {}, {}, worker.Worker(), metrics.Metrics()
         for name, source in names.items():
             runner = Runner(
@@ -84,13 +87,13 @@ def serve(**options: Any) -> None:
                 f"--index {next(iter(unclaimed))} was made with none of these models, or with "
                 "another --precision; serve its own, or make it again with `lmkit search`"
             )
-        server.run(app.build_app(models, indexes, key, limits, counts), work, place, key, limits)
+        server.run(app.build_app(models, indexes, key, limits, counts), work, place, limits)
 
 
 def _opened(folder: Path) -> Index:
-    if not (folder / MANIFEST).exists():
+    if not (index := open_index(folder)):
         raise LmkitError(f"--index {folder} is no index; make one with `lmkit search --index`")
-    return Index(folder)
+    return index
 
 
 def _made_with(runner: Runner, indexes: dict[str, Index]) -> dict[str, Embedder]:

@@ -3,17 +3,28 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lmkit.errors import LmkitError
-from lmkit.files import explaining_os_errors, read_json, read_versioned, replacing, write_json
+from lmkit.files import (
+    claimed,
+    explaining_os_errors,
+    is_present,
+    read_json,
+    read_versioned,
+    read_whole,
+    replacing,
+    write_json,
+)
+from lmkit.ownership import INDEX_FILES
 
 FORMAT_VERSION = 1
-MANIFEST = "lmkit_index.json"
-_VECTORS, _DOCUMENTS, _ENDS = "vectors.f32", "documents.jsonl", "ends.u64"
+MANIFEST, _VECTORS, _DOCUMENTS, _ENDS = INDEX_FILES
+_ENDING_OF_BLANK = b' ""}\n'
 
 Windows = Iterable[tuple[list[dict[str, Any]], np.ndarray]]
 """Some documents at a time, with their vectors."""
@@ -37,18 +48,33 @@ class Index:
         except (KeyError, OSError, TypeError, ValueError) as error:
             raise LmkitError(f"the index {folder} is damaged ({error}); remove it") from error
 
+    @cached_property
+    def blank_rows(self) -> np.ndarray:
+        """Documents with no text. They keep their places, as judgements may go by those."""
+        rows = np.arange(len(self.vectors))
+        for back, byte in enumerate(reversed(_ENDING_OF_BLANK), 1):
+            rows = rows[self._documents[self._ends[rows + 1] - back] == byte]
+        return rows
+
     def document(self, number: int) -> dict[str, Any]:
         return json.loads(self._documents[self._ends[number] : self._ends[number + 1]].tobytes())
+
+
+def open_index(folder: Path) -> Index | None:
+    """It takes no lock and writes nothing, so any number of processes may read one index."""
+    if not is_present(folder):
+        return None
+    return read_whole(folder, lambda place: Index(place) if (place / MANIFEST).exists() else None)
 
 
 def write_index(
     folder: Path, windows: Windows, made_from: dict[str, str], settings: dict[str, Any]
 ) -> None:
     """It appears whole or not at all."""
-    count = width = 0
+    count, width, has_text = 0, 0, False
     with (
         explaining_os_errors(f"write the index {folder}"),
-        replacing(folder) as partial,
+        replacing(folder, INDEX_FILES) as partial,
         (partial / _VECTORS).open("wb") as vectors,
         (partial / _DOCUMENTS).open("wb") as documents,
         (partial / _ENDS).open("wb") as ends,
@@ -62,7 +88,8 @@ def write_index(
             documents.writelines(lines)
             vectors.write(found.astype("<f4").tobytes())
             count, width = count + len(found), found.shape[1]
-        if not count:
+            has_text = has_text or any(each["text"] for each in records)
+        if not has_text:
             raise LmkitError("the --corpus holds no text")
         shape = {"format_version": FORMAT_VERSION, "shape": [count, width]}
         write_json(partial / MANIFEST, shape | made_from | {"settings": settings})
@@ -71,5 +98,5 @@ def write_index(
 def keep_settings(folder: Path, settings: dict[str, Any]) -> None:
     """For a change that leaves the vectors as they are, such as a prompt for queries."""
     # An index that cannot be written to can still be searched.
-    with suppress(OSError):
+    with suppress(OSError, LmkitError), claimed(folder, "--index"):
         write_json(folder / MANIFEST, read_json(folder / MANIFEST) | {"settings": settings})

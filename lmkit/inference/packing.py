@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 from lmkit.kernels import native
-from lmkit.kernels.devices import Placement, detach_from_files
+from lmkit.kernels.devices import Placement
 from lmkit.kernels.logits import Logits
 from lmkit.kernels.native_linear import NativeLinear, NativeTable
 from lmkit.kernels.packed_linear import (
@@ -16,6 +16,7 @@ from lmkit.kernels.packed_linear import (
     pack_linear_layers,
     packed_linear,
 )
+from lmkit.kernels.unread import read_weights, values_of
 from lmkit.models.model import Model
 from lmkit.nn.block import FeedForward
 
@@ -27,22 +28,30 @@ def pack(
 
     With oneDNN, packed weights are faster for any number of rows but one. It keeps memory for
     each size of batch, which a `lasting` model avoids, unless int8 would then round otherwise.
-    Only a lasting one copies a token table of which it will look up no more than a few rows.
     """
     if (int8 := placement.precision == "int8") and not has_int8():
         raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
     packs = int8 or not one_row or bool(native.library())
-    for name, layer in model.eval().requires_grad_(False).named_modules():
-        if isinstance(layer, nn.Linear) and ".blocks." in name:
-            layer.to(placement.dtype)
-    model.to(placement.device)
+    model.eval().requires_grad_(False)
+    is_on_cpu = placement.device.type == "cpu"
+    if not (is_on_cpu and placement.dtype == torch.float32):
+        _move(model, placement)
     # The largest weight comes first, while there is little else in memory beside its copy.
     product = _packed_table(model, int8) if generating and packs else None
+    read_weights(model.embedding)
     if packs and placement.dtype == torch.float32:
         _pack_layers(model, int8, few_rows=generating or (lasting and not int8))
-    stays_mapped = not (lasting or "vocabulary" in model.heads)
-    detach_from_files(model, but=model.embedding if stays_mapped else None)
+    read_weights(model)
     return logits_of(model, placement, product) if generating else None
+
+
+def _move(model: Model, placement: Placement) -> None:
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Linear) and ".blocks." in name:
+            read_weights(layer, lambda x: x.to(placement.dtype).to(placement.device))
+            layer.to(placement.dtype)
+    read_weights(model, lambda x: x.to(placement.device))
+    model.to(placement.device)
 
 
 def _pack_layers(model: Model, int8: bool, few_rows: bool) -> None:
@@ -59,7 +68,9 @@ def _pack_layers(model: Model, int8: bool, few_rows: bool) -> None:
 def _packed_table(model: Model, int8: bool) -> nn.Module | None:
     # A pre-norm model's last state has numbers hundreds of times the rest, which round to nothing.
     head, int8 = model.vocabulary_head, int8 and not model.config.pre_norm
-    product = packed_linear(model.output_table, head.bias, int8, few_rows=True)
+    product = packed_linear(
+        values_of(model.output_table), values_of(head.bias), int8, few_rows=True
+    )
     if isinstance(product, NativeLinear) and not int8:
         name = "heads.vocabulary.table" if head.table else "embedding"
         model.set_submodule(name, NativeTable(product))

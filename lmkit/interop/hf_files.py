@@ -109,13 +109,15 @@ class HfFiles:
             log.warning("the hub is out of reach; going on as if %s had no %s", self.name, file)
         return None
 
-    def weights(self, folder: str = "") -> Mapping[str, Tensor]:
-        """`folder` ends with a slash."""
-        if paths := self._shards(f"{folder}model.safetensors"):
+    def weights(
+        self, folder: str = "", names: tuple[str, str] = ("model.safetensors", "pytorch_model.bin")
+    ) -> Mapping[str, Tensor]:
+        """`folder` ends with a slash. `names` are those of a safetensors file and of a pickle."""
+        if paths := self._shards(folder + names[0]):
             return open_tensors(*paths)
-        if paths := self._shards(f"{folder}pytorch_model.bin"):
+        if paths := self._shards(folder + names[1]):
             return {name: tensor for path in paths for name, tensor in _unpickle(path).items()}
-        raise LmkitError(f"{self.name} has neither {folder}model.safetensors nor pytorch_model.bin")
+        raise LmkitError(f"{self.name} has neither {folder}{names[0]} nor {names[1]}")
 
     def _shards(self, file: str) -> list[Path]:
         if path := self.find(file):

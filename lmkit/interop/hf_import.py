@@ -18,6 +18,7 @@ from lmkit.interop.hf_tokenizer import (
     import_tokenizer,
     tokenizer_class,
 )
+from lmkit.interop.peft_adapters import with_adapter
 from lmkit.interop.sentence_transformers import import_projection
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, TrainedFor
@@ -41,7 +42,7 @@ def import_bundle(files: HfFiles) -> Bundle:
         trained_for = fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
-    tokenizer, tensors = import_tokenizer(files), files.weights()
+    tokenizer, tensors = import_tokenizer(files), with_adapter(files, files.weights())
     beside = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
     inferred = layout.inferred_settings(tokenizer, beside | generation, tensors)
     config, task = replace(config, **inferred), trained_for.task if trained_for else None
@@ -62,7 +63,7 @@ def import_bundle(files: HfFiles) -> Bundle:
     files.report_unapplied()
     if files.origin:
         log.info("using %s", files.origin)
-    return replace(bundle, origin=files.origin)
+    return replace(bundle, origin=files.origin, has_new_pooler=theirs.has_new_pooler)
 
 
 def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
@@ -82,6 +83,7 @@ class _TheirWeights:
     def __init__(self, origin: str, tensors: Mapping[str, Tensor], layout: HfLayout) -> None:
         self._origin, self._layout, self._tensors = origin, layout, tensors
         self._stored: dict[str, str] = {}
+        self.has_new_pooler = False
         for stored in self._tensors:
             name = stored.removeprefix(layout.prefix)
             for old, new in layout.respellings.items():
@@ -116,6 +118,7 @@ class _TheirWeights:
                 torch.manual_seed(0)
                 initialise(model.pooler, family_of(config))
             made |= model.pooler.state_dict(prefix="pooler.")
+            self.has_new_pooler = True
         for stack, depth in (("encoder", config.layers), ("stack", len(model.stack.blocks))):
             if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
                 raise LmkitError(f"{self._origin} has more layers than its config.json states")

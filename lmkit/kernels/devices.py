@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import huge_pages, keep_freed_memory
@@ -238,13 +238,3 @@ def constant(make: Callable[..., Tensor], device: torch.device, *settings: Hasha
     """Made on the host and sent once, as a step that is replayed can be sent nothing."""
     with torch.inference_mode(False):
         return to_device(make(*settings), device)
-
-
-def detach_from_files(model: nn.Module, but: nn.Module | None = None) -> None:
-    """A mapped file may yet be replaced, and its tensors' odd alignment changes how sums round."""
-    spared = set(but.parameters() if but else ())
-    for weight in (each for each in model.parameters() if each not in spared):
-        if weight.is_cpu and not weight.untyped_storage().resizable():
-            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
-        elif not weight.is_contiguous():
-            weight.data = weight.data.contiguous()

@@ -19,6 +19,7 @@ from lmkit.kernels.linear import (
     pack_for_onednn,
 )
 from lmkit.kernels.native_linear import NativeLinear, checked_kernels
+from lmkit.kernels.unread import values_of
 
 # Quantising takes several passes, which are cheap only while the numbers stay in the cache.
 _NUMBERS_PER_PASS = 1 << 19
@@ -163,7 +164,7 @@ def pack_linear_layers(model: nn.Module, int8: bool = False, few_rows: bool = Fa
         if isinstance(layer, nn.GELU) and layer.approximate == "none" and ".blocks." in name:
             model.set_submodule(name, GeluInPlace())
         # A head's few products cost nothing, and decide the answer.
-        elif isinstance(layer, Linear) and (
-            faster := packed_linear(layer.weight, layer.bias, int8 and ".blocks." in name, few_rows)
-        ):
-            model.set_submodule(name, faster)
+        elif isinstance(layer, Linear):
+            weight, bias = values_of(layer.weight), values_of(layer.bias)
+            if faster := packed_linear(weight, bias, int8 and ".blocks." in name, few_rows):
+                model.set_submodule(name, faster)

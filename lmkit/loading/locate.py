@@ -5,13 +5,15 @@ from pathlib import Path
 
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.files import current_copy, read_json
+from lmkit.files import is_present, read_json, read_whole
 from lmkit.interop.fairseq_data import FairseqData, is_fairseq_data
 from lmkit.interop.fairseq_dictionary import find_dictionary, read_dictionary
 from lmkit.interop.fairseq_import import CHECKPOINTS, import_checkpoint
 from lmkit.interop.hf_files import HfFiles, is_hub_name
 from lmkit.interop.hf_import import import_bundle
 from lmkit.interop.hf_tokenizer import import_tokenizer
+from lmkit.interop.peft_adapters import ADAPTER_SETTINGS
+from lmkit.kernels.unread import read_weights
 from lmkit.models.bundle import CONFIG, Bundle
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import UserOptions
@@ -34,8 +36,8 @@ def open_data(name: str | PathLike[str] | None, given: UserOptions) -> DataFolde
 def _locate(name: str) -> Path | HfFiles:
     """The folder of an lmkit model, a fairseq checkpoint, or the files of a Hugging Face model."""
     path = Path(name).expanduser()
-    if path.name in (BEST, LAST):
-        path = current_copy(path)
+    if path.name in (BEST, LAST) and _is_checkpoint(path):
+        return path
     if not path.exists():
         if name == DEFAULT_SAVE_DIR or name.endswith(".pt") or not is_hub_name(name):
             raise LmkitError(f"the model {name} does not exist; name one with --model")
@@ -46,21 +48,44 @@ def _locate(name: str) -> Path | HfFiles:
         return path
     if not (path / CONFIG).exists():
         for checkpoint in (BEST, LAST, *CHECKPOINTS):
-            if (found := current_copy(path / checkpoint)).exists():
-                log.info("using %s", path / checkpoint)
+            if is_present(found := path / checkpoint):
+                log.info("using %s", found)
                 return found
+        if (path / ADAPTER_SETTINGS).exists():
+            raise LmkitError(
+                f"{name} holds a PEFT adapter with no model beside it; copy the base model's "
+                "files into it, or save what the adapter's merge_and_unload() gives"
+            )
         raise LmkitError(f"{name} holds no model: it has no {CONFIG}, {BEST} or {LAST}")
-    return path if "format_version" in read_json(path / CONFIG) else HfFiles(str(path), local=True)
+    return path if _is_lmkits(path) else HfFiles(str(path), local=True)
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """Its run may be replacing it at this moment."""
+    return is_present(path) and read_whole(
+        path, lambda place: (place / CONFIG).exists() and _is_lmkits(place)
+    )
+
+
+def _is_lmkits(folder: Path) -> bool:
+    return "format_version" in read_json(folder / CONFIG)
 
 
 def load_bundle(name: str, data: DataFolder | None = None) -> Bundle:
     """A fairseq checkpoint may leave its dictionary to the data."""
+    bundle = open_bundle(name, data)
+    read_weights(bundle.model)
+    return bundle
+
+
+def open_bundle(name: str, data: DataFolder | None = None) -> Bundle:
+    """Like `load_bundle`, but the weights stay in their open files until an engine packs them."""
     found = _locate(name)
     if isinstance(found, HfFiles):
         return import_bundle(found)
     if found.is_file():
         return import_checkpoint(found, data.tokenizer if isinstance(data, FairseqData) else None)
-    return Bundle.load(found, load_bundle).with_adapters_merged()
+    return Bundle.open(found, load_bundle).with_adapters_merged()
 
 
 def load_tokenizer(name: str) -> Tokenizer:
@@ -76,4 +101,4 @@ def load_tokenizer(name: str) -> Tokenizer:
     found = _locate(name)
     if isinstance(found, HfFiles):
         return import_tokenizer(found)
-    return Tokenizer.load(found) if found.is_dir() else load_bundle(name).tokenizer
+    return open_bundle(name).tokenizer if found.is_file() else read_whole(found, Tokenizer.load)

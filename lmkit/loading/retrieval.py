@@ -10,6 +10,7 @@ import numpy as np
 from lmkit.data.index import Index
 from lmkit.errors import LmkitError
 from lmkit.inference.nearest import nearest
+from lmkit.kernels.unread import values_of
 from lmkit.loading.runner import Runner
 from lmkit.options import UserOptions
 from lmkit.readers.records import Labelled
@@ -50,8 +51,8 @@ class Embedder:
         asked = asdict(self._tasks["document"].asked)
         settings = (asdict(bundle.config), bundle.trained_for.fitted, asked, is_int8)
         digest = sha256(repr((settings, bundle.tokenizer.fingerprint)).encode())
-        for weight in bundle.model.state_dict().values():
-            digest.update(weight.contiguous().numpy().data)
+        for weight in bundle.model.state_dict(keep_vars=True).values():
+            digest.update(values_of(weight).detach().contiguous().numpy().data)
         return digest.hexdigest()[:32]
 
     def vectors(self, texts: list[str], side: str, predict: Predict) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections import Counter, abc
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -16,8 +17,7 @@ from lmkit.inference.engine import CacheOptions, Engine, InferenceBatchOptions
 from lmkit.inference.requests import EMPTY, Hypothesis
 from lmkit.inference.settings import Search
 from lmkit.kernels.devices import InferenceDeviceOptions, place
-from lmkit.loading.locate import load_bundle
-from lmkit.models.digests import digest_of
+from lmkit.loading.locate import open_bundle
 from lmkit.options import UserOptions, option
 from lmkit.progress import log
 from lmkit.readers.inputs import Inputs
@@ -43,6 +43,10 @@ class ModelOptions:
 LOADING_GROUPS = [ModelOptions, InferenceBatchOptions, InferenceDeviceOptions]
 
 
+def model_paths(given: UserOptions) -> list[Path]:
+    return [Path(name).expanduser() for name in given.take(ModelOptions).model]
+
+
 class Output(NamedTuple):
     text: str
     hypothesis: Hypothesis
@@ -57,7 +61,7 @@ class Runner:
         names = given.take(ModelOptions).model
         self.placement = place(given.take(InferenceDeviceOptions))
         self.limits, self._cache = given.take(InferenceBatchOptions), cache or CacheOptions()
-        self.bundle, *others = bundles = [load_bundle(name, data) for name in names]
+        self.bundle, *others = [open_bundle(name, data) for name in names]
         for name, other in zip(names[1:], others, strict=True):
             if other.output_signature() != self.bundle.output_signature():
                 raise LmkitError(
@@ -66,7 +70,6 @@ class Runner:
                 )
         self.name, self.task = names[0], task_of(self.bundle)
         self.bundle, self._bundles = self.task.bundle, [self.task.bundle, *others]
-        self._digests = [digest_of(bundle.model) for bundle in bundles]
 
     def build_engine(
         self, generating: bool = False, one_row: bool = False, lasting: bool = False
@@ -89,9 +92,9 @@ class Runner:
             )
         return self.task
 
-    def identity(self, characters: int | None = None) -> tuple[list[str], str]:
-        """Equal for runners that give the same outputs."""
-        return [digest[:characters] for digest in self._digests], self.placement.precision
+    def identity(self, digest_length: int) -> tuple[list[str], str]:
+        """Equal for runners that give the same outputs. Take it before the engine is built."""
+        return [each.digest(digest_length) for each in self._bundles], self.placement.precision
 
     def predicting_task(self, name: str | None, given: UserOptions) -> Predicting:
         """Choose what `predict` does: the model's own task, or one that any model can do."""

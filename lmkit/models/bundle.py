@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from torch import Tensor
+from torch import Size, Tensor
 
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
-from lmkit.files import read_versioned, write_json
+from lmkit.files import read_versioned, read_whole, write_json
+from lmkit.kernels.unread import defer, read_weights
 from lmkit.models import adapters
 from lmkit.models.building import checked_config, family_of, model_from_weights, skeleton
-from lmkit.models.digests import digest_of
+from lmkit.models.digests import WHOLE, digest_of
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.models.weights import open_tensors, save_tensors
@@ -65,6 +67,8 @@ class Bundle:
     trained_for: TrainedFor
     origin: str = ""
     """NAME@COMMIT of the model on the hub that it is, or that it started from."""
+    has_new_pooler: bool = False
+    """Its files had none. The one that was drawn for it may differ in another version of torch."""
 
     @property
     def purpose(self) -> TrainedFor:
@@ -96,23 +100,17 @@ class Bundle:
         trained_for: TrainedFor,
         origin: str,
     ) -> Self:
-        """Build a model around existing weights, which must fit it exactly."""
+        """Build a model around weights that must fit it exactly. `read_weights` takes them in."""
         model = skeleton(config, trained_for.heads)
-        wanted = model.state_dict()
+        wanted = model.state_dict(keep_vars=True)
         for problem, names in (
             ("lacks", [name for name in wanted if name not in weights]),
             ("has no place for", [name for name in weights if name not in wanted]),
         ):
             if names:
                 raise LmkitError(f"{origin} {problem} {len(names)} weights, such as {names[0]}")
-        loaded = {}
         for name, slot in wanted.items():
-            loaded[name] = weights[name].float()
-            if loaded[name].shape != slot.shape:
-                raise LmkitError(
-                    f"{origin}: {name} has the shape {list(loaded[name].shape)}, "
-                    f"but its {CONFIG} calls for {list(slot.shape)}"
-                )
+            defer(slot, partial(_fitting, weights, name, slot.shape, origin))
         is_missing = config.source_vocab_size and not tokenizer.source
         is_unused = tokenizer.has_source_vocabulary and not config.source_vocab_size
         if is_missing or is_unused:
@@ -123,34 +121,36 @@ class Bundle:
         ):
             if side.ordinary_ids.max(initial=0) >= rows:
                 raise LmkitError(f"{origin}: the tokenizer has more tokens than the model has rows")
-        model.load_state_dict(loaded, assign=True)
         return cls(model.eval(), tokenizer, trained_for)
 
     @classmethod
-    def load(cls, folder: Path, find: Callable[[str], "Bundle"] | None = None) -> Self:
+    def open(cls, folder: Path, find: Callable[[str], "Bundle"] | None = None) -> Self:
         """`find` loads the base model of a LoRA folder that has only its adapter."""
-        saved = read_versioned(folder / CONFIG, FORMAT_VERSION)
+        saved, tokenizer, files = read_whole(folder, _opened)
         try:
             config = checked_config(saved["model"])
             trained_for = TrainedFor.checked(saved["purpose"], config)
         except (KeyError, TypeError, AttributeError, LmkitError) as error:
             raise LmkitError(f"{folder / CONFIG} is damaged: {error}") from error
-        weights: Mapping[str, Tensor]
-        if config.lora_rank and find and not (folder / WEIGHTS).exists():
-            base = find(trained_for.base["name"]).model
-            if not digest_of(base, with_heads=False).startswith(str(trained_for.base["digest"])):
+        if config.lora_rank and find and WEIGHTS not in files:
+            base, digest = find(trained_for.base["name"]), str(trained_for.base["digest"])
+            if base.digest(len(digest), with_heads=False) != digest:
                 raise LmkitError(
                     f"{trained_for.base['name']} is no longer the model that {folder} adapts"
                 )
-            weights = base.state_dict()
-        else:
-            weights = open_tensors(folder / WEIGHTS)
+            files[WEIGHTS] = base.model.state_dict()
+        if missing := {WEIGHTS, ADAPTER if config.lora_rank else WEIGHTS} - files.keys():
+            raise LmkitError(f"cannot read the weights in {folder / min(missing)}: no such file")
+        weights = files[WEIGHTS]
         if config.lora_rank:
-            weights = adapters.join_adapter(
-                weights, open_tensors(folder / ADAPTER), "vocabulary" in trained_for.heads
-            )
-        bundle = cls.assemble(config, weights, Tokenizer.load(folder), trained_for, str(folder))
+            with_vocabulary = "vocabulary" in trained_for.heads
+            weights = adapters.join_adapter(weights, files[ADAPTER], with_vocabulary)
+        bundle = cls.assemble(config, weights, tokenizer, trained_for, str(folder))
         return replace(bundle, origin=str(saved.get("origin", "")))
+
+    def digest(self, length: int = WHOLE, with_heads: bool = True) -> str:
+        left_out = ("pooler.",) * self.has_new_pooler if with_heads else ("pooler.", "heads.")
+        return digest_of(self.model, length, left_out)
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:
         """`weights` stand in for the model's own, where those are spread over several workers."""
@@ -177,6 +177,7 @@ class Bundle:
     def with_adapters_merged(self) -> "Bundle":
         if not self.config.lora_rank:
             return self
+        read_weights(self.model)
         config, weights = replace(self.config, lora_rank=0), adapters.merged_weights(self.model)
         model = model_from_weights(weights, config, self.trained_for.heads)
         return Bundle(model, self.tokenizer, replace(self.trained_for, base={}), self.origin)
@@ -187,6 +188,21 @@ class Bundle:
 
     def has_role(self, role: str) -> bool:
         return self.tokenizer.ids.get(role, self.config.vocab_size) < self.config.vocab_size
+
+
+def _opened(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Mapping[str, Tensor]]]:
+    saved = read_versioned(folder / CONFIG, FORMAT_VERSION)
+    present = [name for name in (WEIGHTS, ADAPTER) if (folder / name).exists()]
+    return saved, Tokenizer.load(folder), {name: open_tensors(folder / name) for name in present}
+
+
+def _fitting(weights: Mapping[str, Tensor], name: str, shape: Size, origin: str) -> Tensor:
+    if (weight := weights[name].float()).shape != shape:
+        raise LmkitError(
+            f"{origin}: {name} has the shape {list(weight.shape)}, "
+            f"but its {CONFIG} calls for {list(shape)}"
+        )
+    return weight
 
 
 Loader = Callable[[str, DataFolder | None], Bundle]

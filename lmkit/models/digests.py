@@ -1,26 +1,35 @@
-"""Tells models apart by a few rows of each weight, which is quick even for a large one."""
+"""Tells models apart by their weights."""
 
 import hashlib
 from collections.abc import Iterable
 
 from torch import Tensor
 
+from lmkit.kernels.unread import values_of
 from lmkit.models.model import Model
 from lmkit.nn.lora import is_adapter
 
-SHORT = 16
-"""Older files hold only so many characters, and count as the same model if those agree."""
-_ROWS = 8
+DIGEST_LENGTHS = WHOLE, _SAMPLED, _LAST_ROWS = 64, 32, 16
+"""A stored digest's length tells its kind. Earlier releases took only a few rows of each weight."""
 
 
-def digest_of(model: Model, with_heads: bool = True) -> str:
-    # A pooler that an imported model lacks is drawn anew at each loading.
-    left_out = ("pooler.",) if with_heads else ("pooler.", "heads.")
-    stack, whole = model.stack.state_dict(), model.state_dict()
-    last_rows = (w[-1] for name, w in stack.items() if w.ndim > 1 and not is_adapter(name))
-    weights = (whole[name] for name in sorted(whole) if not name.startswith(left_out))
-    return _hashed(last_rows) + _hashed(w[:: max(len(w) // _ROWS, 1)] for w in weights)
+def digest_of(model: Model, length: int = WHOLE, left_out: tuple[str, ...] = ()) -> str:
+    """`left_out` are the starts of the names of weights that do not count."""
+    left_out += () if length == WHOLE else ("pooler.",)
+    named = model.state_dict(keep_vars=True)
+    weights = (values_of(named[name]) for name in sorted(named) if not name.startswith(left_out))
+    if length == WHOLE:
+        return _hashed(weights)
+    stack = model.stack.state_dict(keep_vars=True)
+    last_rows = (
+        values_of(w)[-1] for name, w in stack.items() if w.ndim > 1 and not is_adapter(name)
+    )
+    sampled = (w[:: max(len(w) // 8, 1)] for w in weights)
+    return (_hashed(last_rows)[:_LAST_ROWS] + _hashed(sampled))[:length]
 
 
 def _hashed(parts: Iterable[Tensor]) -> str:
-    return hashlib.sha256(b"".join(part.numpy().tobytes() for part in parts)).hexdigest()[:SHORT]
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.detach().contiguous().numpy().data)
+    return digest.hexdigest()

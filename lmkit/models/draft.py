@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
+from lmkit.kernels.unread import read_weights
 from lmkit.models import adapters
 from lmkit.models.building import (
     checked_config,
@@ -18,7 +19,6 @@ from lmkit.models.building import (
     skeleton,
 )
 from lmkit.models.bundle import Bundle, TrainedFor
-from lmkit.models.digests import digest_of
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
@@ -34,6 +34,7 @@ class Draft(Bundle):
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
         """It takes over the bundle's parts."""
+        read_weights(bundle.model)
         return cls(bundle.model, bundle.tokenizer, bundle.trained_for, bundle.origin)
 
     @classmethod
@@ -76,7 +77,7 @@ class Draft(Bundle):
         """What an adapter keeps of its model. Take it before a task adds tokens or heads."""
         return {
             "name": name,
-            "digest": digest_of(self.model, with_heads=False),
+            "digest": self.digest(with_heads=False),
             "tokens": self.config.vocab_size,
             "lacks_vocabulary_head": "vocabulary" not in self.trained_for.heads,
         }

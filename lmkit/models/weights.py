@@ -1,9 +1,12 @@
 """Tensors on disk. Nothing here unpickles an arbitrary object."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -32,20 +35,32 @@ class LazyTensors(Mapping[str, Tensor]):
 
 
 def open_tensors(*paths: Path) -> LazyTensors:
+    """Each file stays open, so its tensors are one model's even if another takes its name."""
     readers: dict[str, Callable[[], Tensor]] = {}
     for path in paths:
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                readers |= {name: partial(_mapped, path, name) for name in list(file.keys())}
-        except (OSError, safetensors.SafetensorError) as error:
-            raise LmkitError(f"cannot read the weights in {path}: {error}") from error
+        with _reading(path):
+            opened, file = path.stat(), safetensors.safe_open(path, "pt", backend="pread")
+            readers |= {
+                name: partial(_read, file, name, path, opened) for name in list(file.keys())
+            }
     return LazyTensors(readers)
 
 
-def _mapped(path: Path, name: str) -> Tensor:
-    """A mapping for each tensor, so that its pages go as soon as it has been packed or copied."""
-    with safetensors.safe_open(path, "pt") as file:
-        return file.get_tensor(name)
+def _read(file: Any, name: str, path: Path, opened: os.stat_result) -> Tensor:
+    with _reading(path):
+        tensor = file.get_tensor(name)
+    with suppress(OSError):
+        if os.path.samestat(now := path.stat(), opened) and now.st_mtime_ns != opened.st_mtime_ns:
+            raise LmkitError(f"{path} was written to while it was being read")
+    return tensor
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, safetensors.SafetensorError) as error:
+        raise LmkitError(f"cannot read the weights in {path}: {error}") from error
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:

@@ -10,12 +10,15 @@ import uniplot
 
 from lmkit.errors import LmkitError, unknown
 from lmkit.files import claimed, explaining_os_errors, replacing_file
+from lmkit.ownership import require_replaceable
 from lmkit.readers.lines import read_lines
 from lmkit.reports.report import Report
 from lmkit.training.save_folder import METRICS
 
 _MARKS = "·o+x*#%@"
 _MARGIN = 12
+_MAKER = "Drawn by lmkit inspect"
+_MAKER_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
         report.add("  ", mark, f" {curve.name}: {last}")
 
 
-def draw_picture(path: Path, curves: list[Curve], figure: str) -> None:
+def draw_picture(path: Path, curves: list[Curve], figure: str, overwrite: bool) -> None:
+    """A picture names lmkit as its maker where its format can, so that it may be drawn again."""
     try:
         from matplotlib.figure import Figure
     except ImportError as error:
@@ -90,5 +94,8 @@ def draw_picture(path: Path, curves: list[Curve], figure: str) -> None:
         kind = path.suffix[1:].lower() or "png"
         if kind not in picture.canvas.get_supported_filetypes():
             raise LmkitError(f"--plot {path} should end in .png, .svg or .pdf")
+        is_own = path.is_file() and _MAKER.encode() in path.read_bytes()
+        require_replaceable(path, "--plot", overwrite or is_own, "pass --overwrite to replace it")
+        field = _MAKER_FIELDS.get(kind)
         with replacing_file(path) as partial:
-            picture.savefig(partial, format=kind)
+            picture.savefig(partial, format=kind, metadata={field: _MAKER} if field else None)

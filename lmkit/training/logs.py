@@ -3,6 +3,8 @@
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
@@ -44,6 +46,12 @@ class Logs:
             for name, value in figures.items():
                 self._board.add_scalar(f"{split}/{name}", value, state.update)
             self._board.flush()
+
+
+def logged_validations(folder: SaveFolder) -> Iterator[dict[str, Any]]:
+    """All that the log has, from before any resumption cuts it back."""
+    with suppress(OSError, ValueError), (folder.path / METRICS).open() as file:
+        yield from (line for line in map(json.loads, file) if line["split"] == "valid")
 
 
 def _for_people(split: str, figures: dict[str, float]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lmkit.criteria.base import Loss, Outputs, Readout
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import detach_from_files, in_fp32
+from lmkit.kernels.devices import in_fp32
 from lmkit.kernels.flash import compiles_flash
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
@@ -54,7 +54,6 @@ class Parallel:
         if options.checkpoint_activations:
             for block in blocks:
                 block.forward = partial(checkpoint, block.forward, use_reentrant=False)  # type: ignore[method-assign]
-        detach_from_files(objective)
         self.module: nn.Module = objective
         if self.sharded:
             _shard(objective, blocks, workers)

@@ -1,8 +1,7 @@
 """What `pretrain` and `finetune` share: from options to a new or resumed run."""
 
 import os
-import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from lmkit import progress
 from lmkit.criteria.base import Loss
 from lmkit.criteria.distillation import DistillationOptions
 from lmkit.data.examples import Examples
 from lmkit.data.mixture import Mixture, mixed
-from lmkit.data.store import Columns, DataFolder
+from lmkit.data.store import MANIFEST, Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.kernels.devices import DeviceOptions, note_idle_cards, place
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
-from lmkit.models.digests import digest_of
+from lmkit.models.digests import WHOLE
 from lmkit.models.draft import Draft
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
@@ -36,14 +36,14 @@ from lmkit.training import defaults, preparation
 from lmkit.training.logs import require_tensorboard
 from lmkit.training.memory import memory_advice
 from lmkit.training.options import SETTING_GROUPS, ObjectiveOptions, SavingOptions, Settings
-from lmkit.training.save_folder import SaveFolder, changes
+from lmkit.training.save_folder import INPUT_FILES, SaveFolder, changes
 from lmkit.training.state import State
 from lmkit.training.teacher import taught
 from lmkit.training.trainer import Trainer, is_finished
 from lmkit.training.validation import Validation, plan_validation
 from lmkit.training.workers import Workers, join_workers
 
-_OWN_DATA = "lmkit-data"
+_WEIGHTS = "the content of the --model"
 _SHAPE_THE_STATE = ("optimizer", "bias_correction")
 
 
@@ -138,9 +138,7 @@ class Run:
         for group in (SizeOptions, DropoutOptions, LoraOptions):
             self.identify(vars(self.given.take(group)))
         torch.manual_seed(self._objective.seed)
-        bundle = Bundle.load(self.folder.last) if resuming else None
-        if not bundle and self._model:
-            bundle = self._load(self._model, None if isinstance(data, RawData) else data)
+        bundle = self._starting_bundle(None if isinstance(data, RawData) else data, resuming)
         teacher = self._teacher()
         data = self._stored(data, bundle or teacher) if isinstance(data, RawData) else data
         if teacher:
@@ -189,26 +187,42 @@ class Run:
                 raise LmkitError(memory_advice(settings, self.workers.count)) from error
             raise
 
+    def _starting_bundle(self, data: DataFolder | None, resuming: bool) -> Bundle | None:
+        """A run that resumes can do without its --model, but refuses one that has changed."""
+        if not resuming:
+            bundle = self._load(self._model, data) if self._model else None
+            self.identify({_WEIGHTS: self.workers.on_first(lambda: bundle and bundle.digest())})
+            return bundle
+
+        def present_digest() -> str | None:
+            with suppress(LmkitError), progress.quiet():
+                if self._model and Path(self._model).exists():
+                    return self._load(self._model, data).digest()
+            return None
+
+        if self.earlier and (known := self.earlier["identity"].get(_WEIGHTS)):
+            self.identify({_WEIGHTS: self.workers.on_first(present_digest) or known})
+        return Bundle.open(self.folder.last)
+
     def _teacher(self) -> Bundle | None:
         """It is known by its weights, so that it can move."""
         name = self._distilling.teacher
         teacher = self._load(name, None) if name else None
-        digest = digest_of(teacher.model) if teacher else None
-        if digest and self.earlier and (known := self.earlier["identity"].get("teacher")):
-            digest = digest[: len(known)]
+        known = self.earlier and self.earlier["identity"].get("teacher")
+        digest = teacher and teacher.digest(len(known) if known else WHOLE)
         self.identify(asdict(self._distilling) | {"teacher": digest})
         return teacher
 
     def _stored(self, raw: RawData, bundle: Bundle | None) -> DataFolder:
         """The data is made once, inside the save folder, and used again when the run resumes."""
-        vocabulary, folder = self.given.take(VocabularyOptions), self.folder.path / _OWN_DATA
-        digest = self.workers.on_first(raw.digest)
-        self.identify({"the content or reading of the input files": digest} | asdict(vocabulary))
+        vocabulary, folder = self.given.take(VocabularyOptions), self.folder.data
+        self.identify({INPUT_FILES: self.workers.on_first(raw.digest)} | asdict(vocabulary))
 
         def store_once() -> None:
-            if not (self.earlier and folder.exists()):
-                shutil.rmtree(folder, ignore_errors=True)
-                store(raw, folder, bundle.tokenizer if bundle else None, vocabulary)
+            if not (self.earlier and (folder / MANIFEST).exists()):
+                paths = [path for inputs in raw.splits.values() for path in inputs.paths]
+                with self.folder.making_data(self._identity, paths):
+                    store(raw, folder, bundle.tokenizer if bundle else None, vocabulary)
 
         self.workers.on_first(store_once)
         return DataFolder(folder)
@@ -277,6 +291,9 @@ class Run:
 
     def _has_work(self, state: State, settings: Settings) -> bool:
         changed = changes(self.earlier["settings"], settings.adjustable()) if self.earlier else []
+        if self.earlier and not state.update:
+            # It starts afresh, so the checkpoints that remain have to be the ones it would make.
+            self.folder.require_same(self.earlier["settings"], settings.adjustable())
         if state.update and is_finished(state, settings):
             if changed:
                 raise LmkitError(

@@ -1,7 +1,6 @@
 """A run's folder: its lock, its identity and its checkpoints."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
@@ -23,18 +22,21 @@ from lmkit.files import (
 from lmkit.models.bundle import CONFIG, Bundle
 from lmkit.models.weights import open_tensors, save_tensors
 from lmkit.options import flag
+from lmkit.ownership import CHECKPOINT_FILES, DATA_FILES, is_among, remove_own, require_replaceable
 from lmkit.training.shards import Shards
-from lmkit.training.state import State, Tally
+from lmkit.training.state import Best, State, Tally
 
 FORMAT_VERSION = 1
 DEFAULT_SAVE_DIR, BEST, LAST = "checkpoints", "checkpoint_best", "checkpoint_last"
 METRICS, SHARDS = "metrics.jsonl", "optimizer"
 _RUN, _STATE, _OPTIMIZER, _LOCK = "run.json", "training.json", "optimizer.safetensors", ".lock"
+_VALIDATION, _CHECKPOINT = "validation.json", re.compile(r"checkpoint_(best|last|\d+)")
+INPUT_FILES = "the content or reading of the input files"
 
 
 class SaveFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.last = path, path / LAST
+        self.path, self.last, self.data = path, path / LAST, path / "lmkit-data"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -45,22 +47,57 @@ class SaveFolder:
         try:
             with locked(self.path / _LOCK, self.path, "--save-dir"):
                 for leftover in list(self.path.glob(".checkpoint_*.*")):
-                    recover(self.path / leftover.stem[1:])
+                    if _CHECKPOINT.fullmatch(name := leftover.stem[1:]):
+                        recover(self.path / name, CHECKPOINT_FILES)
+                self._require_own_files()
                 yield
         finally:
             if is_new:
                 with suppress(OSError):
                     self.path.rmdir()
 
+    def _record(self) -> dict[str, Any] | None:
+        """What lmkit has recorded here. Another program's run.json is no such thing."""
+        with suppress(LmkitError):
+            if (saved := read_json(self.path / _RUN)).keys() >= {"format_version", "identity"}:
+                return saved
+        return None
+
+    def _require_own_files(self) -> None:
+        if not self._has_checkpoints():
+            for name in (_RUN, METRICS):
+                require_replaceable(self.path / name, "--save-dir", self._record() is not None)
+
+    def _has_checkpoints(self) -> bool:
+        return self.last.exists() or (self.path / BEST).exists() or bool(self._numbered())
+
     def earlier_run(self) -> dict[str, Any] | None:
         """The record of a run that has left a checkpoint here."""
-        if not (self.last.exists() or (self.path / BEST).exists()):
+        if not self._has_checkpoints():
             return None
         if not (self.path / _RUN).exists():
             raise LmkitError(
                 f"{self.path} holds checkpoints but no {_RUN}; choose another --save-dir"
             )
         return read_versioned(self.path / _RUN, FORMAT_VERSION)
+
+    @contextmanager
+    def making_data(self, identity: dict[str, Any], inputs: list[Path]) -> Iterator[None]:
+        """Clears the way for the run's own data folder, and records that the run is its maker."""
+        record = self._record()
+        is_own = record is not None and INPUT_FILES in record["identity"]
+        require_replaceable(self.data, "--save-dir", is_own)
+        for path in self.data.glob("*"):
+            if is_among(path, DATA_FILES):
+                require_replaceable(path, "--save-dir", True, inputs=inputs)
+        remove_own(self.data, DATA_FILES)
+        if not record or not self._has_checkpoints():
+            self.record(identity, {})
+        try:
+            yield
+        finally:
+            if not (record or self.data.exists()):
+                (self.path / _RUN).unlink()
 
     def require_same(self, earlier: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Refuse a change to what makes this run the run that it is."""
@@ -88,9 +125,26 @@ class SaveFolder:
         is_sharded = (self.last / SHARDS).is_dir()
         return Shards(self.last / SHARDS) if is_sharded else open_tensors(self.last / _OPTIMIZER)
 
-    def save_model(self, name: str, bundle: Bundle, weights: Mapping[str, Tensor]) -> None:
-        with self.saving(), replacing(self.path / name) as folder:
+    def read_best(self) -> Best | None:
+        """How checkpoint_best did, if it says. It may be from after checkpoint_last."""
+        if not (path := self.path / BEST / _VALIDATION).exists():
+            return None
+        try:
+            return Best(**read_json(path))
+        except TypeError as error:
+            raise LmkitError(f"{path} is damaged: {error}") from error
+
+    def note_best(self, best: Best) -> None:
+        with self.saving():
+            write_json(self.path / BEST / _VALIDATION, asdict(best))
+
+    def save_model(
+        self, name: str, bundle: Bundle, weights: Mapping[str, Tensor], best: Best | None = None
+    ) -> None:
+        with self.saving(), replacing(self.path / name, CHECKPOINT_FILES) as folder:
             bundle.save(folder, weights)
+            if best:
+                write_json(folder / _VALIDATION, asdict(best))
 
     @staticmethod
     def write_last(
@@ -106,16 +160,31 @@ class SaveFolder:
             save_tensors(optimizer, folder / _OPTIMIZER)
         write_json(folder / _STATE, asdict(state))
 
-    def kept(self) -> list[Path]:
-        """The models of --keep-checkpoints, the oldest first."""
-        named = self.path.glob("checkpoint_*")
-        numbered = [x for x in named if re.fullmatch(r"checkpoint_\d+", x.name)]
-        return sorted(numbered, key=lambda path: int(path.name.split("_")[1]))
+    def _numbered(self) -> dict[int, Path]:
+        names = (re.fullmatch(r"checkpoint_(\d+)", x.name) for x in self.path.glob("checkpoint_*"))
+        paths = {int(name[1]): self.path / name[0] for name in names if name}
+        return {update: path for update, path in sorted(paths.items()) if (path / CONFIG).exists()}
 
-    def keep_latest(self, count: int) -> None:
-        for old in self.kept()[:-count]:
-            # Renamed first, so that half of a model never has a checkpoint's name.
-            shutil.rmtree(old.rename(old.with_name(f".{old.name}.partial")))
+    def kept(self, until: int | None = None) -> list[Path]:
+        """The models of --keep-checkpoints, the oldest first, up to the run's present update.
+
+        Later ones are from an attempt that the run has gone back on. One with a record of its
+        state or its score is the user's copy of checkpoint_last or checkpoint_best.
+        """
+        if until is None and (self.last / _STATE).exists():
+            until = self.read_state().update
+        return [
+            path
+            for update, path in self._numbered().items()
+            if until is None or update <= until
+            if not ((path / _STATE).exists() or (path / _VALIDATION).exists())
+        ]
+
+    def keep_latest(self, count: int, update: int) -> None:
+        for old in self.kept(update)[:-count]:
+            # Without this file, what a kill leaves of a model is not taken for one.
+            (old / CONFIG).unlink()
+            remove_own(old, CHECKPOINT_FILES)
 
     def saving(self) -> AbstractContextManager[None]:
         kept = ". The previous checkpoint is intact, and the same command resumes from it."

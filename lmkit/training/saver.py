@@ -12,11 +12,12 @@ from torch import Tensor
 from lmkit.files import replacing
 from lmkit.kernels.devices import host_memory
 from lmkit.models.bundle import Bundle
+from lmkit.ownership import CHECKPOINT_FILES
 from lmkit.training.optimizer import Optimizer
 from lmkit.training.parallel import unsharded
 from lmkit.training.save_folder import SHARDS, SaveFolder
 from lmkit.training.shards import write_shards
-from lmkit.training.state import State
+from lmkit.training.state import Best, State
 from lmkit.training.workers import Workers
 
 _SHARE_FOR_COPIES = 0.15
@@ -73,14 +74,14 @@ class Saver:
             )
         return self._weights
 
-    def save_model(self, name: str, update: int, keep: int = 0) -> None:
+    def save_model(self, name: str, update: int, keep: int = 0, best: Best | None = None) -> None:
         """`keep` limits the number of numbered checkpoints."""
         weights, bundle = self.weights_at(update), self._frozen_bundle()
 
         def write() -> None:
-            self._folder.save_model(name, bundle, weights)
+            self._folder.save_model(name, bundle, weights, best)
             if keep:
-                self._folder.keep_latest(keep)
+                self._folder.keep_latest(keep, update)
 
         self._start(partial(self._writers.on_first, write))
 
@@ -95,7 +96,7 @@ class Saver:
 
                 def begin() -> Path:
                     with folder.saving():
-                        partial = stack.enter_context(replacing(folder.last))
+                        partial = stack.enter_context(replacing(folder.last, CHECKPOINT_FILES))
                         folder.write_last(partial, bundle, weights, whole, saved)
                     return partial
 

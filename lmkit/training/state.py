@@ -23,6 +23,16 @@ class Tally:
         return {"loss": loss, **means} if means else {}
 
 
+@dataclass(frozen=True)
+class Best:
+    """The validation of the model in checkpoint_best."""
+
+    update: int
+    phase: int
+    score: float
+    loss: float | None
+
+
 @dataclass
 class State:
     update: int = 0

@@ -12,7 +12,7 @@ from lmkit.criteria.distillation import (
 )
 from lmkit.data.examples import joined
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement, detach_from_files
+from lmkit.kernels.devices import Placement
 from lmkit.models.bundle import Bundle
 from lmkit.options import flag
 from lmkit.tasks.base import BaseTask, task_of
@@ -35,7 +35,6 @@ def taught(
     if problem := _obstacle(task, teacher):
         raise LmkitError(f"--teacher {options.teacher} {problem}")
     model = teacher.model.eval().requires_grad_(False)
-    detach_from_files(model)
     gap = between_values if task.compares == "value" else _GAPS[task.criterion]
     readout = None if _predicts_tokens(task) else _readout(task, teacher)
     return Distillation(options, own, model.to(placement.device), readout, gap)

@@ -20,14 +20,14 @@ from lmkit.models.building import model_from_weights
 from lmkit.progress import log
 from lmkit.tasks.roles import Trainable
 from lmkit.training.feed import Feed, Update
-from lmkit.training.logs import Logs
+from lmkit.training.logs import Logs, logged_validations
 from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, laid_out_like, unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
 from lmkit.training.saver import Saver
 from lmkit.training.signals import Abandoned, StopRequest, catching_signals
 from lmkit.training.speed import Speedometer
-from lmkit.training.state import State, Tally
+from lmkit.training.state import Best, State, Tally
 from lmkit.training.stepper import Stepper
 from lmkit.training.validation import Validation
 from lmkit.training.workers import Workers
@@ -65,12 +65,31 @@ class Trainer:
         self._saver = Saver(
             self.folder, self.task.bundle, stepper.optimizer, self.workers, stepper.sharded
         )
+        self._best = self.workers.on_first(self._stored_best)
         board = self.settings.saving.tensorboard_logdir
         self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
         self._started = self._saved_at = time.monotonic()
         self._latest, self._last_gain = "", ""
         self._fitted_at = 0
         self._speed = Speedometer(objective.model, self.workers.placement, self.state)
+
+    def _stored_best(self) -> Best | None:
+        """An earlier release did not note it with the checkpoint, so then the log has to tell."""
+        if not ((validation := self.validation) and (self.folder.path / BEST).exists()):
+            return None
+        if best := self.folder.read_best():
+            return best
+        name, state = validation.best_by, self.state
+        candidates = [
+            Best(line["update"], state.phase, line[name], line["loss"])
+            for line in logged_validations(self.folder)
+            if line.get(name) is not None
+            and (line["update"] > state.update or line[name] == state.best)
+        ]
+        # That release kept the first of equal scores.
+        if best := max(candidates, key=lambda x: validation.rank(x)[:2], default=None):
+            self.folder.note_best(best)
+        return best
 
     def run(self) -> None:
         state, settings = self.state, self.settings
@@ -96,7 +115,7 @@ class Trainer:
         elif self._last_gain and not self.task.pretraining:
             advice = "so a higher --max-epoch may do better"
             log.warning("the last validation was the best (%s), %s", self._last_gain, advice)
-        kept = self.folder.last if state.best is None else self.folder.path / BEST
+        kept = self.folder.last if self._best is None else self.folder.path / BEST
         log.info("done; the model is in %s", kept)
 
     def _advance(self, updates: Iterator[Update]) -> None:
@@ -240,8 +259,12 @@ class Trainer:
             if state.best is not None and validation.is_clear_gain(value, state.best):
                 self._last_gain = f"{validation.best_by} {value:.4g}, after {state.best:.4g}"
             state.best, state.stalled = value, 0
+        loss = figures["loss"] if math.isfinite(figures["loss"]) else None
+        best, stored = Best(state.update, state.phase, value, loss), self._best
+        if math.isfinite(value) and (not stored or validation.rank(best) > validation.rank(stored)):
+            self._best = best
             self._fit_weights()
-            self._saver.save_model(BEST, state.update)
+            self._saver.save_model(BEST, state.update, best=best)
 
     def _save(self, keep: int = 0) -> bool:
         """While gradients keep failing, the earlier checkpoint is the better one to keep."""

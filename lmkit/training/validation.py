@@ -18,6 +18,7 @@ from lmkit.options import UserOptions
 from lmkit.progress import log
 from lmkit.registry import metrics
 from lmkit.tasks.roles import Trainable
+from lmkit.training.state import Best
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,16 @@ class Validation:
             outputs = task.outputs(self.columns, engine)
         return {key: value for metric in self.metrics for key, value in metric(*outputs).items()}
 
+    @property
+    def _sign(self) -> int:
+        return -1 if self.best_by.endswith("loss") else 1
+
     def improves(self, value: float, best: float | None) -> bool:
-        sign = -1 if self.best_by.endswith("loss") else 1
-        return math.isfinite(value) and (best is None or sign * value > sign * best)
+        return math.isfinite(value) and (best is None or self._sign * value > self._sign * best)
+
+    def rank(self, best: Best) -> tuple[float, ...]:
+        """A later phase wins, as its losses are of other lengths. The lower loss breaks a tie."""
+        return best.phase, self._sign * best.score, -math.inf if best.loss is None else -best.loss
 
     def is_clear_gain(self, value: float, best: float) -> bool:
         """Over a point of a score and more than one example's worth, or a twentieth of a loss."""

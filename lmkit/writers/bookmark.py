@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,19 @@ class Bookmark:
     def exists(self) -> bool:
         return bool(self._path and self._path.exists() and self._output.exists())
 
-    def remaining(self, inputs: Iterable[Any], settings: str, *older: str) -> Iterator[Any]:
-        """The inputs that have no output yet. `settings` name all else that decides an output.
+    def remaining(self, inputs: Iterable[Any], settings: Iterator[str]) -> Iterator[Any]:
+        """The inputs that have no output yet.
 
-        `older` are the same settings as earlier versions wrote them.
+        `settings` name all else that decides an output: first as this version writes them, and
+        then as earlier ones did. Each takes a digest of the model, so they are made on demand.
         """
-        self._settings, rest = settings, iter(inputs)
+        self._settings, rest = next(settings) if self._path else "", iter(inputs)
         if not (self._path and self.resumes):
             return rest
         saved = read_versioned(self._path, FORMAT_VERSION)
         try:
             self._read(islice(rest, saved["inputs"]))
-            is_alike = saved["settings"] in (settings, *older)
+            is_alike = saved["settings"] in chain([self._settings], settings)
             problems = {
                 "was begun with another model or other options": not is_alike,
                 "was begun with other input": saved["digest"] != self._inputs.hexdigest(),

@@ -16,7 +16,8 @@ import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.files import claimed, explaining_os_errors, replacing_file
-from lmkit.progress import log
+from lmkit.ownership import require_replaceable
+from lmkit.progress import log, spelled_out
 from lmkit.readers.lines import COMPRESSED
 from lmkit.readers.rows import TABLE_SUFFIXES
 from lmkit.writers.bookmark import Bookmark
@@ -37,6 +38,7 @@ class ResultFile(ExitStack):
     def __init__(
         self, options: StreamOptions, form: str, inputs: list[Path], resumable: bool = False
     ) -> None:
+        """`inputs` are all the files that the command reads, and its models' folders."""
         super().__init__()
         self._name, self._path = options.output, Path(options.output)
         self._options, self._form, self._inputs = options, form, inputs
@@ -45,28 +47,37 @@ class ResultFile(ExitStack):
         self.bookmark = Bookmark(self._path if self._is_file and resumable else None)
 
     def __enter__(self) -> Self:
-        path, overwrite = self._path, self._options.overwrite
+        path = self._path
         if self._name != "-" and (path.is_dir() or not path.parent.is_dir()):
             raise LmkitError(f"--output {path} must be a file in a folder that exists")
+        if self._name == "-":
+            self._require_replaceable()
         if not self._is_file:
             return self
-        if path.exists() and any(each.exists() and each.samefile(path) for each in self._inputs):
-            raise LmkitError(f"--output {path} is also the input")
         with ExitStack() as stack:
             stack.enter_context(claimed(path, "--output"))
-            self.bookmark.resumes = not overwrite and self.bookmark.exists()
-            if path.exists() and path.stat().st_size and not (overwrite or self.bookmark.resumes):
-                raise LmkitError(f"--output {path} already exists; pass --overwrite to replace it")
+            self.bookmark.resumes = not self._options.overwrite and self.bookmark.exists()
+            self._require_replaceable()
             self.push(stack.pop_all())
         if path.suffix.lower() in _TELLING.difference(_SUFFIXES.get(self._form, ())):
             log.warning("%s gets --format %s, and not what its name suggests", path, self._form)
         return self
+
+    def _require_replaceable(self) -> None:
+        is_allowed = self._options.overwrite or self.bookmark.resumes
+        remedy = "pass --overwrite to replace it"
+        require_replaceable(self._path, "--output", is_allowed, remedy, self._inputs)
 
     @cached_property
     def _target(self) -> TextIO:
         """Nothing is touched before the first results."""
         if self._name == "-":
             return sys.stdout
+        if self._is_file and self._in_place and not self.bookmark.resumes:
+            self._require_replaceable()
+            # A new file, as a pipe may still be reading the old one into this command.
+            with replacing_file(self._path) as empty:
+                empty.write_bytes(b"")
         path = self._path if self._in_place else self.enter_context(replacing_file(self._path))
         mode: Any = "a" if self.bookmark.resumes else "w"
         file = path.open(mode, encoding="utf-8", newline="\n")
@@ -76,7 +87,7 @@ class ResultFile(ExitStack):
     def write(self, lines: Iterable[str]) -> None:
         text = "".join(line + "\n" for line in lines)
         with explaining_os_errors(f"write --output {self._name}"):
-            self._target.write(text)
+            self._target.write(spelled_out(text) if self._target.isatty() else text)
             self._target.flush()
         self.bookmark.note_written(text)
 
@@ -96,6 +107,8 @@ class ResultFile(ExitStack):
 
     def finish(self) -> None:
         self.write([])
+        if not self._in_place:  # Another program may have taken the name meanwhile.
+            self._require_replaceable()
         self.bookmark.remove()
 
 

@@ -16,9 +16,17 @@ from lmkit.writers.output import ResultFile
 
 @contextmanager
 def shared_output(
-    command: str, given: UserOptions, options: SharedOptions, form: str, inputs: list[Path]
+    command: str,
+    given: UserOptions,
+    options: SharedOptions,
+    form: str,
+    inputs: list[Path],
+    folders: list[Path],
 ) -> Iterator[tuple[Workers, ResultFile]]:
-    """Every worker reads all the inputs. What any but the first writes is dropped."""
+    """Every worker reads all the inputs. What any but the first writes is dropped.
+
+    `folders` are the models and data that the command reads besides.
+    """
     note_idle_cards(device := given.take(InferenceDeviceOptions), command)
     with join_workers(place(device), bool(options.distributed)) as workers, ExitStack() as stack:
         if len(set(workers.gather((options.input, options.output)))) > 1:
@@ -27,6 +35,6 @@ def shared_output(
         if workers.count > 1 and not all(path.is_file() for path in inputs):
             raise LmkitError("each worker has to read the input, so name a file with --input")
         own = options if workers.is_first else replace(options, output=os.devnull)
-        output = ResultFile(own, form, inputs, resumable=command == "generate")
+        output = ResultFile(own, form, inputs + folders, resumable=command == "generate")
         workers.on_first(lambda: bool(stack.enter_context(output)))
         yield workers, output if workers.is_first else stack.enter_context(output)
