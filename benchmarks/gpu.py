@@ -19,13 +19,13 @@ import torch
 
 # Each part's limit in seconds. Together they stay under ten minutes.
 LIMITS = {
-    "tests": 120,
-    "bert": 100,
-    "bart": 120,
-    "finetuning": 85,
-    "embedding": 45,
-    "generation": 80,
-    "profile": 40,
+    "tests": 200,
+    "bert": 80,
+    "bart": 95,
+    "finetuning": 75,
+    "embedding": 40,
+    "generation": 70,
+    "profile": 30,
 }
 HERE = Path(__file__).resolve().parent
 SHOWN_LINES = 40
@@ -35,7 +35,10 @@ def run(part: str, tiny: bool, patience: float) -> tuple[str, str]:
     """The verdict, and what the part printed."""
     command = [str(HERE / "gpu_parts.py"), part, *["--tiny"] * tiny]
     if part == "tests":
-        command = ["-m", "pytest", str(HERE.parent / "tests"), "-m", "gpu", "-q", "--tb=line"]
+        # Other files import peers that a box may lack. The tests are small, and share the card.
+        files = [str(x) for x in HERE.parent.glob("tests/**/*.py") if "mark.gpu" in x.read_text()]
+        command = ["-m", "pytest", *files, "-m", "gpu", "-q", "--tb=line"]
+        command += [] if tiny else ["--numprocesses", "auto", "--maxprocesses", "12"]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(
             [sys.executable, "-u", *command], stdout=output, stderr=errors, start_new_session=True

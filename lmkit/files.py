@@ -20,6 +20,7 @@ _LONGEST_NAME = 240
 
 
 def beside(folder: Path, role: str) -> Path:
+    folder = folder.resolve() if folder.name in ("", "..") else folder
     return folder.with_name(f".{os.fsdecode(os.fsencode(folder.name)[:_LONGEST_NAME])}.{role}")
 
 

@@ -45,6 +45,8 @@ class Option:
     def _check_one(self, value: Any) -> Any:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if type(value) is list and self.type is tuple:  # JSON has no tuples.
+            value = tuple(value)
         if type(value) is int and self.type in (float, str):
             value = self.type(str(value))  # A number too large for a float so becomes infinite.
         if not isinstance(value, self.type):

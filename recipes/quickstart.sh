@@ -4,15 +4,16 @@
 # Usage: recipes/quickstart.sh [FOLDER]    (default: quickstart; run it again to continue)
 set -euo pipefail
 recipes=$(cd "$(dirname "$0")" && pwd)
+folder=${1:-quickstart}
+if [[ -d $folder && -n $(ls -A "$folder") && ! -e $folder/.quickstart ]]; then
+    echo "error: $folder holds files that this script did not write; name a new FOLDER" >&2
+    exit 1
+fi
 # shellcheck source=environment.sh
 source "$recipes/environment.sh"
 use_lmkit ""
-mkdir -p "${1:-quickstart}"
-cd "${1:-quickstart}"
-if [[ -n $(ls -A) && ! -e .quickstart ]]; then
-    echo "error: ${1:-quickstart} holds files that this script did not write; name a new FOLDER" >&2
-    exit 1
-fi
+mkdir -p "$folder"
+cd "$folder"
 touch .quickstart
 # shellcheck source=stopping.sh
 source "$recipes/stopping.sh"

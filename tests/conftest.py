@@ -22,8 +22,13 @@ def unavailable(reason):
     pytest.skip(reason)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--stand-in", action="store_true", help="run `gpu` tests on tests/stand_in.py")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    has_card = torch.cuda.is_available() or item.config.getoption("--stand-in")
+    if item.get_closest_marker("gpu") and not has_card:
         pytest.skip("needs a CUDA device")
 
 

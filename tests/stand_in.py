@@ -10,7 +10,7 @@ import json
 import sys
 import traceback
 from collections import Counter, defaultdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -195,9 +195,21 @@ def install():
     devices._device = lambda name: torch.device("cpu") if name == "cpu" else torch.device(NAME, 0)
 
 
-if __name__ == "__main__":
+@cache
+def _installed():
     install()
-    kept_alive = register_kernels()
+    return register_kernels()
+
+
+@contextlib.contextmanager
+def in_use():
+    """Any --device but the CPU is this one."""
+    _installed()
+    with OnDevice(), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
+if __name__ == "__main__":
     torch.set_num_threads(1)
     found = defaultdict(list)
     for owner, name in (
@@ -212,11 +224,7 @@ if __name__ == "__main__":
         waits.clear()
         output, error = io.StringIO(), None
         try:
-            with (
-                contextlib.redirect_stdout(output),
-                OnDevice(),
-                torch.autograd.set_multithreading_enabled(False),
-            ):
+            with contextlib.redirect_stdout(output), in_use():
                 main(command.split())
         except SystemExit as end:
             error = end.code or None

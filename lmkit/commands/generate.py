@@ -58,8 +58,8 @@ class SourceOptions(EncodingOptions):
     """Reading"""
 
     dataset: str | None = option(None, "A public set, such as xsum; --split fetches it.")
-    source_column: str | None = option(
-        None, "Read a table, and use the column of this name or position."
+    source_column: tuple[str, ...] = option(
+        (), "Read a table, and use the column of this name or position; several are joined."
     )
     header: bool | None = option(None, "The table starts with column names.")
 
@@ -68,6 +68,7 @@ class _Input(NamedTuple):
     source: str | list[int]
     reference: str | None = None
     kept: dict[str, Any] | None = None
+    place: dict[str, int] | None = None
 
     def __repr__(self) -> str:
         """A bookmark has a digest of it, in the first release's form if no column is kept."""
@@ -140,8 +141,9 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
                 for path in files
             )
         else:
+            columns = tuple(runner.bundle.trained_for.columns)
             inputs = _by_line(
-                Inputs(reading, (own.input,), answers="ignored"),
+                Inputs(reading, (own.input,), answers="ignored", trained_columns=columns),
                 runner.generating_task.continues,
                 kept,
             )
@@ -157,6 +159,7 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         for lines in _lines(answered, runner, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
+        log.info("answered %s inputs", f"{bookmark.done:,}")
         report_cuts(bookmark.tallies, bookmark.done)
 
 
@@ -205,10 +208,15 @@ def _lines(
     kept: KeptColumns,
 ) -> Iterator[list[str]]:
     """Each window's lines. The bookmark moves on once they have been taken."""
+
+    def fairseq_for(window: list[_Input]) -> FairseqLines:
+        references = [each.reference for each in window if each.reference]
+        return FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies, references)
+
     fairseq = None
-    if own.format == "fairseq":
-        fairseq = FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies)
     for window, (ids, found, cuts) in answered:
+        if own.format == "fairseq":
+            fairseq = fairseq or fairseq_for(window)
         lines: list[str] = []
         bookmark.tallies.update(cuts)
         numbered = enumerate(zip(window, ids, found, strict=True), bookmark.done)
@@ -219,11 +227,12 @@ def _lines(
             elif own.format == "text":
                 lines.append(on_one_line(outputs[0].text))
             else:
-                lines.append(as_json(kept.beside(_record(outputs, with_nbest), each.kept or {})))
+                record = _record(outputs, with_nbest) | (each.place or {})
+                lines.append(as_json(kept.beside(record, each.kept or {})))
         yield lines
         bookmark.advance(window)
-    if fairseq:
-        yield fairseq.closing(own.gen_subset, search.beam)
+    if own.format == "fairseq":
+        yield (fairseq or fairseq_for([])).closing(own.gen_subset, search.beam)
 
 
 def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
@@ -237,7 +246,7 @@ def _by_line(inputs: Inputs, are_prompts: bool, kept: KeptColumns) -> Iterator[_
     for text in read_side(inputs, targets=False):
         if not warned and (warned := not text.strip()):
             log.warning("each line is an input, even an empty one; see --whole-files")
-        yield _Input(text, kept=kept.of_latest(inputs, text))
+        yield _Input(text, kept=kept.of_latest(inputs, text), place=inputs.place)
 
 
 def _whole(path: Path, encoding: str, is_prompt: bool, kept: KeptColumns) -> _Input:

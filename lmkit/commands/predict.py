@@ -1,7 +1,7 @@
 """Apply a fine-tuned model to a file, or take embeddings, features or fillings from any model."""
 
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -16,9 +16,10 @@ from lmkit.options import UserOptions, names, option, refuse
 from lmkit.progress import log
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.hub_sets import split_address
-from lmkit.readers.inputs import EMPTY_ROWS, EncodingOptions, Inputs, ReadOptions, SplitOptions
+from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions, SplitOptions
 from lmkit.readers.lines import STDIN, as_cell
 from lmkit.readers.windows import in_windows
+from lmkit.tasks.base import CutTally, report_cut_tally, tallying_cuts
 from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
 from lmkit.training.workers import Workers
 from lmkit.writers.forms import as_json, csv_lines, flat
@@ -107,16 +108,25 @@ def _results(
             origins.append((inputs.line, columns))
             yield record
 
-    def answer(item: tuple[list[Any], Any, bool]) -> list[Prediction]:
-        with progress.track("predicting", done=done, shown=workers.is_first):
-            return task.predict_records(item[0], engine)
+    done, cuts, names_lines = 0, CutTally(), False
+
+    def answer(item: tuple[list[Any], Any, bool]) -> tuple[list[Prediction], CutTally]:
+        with (
+            progress.track("predicting", done=done, shown=workers.is_first),
+            tallying_cuts() as cut,
+        ):
+            return task.predict_records(item[0], engine), cut
 
     def placed(window: list[Any]) -> tuple[list[Any], Any, bool]:
-        return window, [origins.popleft() for _ in window], bool(inputs.counts[EMPTY_ROWS])
+        nonlocal names_lines
+        is_full = len(window) >= limits[0] or sum(map(task.schema.size, window)) >= limits[1]
+        # A table's header has to have the column before any row needs it.
+        if own.format == "csv" and not done and is_full and inputs.row:
+            names_lines = _may_skip_rows(task, inputs)
+        return window, [origins.popleft() for _ in window], names_lines or bool(inputs.place)
 
-    done = 0
     windows = in_windows(records(), task.schema.size, *limits, task.schema.can_start_window)
-    for (window, places, has_gaps), found in workers.in_turns(answer, map(placed, windows)):
+    for (window, places, has_gaps), (found, cut) in workers.in_turns(answer, map(placed, windows)):
         shown = map(flat, found) if own.format == "csv" else found
         yield (
             window,
@@ -126,6 +136,18 @@ def _results(
             ],
         )
         done += len(window)
+        cuts.update(cut)
+    log.info("answered %s inputs", f"{done:,}")
+    report_cut_tally(cuts)
+
+
+def _may_skip_rows(task: Predicting, inputs: Inputs) -> bool:
+    """Files are read ahead to find out. A pipe cannot be."""
+    if not all(path.is_file() for path in inputs.files):
+        return True
+    ahead = replace(inputs, counts=Counter())
+    with progress.quiet():
+        return any(ahead.place for _ in task.schema.read(ahead))
 
 
 def _vectors(found: list[Prediction]) -> np.ndarray:

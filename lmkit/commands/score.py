@@ -13,7 +13,7 @@ from lmkit.metrics.base import Metric, make_metric
 from lmkit.metrics.significance import p_values
 from lmkit.options import UserOptions, flag, option, refuse
 from lmkit.progress import log
-from lmkit.readers.aligned import read_aligned, require_equal
+from lmkit.readers.aligned import read_aligned, require_equal, trim_blank_ends
 from lmkit.readers.datasets import DATASETS, dataset_of
 from lmkit.readers.hub_sets import split_address
 from lmkit.readers.inputs import Inputs, ReadOptions, SplitOptions
@@ -35,7 +35,7 @@ _FOR_PREDICTIONS = {
 }
 _READING = {
     "text": ("target_column", "header"),
-    "label": ("label_column", "header"),
+    "label": ("label_column", "label_separator", "header"),
     "value": ("label_column", "header"),
     "tags": ("text_column", "label_column"),
     "answer": (),
@@ -117,7 +117,12 @@ def score(**options: Any) -> dict[str, Any]:
 
 def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
     known = dataset_of(reading.dataset).metrics
-    return known or _FOR_PREDICTIONS.get(first_field(own.sys[0]), ("bleu",))
+    return known or _suited_metrics(own) or ("bleu",)
+
+
+def _suited_metrics(own: ScoreOptions) -> tuple[str, ...]:
+    has_tags = first_field(own.ref[0]) == "words"
+    return _FOR_PREDICTIONS.get(first_field(own.sys[0]) or "words" * has_tags, ())
 
 
 def _kind_of_classes(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> str:
@@ -151,15 +156,18 @@ def _perplexity(
         own = replace(own, ref=(str(own.input),))
     inputs = list(read_side(files, targets=False))
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
-    if targets is not None:
-        require_equal({str(own.input): inputs, own.ref[0]: targets})
+    sides = {str(own.input): inputs} | ({} if targets is None else {f"--ref {own.ref[0]}": targets})
+    trim_blank_ends(sides)
+    require_equal(sides)
     return perplexity(runner, inputs, targets, runner.build_engine(), own.per_line)
 
 
 def _read(kind: str, own: ScoreOptions, reading: ReadOptions) -> Any:
     """`--metric f1` is an easy guess for tags and for answers, whose F1 has another name."""
-    suited = _FOR_PREDICTIONS.get(first_field(own.sys[0]))
+    suited = _suited_metrics(own)
     try:
+        if suited == _FOR_PREDICTIONS["words"] and kind in ("label", "labels"):
+            raise LmkitError(f"{own.sys[0]} holds words with their tags, and not labels")
         return read_aligned(kind, own.sys, own.ref, reading, bool(own.errors))
     except LmkitError as error:
         if not suited or metrics[suited[0]].compares == kind:

@@ -10,7 +10,7 @@ from lmkit import progress
 from lmkit.data.index import Index, Windows, keep_settings, open_index, write_index
 from lmkit.errors import LmkitError
 from lmkit.files import claimed
-from lmkit.loading.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Predict, Reranker
+from lmkit.loading.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Hit, Predict, Reranker
 from lmkit.loading.runner import LOADING_GROUPS, Runner, model_paths
 from lmkit.options import UserOptions, option, refuse
 from lmkit.ownership import INDEX_FILES, require_replaceable
@@ -20,6 +20,7 @@ from lmkit.readers.lines import STDIN, require_rereadable
 from lmkit.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
 from lmkit.readers.tables import ColumnRole
 from lmkit.readers.windows import in_windows
+from lmkit.tasks.base import CutTally, report_cut_tally, tallying_cuts
 from lmkit.tasks.embedding import EmbeddingOptions
 from lmkit.writers.forms import as_json
 from lmkit.writers.kept import KeptColumns
@@ -121,19 +122,32 @@ def search(**options: Any) -> None:
 
         kept = KeptColumns(stream.keep_column)
         role = ColumnRole("--query-column", own.query_column, QUERIES)
-        asked = ((each, kept.of_latest(queries, each.text)) for each in read_texts(queries, role))
+        asked = (
+            (each, queries.place, kept.of_latest(queries, each.text))
+            for each in read_texts(queries, role)
+        )
         most, size = stream.window(queries.files == [STDIN], runner.placement)
-        limits = min(most, _HITS_AT_ONCE // depth), size
-        for window in in_windows(asked, lambda x: len(x[0].text), *limits):
-            found = embedder.hits([query.text for query, _ in window], index, depth, embedding)
-            lines = []
-            for (query, columns), hits in zip(window, found, strict=True):
-                hits = reranker.reordered(query.text, hits, judging) if reranker else hits
-                lines.append(
-                    as_json(kept.beside(_id_of(query) | {"hits": hits[: own.top_k]}, columns))
-                )
-            output.write(lines)
+        limits, count = (min(most, _HITS_AT_ONCE // depth), size), 0
+        with tallying_cuts() as cuts:
+            for window in in_windows(asked, lambda x: len(x[0].text), *limits):
+                # One more, as a query may find itself.
+                found = embedder.hits([x[0].text for x in window], index, depth + 1, embedding)
+                lines = []
+                for (query, place, columns), hits in zip(window, found, strict=True):
+                    hits = [hit for hit in hits if not _is_itself(query, hit)][:depth]
+                    hits = reranker.reordered(query.text, hits, judging) if reranker else hits
+                    result = _id_of(query) | {"hits": hits[: own.top_k]} | place
+                    lines.append(as_json(kept.beside(result, columns)))
+                output.write(lines)
+                count += len(lines)
         output.finish()
+        log.info(f"answered {count:,} queries from {len(index.vectors):,} documents")
+        report_cut_tally(cuts)
+
+
+def _is_itself(query: Text, hit: Hit) -> bool:
+    """Queries and documents may be numbered apart, so the text counts too, but for any title."""
+    return query.id is not None and hit.get("id") == query.id and hit["text"].endswith(query.text)
 
 
 def _id_of(text: Text) -> dict[str, Any]:
@@ -185,13 +199,15 @@ def _embedded(
     corpus: Inputs, own: RetrievalOptions, embedder: Embedder, predict: Predict
 ) -> Windows:
     documents = read_texts(corpus, ColumnRole("--corpus-column", own.corpus_column, PASSAGES))
+    cuts = CutTally()
     with progress.track("embedding the corpus") as report:
         count = progress.counter(report, 0, "documents")
         for window in in_windows(
             documents, lambda x: len(x.text), _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE
         ):
-            yield (
-                [_id_of(x) | {"text": x.text} for x in window],
-                embedder.vectors([x.text for x in window], "document", predict),
-            )
+            with tallying_cuts() as cut:
+                vectors = embedder.vectors([x.text for x in window], "document", predict)
+            yield [_id_of(x) | {"text": x.text} for x in window], vectors
             count(len(window))
+            cuts.update(cut)
+    report_cut_tally(cuts)

@@ -37,6 +37,8 @@ class Ragged:
     def of(cls, rows: list[Any], dtype: Any) -> Self:
         offsets = np.zeros(len(rows) + 1, _OFFSET)
         np.cumsum([len(row) for row in rows], out=offsets[1:])
+        if rows and isinstance(rows[0], np.ndarray):
+            return cls(np.concatenate(rows, dtype=dtype, casting="unsafe"), offsets)
         return cls(np.fromiter(chain.from_iterable(rows), dtype, offsets[-1]), offsets)
 
     @classmethod

@@ -12,7 +12,7 @@ from lmkit.inference.cohort import Cohort, form_of
 from lmkit.inference.decoder import Decoder
 from lmkit.inference.guesses import guess, side_by_side
 from lmkit.inference.requests import Request
-from lmkit.inference.rules import Feed, penalise_repeats
+from lmkit.inference.rules import Feed, apply_penalties
 from lmkit.inference.search import Beams, Candidates, appended, extend
 from lmkit.inference.settings import Search
 from lmkit.kernels.candidates import log_softmax
@@ -150,10 +150,10 @@ class RunningBatch:
 
         def log_probs_of(decoder: Decoder) -> Tensor:
             logits = decoder.step(tokens, streams, wanted)
-            for number, (form, beams, _) in enumerate(cohorts):
+            for number, (form, beams, feed) in enumerate(cohorts):
                 if form.penalises_logits:
                     part = logits.split(rows)[number].unflatten(0, beams.sums.shape)
-                    penalise_repeats(part, beams.history, form.repetition_penalty)
+                    apply_penalties(part, beams.history, beams.inputs, feed, form)
             return log_softmax(logits)
 
         log_probs, *others = map(log_probs_of, self._decoders)

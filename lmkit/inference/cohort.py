@@ -15,7 +15,7 @@ from lmkit.inference.settings import Search
 from lmkit.kernels.cached_attention import BLANK
 from lmkit.kernels.devices import to_device
 
-_PADDING = (NOTHING, BLANK, BLANK)
+_PADDING = (NOTHING, BLANK, BLANK, NOTHING)
 _SHORTEST_FIXED = 128
 
 
@@ -43,17 +43,17 @@ class Cohort:
         self, requests: list[Request], entries: list[np.ndarray], sources: list[np.ndarray]
     ) -> None:
         """For each, the entries of its prompt but for the last token, and those of its source."""
-        parts = ([each.prompt.continued_ids for each in requests], entries, sources)
-        history, read, encoded = (
+        inputs = [x.input_ids if self.form.reads_input else x.input_ids[:1] for x in requests]
+        parts = ([each.prompt.continued_ids for each in requests], entries, sources, inputs)
+        history, read, encoded, given = (
             to_device(_right_aligned(*pair), self._device)
             for pair in zip(parts, _PADDING, strict=True)
         )
         sums = torch.zeros(len(requests), width := self.form.width, device=self._device)
         if not self.form.sampling:
             sums[:, 1:].fill_(-torch.inf)
-        new = Beams(
-            history[:, None].repeat(1, width, 1), read[:, None].repeat(1, width, 1), encoded, sums
-        )
+        history, read = (x[:, None].repeat(1, width, 1) for x in (history, read))
+        new = Beams(history, read, encoded, given, sums)
         if count := len(self.requests):
             lengths = [max(a.size(-1), b.size(-1)) for a, b in zip(self.beams, new, strict=True)]
             pairs = zip(_resized(self.beams, lengths), _resized(new, lengths), strict=True)
@@ -77,9 +77,9 @@ class Cohort:
         source = max(1 if x.prompt.source is None else len(x.prompt.source) for x in requests)
         if fixed:
             length, source = (_rung(max(each, _SHORTEST_FIXED), 1) for each in (length, source))
-        self.beams = _resized(
-            self.beams, [length if self.form.reads_history else 1, length, source]
-        )
+        history = length if self.form.reads_history else 1
+        inputs = max(length, source) if self.form.reads_input else 1
+        self.beams = _resized(self.beams, [history, length, source, inputs])
 
         planned = _planned(requests, steps, ledger)
         forces = fixed or (planned.forced != NOTHING).any()
@@ -112,7 +112,9 @@ def _planned(requests: list[Request], steps: int, ledger: Ledger) -> Feed:
     fresh = ledger.take(np.broadcast_to(owners[:, None], (*step.shape, width)))
     end_penalty = np.where(step < shortest, -np.inf, 0).astype(np.float32)
     fields = (prompt - 1 + step, fresh, end_penalty, forced, draws.astype(np.float32), *heat)
-    return Feed(*map(torch.as_tensor, fields))
+    start, factor = form.end_reward or (0, 1)
+    end_reward = (factor ** (step - start).clip(0) - 1).clip(max=1e30).astype(np.float32)
+    return Feed(*map(torch.as_tensor, (*fields, end_reward, step == (first != NOTHING))))
 
 
 def _rung(size: int, per_doubling: int) -> int:
@@ -132,5 +134,5 @@ def _resized(beams: Beams, lengths: list[int]) -> Beams:
     def fitted(x: Tensor, length: int, padding: int) -> Tensor:
         return x if x.size(-1) == length else F.pad(x, (length - x.size(-1), 0), value=padding)
 
-    history, entries, sources = map(fitted, beams, lengths, _PADDING)
-    return Beams(history, entries, sources, beams.sums)
+    history, entries, sources, inputs = map(fitted, beams, lengths, _PADDING)
+    return Beams(history, entries, sources, inputs, beams.sums)

@@ -33,8 +33,7 @@ def pack(
         raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
     packs = int8 or not one_row or bool(native.library())
     model.eval().requires_grad_(False)
-    is_on_cpu = placement.device.type == "cpu"
-    if not (is_on_cpu and placement.dtype == torch.float32):
+    if not (placement.is_host and placement.dtype == torch.float32):
         _move(model, placement)
     # The largest weight comes first, while there is little else in memory beside its copy.
     product = _packed_table(model, int8) if generating and packs else None

@@ -91,6 +91,11 @@ class Request(Job):
         self._settled = EMPTY
         self.restart()
 
+    @property
+    def input_ids(self) -> np.ndarray:
+        """For the rules that look at the input."""
+        return self.prompt.ids if self.prompt.source is None else self.prompt.source
+
     def restart(self) -> None:
         """It will take the same steps again."""
         self.steps = 0
@@ -120,6 +125,7 @@ class Request(Job):
         tokens: list[int],
         likeliest: list[list[int]],
         their_log_probs: list[list[float]],
+        stops: list[bool],
     ) -> None:
         """Takes a step's candidates, and keeps the same beams as the device has."""
         search, beams, width = self.search, self._beams, self.search.width
@@ -138,7 +144,8 @@ class Request(Job):
             others = likeliest and dict(
                 zip(likeliest[parent], their_log_probs[parent], strict=True)
             )
-            path, ends = (total, token, others, beams[parent]), token in self._ends
+            path = total, token, others, beams[parent]
+            ends = token in self._ends or bool(stops and stops[rank])
             if not (ends or at_limit):
                 following.append(path)
             elif rank < width:  # An ending counts only among the best `width` candidates.

@@ -1,11 +1,14 @@
 """Rules that change a step's log-probabilities, which are (requests, beams, vocabulary)."""
 
+import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.inference.settings import Search
+from lmkit.kernels.devices import constant
 
 NOTHING = -1
 """Stands for no token, as in the history before a short prompt."""
@@ -25,14 +28,43 @@ class Feed(NamedTuple):
     """For each beam. Above 0 and at most 1, so that a draw never lands on a banned token."""
     temperature: Tensor
     top_p: Tensor
+    end_reward: Tensor
+    """An end's score gains so many times its own size."""
+    is_opening: Tensor
+    """This step writes the first token that is not forced."""
 
 
-def apply_rules(log_probs: Tensor, history: Tensor, feed: Feed, search: Search) -> None:
+def apply_penalties(
+    scores: Tensor, history: Tensor, inputs: Tensor, feed: Feed, search: Search
+) -> None:
+    """The rules that depend on a score's size, and so differ on logits and on log-probabilities."""
+    if search.biases:
+        add_biases(scores, history, search.biases)
+    if search.input_reward:
+        penalise_repeats(
+            scores, inputs[:, None].expand(-1, scores.size(1), -1), 1 / search.input_reward
+        )
+    if search.repetition_penalty != 1:
+        penalise_repeats(scores, history, search.repetition_penalty)
+    for token in search.end_tokens if search.end_reward else ():
+        scores[:, :, token].add_(scores[:, :, token].abs() * feed.end_reward[:, None])
+
+
+def apply_rules(
+    log_probs: Tensor, history: Tensor, inputs: Tensor, feed: Feed, search: Search
+) -> None:
     """Banned tokens get minus infinity. What is left sums to 1 only with `renormalize`."""
-    if search.repetition_penalty != 1 and not search.penalises_logits:
-        penalise_repeats(log_probs, history, search.repetition_penalty)
+    if not search.penalises_logits:
+        apply_penalties(log_probs, history, inputs, feed, search)
     if search.no_repeat_ngram:
-        block_repeats(log_probs, history, search.no_repeat_ngram)
+        block_repeats(log_probs, history, history, search.no_repeat_ngram)
+    if search.input_no_repeat_ngram:
+        copied = inputs[:, None].expand(-1, history.size(1), -1)
+        block_repeats(log_probs, history, copied, search.input_no_repeat_ngram)
+    if search.banned_phrases:
+        add_biases(log_probs, history, tuple((-math.inf, *x) for x in search.banned_phrases))
+    for opener in search.banned_first_tokens:
+        log_probs[:, :, opener].masked_fill_(feed.is_opening[:, None], -torch.inf)
     for token in (*search.banned_tokens, search.pad_token if search.rules == "fairseq" else None):
         if token is not None:
             log_probs[:, :, token].fill_(-torch.inf)
@@ -61,19 +93,39 @@ def penalise_repeats(scores: Tensor, history: Tensor, penalty: float) -> None:
     scores.scatter_(2, tokens, torch.where(seen < 0, seen * penalty, seen / penalty))
 
 
-def block_repeats(log_probs: Tensor, history: Tensor, size: int) -> None:
-    """Ban each token that once followed the last `size` - 1 tokens of its beam's history."""
-    if (count := history.size(2) - size + 1) <= 0:
+def block_repeats(log_probs: Tensor, history: Tensor, known: Tensor, size: int) -> None:
+    """Ban each token that in `known` follows the last `size` - 1 tokens of a beam's history."""
+    if (count := known.size(2) - size + 1) <= 0 or history.size(2) < size - 1:
         return
-    matches = history[:, :, :count] != NOTHING
+    matches = known[:, :, :count] != NOTHING
     for offset in range(size - 1):
-        matches &= history[:, :, offset : offset + count] == history[:, :, count + offset, None]
-    log_probs.scatter_add_(2, history[:, :, -count:].clamp(min=0), (~matches).float().log())
+        matches &= known[:, :, offset : offset + count] == history[:, :, offset + 1 - size, None]
+    log_probs.scatter_add_(2, known[:, :, -count:].clamp(min=0), (~matches).float().log())
+
+
+def add_biases(scores: Tensor, history: Tensor, biases: tuple[tuple, ...]) -> None:
+    """Each bias goes to the last token of its run, in the beams that end with the others."""
+    runs = constant(_right_aligned_runs, scores.device, biases)
+    amounts, before = constant(_amounts, scores.device, biases), runs[:, :-1]
+    latest = F.pad(history, (before.size(1) - history.size(2), 0), value=NOTHING)
+    matches = ((latest[:, :, None] == before) | (before == NOTHING)).all(3)
+    scores.index_add_(2, runs[:, -1], torch.where(matches, amounts, 0))
+
+
+def _right_aligned_runs(biases: tuple[tuple, ...]) -> Tensor:
+    width = max(map(len, biases))
+    return torch.tensor([[NOTHING] * (width - len(run)) + run for _, *run in biases])
+
+
+def _amounts(biases: tuple[tuple, ...]) -> Tensor:
+    return torch.tensor([float(amount) for amount, *_ in biases])
 
 
 def sampling_probabilities(log_probs: Tensor, feed: Feed, search: Search) -> Tensor:
-    """Temperature, then top-k, then top-p. The result is not normalised."""
+    """Temperature, and then each cut in transformers' order. The result is not normalised."""
     logits = log_probs / feed.temperature[:, None, None]
+    if search.top_h:
+        _keep_low_entropy(logits, search.top_h)
     if 0 < search.top_k < logits.size(-1):
         logits.masked_fill_(logits < logits.topk(search.top_k).values[..., -1:], -torch.inf)
     probabilities = logits.softmax(-1).nan_to_num_(0)
@@ -82,4 +134,46 @@ def sampling_probabilities(log_probs: Tensor, feed: Feed, search: Search) -> Ten
         beyond = ranked.cumsum(-1) - ranked >= feed.top_p[:, None, None]
         beyond[..., 0].fill_(False)
         probabilities.scatter_(-1, order, ranked.masked_fill_(beyond, 0))
+    if search.min_p:
+        probabilities = _at_least(
+            probabilities, search.min_p * probabilities.amax(-1, keepdim=True)
+        )
+    if search.typical_p:
+        probabilities = _typical(_normalised(probabilities), search.typical_p)
+    if search.epsilon_cutoff:
+        probabilities = _at_least(_normalised(probabilities), search.epsilon_cutoff)
+    if eta := search.eta_cutoff:
+        probabilities = _normalised(probabilities)
+        least = (math.sqrt(eta) * (-_entropy(probabilities)).exp()).clamp(max=eta)
+        probabilities = _at_least(probabilities, least)
     return probabilities
+
+
+def _normalised(probabilities: Tensor) -> Tensor:
+    return (probabilities / probabilities.sum(-1, keepdim=True)).nan_to_num_(0)
+
+
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -torch.xlogy(probabilities, probabilities).sum(-1, keepdim=True)
+
+
+def _at_least(probabilities: Tensor, least: Tensor | float) -> Tensor:
+    """The likeliest token always stays."""
+    return probabilities * (probabilities >= probabilities.amax(-1, keepdim=True).clamp(max=least))
+
+
+def _typical(probabilities: Tensor, share: float) -> Tensor:
+    """Those whose surprisal is nearest to the entropy (Meister et al., 2023)."""
+    distances = (probabilities.log() + _entropy(probabilities)).abs()
+    ranked, order = distances.sort()
+    count = (probabilities.gather(-1, order).cumsum(-1) < share).sum(-1, keepdim=True)
+    return probabilities * (distances <= ranked.gather(-1, count.clamp(max=ranked.size(-1) - 1)))
+
+
+def _keep_low_entropy(logits: Tensor, share: float) -> None:
+    """As in transformers, the entropy is that of the hundred likeliest tokens."""
+    best, tokens = logits.topk(min(100, logits.size(-1)))
+    terms = -torch.xlogy(chances := best.softmax(-1), chances)
+    beyond = terms.cumsum(-1) > share * terms.sum(-1, keepdim=True)
+    beyond[..., 0].fill_(False)
+    logits.fill_(-torch.inf).scatter_(-1, tokens, best.masked_fill(beyond, -torch.inf))

@@ -23,6 +23,8 @@ class Beams(NamedTuple):
     """(requests, beams, length): where the cache has the keys and values of what it has read."""
     sources: Tensor
     """(requests, length): the same for the encoder's states."""
+    inputs: Tensor
+    """(requests, length): the tokens of the source, or else of the prompt."""
     sums: Tensor
     """(requests, beams). Minus infinity marks a beam that is not in use. A lone beam's stays 0."""
 
@@ -36,6 +38,8 @@ class Candidates(NamedTuple):
     likeliest: Tensor
     """(requests, beams, alternatives) of tokens, or (requests, 0) if none are asked for."""
     their_log_probs: Tensor
+    stops: Tensor
+    """Whether each candidate completes a stop string, or (requests, 0) if there are none."""
 
 
 def appended(paths: Tensor, latest: Tensor) -> Tensor:
@@ -44,11 +48,15 @@ def appended(paths: Tensor, latest: Tensor) -> Tensor:
 
 def extend(beams: Beams, log_probs: Tensor, feed: Feed, search: Search) -> tuple[Beams, Candidates]:
     """The best candidates that do not end go on. `Request.advance` makes the same choice."""
-    apply_rules(log_probs, beams.history, feed, search)
+    apply_rules(log_probs, beams.history, beams.inputs, feed, search)
     choose = _sampled if search.sampling else _best
     alternatives = _likeliest(log_probs, search.alternatives)
-    found = Candidates(*choose(log_probs, beams.sums, feed, search), *alternatives)
-    sums = found.sums
+    sums, parents, tokens = best = choose(log_probs, beams.sums, feed, search)
+    stops = tokens[:, :0]
+    if search.stop_matcher:
+        stops = search.stop_matcher.completed(beams.history, parents, tokens)
+        sums = sums.masked_fill(stops, -torch.inf)
+    found = Candidates(*best, *alternatives, stops)
     for token in search.end_tokens:
         sums = sums.masked_fill(found.tokens == token, -torch.inf)
     sums, order = (x[:, : search.width] for x in sums.sort(descending=True, stable=True))
@@ -58,9 +66,8 @@ def extend(beams: Beams, log_probs: Tensor, feed: Feed, search: Search) -> tuple
         history, entries = (x.gather(1, parents.expand_as(x)) for x in (history, entries))
     else:
         sums = beams.sums
-    return Beams(
-        appended(history, found.tokens.gather(1, order)), entries, beams.sources, sums
-    ), found
+    history = appended(history, found.tokens.gather(1, order))
+    return beams._replace(history=history, entries=entries, sums=sums), found
 
 
 def _likeliest(log_probs: Tensor, count: int | None) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
+from lmkit.inference.stop_strings import StopMatcher
 from lmkit.options import UserOptions, names, option, refuse
 from lmkit.progress import log
 
@@ -101,6 +102,24 @@ class Search(SearchOptions):
         None, "Keep so many likeliest tokens of each step.", minimum=1
     )
 
+    banned_phrases: tuple[tuple, ...] = option((), "Runs of tokens that are never written.")
+    banned_first_tokens: tuple[int, ...] = option((), "They never open an output.", minimum=0)
+    biases: tuple[tuple, ...] = option((), "Each is a number for a score, and a run of tokens.")
+    input_no_repeat_ngram: int | None = option(None, "Never copy so many in a row.", minimum=1)
+    input_reward: float | None = option(
+        None, "Above 1, it favours the input's tokens.", minimum=0.01
+    )
+    end_reward: tuple[float, ...] = option((), "After so many tokens, an end gains by this factor.")
+    min_p: float | None = option(
+        None, "Draw among tokens with this share of the best one's chance."
+    )
+    typical_p: float | None = option(None, "Draw among the most typical that hold this share.")
+    epsilon_cutoff: float | None = option(None, "Draw among tokens with at least this chance.")
+    eta_cutoff: float | None = option(None, "The same, but lower where the entropy is high.")
+    top_h: float | None = option(None, "Draw among the likeliest that hold this share of entropy.")
+    stop_strings: tuple[str, ...] = option((), "An output ends with the token that completes one.")
+    stop_matcher: StopMatcher | None = option(None, "Finds them among the model's tokens.")
+
     @property
     def end_tokens(self) -> list[int]:
         return [*self.other_end_tokens, *([] if self.end_token is None else [self.end_token])]
@@ -119,12 +138,18 @@ class Search(SearchOptions):
 
     @property
     def reads_history(self) -> bool:
-        return bool(self.no_repeat_ngram) or self.repetition_penalty != 1
+        phrases = self.banned_phrases or self.biases or self.stop_strings
+        blocks = self.no_repeat_ngram or self.input_no_repeat_ngram
+        return bool(phrases or blocks) or self.repetition_penalty != 1
+
+    @property
+    def reads_input(self) -> bool:
+        return bool(self.input_no_repeat_ngram or self.input_reward)
 
     @property
     def penalises_logits(self) -> bool:
         """transformers does so in a search with no beam, and else penalises log-probabilities."""
-        return self.repetition_penalty != 1 and (self.sampling or self.beam == 1)
+        return self.sampling or self.beam == 1
 
     def __str__(self) -> str:
         if self.sampling:

@@ -30,6 +30,11 @@ _RESPELLINGS = {
 _TIED = ("decoder.output_projection.weight", "lm_head.weight", "encoder.embed_tokens.weight")
 _ACTIVATIONS = {"gelu_accurate": "gelu-tanh", "gelu_fast": "gelu-tanh"}
 _SEARCH = {"rules": "fairseq", "beam": 5, "min_len": 1, "max_len": 200, "stop_when": "enough"}
+_ONLY_VALUES = {
+    **dict.fromkeys(("no_token_positional_embeddings", "cross_self_attention"), False),
+    **dict.fromkeys(("no_cross_attention", "adaptive_input", "char_inputs"), False),
+}
+"""Settings that change a model's results and leave no trace in its weights."""
 _MNLI = ["contradiction", "neutral", "entailment"]
 
 
@@ -126,12 +131,21 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
             bool(re.fullmatch(rf"{stack}\.layers\.\d+\.fc1\.bias", name)) for name in weights
         )
 
+    is_headed = "classifier.dense.bias" in weights
+    for name, allowed in (
+        _ONLY_VALUES | ({"pooler_activation_fn": "tanh"} if is_headed else {})
+    ).items():
+        if str(theirs.get(name) or allowed) != str(allowed):
+            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]}")
     sources, two = weights["encoder.embed_tokens.weight"], depth("decoder") > 0
     table = weights["decoder.embed_tokens.weight"] if two else sources
     learned = weights.get("encoder.embed_positions.weight")
     heads = theirs["encoder_attention_heads"]
     if two and theirs.get("decoder_attention_heads", heads) != heads:
         raise LmkitError("its two stacks differ in their number of heads")
+    pre_norm = "encoder.layer_norm.weight" in weights
+    if two and bool(theirs.get("decoder_normalize_before", pre_norm)) != pre_norm:
+        raise LmkitError("its decoder_normalize_before differs from its encoder's")
     # The first BART had no setting for this, and no scaling.
     is_bart = str(theirs.get("arch")).startswith("bart")
     activation = theirs.get("activation_fn", "relu")
@@ -152,7 +166,7 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
         "separators": 1 if is_classifier and theirs.get("separator_token") is None else 2,
         "scale_embeddings": two and not theirs.get("no_scale_embedding", is_bart),
         "embedding_norm": "encoder.layernorm_embedding.weight" in weights,
-        "pre_norm": "encoder.layer_norm.weight" in weights,
+        "pre_norm": pre_norm,
         "activation": _ACTIVATIONS.get(activation, activation),
         "dropout": theirs.get("dropout"),
         "attention_dropout": theirs.get("attention_dropout", 0.0),

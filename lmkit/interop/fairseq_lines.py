@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from tokenizers import models
 
 from lmkit.inference.requests import Hypothesis
+from lmkit.metrics.bleu import tokenizer_for
 from lmkit.readers.lines import as_cell, on_one_line
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -24,13 +25,18 @@ def without_bpe(text: str, mark: str | None) -> str:
 class FairseqLines:
     """`tallies` gathers the statistics of BLEU, where there are references."""
 
-    def __init__(self, tokenizer: Tokenizer, mark: str | None, tallies: Counter[str]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, mark: str | None, tallies: Counter[str], references: list[str]
+    ) -> None:
+        """Some of the `references` show their script."""
         # Imported here, as it takes a while.
         from sacrebleu import BLEU
 
         self._tokenizer, self._mark, self._tallies = tokenizer, mark, tallies
         self._in_words = isinstance(tokenizer.backend.model, models.WordLevel)
-        self._bleu = BLEU(force=True, tokenize="none" if self._in_words else "13a")
+        self._bleu = BLEU(
+            force=True, tokenize="none" if self._in_words else tokenizer_for(references)
+        )
 
     def lines(
         self,

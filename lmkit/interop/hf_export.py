@@ -10,7 +10,7 @@ from lmkit.errors import LmkitError
 from lmkit.files import write_json
 from lmkit.interop.hf_generation import export_generation
 from lmkit.interop.hf_tokenizer_export import export_tokenizer
-from lmkit.interop.sentence_transformers import export_embedding
+from lmkit.interop.sentence_transformers import export_cross_encoder, export_embedding
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import DETECTION, PROJECTIONS, Template
 from lmkit.models.hf_layout import HfLayout
@@ -62,6 +62,36 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
         export_embedding(bundle, folder)
         if not bundle.family.is_encoder:
             log.warning("if lmkit loads this export, it needs --task embedding and --pooling again")
+    elif prompt := bundle.trained_for.fitted.get("prompt"):
+        export_cross_encoder(prompt, folder)
+    for difference in _differences(bundle):
+        log.warning("transformers will %s", difference)
+
+
+def _differences(bundle: Bundle) -> list[str]:
+    """What lmkit does around the model, and the export cannot make transformers do."""
+    trained_for = bundle.trained_for
+    options, fitted = trained_for.options, trained_for.fitted
+    thresholds = ", ".join(f"{each:.3f}" for each in fitted.get("thresholds", ()))
+    null = options.get("null_threshold") or fitted.get("null_threshold")
+    start, prompt = bundle.family.zero_token(bundle.tokenizer), fitted.get("prompt")
+    has_drifted = start is not None and bundle.model.embedding.weight[start].any()
+    differences = {
+        "cut a long text, which this model reads in windows": options.get("long_texts")
+        == "windows",
+        "not split raw text into words as this tagger learned to; give it lists of words": "words"
+        in fitted,
+        "show this tagger one sentence at a time, and not its document": options.get("context")
+        == "document",
+        f"not apply the labels' thresholds, which are {thresholds}": thresholds,
+        f"not apply the threshold for giving no answer, which is {null}": null is not None,
+        f"not put the prompt {prompt!r} before a text; sentence-transformers will": prompt,
+        "leave out of its outputs the special tokens that this model learned to write, unless "
+        "skip_special_tokens is off": fitted.get("markers"),
+        "agree with lmkit, but CTranslate2 will not: it starts from a vector of zeros, and this "
+        "model's has drifted in tuning": has_drifted,
+    }
+    return [text for text, applies in differences.items() if applies]
 
 
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
@@ -120,9 +150,6 @@ def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
     if labels := trained_for.labels or labels:
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
-    if thresholds := trained_for.fitted.get("thresholds"):
-        listed = ", ".join(f"{each:.3f}" for each in thresholds)
-        log.warning("transformers has no place for the labels' thresholds, which are %s", listed)
     problem = _PROBLEM_TYPES.get(str(trained_for.task))
     return theirs | ({"problem_type": problem} if problem else {})
 

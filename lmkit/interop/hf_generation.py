@@ -24,11 +24,22 @@ _SAME_MEANING = {
     "start_token": "decoder_start_token_id",
     "first_token": "forced_bos_token_id",
 }
+_RARER = {
+    **{name: (name, 0) for name in ("min_p", "epsilon_cutoff", "eta_cutoff", "top_h")},
+    "typical_p": ("typical_p", 1),
+    "banned_first_tokens": ("begin_suppress_tokens", []),
+    "input_no_repeat_ngram": ("encoder_no_repeat_ngram_size", 0),
+    "input_reward": ("encoder_repetition_penalty", 1),
+    "end_reward": ("exponential_decay_length_penalty", []),
+    "stop_strings": ("stop_strings", []),
+}
+"""Their name, and the value at which it does nothing and is not kept."""
 _APPLIED = {
+    *(name for name, _ in _RARER.values()),
     *_SAME_MEANING.values(),
     *("early_stopping", "forced_eos_token_id", "force_bos_token_to_be_generated"),
     *("min_length", "max_length", "min_new_tokens", "max_new_tokens"),
-    *("bad_words_ids", "suppress_tokens", "renormalize_logits"),
+    *("bad_words_ids", "sequence_bias", "suppress_tokens", "renormalize_logits"),
 }
 _NOT_APPLIED = {"num_return_sequences"}
 _THEIR_DEFAULTS: dict[str, Any] = {"beam": 1, "top_k": 50}
@@ -51,6 +62,11 @@ def import_generation(files: HfFiles, config: ModelConfig, layout: HfLayout) -> 
     ours = _THEIR_DEFAULTS | {name: value for name, value in shared.items() if value is not None}
     if ours.get("repetition_penalty") == 1:
         del ours["repetition_penalty"]
+    ours |= {
+        name: theirs[key] for name, (key, idle) in _RARER.items() if theirs.get(key, idle) != idle
+    }
+    if isinstance(ours.get("stop_strings"), str):
+        ours["stop_strings"] = [ours["stop_strings"]]
     ours["stop_when"] = _STOPPING.get(theirs.get("early_stopping", False), "unpromising")
     if ours.get("sampling") and ours["beam"] > 1:
         theirs.disown("num_beams")
@@ -86,14 +102,17 @@ def _imported_tokens(theirs: HfSettings, config: ModelConfig) -> dict[str, Any]:
 
 def _imported_bans(theirs: HfSettings, config: ModelConfig, ends: list[Any]) -> dict[str, Any]:
     words = theirs.get("bad_words_ids", [])
-    if any(len(word) != 1 for word in words):
-        theirs.disown("bad_words_ids")
     # transformers never takes an end for a bad word.
     tokens = [word[0] for word in words if len(word) == 1 and word[0] not in ends]
     banned = sorted(
         {x for x in (*tokens, *theirs.get("suppress_tokens", [])) if x < config.vocab_size}
     )
-    ours = {"banned_tokens": banned, "renormalize": theirs.get("renormalize_logits")}
+    ours = {
+        "banned_tokens": banned,
+        "banned_phrases": [x for x in words if len(x) > 1 and max(x) < config.vocab_size],
+        "biases": [[amount, *run] for run, amount in theirs.get("sequence_bias", [])],
+        "renormalize": theirs.get("renormalize_logits"),
+    }
     return {name: value for name, value in ours.items() if value}
 
 
@@ -118,7 +137,23 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
         log.warning("transformers ranks beams a little differently from fairseq")
     theirs = {their_name: ours.get(name) for name, their_name in _SAME_MEANING.items()}
     # transformers refuses settings that the chosen kind of search does not use.
-    unused = [] if ours.get("sampling") else ["temperature", "top_k", "top_p"]
+    unused = (
+        []
+        if ours.get("sampling")
+        else [
+            "temperature",
+            "top_k",
+            "top_p",
+            "top_h",
+            "min_p",
+            "typical_p",
+            "epsilon_cutoff",
+            "eta_cutoff",
+        ]
+    )
+    theirs |= {key: ours.get(name) for name, (key, _) in _RARER.items()}
+    theirs["bad_words_ids"] = ours.get("banned_phrases")
+    theirs["sequence_bias"] = [[run, amount] for amount, *run in ours.get("biases", ())] or None
     stopping = {name: value for value, name in _STOPPING.items()}
     theirs["early_stopping"] = stopping[ours.get("stop_when", "unpromising")]
     unused += ["length_penalty", "early_stopping"] * (ours.get("beam", 1) == 1)

@@ -16,6 +16,7 @@ from lmkit.interop.hf_tokenizer import (
     TOKENIZER_SETTINGS,
     import_framing,
     import_tokenizer,
+    marks_second_text,
     tokenizer_class,
 )
 from lmkit.interop.peft_adapters import with_adapter
@@ -27,6 +28,8 @@ from lmkit.models.model import Model
 from lmkit.models.weights import LazyTensors
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
+
+_SEGMENTS = "stack.segments.weight"
 
 
 def import_bundle(files: HfFiles) -> Bundle:
@@ -58,6 +61,11 @@ def import_bundle(files: HfFiles) -> Bundle:
             if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
     weights = theirs.for_model(skeleton(config, trained_for.heads), projection)
+    reads_pairs = trained_for.heads.keys() & {"classifier", "span"}
+    if reads_pairs and _SEGMENTS in weights and not marks_second_text(files):
+        # It was tuned with the first segment's vector at every token.
+        read = weights.readers[_SEGMENTS]
+        weights.readers[_SEGMENTS] = lambda: (table := read())[:1].expand_as(table)
     bundle = Bundle.assemble(config, weights, tokenizer, trained_for, files.name)
     import_framing(files, bundle)
     files.report_unapplied()

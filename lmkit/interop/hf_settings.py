@@ -52,8 +52,6 @@ HARMLESS = {*f"{_RECORDS} {_NO_LONGER_READ} {_OF_TOKENIZERS} {_OF_SENTENCE_TRANS
 
 NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["encoder_layerdrop", "decoder_layerdrop", "diversity_penalty"], 0),
-    **dict.fromkeys(["encoder_no_repeat_ngram_size", "epsilon_cutoff", "eta_cutoff", "min_p"], 0),
-    **dict.fromkeys(["encoder_repetition_penalty", "typical_p"], 1),
     **dict.fromkeys(["num_beam_groups", "num_return_sequences", "guidance_scale"], 1),
     **dict.fromkeys(["token_healing", "add_bias_logits"], False),
     **dict.fromkeys(["normalize_before", "add_final_layer_norm"], False),

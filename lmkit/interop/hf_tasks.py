@@ -1,15 +1,25 @@
 """What a Hugging Face model was fine-tuned for, from its config and the files beside it."""
 
 from collections import Counter
+from dataclasses import replace
 
 from lmkit.errors import LmkitError
 from lmkit.interop.hf_files import HfFiles
-from lmkit.interop.sentence_transformers import import_embedding
+from lmkit.interop.sentence_transformers import default_prompt, import_embedding
 from lmkit.models.bundle import TrainedFor
 from lmkit.models.family import Family
 from lmkit.progress import log
 
 _MOST_UNNAMED_LABELS = 1 << 18
+
+
+def _classifier(labels: list[str], problem: str | None) -> TrainedFor:
+    heads = {"classifier": len(labels)}
+    if problem == "multi_label_classification":
+        return TrainedFor("multi-label", {"symmetric": False}, heads, labels)
+    if len(labels) == 1 or problem == "regression":
+        return TrainedFor("regression", {"symmetric": False}, heads, labels if labels[1:] else [])
+    return TrainedFor("classification", heads=heads, labels=labels)
 
 
 def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
@@ -21,19 +31,15 @@ def fine_tuned_for(files: HfFiles, family: Family) -> TrainedFor | None:
     # Results are keyed by name.
     repeated = {name for name, times in Counter(labels).items() if times > 1}
     labels = [f"{name}#{n}" if name in repeated else name for n, name in enumerate(labels)]
-    if (
-        kind == "SequenceClassification"
-        and config.get("problem_type") == "multi_label_classification"
-    ):
-        return TrainedFor("multi-label", {"symmetric": False}, {"classifier": len(labels)}, labels)
-    if kind == "SequenceClassification" and len(labels) == 1:
-        return TrainedFor("regression", {"symmetric": False}, {"classifier": 1})
-    if kind == "SequenceClassification" and config.get("problem_type") == "regression":
-        return TrainedFor("regression", {"symmetric": False}, {"classifier": len(labels)}, labels)
     if kind == "SequenceClassification":
-        return TrainedFor("classification", heads={"classifier": len(labels)}, labels=labels)
+        prompt = files.find("modules.json") and default_prompt(files)
+        classifier = _classifier(labels, config.get("problem_type"))
+        return replace(classifier, fitted={"prompt": prompt} if prompt else {})
     if kind == "TokenClassification":
-        return TrainedFor("tagging", heads={"tagger": len(labels)}, labels=labels)
+        # Whether a word gets a space before it is up to its tokenizer, as in transformers.
+        return TrainedFor(
+            "tagging", {}, {"tagger": len(labels)}, labels, fitted={"bare_words": True}
+        )
     if kind == "QuestionAnswering":
         return TrainedFor("span-qa", heads={"span": 2})
     if kind == "MultipleChoice":

@@ -23,6 +23,15 @@ _BUILT_FROM_SETTINGS = [
     f"{name}Tokenizer"
     for name in ("Bert", "DistilBert", "Electra", "MPNet", "Roberta", "Bart", "GPT2", "OpenAIGPT")
 ]
+_CUT_AS_TOKENIZED = (
+    "classification",
+    "multi-label",
+    "regression",
+    "embedding",
+    "seq2seq",
+    "denoising",
+)
+_WITHOUT_SEGMENTS = ("DistilBertTokenizer", "RobertaTokenizer", "TokenizersBackend")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _USUAL_SPELLINGS = {
     "bos": ("[CLS]", "<s>", "<|endoftext|>"),
@@ -77,10 +86,6 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
             hf_sentencepiece.keep_spellings_as_text(backend, list(roles.values()))
     except (TypeError, ValueError, AttributeError, KeyError) as error:
         raise LmkitError(f"cannot use the {TOKENIZER_SETTINGS} of {files.name}: {error}") from error
-    usual = [] if kind.startswith("DistilBert") else ["token_type_ids"]
-    if layout.reads_segments and "token_type_ids" not in settings.get("model_input_names", usual):
-        problem = "its model_input_names lack token_type_ids, and lmkit still gives them to a pair"
-        log.warning("%s: %s", files.name, problem)
     if settings.get("split_special_tokens"):
         return Tokenizer(backend, roles)
     return _with_markers(backend, roles, files.config.get("vocab_size", sys.maxsize))
@@ -151,6 +156,16 @@ def _with_markers(backend: tokenizers.Tokenizer, roles: dict[str, str], rows: in
     return Tokenizer(backend, roles, markers=markers)
 
 
+def marks_second_text(files: HfFiles) -> bool:
+    """Whether their tokenizer gives the model segment ids, with 1 for a pair's second text."""
+    kind = tokenizer_class(files).removesuffix("Fast")
+    # These two stopped giving any in version 5, which changed what models were tuned on.
+    has_stopped = kind in ("AlbertTokenizer", "PreTrainedTokenizer")
+    has_stopped &= not str(files.config.get("transformers_version", "4")).startswith(tuple("234"))
+    usual = [] if has_stopped or kind in _WITHOUT_SEGMENTS else ["token_type_ids"]
+    return "token_type_ids" in files.settings(TOKENIZER_SETTINGS).get("model_input_names", usual)
+
+
 def import_framing(files: HfFiles, bundle: Bundle) -> None:
     """The longest input, and the tokens that their tokenizer puts around a text."""
     settings, tokenizer, trained_for = (
@@ -161,6 +176,8 @@ def import_framing(files: HfFiles, bundle: Bundle) -> None:
     longest = settings.get("model_max_length") or settings.get("max_len")
     if isinstance(longest, int) and 4 <= longest < bundle.config.positions:
         trained_for.fitted["longest_input"] = longest
+    if trained_for.task in _CUT_AS_TOKENIZED and settings.get("truncation_side") == "left":
+        trained_for.fitted["cuts_start"] = True
     framed = tokenizer.backend.encode("a")
     if tokenizer.backend.post_processor and 0 in framed.sequence_ids:
         start, size = framed.sequence_ids.index(0), framed.sequence_ids.count(0)
@@ -173,10 +190,25 @@ def import_framing(files: HfFiles, bundle: Bundle) -> None:
     template = bundle.family.template(tokenizer)
     if trained_for.task == "causal-lm" and len(theirs[0]) == 1:
         trained_for.generation["opening_token"] = theirs[0].pop()
+    has_head = trained_for.heads.keys() & {"classifier", "tagger", "span"}
+    if has_head and (start := files.config.get("decoder_start_token_id")) is not None:
+        _require_start(files.name, start, bundle)
     if any(theirs) and theirs != (template.opening, template.closing):
         opening, closing = (" ".join(tokenizer.pieces(side)) for side in theirs)
-        log.warning(
-            "%s frames a text as `%s TEXT %s`, and lmkit does not", files.name, opening, closing
+        problem = f"{files.name} frames a text as `{opening} TEXT {closing}`, and lmkit does not"
+        if has_head:
+            raise LmkitError(f"{problem}, so the model's head would give other answers")
+        log.warning(problem)
+
+
+def _require_start(name: str, start: int, bundle: Bundle) -> None:
+    """A model that starts its decoder from a language's token does not use the setting."""
+    if not bundle.config.decoder_layers or getattr(bundle.config, "source_lang", ""):
+        return
+    if start != (ours := bundle.family.opening_tokens(bundle.tokenizer)["start_token"]):
+        raise LmkitError(
+            f"{name} has decoder_start_token_id = {start}, and lmkit starts from {ours}, "
+            "so the model's head would give other answers"
         )
 
 

@@ -42,7 +42,8 @@ def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folde
         roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
     if "bos" in bundle.family.template_roles:
         roles |= {"cls": roles["bos"], "sep": roles["eos"]}
-    if bundle.trained_for.task == "tagging" and isinstance(backend.pre_tokenizer, ByteLevel):
+    is_spaced = bundle.trained_for.task == "tagging" and not fitted.get("bare_words")
+    if is_spaced and isinstance(backend.pre_tokenizer, ByteLevel):
         # A tagger has learned each word with a space before it.
         backend.pre_tokenizer.add_prefix_space = True
     saved = json.loads(backend.to_str())
@@ -53,7 +54,7 @@ def export_tokenizer(bundle: Bundle, template: Template, layout: HfLayout, folde
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_max_length": longest,
-        "truncation_side": "left" if keeps_end else "right",
+        "truncation_side": "left" if keeps_end or fitted.get("cuts_start") else "right",
         "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
         "clean_up_tokenization_spaces": False,
     }

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,14 @@ def with_adapter(files: HfFiles, base: Mapping[str, Tensor]) -> Mapping[str, Ten
     if obstacle := _obstacle(settings):
         raise _unmerged(files, obstacle)
     added = files.weights(names=("adapter_model.safetensors", "adapter_model.bin"))
-    readers = {name: partial(base.__getitem__, name) for name in base}
+    readers: dict[str, Callable[[], Tensor]] = {
+        name: partial(base.__getitem__, name) for name in base
+    }
     factors: dict[str, dict[str, Tensor]] = {}
     for stored in added:
         name = stored.removeprefix(_PREFIX).replace(".base_layer.", ".")
+        if re.search(r"\.(modules_to_save|original_module)\.", name):
+            continue  # With bias = "all", a head's bias is stored under these names as well.
         if found := _FACTOR.fullmatch(name):
             factors.setdefault(found[1], {})[found[2][0]] = added[stored]
         else:  # A head or a bias that was trained whole.
@@ -58,7 +62,9 @@ def _in_base(name: str, base: Mapping[str, Tensor], files: HfFiles) -> str:
     raise _unmerged(files, f"{name}, for which the model beside it has no weight")
 
 
-def _merged(read: Any, module: str, parts: dict[str, Tensor], settings: dict[str, Any]) -> Tensor:
+def _merged(
+    read: Callable[[], Tensor], module: str, parts: dict[str, Tensor], settings: dict[str, Any]
+) -> Tensor:
     down, up = parts["A"].float(), parts["B"].float()
     patterns = (settings.get("alpha_pattern") or {}).items()
     own = (alpha for key, alpha in patterns if re.fullmatch(rf"(.*\.)?({key})", module))

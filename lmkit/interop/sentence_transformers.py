@@ -26,6 +26,11 @@ _POOLINGS = {
 }
 
 
+_OF_CROSS_ENCODERS = {
+    "transformer_task": "sequence-classification",
+    "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
+    "module_output_name": "scores",
+}
 _MODULES = ("Transformer", "Pooling", "Dense", "Normalize")
 _ACTIVATIONS = {
     "projection": "torch.nn.modules.linear.Identity",
@@ -66,6 +71,12 @@ def import_projection(files: HfFiles, trained_for: TrainedFor) -> dict[str, Tens
     return {}
 
 
+def default_prompt(files: HfFiles) -> str | None:
+    settings = files.settings(_MODEL_SETTINGS)
+    settings.applied.add("activation_fn")  # lmkit gives a cross-encoder's logits.
+    return settings.get("prompts", {}).get(settings.get("default_prompt_name"))
+
+
 def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
     folders = _module_folders(files)
     if not family.is_encoder:
@@ -82,10 +93,9 @@ def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
     settings = files.settings(_MODEL_SETTINGS)
     options["similarity"] = settings.get("similarity_fn_name", "cosine").removesuffix("_product")
     prompts = settings.get("prompts", {})
-    prompt = prompts.get(settings.get("default_prompt_name"))
     named = {name: text for name, text in prompts.items() if text and isinstance(text, str)}
     fitted = {
-        "prompt": prompt,
+        "prompt": default_prompt(files),
         "skips_prompt": not pooling.get("include_prompt", True) and bool(named),
         "prompts": named,
         "dimensions": settings.get("truncate_dim"),
@@ -95,6 +105,14 @@ def import_embedding(files: HfFiles, family: Family) -> TrainedFor:
     return TrainedFor(
         "embedding", options, heads, fitted={name: x for name, x in fitted.items() if x}
     )
+
+
+def export_cross_encoder(prompt: str, folder: Path) -> None:
+    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
+    (folder / "modules.json").write_text(json.dumps([module], indent=2))
+    write_json(folder / SENTENCE_SETTINGS, _OF_CROSS_ENCODERS)
+    settings = {"prompts": {"default": prompt}, "default_prompt_name": "default"}
+    write_json(folder / _MODEL_SETTINGS, {"model_type": "CrossEncoder"} | settings)
 
 
 def export_embedding(bundle: Bundle, folder: Path) -> None:

@@ -126,6 +126,10 @@ class Placement:
         return _DTYPES.get(self.precision, torch.float32)
 
     @property
+    def is_host(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
     def traits(self) -> Traits:
         return traits_of(self.device)
 
@@ -142,7 +146,7 @@ class Placement:
 
     def seed(self, seed: int) -> None:
         # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
-        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)
+        (torch.default_generator if self.is_host else torch).manual_seed(seed)
 
     def memory(self) -> int:
         """The device's total memory in bytes. Free memory would make runs unrepeatable."""
@@ -168,6 +172,11 @@ def note_idle_cards(options: DeviceOptions, command: str) -> None:
     if count > 1 and options.device in (None, "cuda") and "WORLD_SIZE" not in os.environ:
         remedy = f"torchrun --nproc-per-node {count} -m lmkit_cli {command} ..."
         log.warning("using 1 of %d GPUs; to use all, run `%s`", count, remedy)
+
+
+if hasattr(os, "register_at_fork"):
+    # A forked process lacks its parent's OpenMP threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def place(options: DeviceOptions) -> Placement:

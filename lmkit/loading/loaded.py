@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from lmkit.errors import LmkitError
 from lmkit.inference.engine import CacheOptions
 from lmkit.inference.settings import LongSourceOptions
 from lmkit.loading.passed_inputs import as_list, as_text_list, is_several, read_inputs
@@ -21,6 +22,12 @@ class LoadedModel:
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._engine = runner, runner.build_engine(runner.can_generate, lasting=True)
+
+    def __reduce__(self) -> NoReturn:
+        raise LmkitError(
+            "a loaded model cannot be sent to another process; call lmkit.load there, "
+            "or keep it in a global variable of a process that forks"
+        )
 
     def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""

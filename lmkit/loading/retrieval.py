@@ -14,6 +14,7 @@ from lmkit.kernels.unread import values_of
 from lmkit.loading.runner import Runner
 from lmkit.options import UserOptions
 from lmkit.readers.records import Labelled
+from lmkit.tasks.embedding import side_prompt
 from lmkit.tasks.roles import Predicting, Prediction
 
 USUAL_HITS = 10
@@ -24,20 +25,18 @@ Hit = dict[str, Any]
 Predict = Callable[[Predicting, list[Any]], list[Prediction]]
 """Runs a task's records through its model: at once, or in a server's queue."""
 
+_LATER = ("cuts_start", "bare_words")
+"""Settings that stored indexes were made without. Those have to go on matching their models."""
 _RELEVANT = ("1", "label_1", "relevant", "true", "yes")
-_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 
 class Embedder:
     def __init__(self, runner: Runner, settings: Mapping[str, Any]) -> None:
         """`settings` are the user's options for embedding, with any prompt for each side."""
         self._runner, self.settings = runner, dict(settings)
-        own, self._tasks = (
-            runner.bundle.trained_for.fitted.get("prompts", {}),
-            dict[str, Predicting](),
-        )
-        for side, names in _PROMPT_NAMES.items():
-            usual = next((own[name] for name in names if name in own), None)
+        self._tasks: dict[str, Predicting] = {}
+        for side in ("query", "document"):
+            usual = side_prompt(runner.bundle, side)
             given = UserOptions({**settings, "prompt": settings.get(f"{side}_prompt", usual)})
             self._tasks[side] = runner.predicting_task("embedding", given)
         self._similarity = self._tasks["query"].options.similarity
@@ -49,7 +48,8 @@ class Embedder:
         """
         bundle, is_int8 = self._runner.bundle, self._runner.placement.precision == "int8"
         asked = asdict(self._tasks["document"].asked)
-        settings = (asdict(bundle.config), bundle.trained_for.fitted, asked, is_int8)
+        fitted = {name: x for name, x in bundle.trained_for.fitted.items() if name not in _LATER}
+        settings = (asdict(bundle.config), fitted, asked, is_int8)
         digest = sha256(repr((settings, bundle.tokenizer.fingerprint)).encode())
         for weight in bundle.model.state_dict(keep_vars=True).values():
             digest.update(values_of(weight).detach().contiguous().numpy().data)
@@ -66,14 +66,16 @@ class Embedder:
     def hits(
         self, queries: list[str], index: Index, count: int, predict: Predict
     ) -> list[list[Hit]]:
+        """A blank query has none."""
         vectors, device = self.vectors(queries, "query", predict), self._runner.placement.device
-        scores, rows = nearest(vectors, index.vectors, count, self._similarity, device)
+        found = nearest(vectors, index.vectors, count, self._similarity, device, index.blank_rows)
         return [
             [
-                {"index": row} | index.document(row) | {"score": x}
-                for x, row in zip(*each, strict=True)
+                {"index": row} | index.document(row) | {"score": score}
+                for score, row in zip(scores.tolist(), rows.tolist(), strict=True)
+                if query.strip()
             ]
-            for each in zip(scores.tolist(), rows.tolist(), strict=True)
+            for query, scores, rows in zip(queries, *found, strict=True)
         ]
 
 

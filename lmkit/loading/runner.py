@@ -137,6 +137,8 @@ class Runner:
         config = self.bundle.config
         tokens = [search.start_token, search.first_token, search.query_token, *search.end_tokens]
         tokens += [search.forced_token, search.opening_token, *search.banned_tokens]
+        tokens += [*search.banned_first_tokens, *chain(*search.banned_phrases)]
+        tokens += [token for _, *run in search.biases for token in run]
         if any(token is not None and token >= config.vocab_size for token in tokens):
             raise LmkitError(f"the generation settings of {self.name} name a token that it lacks")
         if search.min_len >= config.positions:

@@ -3,19 +3,24 @@
 import re
 import string
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import regex
 
 from lmkit.metrics.base import Metric, f_score
 from lmkit.registry import register_metric
+from lmkit.tokenization.words import UNSPACED, is_mostly_unspaced
 
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _DELETED = str.maketrans("", "", string.punctuation)
 _SPACED = str.maketrans(string.punctuation, " " * len(string.punctuation))
 
 
-def _words(text: str, punctuation: dict) -> list[str]:
+def _words(text: str, punctuation: dict, by_character: bool) -> list[str]:
+    if by_character:  # As MLQA's scorer does for Chinese.
+        text = regex.sub(UNSPACED, r" \g<0> ", regex.sub(r"\p{P}", "", text))
     return _ARTICLE.sub(" ", text.lower().translate(punctuation)).split()
 
 
@@ -34,12 +39,13 @@ class Squad(Metric):
     def statistics(self, outputs: list[Any], references: list[list[str]]) -> np.ndarray:
         # The scripts for 1.1 and 2.0 differ on answers that normalise to nothing.
         second_version = not all(references)
+        by_character = is_mostly_unspaced(" ".join(chain(*references)))
         rows = np.zeros((len(outputs), 2))
         for row, output, answers in zip(rows, outputs, references, strict=True):
             if output is None:
                 continue
-            words = _words(output, _DELETED)
-            golds = [_words(answer, _DELETED) for answer in answers]
+            words = _words(output, _DELETED, by_character)
+            golds = [_words(answer, _DELETED, by_character) for answer in answers]
             if second_version:
                 golds = [gold for gold in golds if gold] or [[]]
             row[0] = words in golds
@@ -53,4 +59,6 @@ class UnigramF1(Metric):
     keys = ("unigram_f1",)
 
     def row(self, output: str, golds: list[str]) -> list[float]:
-        return [max(_overlap(_words(output, _SPACED), _words(gold, _SPACED)) for gold in golds)]
+        by_character = is_mostly_unspaced(" ".join(golds))
+        words, *others = (_words(text, _SPACED, by_character) for text in (output, *golds))
+        return [max(_overlap(words, gold) for gold in others)]

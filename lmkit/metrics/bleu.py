@@ -1,8 +1,10 @@
 """Corpus BLEU, by sacrebleu."""
 
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import chain
+from typing import Literal
 
 import numpy as np
 import regex
@@ -11,17 +13,28 @@ from lmkit.metrics.base import Metric
 from lmkit.options import option
 from lmkit.progress import log
 from lmkit.registry import register_metric
+from lmkit.tokenization.words import UNSPACED, is_mostly_unspaced
 
 
 @dataclass(frozen=True)
 class BleuOptions:
     """BLEU"""
 
-    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = option(
-        "13a", "How sacrebleu splits words."
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = option(
+        None,
+        "How sacrebleu splits words. Default: zh for Chinese, char for other scripts "
+        "with no spaces, else 13a.",
     )
     lowercase: bool = option(False, "Ignore case in BLEU.", aliases=("--ignore-case",))
     strip_diacritics: bool = option(False, "Remove accents from both sides.")
+
+
+def tokenizer_for(references: Iterable[str]) -> str:
+    """The one of sacrebleu's that suits their script. Its `zh` splits no kana and no Thai."""
+    if not is_mostly_unspaced(text := " ".join(references)):
+        return "13a"
+    others = regex.findall(rf"(?V1)[{UNSPACED}--\p{{Han}}]", text)
+    return "zh" if 10 * len(others) < len(regex.findall(r"\p{Han}", text)) else "char"
 
 
 @register_metric("bleu", "sacrebleu")
@@ -29,14 +42,12 @@ class Bleu(Metric):
     Options = BleuOptions
     keys = ("bleu",)
 
-    def __init__(self, options: Any = None, device: str | None = None) -> None:
+    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
         # Imported here, as every command loads this module for its options.
         from sacrebleu import BLEU
 
-        super().__init__(options)
-        self._bleu = BLEU(self.options.lowercase, force=True, tokenize=self.options.bleu_tokenizer)
-
-    def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
+        tokenizer = self.options.bleu_tokenizer or tokenizer_for(chain(*references))
+        self._bleu = BLEU(self.options.lowercase, force=True, tokenize=tokenizer)
         detached = sum(output.rstrip().endswith(" .") for output in outputs)
         if 2 * detached > len(outputs) and self.options.bleu_tokenizer != "none":
             log.warning("the outputs look tokenised; BLEU is comparable only on detokenised text")

@@ -29,7 +29,10 @@ class Retrieval(Metric):
 
     def row(self, output: list[str] | None, golds: list[dict[str, float]]) -> list[float]:
         relevant = {document: grade for document, grade in golds[0].items() if grade > 0}
-        gains = [relevant.get(document, 0) for document in dict.fromkeys(output or ())]
+        # As in BEIR, where some corpora hold their queries.
+        itself = getattr(output, "query_id", None)
+        ranked = (x for x in dict.fromkeys(output or ()) if x != itself or x in relevant)
+        gains = [relevant.get(document, 0) for document in ranked]
         if not any(gains):
             return [0, 0, 0]
         first = next(rank for rank, gain in enumerate(gains, 1) if gain)

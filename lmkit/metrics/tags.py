@@ -1,26 +1,27 @@
 """Metrics for tagging."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from lmkit.errors import LmkitError
 from lmkit.metrics.base import Metric, f_score
+from lmkit.readers.tag_schemes import parts_of
 from lmkit.registry import register_metric
 
 
 def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """Each one's type, start and end, by conlleval's rules, for IOB1, BIO, BIOES and BILOU."""
+    """Each one's type, start and end, by conlleval's rules."""
     found, open_type, start = set(), None, 0
     for place, tag in enumerate([*tags, "O"]):
-        mark, _, kind = tag.partition("-")
-        if mark not in ("B", "I", "E", "L", "S", "U", "O"):
-            mark, kind = "I", tag
-        if open_type is not None and not (mark in "IEL" and kind == open_type):
+        mark, kind = parts_of(tag)
+        if open_type is not None and not (mark in "IE" and kind == open_type):
             found.add((open_type, start, place))
             open_type = None
         if mark != "O" and open_type is None:
             open_type, start = kind, place
-        if mark in "ELSU":
+        if mark in "ES":
             found.add((kind, start, place + 1))
             open_type = None
     return found
@@ -31,6 +32,14 @@ class EntityF1(Metric):
     compares = "tags"
     keys = ("precision", "recall", "f1")
     main = "f1"
+
+    def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:
+        if all(tag.isdecimal() for gold, *_ in references for tag in gold):
+            raise LmkitError(
+                "the tags are numbers, which do not show where entities are; save their names, "
+                "name the --dataset, or use --metric tag-accuracy"
+            )
+        return super().statistics(outputs, references)
 
     def row(self, output: list[str], golds: list[list[str]]) -> list[float]:
         found, gold = entities(output), entities(golds[0])

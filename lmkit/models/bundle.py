@@ -134,7 +134,8 @@ class Bundle:
             raise LmkitError(f"{folder / CONFIG} is damaged: {error}") from error
         if config.lora_rank and find and WEIGHTS not in files:
             base, digest = find(trained_for.base["name"]), str(trained_for.base["digest"])
-            if base.digest(len(digest), with_heads=False) != digest:
+            # Earlier releases left a base's heads out.
+            if base.digest(len(digest), with_heads=len(digest) == WHOLE) != digest:
                 raise LmkitError(
                     f"{trained_for.base['name']} is no longer the model that {folder} adapts"
                 )
@@ -149,7 +150,7 @@ class Bundle:
         return replace(bundle, origin=str(saved.get("origin", "")))
 
     def digest(self, length: int = WHOLE, with_heads: bool = True) -> str:
-        left_out = ("pooler.",) * self.has_new_pooler if with_heads else ("pooler.", "heads.")
+        left_out = ("pooler.",) * self.has_new_pooler + ("heads.",) * (not with_heads)
         return digest_of(self.model, length, left_out)
 
     def save(self, folder: Path, weights: Mapping[str, Tensor] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
 import torch
@@ -35,7 +35,7 @@ class Draft(Bundle):
     def of(cls, bundle: Bundle) -> Self:
         """It takes over the bundle's parts."""
         read_weights(bundle.model)
-        return cls(bundle.model, bundle.tokenizer, bundle.trained_for, bundle.origin)
+        return cls(*(getattr(bundle, each.name) for each in fields(Bundle)))
 
     @classmethod
     def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:
@@ -77,7 +77,7 @@ class Draft(Bundle):
         """What an adapter keeps of its model. Take it before a task adds tokens or heads."""
         return {
             "name": name,
-            "digest": self.digest(with_heads=False),
+            "digest": self.digest(),
             "tokens": self.config.vocab_size,
             "lacks_vocabulary_head": "vocabulary" not in self.trained_for.heads,
         }

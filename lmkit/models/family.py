@@ -174,6 +174,10 @@ class Family(Parts):
         """Those that it has tokens for. With any, its settings have source_lang and target_lang."""
         return []
 
+    def zero_token(self, tokenizer: Tokenizer) -> int | None:
+        """One whose vector stays zero in training, if it is so at the start."""
+        return None
+
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         """The input for understanding one text or a pair, by default as an encoder has it."""
         ids = self.template(tokenizer).fill(texts)

@@ -1,6 +1,6 @@
 """Sets systems' outputs beside their references, and refuses files that do not belong together."""
 
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,7 +49,9 @@ def read_aligned(
     # One file can be both, and be read in two ways.
     names = [*sys, *(f"{name} as --ref" if name in sys else name for name in ref)]
     files = dict(zip(names, [*systems, *golds], strict=True))
+    trim_blank_ends(files)
     require_equal(files)
+    log.info("read %s records of each file", f"{len(golds[0]):,}")
     references = [list(each) for each in zip(*golds, strict=True)]
     if kind == "tags":
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
@@ -58,7 +60,40 @@ def read_aligned(
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
         return _in_one_spelling(aligned)
+    if kind == "value":
+        return _with_values_only(aligned, sys, ref[0])
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def trim_blank_ends(files: dict[str, list[Any]]) -> None:
+    """Drop the blank lines after the last line on which any file has something."""
+
+    def filled(rows: list[Any]) -> int:
+        blank = takewhile(lambda x: isinstance(x, str) and not x.strip(), reversed(rows))
+        return len(rows) - len(list(blank))
+
+    end = max(map(filled, files.values())) or min(map(len, files.values()))
+    for rows in files.values():
+        del rows[end:]
+
+
+def _with_values_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
+    for name, outputs in zip(sys, aligned.systems, strict=True):
+        if "" in outputs:
+            raise LmkitError(f"{name}: record {outputs.index('') + 1} has no number")
+    return _only(aligned, [n for n, golds in enumerate(aligned.references) if "" not in golds], ref)
+
+
+def _only(aligned: Aligned, kept: list[int], ref: str) -> Aligned:
+    if not kept:
+        raise LmkitError(f"{ref} holds no labels")
+    if left_out := len(aligned.references) - len(kept):
+        log.warning("%d rows of %s have no label, and are not scored", left_out, ref)
+    return Aligned(
+        [[outputs[number] for number in kept] for outputs in aligned.systems],
+        [aligned.references[number] for number in kept],
+        [aligned.rows[number] for number in kept if aligned.rows],
+    )
 
 
 def _in_one_spelling(aligned: Aligned) -> Aligned:
@@ -79,22 +114,14 @@ def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
     labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
-    if not kept:
-        raise LmkitError(f"{ref} holds no labels")
-    if left_out := len(references) - len(kept):
-        log.warning("%d rows of %s have no label, and are not scored", left_out, ref)
     systems = [[spelling.get(folded(label), label) for label in each] for each in aligned.systems]
     for name, outputs in zip(sys, systems, strict=True):
-        if len(set(outputs)) > 1 and not labels & set(outputs):
+        if kept and len(set(outputs)) > 1 and not labels & set(outputs):
             raise LmkitError(
                 f"{name} has labels such as {outputs[0]!r}, "
                 f"but {ref} has {references[kept[0]][0]!r}"
             )
-    return Aligned(
-        [[outputs[number] for number in kept] for outputs in systems],
-        [references[number] for number in kept],
-        [aligned.rows[number] for number in kept if aligned.rows],
-    )
+    return _only(Aligned(systems, references, aligned.rows), kept, ref)
 
 
 def _by_id(name: str, outputs: dict[str, Any], answers: dict[str, Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.readers.column_names import ANSWERS, CONTEXTS, any_one_of, bare_name, folded
 from lmkit.readers.inputs import Inputs
-from lmkit.readers.labelled import normal_label
+from lmkit.readers.labels import normal_label
 from lmkit.readers.records import Choice
 from lmkit.readers.tables import ColumnRole, Table
 from lmkit.readers.values import list_at, text_at, texts_at
@@ -106,7 +106,7 @@ def _winograd(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
 def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
     key = next(name for name in _LISTS if name in table.header)
-    columns = [table.locate(role) for role in _roles(inputs)]
+    columns = table.locate_all(*_roles(inputs), others=(key,))
 
     def cell(row: Any, found: list[int], where: str) -> str:
         return " ".join(text_at(row, table.header[i], where) for i in found)
@@ -121,7 +121,7 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
 def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole, ColumnRole]:
     chosen = inputs.options.text_column[:1]
     return (
-        ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen),
+        ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen, asks="texts"),
         ColumnRole("", None, () if chosen else any_one_of("question"), optional=True),
         ColumnRole(
             "--label-column", inputs.options.label_column, ANSWERS, inputs.answers != "needed"

@@ -1,7 +1,7 @@
 """The names that columns usually have, by what they hold. Earlier names are preferred."""
 
 import unicodedata
-from itertools import chain
+from itertools import chain, product
 
 Names = tuple[str, ...]
 
@@ -32,25 +32,26 @@ TEXTS = (
     ("text", "text_pair"),
     *any_one_of("text sentence review content document message comment tweet body input"),
 )
-MATCHES = tuple(
-    tuple(names.split())
-    for names in (
-        "query positive negative",
-        "question answer negative",
-        "anchor positive",
-        "query positive",
-        "query document",
-        "query passage",
-        "question answer",
-    )
+_PAIRS = [
+    *product(("anchor", "query", "question"), ("positive", "pos", "document", "passage")),
+    ("question", "answer"),
+    ("query", "answer"),
+]
+MATCHES = (
+    *((*pair, third) for pair in _PAIRS for third in ("negative", "neg", "hard_negative")),
+    *_PAIRS,
 )
 """Texts that belong together, and perhaps a third that does not."""
 LABELS = any_one_of(
     "gold_label label labels is_duplicate quality class category sentiment intent topic "
-    "score similarity rating value target"
+    "score similarity rating value target accept cats"
 )
 IDS = any_one_of("index idx id")
-SOURCES = any_one_of("source src article document input question prompt dialogue text")
+SOURCES = (
+    ("instruction", "input"),
+    ("instruction", "context"),
+    *any_one_of("source src article document input question prompt dialogue text instruction"),
+)
 TARGETS = any_one_of(
     "target tgt highlights summary reference output answer answer_paragraph response completion"
 )
@@ -61,14 +62,19 @@ CONTEXTS = (
 ANSWERS = any_one_of("label answer AnswerRightEnding answerKey")
 PREDICTED = any_one_of("prediction predicted choice")
 WRITTEN = any_one_of("prediction hypothesis output")
-DOCUMENTS = any_one_of("text content document body article sentence")
+DOCUMENTS = any_one_of("text content contents document body article sentence")
 WORDS, TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tags labels")
 
 _ALL = chain(
     TEXTS, LABELS, IDS, SOURCES, TARGETS, CONTEXTS, ANSWERS, PREDICTED, WRITTEN, WORDS, TAGS
 )
-KNOWN = {bare_name(name) for names in _ALL for name in names} - {"positive", "negative"}
-"""A row that has these is a header. The two that are left out are common labels too."""
+KNOWN = {bare_name(name) for names in _ALL for name in names} - {
+    "positive",
+    "negative",
+    "accept",
+    "cats",
+}
+"""A row that has these is a header. Those that are left out are common labels too."""
 
 PLAIN_NAMES = {"text", "sentence", "source"}
 """These are hardly ever a cell of data, or the start of a sentence before a comma."""

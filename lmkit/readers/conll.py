@@ -1,50 +1,26 @@
-"""Reads words with their tags: CoNLL columns, CoNLL-U, JSON Lines, or a sentence a line."""
+"""Reads a word on each line, with its tags in columns: CoNLL, CoNLL-U and their relatives."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby
 from pathlib import Path
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.readers.column_names import TAGS, WORDS
-from lmkit.readers.datasets import dataset_of
-from lmkit.readers.inputs import Inputs, ReadOptions
-from lmkit.readers.lines import as_texts, name_of, read_lines, suffix_of
+from lmkit.readers.inputs import Inputs
+from lmkit.readers.lines import name_of, suffix_of
 from lmkit.readers.records import Tagged
-from lmkit.readers.rows import TABLE_SUFFIXES, is_json_object
-from lmkit.readers.tables import ColumnRole, Table
-from lmkit.readers.values import text_at, texts_at
+from lmkit.readers.tag_schemes import marks_entity, parts_of
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
-_ENTITY_TAG = re.compile(r"O|[BIESLU]-\S+")
 _PART_OF_SPEECH = re.compile(r"[A-Z$]{2,5}|\W+")
-_COLUMN_NAMES = re.compile(r"(?i)(words?|tokens?)\s(.*\s)?(tags?|labels?|ner|ner_tags?)")
-_SNIFFED_LINES = 300
-
-
-def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
-    for path in inputs.files:
-        lines, inputs.row = read_lines(path, inputs.options.encoding), None
-        head = [] if inputs.has_rows_only(path) else list(islice(lines, _SNIFFED_LINES))
-        lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
-        is_table = inputs.suffix(path) in TABLE_SUFFIXES and inputs.suffix(path) != ".tsv"
-        has_columns = inputs.answers != "ignored" or inputs.options.text_column
-        is_raw = inputs.options.input_format == "lines" and not has_columns
-        if inputs.has_rows_only(path) or is_table or (is_json_object(first) and not is_raw):
-            records = _rows(Table(path, inputs, lines), inputs)
-        elif has_columns or (not is_raw and _is_in_columns(head, path)):
-            records = _columns(path, lines, inputs, _is_conllu(head))
-        else:
-            records = (
-                Tagged(tuple(inputs.split_words(x)), None, text=x) for x in as_texts(lines, path)
-            )
-        for number, record in enumerate(records):
-            inputs.counts["sentences"] += 1
-            yield record if number else replace(record, opens_document=True)
+_WORD_NAME, _TAG_NAME = (
+    re.compile(r"(?i)words?|tokens?"),
+    re.compile(r"(?i)(ner_?)?tags?|labels?|ner"),
+)
+_CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
 
 
 def _cells(line: str) -> list[str]:
@@ -53,16 +29,68 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else re.split(" +", line)
 
 
-def _is_conllu(head: list[str]) -> bool:
-    rows = [_cells(line) for line in head if line.strip() and not line.startswith("#")]
-    return bool(rows) and len(rows[0]) == len(_CONLLU) and rows[0][0][0].isdigit()
+def is_header(line: str) -> bool:
+    cells = _cells(line)
+    return any(map(_WORD_NAME.fullmatch, cells[:-1])) and any(map(_TAG_NAME.fullmatch, cells[1:]))
 
 
-def _is_in_columns(head: list[str], path: Path) -> bool:
-    if _is_conllu(head) or suffix_of(path) in (".conll", ".iob", ".bio"):
+@dataclass(frozen=True)
+class _Sample:
+    """What a file's first lines show of its columns."""
+
+    names: list[str]
+    sentences: list[list[list[str]]]
+
+    @classmethod
+    def of(cls, head: list[str]) -> "_Sample":
+        is_named = bool(head) and is_header(head[0]) and not _is_tag(_cells(head[0])[-1])
+        lines = (x for x in head[is_named:] if not x.startswith(("#", _DOCUMENT)))
+        blocks = groupby(lines, key=lambda line: bool(line.strip(" \t")))
+        sentences = [list(map(_cells, block)) for is_filled, block in blocks if is_filled]
+        return cls(_cells(head[0].lower()) if is_named else [], sentences)
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return list(chain(*self.sentences))
+
+    @property
+    def is_conllu(self) -> bool:
+        return any(len(row) == len(_CONLLU) and row[0][0].isdigit() for row in self.rows[:1])
+
+    @property
+    def is_numbered(self) -> bool:
+        """Each row starts with its word's place in the sentence, or in the file."""
+        for rows in self.sentences:
+            if not all(len(row) > 1 and row[0].isdecimal() and len(row[0]) < 10 for row in rows):
+                return False
+            if len({int(row[0]) - place for place, row in enumerate(rows)}) > 1:
+                return False
+        return len(self.rows) > 1
+
+    def entity_columns(self) -> list[int]:
+        """Those that mark entities, but for CoNLL's chunks of syntax."""
+        return [
+            place
+            for place, tags in enumerate(zip(*self.rows, strict=False))
+            if all(map(_is_tag, tags)) and {parts_of(x)[1] for x in tags} - {"", *_CHUNKS}
+        ]
+
+
+def _is_tag(cell: str) -> bool:
+    return cell == "O" or marks_entity(cell)
+
+
+def has_entity_columns(head: list[str]) -> bool:
+    sample = _Sample.of(head)
+    return len(set(map(len, sample.rows))) == 1 and any(sample.entity_columns())
+
+
+def is_in_columns(head: list[str], path: Path) -> bool:
+    """Whether a file with no tags to read has a word on each line, and not a sentence."""
+    sample = _Sample.of(head)
+    if sample.is_conllu or suffix_of(path) in (".conll", ".iob", ".iob2", ".bio", ".bmes"):
         return True
-    rows = [_cells(line) for line in head if line.strip() and not line.startswith(_DOCUMENT)]
-    if len({len(row) for row in rows}) != 1:
+    if len(set(map(len, rows := sample.rows))) != 1:
         return False
     if len(rows[0]) == 1:
         return len(rows) > 1
@@ -70,90 +98,88 @@ def _is_in_columns(head: list[str], path: Path) -> bool:
     is_laid_out = "\t" in head[0] or (
         len(rows[0]) <= 4 and "" in head and len(rows) > 2 * head.count("")
     )
-    tags = [row[-1] for row in rows if not _COLUMN_NAMES.fullmatch(" ".join(row))]
-    return all(
-        _ENTITY_TAG.fullmatch(tag) or (is_laid_out and _PART_OF_SPEECH.fullmatch(tag))
-        for tag in tags
+    are_words = (
+        sample.is_numbered and not any(" " in row[1] for row in rows) and "\t" in "".join(head)
+    )
+    return are_words or all(
+        _is_tag(row[-1]) or (is_laid_out and _PART_OF_SPEECH.fullmatch(row[-1])) for row in rows
     )
 
 
-def _positions(options: ReadOptions, conllu: bool) -> tuple[int, int]:
-    def position(flag: str, name: str | None, usual: int) -> int:
-        if conllu and name and name.lower() in _CONLLU:
-            return _CONLLU.index(name.lower())
-        if name and not (name.isdecimal() and int(name) > 0):
-            raise LmkitError(f"{flag} {name}: this file's columns have no names; give a position")
-        return int(name) - 1 if name else usual
-
-    word = position("--text-column", "".join(options.text_column[:1]), int(conllu))
-    return word, position("--label-column", options.label_column, 3 if conllu else -1)
+def _word_column(sample: _Sample) -> int:
+    named = [place for place, name in enumerate(sample.names) if _WORD_NAME.fullmatch(name)]
+    return named[0] if named else int(sample.is_conllu or sample.is_numbered)
 
 
-def _columns(path: Path, lines: Iterable[str], inputs: Inputs, conllu: bool) -> Iterator[Tagged]:
-    word, tag = _positions(inputs.options, conllu)
+def _tag_column(sample: _Sample, path: Path) -> int:
+    if sample.is_conllu:
+        return _CONLLU.index("upos")
+    if named := [place for place, name in enumerate(sample.names) if _TAG_NAME.fullmatch(name)]:
+        return named[-1]
+    if not (marked := [x for x in sample.entity_columns() if x != _word_column(sample)]):
+        return -1
+    if sample.is_numbered:  # GermEval's later column has the entities within entities.
+        return marked[0]
+    if all(_is_tag(row[-1]) for row in sample.rows) and marked[-1] + 1 == len(sample.rows[0]):
+        return -1
+    raise LmkitError(
+        f"{name_of(path)}: column {marked[0] + 1} marks entities, and the last does not; "
+        "choose the tags' column with --label-column"
+    )
+
+
+def _chosen(flag: str, name: str | None, sample: _Sample) -> int | None:
+    names = _CONLLU if sample.is_conllu else sample.names
+    if name and name.lower() in names:
+        return names.index(name.lower())
+    if name and not (name.isdecimal() and int(name) > 0):
+        known = f"are {', '.join(names)}" if names else "have no names"
+        raise LmkitError(f"{flag} {name}: this file's columns {known}; give a position")
+    return int(name) - 1 if name else None
+
+
+def read_columns(
+    path: Path, head: list[str], lines: Iterable[str], inputs: Inputs
+) -> Iterator[Tagged]:
+    """`head` repeats the first of the lines."""
+    sample, options, has_answers = _Sample.of(head), inputs.options, inputs.answers != "ignored"
+    if head and head[0].startswith("#FORMAT=WebAnno"):
+        raise LmkitError(f"{name_of(path)} is WebAnno's TSV; export it as CoNLL 2002 or 2003")
+    if (word := _chosen("--text-column", "".join(options.text_column[:1]), sample)) is None:
+        word = _word_column(sample)
+    if (tag := _chosen("--label-column", options.label_column, sample)) is None:
+        tag = _tag_column(sample, path) if has_answers else -1
+    conllu, is_numbered = sample.is_conllu, sample.is_conllu or sample.is_numbered
+    width = len(sample.rows[0]) if sample.rows else 0
+    tags_from = f", and tags from column {tag % width + 1}" if has_answers and width > 1 else ""
+    log.info("%s: reading words from column %d%s", name_of(path), word + 1, tags_from)
+    needed = max(
+        word + 1, *([tag + 1, word + 2 * (tag < 0), 2] if inputs.answers == "needed" else [1])
+    )
     rows: list[list[str]] = []
-    opens, width = False, None
+    opens = False
     for number, line in enumerate(chain(lines, [""]), 1):
-        if number == 1 and _COLUMN_NAMES.fullmatch(line.strip()):
+        if number == 1 and sample.names:
             log.info("%s: skipping the header %r", name_of(path), line)
             continue
-        cells = _cells(line)
-        is_comment = line.startswith("#") and (conllu or (not rows and " = " in line))
+        cells, is_blank = _cells(line), not line.strip(" \t")
+        # A word may start with # too, but then its line is like the others.
+        is_unlike = " = " in line or (width > 0 and len(cells) != width) or " " in cells[0]
+        is_comment = line.startswith("#") and (is_numbered or (not rows and is_unlike))
         starts_document = cells[0] == _DOCUMENT or (is_comment and "newdoc" in line)
-        if rows and (starts_document or not line.strip(" \t")):
-            has_tags = inputs.answers != "ignored" and len(rows[0]) > max(tag, 1)
+        if rows and (starts_document or is_blank):
+            has_tags = has_answers and width > (tag if tag >= 0 else word + 1)
             tags = tuple(row[tag] for row in rows) if has_tags else None
             yield Tagged(tuple(row[word] for row in rows), tags, opens)
             rows, opens = [], False
         opens |= starts_document
         # CoNLL-U's ranges and empty nodes, such as 3-4 and 5.1, are not words.
-        is_range = conllu and not cells[0].isdecimal()
-        if starts_document or is_comment or is_range or not line.strip(" \t"):
+        if starts_document or is_comment or is_blank or (conllu and not cells[0].isdecimal()):
             continue
         width = width or len(cells)
-        needed = max(word + 1, *([tag + 1, 2] if inputs.answers == "needed" else [1]))
         if len(cells) != width or width < needed:
             raise LmkitError(
                 f"{name_of(path)}, line {number}: {len(cells)} columns, "
                 f"where {max(width, needed)} are expected"
             )
         rows.append(cells)
-
-
-def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
-    if not table.header:
-        return
-    options = inputs.options
-    words = ColumnRole("--text-column", options.text_column[:1], WORDS)
-    tags = ColumnRole("--label-column", options.label_column, TAGS, inputs.answers != "needed")
-    (word_key,), tag_keys = (
-        [table.header[i] for i in table.locate(role)] for role in (words, tags)
-    )
-    named = {str(n): tag for n, tag in enumerate(dataset_of(options.dataset).numbered_tags)}
-    for where, cells in table.rows():
-        row = cells if table.is_keyed else dict(zip(table.header, cells, strict=True))
-        found = None
-        if tag_keys and inputs.answers != "ignored":
-            found = tuple(named.get(x, x) for x in _items(row, tag_keys[0], where, str.split))
-        listed = _items(row, word_key, where, str.split if tag_keys else inputs.split_words)
-        if found is not None and len(found) != len(listed):
-            raise LmkitError(f"{where}: {len(listed)} words but {len(found)} tags")
-        is_split = isinstance(row[word_key], list)
-        yield Tagged(listed, found, text=None if is_split else text_at(row, word_key, where))
-
-
-def _items(
-    row: dict[str, object], key: str, where: str, split: Callable[[str], list[str]]
-) -> tuple[str, ...]:
-    if isinstance(row.get(key), list):
-        return texts_at(row, key, where)
-    return tuple(split(text_at(row, key, where)))
-
-
-def as_bio(tags: tuple[str, ...]) -> tuple[str, ...]:
-    """IOB1 opens most entities with I-. With B- on every first word there is less to learn."""
-    tags = tuple(unicodedata.normalize("NFC", tag) for tag in tags)
-    return tuple(
-        f"B{tag[1:]}" if tag.startswith("I-") and before[1:] != tag[1:] else tag
-        for before, tag in zip(("O", *tags), tags, strict=False)
-    )

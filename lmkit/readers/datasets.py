@@ -37,7 +37,7 @@ class Dataset:
             *zip(self.labels, self.labels, strict=True),
             *zip(self.synonyms, self.labels, strict=False),
         )
-        return dict(names).get(label.casefold(), "" if self.labels and label == "-1" else label)
+        return dict(names).get(label.casefold(), "" if self.task and label == "-1" else label)
 
     def metrics_for(self, task: str) -> tuple[str, ...]:
         """For validation. Generating at each one is slow, so that has to be asked for."""

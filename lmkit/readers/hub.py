@@ -1,13 +1,19 @@
 """Fetches the files that `hf://datasets/OWNER/NAME[@REVISION]/PATH` names, into the hub's cache."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
 from lmkit.errors import LmkitError
+from lmkit.files import read_json, write_json
 
-_ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.*[^/])/?", re.ASCII)
+_REVISION = r"refs/(?:convert/\w+|pr/\d+)|[^/]+"
+_ADDRESS = re.compile(rf"hf://datasets/([\w.-]+/[\w.-]+)(?:@({_REVISION}))?/(.*[^/])/?", re.ASCII)
+_SHARD = re.compile(r"(.*)-\d+-of-(\d+)\b[^/]*")
 
 
 def is_on_hub(name: str) -> bool:
@@ -37,16 +43,45 @@ def fetch(address: str, endings: tuple[str, ...] = ("", "/*")) -> list[Path]:
             f"cannot fetch {address}: {_cause(error)}. You can also get {path} from "
             f"https://huggingface.co/datasets/{repository} by other means, and name your copy"
         ) from error
-    inside = {file.relative_to(folder): file for file in folder.rglob("*") if file.is_file()}
-    found = [
-        file
-        for name, file in sorted(inside.items())
-        if any(fnmatch(name.as_posix(), each) for each in patterns)
-        and not any(part[0] == "." for part in name.parts)
-    ]
+
+    def matching(names: Iterable[str]) -> set[str]:
+        shown = (name for name in names if "/." not in f"/{name}")
+        return {name for name in shown if any(fnmatch(name, each) for each in patterns)}
+
+    files = filter(Path.is_file, folder.rglob("*"))
+    found = matching(file.relative_to(folder).as_posix() for file in files)
+    # With the hub out of reach, its client hands back whatever the cache has.
+    if found != {path}:
+        listed = _listing(repository, folder)
+        if not (_are_all_shards(found) if listed is None else found >= matching(listed)):
+            raise LmkitError(
+                f"cannot fetch {address}: the hub is out of reach, and the {len(found)} matching "
+                "files in its cache are not known to be all of them"
+            )
     if not found:
         raise LmkitError(f"{address} does not exist: no file of {repository} matches {path}")
-    return found
+    return sorted(folder / name for name in found)
+
+
+def _listing(repository: str, snapshot: Path) -> list[str] | None:
+    """All the files of the snapshot's commit. The cache keeps the list for use with no network."""
+    from huggingface_hub import HfApi
+
+    if (kept := snapshot.parent.with_name(f"lmkit-{snapshot.name}.json")).exists():
+        return read_json(kept)["files"]
+    try:
+        names = HfApi().list_repo_files(repository, revision=snapshot.name, repo_type="dataset")
+    except Exception:  # Which HTTP library raises depends on the hub's version.
+        return None
+    with suppress(OSError):
+        write_json(kept, {"files": names})
+    return names
+
+
+def _are_all_shards(names: set[str]) -> bool:
+    """Names such as train-00003-of-00041.parquet say how many there should be."""
+    series = Counter(shard and shard.groups() for shard in map(_SHARD.fullmatch, names))
+    return bool(series) and all(shard and int(shard[1]) == n for shard, n in series.items())
 
 
 def _cause(error: Exception) -> str:

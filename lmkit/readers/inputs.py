@@ -62,9 +62,12 @@ class ReadOptions(EncodingOptions):
     text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
     label_column: str | None = option(None, "Name or position of the labels.")
     label_separator: str | None = option(
-        None, "Stands between a cell's labels, for multi-label. Default: a comma."
+        None,
+        "Stands between a cell's labels; none if nothing does. Default: a comma in multi-label.",
     )
-    source_column: str | None = option(None, "Name or position of the source text.")
+    source_column: tuple[str, ...] = option(
+        (), "Name or position of the source; several are joined."
+    )
     target_column: str | None = option(None, "Name or position of the target text.")
     header: bool | None = option(
         None, "A table starts with column names. Default: yes, unless given columns by position."
@@ -116,6 +119,11 @@ class Inputs:
         return self.rows is not None or is_parquet(path) or is_spreadsheet(path)
 
     @property
+    def place(self) -> dict[str, int]:
+        """For the latest row's result. After a skipped row, its order no longer tells its place."""
+        return {"line": self.line} if self.counts[EMPTY_ROWS] else {}
+
+    @property
     def paths(self) -> list[Path]:
         return [*self.files, *chain(*self.parallel, *self.backtranslated)]
 
@@ -132,7 +140,7 @@ def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
         raise LmkitError("--backtranslated goes with -s, -t and real training pairs")
     if source and target and not (options.source_column or options.target_column):
         if files.train or files.valid or files.test:
-            options = replace(options, source_column=source, target_column=target)
+            options = replace(options, source_column=(source,), target_column=target)
     elif source and not (files.trainpref or files.validpref or files.testpref):
         raise LmkitError("-s goes with --trainpref, --validpref or --testpref")
     found = {}

@@ -11,16 +11,12 @@ from lmkit.progress import log
 from lmkit.readers.column_names import IDS, LABELS, MATCHES, TEXTS
 from lmkit.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.readers.inputs import Inputs
+from lmkit.readers.labels import one_label
 from lmkit.readers.lines import name_of
 from lmkit.readers.records import Labelled
 from lmkit.readers.tables import ColumnRole, Table, table_or_lines
 
 _EMPTY = "of them with an empty text"
-
-
-def normal_label(label: str) -> str:
-    """Spreadsheets and data frames write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)(?:\.0+|,(?!000$)0+)$", r"\1", label.strip())
 
 
 def _with_decimal_point(text: str) -> str:
@@ -34,18 +30,21 @@ def _with_decimal_point(text: str) -> str:
 
 
 def as_number(text: str, where: str = "") -> float:
-    try:
-        if math.isfinite(number := float(_with_decimal_point(text))):
-            return number
-    except ValueError:
-        pass
+    if is_number(text):
+        return float(_with_decimal_point(text))
     raise LmkitError(f"{where or 'the data'}: {text!r} is not a plain number")
 
 
+def is_number(text: str) -> bool:
+    try:
+        return math.isfinite(float(_with_decimal_point(text)))
+    except ValueError:
+        return False
+
+
 def label_role(inputs: Inputs, optional: bool) -> ColumnRole:
-    return ColumnRole(
-        "--label-column", inputs.options.label_column, LABELS, optional, may_be_number=True
-    )
+    chosen = inputs.options.label_column
+    return ColumnRole("--label-column", chosen, LABELS, optional, is_label=True, asks="labels")
 
 
 def text_role(inputs: Inputs, triplets: bool = False) -> ColumnRole:
@@ -54,9 +53,8 @@ def text_role(inputs: Inputs, triplets: bool = False) -> ColumnRole:
         raise LmkitError(f"--text-column can be given at most {most} times")
     if triplets and inputs.answers != "ignored":
         usual = [x for x in (*usual, *MATCHES) if len(x) > 1] + usual
-    return ColumnRole(
-        "--text-column", inputs.options.text_column, tuple(x for x in usual if 0 < len(x) <= most)
-    )
+    fitting = tuple(x for x in usual if 0 < len(x) <= most)
+    return ColumnRole("--text-column", inputs.options.text_column, fitting, asks="texts")
 
 
 def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
@@ -90,13 +88,6 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
                 yield record
 
 
-def _warn_of_half_a_pair(table: Table, texts: ColumnRole) -> None:
-    pair = next((names for names in MATCHES if len(names) == 2 and table.has(*names)), None)
-    if pair and len(table.locate(texts)) == 1:
-        flags = " ".join(f"--text-column {name}" for name in pair)
-        log.warning("%s: one text of each row is read; for a pair, pass %s", table.name, flags)
-
-
 def _records(
     path: Path, inputs: Inputs, texts: ColumnRole, may_lack_labels: bool
 ) -> Iterator[Labelled]:
@@ -109,14 +100,13 @@ def _records(
                 (line.strip(),), None, str(number), f"{name_of(path)}, line {number + 1}"
             )
         return
-    if table.header and inputs.answers == "needed" and not texts.chosen:
-        _warn_of_half_a_pair(table, texts)
     roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
         is_unnamed = may_lack_labels and not inputs.options.label_column
         roles.append(label_role(inputs, optional=is_unnamed or inputs.answers == "optional"))
     for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):
-        label = normal_label(labels[0][0]) if labels and labels[0] else None
+        separator = inputs.options.label_separator
+        label = one_label(labels[0][0], where, separator) if labels and labels[0] else None
         yield Labelled(
             tuple(cell.strip() for cell in cells), label, ids[0] if ids else str(number), where
         )

@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from charset_normalizer import from_bytes
 from charset_normalizer.utils import identify_sig_or_bom
 from xopen import xopen
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.encodings import before_cut, guessed_encoding
 from lmkit.readers.hub import fetch, is_on_hub
 
 STDIN = Path("-")
@@ -30,15 +30,14 @@ _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _NOT_TEXT_FILES = {
     b"PK\3\4": "a zip archive or an office document; unpack it, or save it as text or .xlsx",
+    b"x\x9c": "compressed with zlib, as spaCy's .spacy files are; save a row for each text",
+    b"\xff\xff\xff\xff": "an Arrow file; save the data set with its to_parquet()",
     b"%PDF-": "a PDF file; extract its text first",
     b"PAR1\x15": "a Parquet file, which can be read only as a table, and not through a pipe",
     b"version https://git-lfs": "only a pointer to a file; fetch that with `git lfs pull`",
 }
-_SAMPLE = 1 << 20
-_IN_COMMON_USE = [
-    *(f"cp125{number}" for number in range(8)),
-    *("utf_16_le", "utf_16_be", "koi8_r", "cp932", "euc_jp", "gb18030", "big5", "cp949"),
-]
+_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+"""xopen goes by the first three letters, with which a text can start too."""
 
 
 def name_of(path: Path) -> str:
@@ -100,9 +99,12 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
     Only a line feed ends a line, with or without a carriage return before it. A carriage return
     alone does so in a file that has no line feed at all.
     """
-    number = 0
+    number, is_ascii = 0, True
     with _opened(path, encoding) as text:
         for ended in iter(partial(text.readline, MAX_LINE + 2), ""):
+            is_ascii = is_ascii and ended.isascii() if ended.endswith("\n") else is_ascii
+            if not ended.endswith("\n") and text.encoding == "utf-8":
+                ended = _without_half_character(ended, is_ascii, path)
             bare = ended.removesuffix("\n").removesuffix("\r")
             is_whole_file = not (number or ended.endswith("\n") or len(bare) > MAX_LINE)
             for line in bare.split("\r") if is_whole_file else [bare]:
@@ -112,6 +114,16 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                     raise LmkitError(f"{name_of(path)}, line {number}: {fault}")
                 if ended != "\ufeff":
                     yield line if number > 1 else line.removeprefix("\ufeff")
+
+
+def _without_half_character(line: str, follows_ascii: bool, path: Path) -> str:
+    """`head -c` can cut a file inside its last character."""
+    if not _NOT_TEXT.match(line[-1]):
+        return line
+    if (whole := before_cut(line.encode(errors="surrogateescape"), follows_ascii)) is None:
+        return line
+    log.warning("%s ends in the middle of a character, which is left out", name_of(path))
+    return whole
 
 
 def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") -> None:
@@ -128,7 +140,9 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             # With no name to go by, xopen tells the compression from the content.
             nameless = file if path == STDIN else os.fdopen(file.fileno(), "rb", closefd=False)
-            stream: Any = xopen(nameless, "rb", threads=0)
+            start = nameless.peek(10) if hasattr(nameless, "peek") else b""
+            is_text = start.startswith(b"BZh") and not _BZIP2.match(start)
+            stream: Any = nameless if is_text else xopen(nameless, "rb", threads=0)
             if not hasattr(stream, "peek") or (encoding == "auto" and not path.is_file()):
                 stream = io.BufferedReader(io.BytesIO(stream.read()))
             for start, kind in _NOT_TEXT_FILES.items():
@@ -137,7 +151,9 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
             if (marked := identify_sig_or_bom(stream.peek(4))[0]) in ("utf_8", "utf_16", "utf_32"):
                 encoding = marked.replace("_", "-")
             elif encoding == "auto":
-                encoding = _guessed_encoding(iter(partial(stream.readline, MAX_LINE), b""))
+                encoding = guessed_encoding(
+                    iter(partial(stream.readline, MAX_LINE), b""), name_of(path)
+                )
                 stream.seek(0)
                 if encoding != "utf-8":
                     log.warning("%s is not UTF-8; reading it as %s", name_of(path), encoding)
@@ -164,23 +180,9 @@ def _fault(line: str, encoding: str) -> str:
         return "a zero byte, so this is not a text file. If it is UTF-16, pass --encoding auto"
     if len(line) > MAX_LINE:
         return f"longer than {MAX_LINE:,} characters"
-    likely = _guessed_encoding([line.encode(encoding, "surrogateescape")])
-    advice = f"The file may be in {likely}: pass --encoding {likely}, or --encoding auto"
+    try:
+        likely = guessed_encoding([line.encode(encoding, "surrogateescape")], "it")
+        advice = f"The file may be in {likely}: pass --encoding {likely}, or --encoding auto"
+    except LmkitError as error:
+        advice = f"As for the file, {error}"
     return f"the bytes are not valid {encoding}. {advice}"
-
-
-def _guessed_encoding(lines: Iterable[bytes]) -> str:
-    """A few accents fit many code pages equally well. Windows-1252 is then the likeliest."""
-    sample = bytearray()
-    for line in lines:
-        sample += line if _NOT_TEXT.search(line.decode(errors="surrogateescape")) else b""
-        if len(sample) > _SAMPLE:
-            break
-    if not sample:
-        return "utf-8"
-    # UTF-16 needs an even length.
-    fitting = from_bytes(bytes(sample) + b"\n" * (len(sample) % 2), cp_isolation=_IN_COMMON_USE)
-    if not (best := fitting.best()):
-        return "latin-1"
-    western = [each.coherence for each in fitting if "cp1252" in each.could_be_from_charset]
-    return "cp1252" if western and western[0] >= best.coherence - 0.05 else best.encoding

@@ -1,6 +1,7 @@
 """Reads sources with their targets: parallel files, tables, news stories and dialogues."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -42,27 +43,35 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     `first` are columns to look for before the usual ones.
     """
     options = inputs.options
-    role = _roles(options)[targets]
+    role = _roles(inputs)[targets]
     if targets:
         role = ColumnRole(role.flag, role.chosen, (*first, *role.usual, ("text",)))
+    else:
+        inputs = replace(inputs, answers="ignored")
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)
         elif isinstance(table := table_or_lines(path, inputs, role), Table):
-            yield from (cells[0] for _, (cells,) in table.read(role))
+            yield from (_joined(cells) for _, (cells,) in table.read(role))
         else:
             yield from table
 
 
-def _roles(options: ReadOptions) -> tuple[ColumnRole, ColumnRole]:
+def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole]:
+    options = inputs.options
     sides = [(name,) for name in dataset_of(options.dataset).languages]
-    source = ColumnRole("--source-column", options.source_column, (*sides[:1], *SOURCES))
+    usual = (*filter(None, [inputs.trained_columns]), *sides[:1], *SOURCES)
+    source = ColumnRole("--source-column", options.source_column, usual, asks="texts")
     return source, ColumnRole("--target-column", options.target_column, (*sides[1:], *TARGETS))
 
 
+def _joined(cells: list[str]) -> str:
+    return " ".join(filter(None, map(str.strip, cells))) if cells[1:] else cells[0]
+
+
 def _columns(path: Path, inputs: Inputs) -> Iterator[tuple[str, str]]:
-    for _, ((source,), (target,)) in Table(path, inputs).read(*_roles(inputs.options)):
-        yield source, target
+    for _, (source, (target,)) in Table(path, inputs).read(*_roles(inputs)):
+        yield _joined(source), target
 
 
 def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
@@ -117,9 +126,11 @@ def _side_by_side(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]
     """Files of unequal length are refused with each count."""
     rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
     for count, row in enumerate(rows):
-        if None in row:
+        # Blank lines at the end of one file are no lines of text.
+        if None in row and any(map(str.strip, filter(None, row))):
             columns = zip(row, *rows, strict=True)
             counts = [count + sum(line is not None for line in column) for column in columns]
             sizes = [f"{name_of(path)} has {n:,}" for path, n in zip(paths, counts, strict=True)]
             raise LmkitError(f"the files must have equally many lines, but {' and '.join(sizes)}")
-        yield row
+        if None not in row:
+            yield row

@@ -7,10 +7,10 @@ from lmkit.errors import LmkitError
 from lmkit.readers.column_names import bare_name
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs
-from lmkit.readers.labelled import normal_label
+from lmkit.readers.labels import normal_label
 from lmkit.readers.records import Question
 from lmkit.readers.tables import Table
-from lmkit.readers.values import list_at, text_at, texts_at
+from lmkit.readers.values import list_at, text_at, texts_at, unpacked
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
@@ -48,7 +48,8 @@ def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
             names = [
                 bare_name(name).replace("answerstart", "answer_start") for name in table.header
             ]
-            yield where, dict(zip(names, row, strict=True))
+            cells = zip(names, row, strict=True)
+            yield where, {x: unpacked(cell) if x == "answers" else cell for x, cell in cells}
         elif "detected_answers" in row:
             yield where, _from_mrqa(row, where)
         elif "data" not in row:

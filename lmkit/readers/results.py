@@ -12,17 +12,20 @@ from typing import Any, TypeVar
 from lmkit.errors import LmkitError
 from lmkit.readers.choices import choices_in, is_multiple_choice
 from lmkit.readers.column_names import PREDICTED, WRITTEN
-from lmkit.readers.conll import as_bio, read_tagged
+from lmkit.readers.conll import has_entity_columns
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.label_sets import read_label_sets
-from lmkit.readers.labelled import as_number, label_role, normal_label
+from lmkit.readers.labelled import as_number, label_role
+from lmkit.readers.labels import one_label
 from lmkit.readers.lines import STDIN, name_of
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Tagged
 from lmkit.readers.retrieval import read_hits, read_judgements
 from lmkit.readers.tables import ColumnRole, Table, table_or_lines
+from lmkit.readers.tag_schemes import as_bio
+from lmkit.readers.tagged import SNIFFED_LINES, read_tagged
 from lmkit.readers.values import text_at
 
 Row = dict[str, Any]
@@ -57,7 +60,7 @@ def read_results(
     if kind == "tags":
         return [list(as_bio(record.tags or ())) for record in noting(read_tagged(inputs))]
     if kind == "labels":
-        return [labels for *_, labels in noting(read_label_sets(inputs, with_texts=False))]
+        return [labels for *_, labels in noting(read_label_sets(inputs, False, gold))]
     if kind == "hits":
         return (read_judgements if gold else read_hits)(inputs)
     if kind == "answer" and gold:
@@ -69,22 +72,32 @@ def read_results(
         return dict(chain.from_iterable(_answers(Table(path, inputs)) for path in inputs.files))
     cells = chain.from_iterable(_cells(path, inputs, kind, gold) for path in inputs.files)
     dataset = dataset_of(options.dataset)
-    return [
-        as_number(text.strip(), where) if kind == "value" else dataset.own_label(normal_label(text))
-        for where, text in noting(cells)
+    labels = [
+        (where, dataset.own_label(one_label(cell, where, options.label_separator)))
+        for where, cell in noting(cells)
     ]
+    if gold and labels[1:] and {label for _, label in labels} == {"-1"}:
+        raise LmkitError(f"{name} holds no labels, as -1 in every row stands for none")
+    return [as_number(x, where) if kind == "value" and x else x for where, x in labels]
 
 
 def first_field(name: str) -> str:
-    """What a file of `predict`'s holds, by its first field after any id. It reads no input away."""
+    """What a file of `predict`'s holds, by its first field after any id. It reads no input away.
+
+    Columns of entity tags count as `words`, which is a tagger's first field.
+    """
     start = b""
     if Path(name) == STDIN:
         start = getattr(sys.stdin.buffer, "peek", bytes)(1)
     elif Path(name).is_file():
         with suppress(OSError), Path(name).open("rb") as file:
-            start = file.read(1000)
-    found = re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start)
-    return found[1].decode() if found else ""
+            start = file.read(1 << 14)
+    if found := re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start):
+        return found[1].decode()
+    lines = start.decode("utf-8-sig", "replace").replace("\r", "").split("\n")[:-1]
+    if lines and re.fullmatch(r"\S+\s+Q0(\s+\S+){4}", lines[0]):
+        return "hits"
+    return "words" if has_entity_columns(lines[:SNIFFED_LINES]) else ""
 
 
 def _answers(table: Table) -> Iterator[tuple[str, str]]:
@@ -98,12 +111,11 @@ def _answers(table: Table) -> Iterator[tuple[str, str]]:
         yield from ((identifier, text_at(row, identifier, where)) for identifier in row)
 
 
-def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[str, str]]:
+def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[str, Any]]:
     role = label_role(inputs, optional=False)
     # One file may hold both the references and a system's outputs, as with --keep-column.
-    role = replace(
-        role, usual=(*role.usual, *PREDICTED) if gold else (*PREDICTED, (kind,), *role.usual)
-    )
+    usual = (*role.usual, *PREDICTED) if gold else (*PREDICTED, (kind,), *role.usual)
+    role = replace(role, usual=usual, asks=None)
     table = table_or_lines(path, inputs, role)
     if not isinstance(table, Table):
         yield from (

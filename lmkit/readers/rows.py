@@ -95,12 +95,30 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
+def _rows_in(content: dict[str, Any]) -> list[dict[str, Any]]:
+    """An object is one row, unless it is a whole data frame as pandas' `to_json` lays it out."""
+    rows, names = content.get("data"), content.get("columns")
+    if isinstance(rows, list) and isinstance(names, list) and all(type(x) is list for x in rows):
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if isinstance(rows, list) and "schema" in content and all(type(x) is dict for x in rows):
+        return rows
+    parts = list(content.values())
+    if parts and all(isinstance(part, dict) and part for part in parts):
+        if all(map(str.isdecimal, content)):
+            return parts
+        if all(key.isdecimal() for part in parts for key in part):
+            return [{name: content[name].get(key) for name in content} for key in parts[0]]
+    return [content]
+
+
 def _json_lines(path: Path, lines: Iterator[str]) -> Rows:
     for number, line in enumerate(lines, 1):
         if line.strip():
             if not isinstance(row := parse_json(line, path, number), dict):
                 raise LmkitError(f"{name_of(path)}, line {number}: expected a JSON object")
-            yield number, _flattened(row)
+            yield from (
+                (number, _flattened(each)) for each in (_rows_in(row) if number == 1 else [row])
+            )
         else:
             yield number, []
 
@@ -113,7 +131,9 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
             raise LmkitError(f"{name_of(path)} is over {MAX_LINE:,} characters; use JSON Lines")
     text = whole.getvalue().removesuffix("\n")
     rows = parse_json(text, path)
-    rows = [rows] if isinstance(rows, dict) else rows
+    if isinstance(rows, dict):
+        yield from ((1, _flattened(row)) for row in _rows_in(rows))
+        return
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise LmkitError(f"{name_of(path)} should hold a list of JSON objects")
     # Walk the text again, object by object, to learn the line that each one starts on.

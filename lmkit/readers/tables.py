@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.dialects import HeaderNames, cells_of, filled_cells
+from lmkit.readers.doubts import advice_for_export, require_one_label_column, require_whole_input
 from lmkit.readers.inputs import EMPTY_ROWS, Inputs
 from lmkit.readers.lines import as_texts, name_of, read_lines, within_limit
 from lmkit.readers.rows import (
@@ -28,6 +29,7 @@ from lmkit.readers.values import text_at
 _SNIFFED_ROWS = 100
 _THOUSAND_OR_NOT = re.compile(r"^(\s*[-+]?\d+),(\d{3}\s*)$")
 _NUMBER = re.compile(r"[-+\d.,]+")
+_ID = re.compile(r"[^\s\d]*\d\S*")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,18 @@ class ColumnRole:
     chosen: Names | str | None
     usual: tuple[Names, ...]
     optional: bool = False
-    may_be_number: bool = False
+    is_label: bool = False
+    """Its cells may be numbers, or in JSON lists and objects, which are handed on as they are."""
+    may_be_absent: bool = False
+    """A JSON object without its key has an empty cell."""
+    asks: Literal["texts", "labels"] | None = None
+    """What to ask about, if a guess at this role leaves a like column unread."""
+    may_lack_header: bool = False
+    """Its files may be ids and texts with no names above them, as MS MARCO's are."""
+
+    @property
+    def chosen_names(self) -> Names:
+        return (self.chosen,) if isinstance(self.chosen, str) else self.chosen or ()
 
 
 class Table:
@@ -50,11 +63,15 @@ class Table:
         inputs: Inputs,
         lines: Iterable[str] | None = None,
         longest: int | None = None,
+        main: ColumnRole | None = None,
     ) -> None:
-        """`longest` is the limit for a text in JSON or Parquet, where it is not the usual one."""
+        """`longest` is the limit for a text in JSON or Parquet, where it is not the usual one.
+
+        `main` is the role that the table is opened for, if that bears on its header.
+        """
         options, self._inputs, self._longest = inputs.options, inputs, longest
         self.name, self._dataset = name_of(path), dataset_of(options.dataset)
-        single = (options.label_column, options.source_column, options.target_column)
+        single = (options.label_column, *options.source_column, options.target_column)
         chosen = [name for name in (*options.text_column, *single) if name]
         by_position = any(map(str.isdecimal, chosen))
         is_headed = options.header or (options.header is None and not by_position)
@@ -75,6 +92,7 @@ class Table:
             head = head[skipped:]
         # Not every JSON object need have every key.
         names = dict.fromkeys(key for _, row in head for key in row) if self.is_keyed else None
+        sample = [row for _, row in head]
         head, rows = head[:1], chain(head[1:], rows)
         first = head[0][1] if head else []
         self.header: list[str] = list(names or first)
@@ -84,10 +102,16 @@ class Table:
             has_header = not by_position
             if len(first) == len(unnamed) and not _are_single_words(first):
                 has_header, self.header = False, list(unnamed)
+            elif main and main.may_lack_header and (implied := _implied_names(sample, main)):
+                has_header, self.header = False, implied
         if not (has_header or self.is_keyed) and self.header == first:
             self.header = [str(number + 1) for number in range(len(first))]
         self._header_line = head[0][0] if has_header and head and not self.is_keyed else None
         self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
+        self._sample = [
+            row if self.is_keyed else dict(zip(self.header, row, strict=False))
+            for row in sample[self._header_line is not None :]
+        ]
 
     def _filled_rows(self, rows: Rows) -> Rows:
         for number, row in rows:
@@ -124,7 +148,9 @@ class Table:
             self._inputs.row = (
                 (list(row), list(row.values())) if self.is_keyed else (self.header, row)
             )
-            if self.is_keyed or len(row) == width:
+            if self.is_keyed and self._was_turned_down(row, where):
+                self._inputs.counts["dropped as not accepted"] += 1
+            elif self.is_keyed or len(row) == width:
                 yield where, row
             elif len(row) > width and not filled_cells(row[width:]):
                 yield where, row[:width]
@@ -136,11 +162,42 @@ class Table:
             else:
                 raise LmkitError(f"{where}: {len(row)} columns, where the first row has {width}")
 
-    def read(self, *roles: ColumnRole) -> Iterator[tuple[str, list[list[str]]]]:
+    def _was_turned_down(self, row: dict[str, Any], where: str) -> bool:
+        """Prodigy notes as `answer` whether a row's annotation was accepted."""
+        verdict, inputs = row.get("answer"), self._inputs
+        is_annotation = row.keys() & {"_input_hash", "label", "accept", "spans"}
+        if inputs.answers == "ignored" or verdict not in ("reject", "ignore") or not is_annotation:
+            return False
+        if verdict == "reject" and inputs.options.label_column == "answer":
+            return False
+        if verdict == "reject" and "label" in row:
+            raise LmkitError(
+                f"{where}: its 'answer' rejects its 'label'. Keep only the accepted rows, or pass "
+                "--label-column answer to learn whether one label applies"
+            )
+        return True
+
+    def locate_all(self, *roles: ColumnRole, others: Names = ()) -> list[list[int]]:
+        """Each role's columns. `others` are read besides. It asks about a doubtful guess."""
+        located, inputs = [self.locate(role) for role in roles], self._inputs
+        used = {*others, *(self.header[i] for found in located for i in found)}
+        unused = {x: [row.get(x) for row in self._sample] for x in self.header if x not in used}
+        for role, found in zip(roles, located, strict=True):
+            read = [self.header[i] for i in found]
+            is_remembered = inputs.trained_columns and self.has(*inputs.trained_columns)
+            if role.chosen or inputs.options.dataset or is_remembered:
+                continue
+            if role.asks == "texts":
+                require_whole_input(self.name, unused, read, role.flag, inputs.answers == "needed")
+            elif role.asks == "labels":
+                require_one_label_column(self.name, unused, read)
+        return located
+
+    def read(self, *roles: ColumnRole) -> Iterator[tuple[str, list[list[Any]]]]:
         """Each row's place, and its cells for each role."""
         if not self.header:
             return
-        located = [self.locate(role) for role in roles]
+        located = self.locate_all(*roles)
         pairs = list(zip(roles, located, strict=True))
         flagged = [(role.flag, i) for role, found in pairs for i in found if role.flag]
         if len({i for _, i in flagged}) < len(flagged):
@@ -149,15 +206,19 @@ class Table:
         if chosen := " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged):
             log.info("%s: reading %s", self.name, chosen)
         # Semicolons separate cells where the comma is the decimal mark.
-        numeric = [
-            i for x, found in pairs for i in found if x.may_be_number and self._delimiter == ";"
-        ]
+        labels = [i for role, found in pairs for i in found if role.is_label]
+        numeric = labels if self._delimiter == ";" else []
         absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
+        # Label Studio leaves out the key where nothing was chosen.
+        may_lack = any(role.may_be_absent for role in roles) or self.has("annotation_id")
+        absent |= {self.header[i]: None for i in labels if may_lack}
         for where, row in self.rows():
             if self.is_keyed:
                 keyed = absent | row
                 row = {
-                    i: text_at(keyed, self.header[i], where, self._longest)
+                    i: keyed[self.header[i]]
+                    if i in labels and isinstance(keyed.get(self.header[i]), list | dict)
+                    else text_at(keyed, self.header[i], where, self._longest)
                     for found in located
                     for i in found
                 }
@@ -166,12 +227,12 @@ class Table:
             yield where, [[row[i] for i in found] for found in located]
 
     def locate(self, role: ColumnRole) -> list[int]:
-        chosen = (role.chosen,) if isinstance(role.chosen, str) else role.chosen
-        names = chosen or next((names for names in role.usual if self.has(*names)), ())
+        names = role.chosen_names or next((names for names in role.usual if self.has(*names)), ())
         if not names and not role.optional:
             raise LmkitError(
                 f"{self.name}: cannot tell which column to use; name it, or give its position, "
                 f"with {role.flag}. The columns are: {self._listed()}"
+                + advice_for_export(self.header)
             )
         found = [self._matches(name) for name in names]
         if role.optional and not all(found):
@@ -195,6 +256,21 @@ class Table:
 
     def _listed(self) -> str:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
+
+
+def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:
+    """Names for the columns if the first row is data, and none if it is a header."""
+    first, wanted = rows[0] if rows else [], (*role.chosen_names, *chain(*role.usual))
+    names = set(map(bare_name, first))
+    if not first or names & PLAIN_NAMES or (_are_names(first, 1) and not _ID.fullmatch(first[0])):
+        return []
+    if names & {*KNOWN, *map(bare_name, wanted)} and not _NUMBER.fullmatch(first[0]):
+        return []
+    ids = [row[0].strip() for row in rows]
+    has_ids = len(first) > 1 and len(set(ids)) == len(ids) and all(len(x.split()) == 1 for x in ids)
+    numbered = [str(n) for n in range(1, len(first) + 1)]
+    rest = numbered[has_ids:]
+    return ["id"] * has_ids + (rest if len(rest) > 1 else ["text"])
 
 
 def _title_rows(rows: list[Any]) -> int:
@@ -221,7 +297,7 @@ def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iter
     """A file is plain lines, unless the user, its suffix or its first line says it is a table."""
     options = inputs.options
     if inputs.has_rows_only(path):
-        return Table(path, inputs)
+        return Table(path, inputs, main=role)
     lines, inputs.row = read_lines(path, options.encoding), None
     if options.input_format == "lines" and not role.chosen:
         return as_texts(lines, path)
@@ -234,12 +310,14 @@ def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iter
     first = "".join(head[-1:])
     is_declared = role.chosen or options.header or inputs.suffix(path) in TABLE_SUFFIXES
     is_table = is_declared or is_json_object(first) or opens_json(first)
+    if role.may_lack_header and first.count("\t") and _ID.fullmatch(first.partition("\t")[0]):
+        is_table = True
     if not is_table and (delimiter := _delimiter_as_header(first, role)):
         head += (below := list(islice(lines, _SNIFFED_ROWS * (f"{delimiter} " in first))))
         is_table = _is_header(first, below, delimiter, path)
     lines = chain(head, lines)
     if is_table:
-        return Table(path, inputs, lines)
+        return Table(path, inputs, lines, main=role)
     if (bare_name(first),) in {tuple(map(bare_name, names)) for names in role.usual}:
         log.warning(
             "%s: taking %r for a text; if it names a column, pass --header", name_of(path), first

@@ -1,12 +1,36 @@
 """Takes texts and lists out of a JSON object, or out of a row that a program has passed."""
 
+import ast
 import json
+import re
+import reprlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lmkit.errors import LmkitError
 from lmkit.readers.lines import within_limit
+
+_QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
+_NUMPY = re.compile(
+    rf"""({_QUOTED}|[\d.\]]++)(\s++(?=['"\d\[-]))?|\b(?:np\.\w+|array)(?=\()|,\s*dtype=[^)]*"""
+)
+"""An item, and the space that stands for a comma after it; or the name of a type."""
+
+
+def unpacked(cell: Any) -> Any:
+    """The list or object in a cell, as JSON, Python or NumPy spell it, or else the cell itself."""
+    if not (isinstance(cell, str) and (text := cell.strip()).startswith(tuple("[{("))):
+        return cell
+    as_python = _NUMPY.sub(lambda found: (found[1] or "") + "," * bool(found[2]), text)
+    for parse, spelled in ((json.loads, text), (ast.literal_eval, as_python)):
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            if isinstance(value := parse(spelled), dict | list):
+                return value
+            if isinstance(value, tuple | set):
+                return sorted(value) if isinstance(value, set) else list(value)
+    return cell
 
 
 def text_at(row: Any, key: str | int, where: str, longest: int | None = None) -> str:
@@ -17,7 +41,7 @@ def text_at(row: Any, key: str | int, where: str, longest: int | None = None) ->
         raise LmkitError(f"{where}: {key!r} is missing") from None
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, list | tuple | dict):
-        raise LmkitError(f"{where}: {key!r} should be text or a number")
+        raise LmkitError(f"{where}: {key!r} should be text or a number, not {brief(value)}")
     # Data frames mark a missing value with one that is not equal to itself.
     if value is None or (value == value) is not True:
         return ""
@@ -28,6 +52,10 @@ def text_at(row: Any, key: str | int, where: str, longest: int | None = None) ->
     except UnicodeEncodeError:
         raise LmkitError(f"{where}: {key!r} is not valid Unicode") from None
     return text
+
+
+def brief(value: Any) -> str:
+    return reprlib.repr(value)[:80]
 
 
 def list_at(row: Any, key: str, where: str) -> list[Any]:

@@ -31,6 +31,14 @@ def build_app(
     metrics: Metrics,
 ) -> FastAPI:
     async def refuse(request: Request, error: Exception) -> Response:
+        path = request.url.path
+        if isinstance(error, HTTPException) and error.status_code == 404:
+            if f"/v1{path}" in routes:
+                error = Refusal(
+                    f"the route is /v1{path}; end the client's base URL with /v1", status=404
+                )
+            elif path.endswith("/chat/completions"):
+                error = Refusal("lmkit serves no chat; use the client's completions", status=404)
         return error_response(error, request.url.path)
 
     app = FastAPI(
@@ -61,6 +69,7 @@ def build_app(
         """A vector for each text."""
         return _answer(predictions.embed(body, served(body.model), request.scope["call"]), request)
 
+    @app.post("/rerank", response_model=protocol.Ranking)
     @app.post("/v2/rerank", response_model=protocol.Ranking)
     @app.post("/v1/rerank", response_model=protocol.Ranking)
     def rerank(body: protocol.RerankRequest, request: Request) -> Response:

@@ -29,6 +29,9 @@ class Choice:
         """Where each token's text starts, and where the last one's ends."""
         self._characters_given = self.tokens_given = 0
         self.is_finished = False
+        self.echoed_logprobs: dict[str, list[Any]] = {}
+        """Those of the prompt, which come with the first news."""
+        self._start = len(echo)
 
     def news(self, output: Hypothesis, ending: str | None) -> dict[str, Any] | None:
         """What the client has yet to get. `ending` is the reason, once the output is whole."""
@@ -52,7 +55,7 @@ class Choice:
             "logprobs": self._logprobs(output, count, end) if self._with_logprobs else None,
         }
         self._characters_given, self.tokens_given, self._echo = end, count, ""
-        self.is_finished = ending is not None
+        self.is_finished, self.echoed_logprobs = ending is not None, {}
         return news
 
     def _read(self, tokens: list[int], is_whole: bool) -> None:
@@ -84,14 +87,15 @@ class Choice:
     def _logprobs(self, output: Hypothesis, count: int, end: int) -> dict[str, list[Any]]:
         places = range(self.tokens_given, count)
         texts = [self._text[self._edges[n] : min(self._edges[n + 1], end)] for n in places]
-        return {
+        own: dict[str, list[Any]] = {
             "tokens": texts,
             "token_logprobs": [output.log_probs[n] for n in places],
             "top_logprobs": [
                 self._likeliest(output, n, text) for n, text in zip(places, texts, strict=True)
             ],
-            "text_offset": [self._edges[n] for n in places],
+            "text_offset": [self._start + self._edges[n] for n in places],
         }
+        return {name: self.echoed_logprobs.get(name, []) + each for name, each in own.items()}
 
     def _likeliest(self, output: Hypothesis, place: int, own_text: str) -> dict[str, float]:
         """The chosen token is always among them."""

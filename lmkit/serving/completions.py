@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -13,6 +14,7 @@ from lmkit.inference.settings import Search
 from lmkit.progress import log
 from lmkit.readers.values import text_at
 from lmkit.serving.choices import Choice
+from lmkit.serving.echo import prompt_logprobs
 from lmkit.serving.limits import Refusal, require_within
 from lmkit.serving.protocol import CompletionRequest
 from lmkit.serving.served import ServedModel
@@ -58,6 +60,13 @@ class Completing:
         values = sum(x.limit for x in self._choices) * count * (1 + (body.logprobs or 0))
         require_within(values, model.limits.max_values, None, "output tokens and alternatives")
         model.tokens_read.inc(self._prompt_tokens)
+        if body.echo and body.logprobs is not None:
+            scored = sum(map(len, encoded)) * count * (1 + body.logprobs)
+            require_within(scored, model.limits.max_values, None, "tokens and alternatives")
+            found = prompt_logprobs(encoded, body.logprobs, model, call)
+            for choices, logprobs in zip(self._choices.values(), found, strict=True):
+                for choice in choices:
+                    choice.echoed_logprobs = logprobs
         self._head = {
             "id": f"cmpl-{secrets.token_hex(12)}",
             "object": "text_completion",
@@ -103,8 +112,8 @@ class Completing:
             )
         request = model.engine.request(prompt, search, number)
         request.limit = min(request.limit, model.limits.max_len + search.force_end)
-        if not model.runner.has_output(ids, prompt):
-            request.outputs, request.is_done = [EMPTY], True
+        if (is_unwanted := self._body.max_tokens == 0) or not model.runner.has_output(ids, prompt):
+            request.outputs, request.is_done = [replace(EMPTY, cut=is_unwanted)], True
         return request
 
     def _news(self) -> Iterator[Json]:

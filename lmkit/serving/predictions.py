@@ -2,12 +2,14 @@
 
 import base64
 import math
+import secrets
 from typing import Any
 
 import numpy as np
 
 from lmkit.loading.passed_inputs import read_inputs
 from lmkit.loading.retrieval import relevance, relevant_label
+from lmkit.readers.values import text_at
 from lmkit.serving.limits import Refusal, require_within
 from lmkit.serving.protocol import EmbeddingRequest, PredictRequest, RerankRequest
 from lmkit.serving.served import ServedModel
@@ -50,7 +52,16 @@ def rerank(body: RerankRequest, model: ServedModel, call: Call) -> dict[str, Any
     require_within(len(body.documents), model.limits.max_inputs, "documents", "inputs")
     model.limits.require_text_within(len(body.query) * len(body.documents))
     label = relevant_label(model.runner, body.label, "--label")
-    texts = [each if isinstance(each, str) else each.text for each in body.documents]
+    if body.max_chunks_per_doc not in (None, 1):
+        problem = (
+            "lmkit reads a document in one piece; leave out max_chunks_per_doc, or set it to 1"
+        )
+        raise Refusal(problem, "max_chunks_per_doc", code="unsupported_parameter")
+    documents = [
+        {"text": x} if isinstance(x, str) else x.model_dump(exclude_unset=True)
+        for x in body.documents
+    ]
+    texts = _texts(documents, body, model)
     task, records = read_inputs(model.runner, [(body.query, text) for text in texts], None, {})
     found, tokens = model.predict(call, task, records)
     values = relevance(found, label)
@@ -63,7 +74,23 @@ def rerank(body: RerankRequest, model: ServedModel, call: Call) -> dict[str, Any
     )
     results = [
         {"index": n, "relevance_score": scores[n]}
-        | ({"document": {"text": texts[n]}} if body.return_documents else {})
+        | ({"document": documents[n]} if body.return_documents else {})
         for n in sorted(range(len(texts)), key=lambda n: -values[n])[: body.top_n]
     ]
-    return model.answer(tokens) | {"results": results}
+    return model.answer(tokens) | {"id": secrets.token_hex(12), "results": results}
+
+
+def _texts(documents: list[dict[str, Any]], body: RerankRequest, model: ServedModel) -> list[str]:
+    fields = dict.fromkeys(body.rank_fields or ["text"])
+    texts = [
+        " ".join(text_at(each, field, f"document {number}") for field in fields)
+        for number, each in enumerate(documents, 1)
+    ]
+    if not (most := body.max_tokens_per_doc):
+        return texts
+    with model.tokenising(sum(map(len, texts))):
+        encoded = model.runner.bundle.tokenizer.encode_with_offsets(texts)
+    return [
+        text[: offsets[most - 1, 1]] if len(offsets) > most else text
+        for text, (_, offsets) in zip(texts, encoded, strict=True)
+    ]

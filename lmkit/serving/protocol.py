@@ -52,7 +52,7 @@ class CompletionRequest(_Searching):
         description="A text, a list of texts, or the same as token ids. For BART it is the source.",
         examples=["The capital of France is"],
     )
-    max_tokens: int | None = Field(None, ge=1, description="Most tokens in an output.")
+    max_tokens: int | None = Field(None, ge=0, description="Most tokens in an output; 0 with echo.")
     n: int | None = Field(None, ge=1, description="Outputs for each prompt.")
     temperature: float | None = Field(
         None, ge=0, le=1e6, description="Above 0 it samples; 0 does not."
@@ -92,12 +92,17 @@ class EmbeddingRequest(Question):
     @classmethod
     def _without_token_ids(cls, given: Any) -> Any:
         if given and isinstance(given, list) and isinstance(given[0], int | list):
-            raise ValueError("send texts and not token ids, which may be another tokenizer's")
+            raise ValueError(
+                "send texts and not token ids, which may be another tokenizer's. "
+                "In LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False"
+            )
         return given
 
 
 class Document(Strict):
-    text: str
+    model_config = ConfigDict(extra="allow")
+
+    text: str = ""
 
 
 class RerankRequest(Question):
@@ -107,6 +112,12 @@ class RerankRequest(Question):
     )
     top_n: int | None = Field(None, ge=1)
     return_documents: bool | None = None
+    rank_fields: Annotated[list[Short], _SOME] | None = Field(
+        None, max_length=100, description="The documents' fields to read, joined. Default: text."
+    )
+    max_tokens_per_doc: int | None = Field(None, ge=1, description="A longer document is cut.")
+    max_chunks_per_doc: int | None = Field(None, description="Only 1 is taken.")
+    priority: int | None = Field(None, description="It has no effect.")
     label: str | None = Field(None, description="For a classifier: the label that means relevant.")
     raw_scores: bool | None = Field(None, description="Give logits, as `lmkit predict` does.")
 
@@ -153,8 +164,8 @@ class Answer(BaseModel):
 
 class Logprobs(BaseModel):
     tokens: list[str]
-    token_logprobs: list[float]
-    top_logprobs: list[dict[str, float]]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
     text_offset: list[int]
 
 
@@ -190,6 +201,7 @@ class Ranked(BaseModel):
 
 
 class Ranking(Answer):
+    id: str
     results: list[Ranked]
 
 

@@ -20,6 +20,8 @@ from lmkit.serving.worker import Call, Queue, Worker
 from lmkit.tasks.roles import Predicting, Prediction
 
 _LARGE_TEXT, _ONE_AT_A_TIME = 1 << 16, threading.Lock()
+_LARGEST_INPUT = 1 << 15
+"""An input goes through the model in one pass, however many choices it has."""
 
 
 class ServedModel:
@@ -52,6 +54,16 @@ class ServedModel:
     def generate(self, call: Call, requests: list[Request], each_step: bool) -> Iterator[None]:
         return self._worker.follow(call, self.engine.scheduler, requests, each_step)
 
+    def outputs(
+        self, call: Call, examples: Examples, read: Read, kind: type, layers: tuple[int, ...] = ()
+    ) -> list[np.ndarray]:
+        """As the engine's, in passes that are shared with other callers of this `kind`."""
+        largest = int(examples.sizes.max(initial=0))
+        require_within(largest, _LARGEST_INPUT, None, "tokens in one input and its choices")
+        reading = Reading(examples, read, layers, kind, self.limits.max_values)
+        list(self._worker.follow(call, self._passes, [reading], each_step=False))
+        return reading.outputs
+
     def predict(
         self, call: Call, task: Predicting, records: list[Any]
     ) -> tuple[list[Prediction], int]:
@@ -65,12 +77,10 @@ class ServedModel:
             tokenising.close()
             tokens += int(examples.sizes.sum())
             require_within(tokens, self.limits.max_request_tokens, None, "tokens")
-            reading = Reading(examples, read, layers, type(task), self.limits.max_values)
-            list(self._worker.follow(call, self._passes, [reading], each_step=False))
-            return reading.outputs
+            return self.outputs(call, examples, read, type(task), layers)
 
         with tokenising:
-            tokenising.enter_context(self.tokenising(sum(map(task.schema.size, records))))
+            tokenising.enter_context(self.tokenising(task.work(records)))
             found = task.predict_records(records, cast(Engine, _EngineWith(self.engine, outputs)))
         self.tokens_read.inc(tokens)
         return found, tokens

@@ -69,7 +69,7 @@ def _refuse_what_is_not_honoured(body: CompletionRequest, count: int) -> None:
             raise Refusal(f"lmkit does not support {name}", name, code="unsupported_parameter")
     if body.best_of not in (None, count):
         raise Refusal("best_of can only equal n; to search more widely, set beam", "best_of")
-    if body.echo and body.logprobs is not None:
-        raise Refusal("echo cannot go with logprobs, as a prompt's tokens are not scored", "echo")
+    if body.max_tokens == 0 and not body.echo:
+        raise Refusal("max_tokens can be 0 only with echo", "max_tokens")
     if body.stream_options and not body.stream:
         raise Refusal("stream_options needs stream to be true", "stream_options")

@@ -1,5 +1,9 @@
 """What every task has, whichever roles it serves."""
 
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +16,10 @@ from lmkit.progress import log
 from lmkit.registry import tasks
 from lmkit.tasks.schema import Schema
 from lmkit.tokenization.tokenizer import Tokenizer
+
+CutTally = Counter[tuple[str, bool]]
+"""For each notice, how many inputs were cut and how many were not."""
+_tally = ContextVar[CutTally | None]("tally", default=None)
 
 
 class BaseTask:
@@ -46,6 +54,11 @@ class BaseTask:
     def tokenizer(self) -> Tokenizer:
         return self.bundle.tokenizer
 
+    @property
+    def cuts_start(self) -> bool:
+        """A published model's tokenizer may say that a long text keeps its end."""
+        return bool(self.bundle.trained_for.fitted.get("cuts_start"))
+
     def length_limit(self, chosen: int | None, flag: str, usual: int | None = None) -> int:
         positions = self.bundle.config.positions
         if chosen and chosen > positions:
@@ -67,5 +80,24 @@ def report_cut(too_long: np.ndarray, what: str, limit: int, advice: str = "") ->
 
 
 def report_cut_count(count: int, total: int, what: str, limit: int, advice: str = "") -> None:
-    if count:
-        log.warning(f"{count:,} of {total:,} {what} are cut to fit in {limit} tokens{advice}")
+    notice = f"{what} are cut to fit in {limit} tokens{advice}"
+    report_cut_tally(Counter({(notice, True): int(count), (notice, False): int(total - count)}))
+
+
+def report_cut_tally(tally: CutTally) -> None:
+    if (outer := _tally.get()) is not None:
+        outer.update(tally)
+        return
+    for (notice, is_cut), count in tally.items():
+        if is_cut and count:
+            log.warning(f"{count:,} of {count + tally[notice, False]:,} {notice}")
+
+
+@contextmanager
+def tallying_cuts() -> Iterator[CutTally]:
+    """Gathers the notices about cut inputs, so that one can cover work that is done in parts."""
+    before = _tally.set(tally := CutTally())
+    try:
+        yield tally
+    finally:
+        _tally.reset(before)

@@ -16,7 +16,6 @@ from lmkit.registry import register_task
 from lmkit.tasks.labelled import (
     LabelledSchema,
     gold_labels,
-    joining_mark,
     label_names,
     label_numbers,
 )
@@ -83,9 +82,6 @@ class Classification(Labelling):
             trained_for.labels if not listed or set(listed) == set(trained_for.labels) else listed
         )
         trained_for.labels = label_names(train, known)
-        if mark := joining_mark(trained_for.labels):
-            advice = f"--task multi-label --label-separator {mark!r}"
-            log.warning("labels with %r are taken for classes of their own; see %s", mark, advice)
         if self.advises_few_shot and len(train["label"]) <= _FEW_A_CLASS * len(trained_for.labels):
             log.info("with so few examples a class, --task few-shot may do better")
 
@@ -94,10 +90,18 @@ class Classification(Labelling):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names = self.bundle.trained_for.labels
-        found = engine.outputs(self.inputs(columns), self.label_shares)
+        found = self.answers(columns, engine, lambda logits: logits.float().softmax(1))
         scores = [best_scores(names, shares, self.asked and self.asked.top_k) for shares in found]
         best = (names[shares.argmax()] for shares in found)
         return [{"label": label, "scores": each} for label, each in zip(best, scores, strict=True)]
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        """Without the scores, which would take memory for each row and each class."""
+        names, best = (
+            self.bundle.trained_for.labels,
+            self.answers(columns, engine, lambda x: x.argmax(1)),
+        )
+        return [names[int(number)] for number in best], self.references(columns)
 
     def references(self, columns: Columns) -> list[list[Any]]:
         return gold_labels(columns, self.bundle.trained_for.labels)

@@ -1,5 +1,6 @@
 """Sentence vectors, trained as in Sentence-BERT: one model reads each text of an example alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -14,9 +15,11 @@ from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.nearest import DISTANCE_ORDERS
+from lmkit.kernels.devices import to_device
+from lmkit.models.bundle import Bundle
 from lmkit.models.family import PROJECTIONS
 from lmkit.models.model import Model
-from lmkit.nn.packed import pooled
+from lmkit.nn.packed import pooled, starts_of
 from lmkit.options import option
 from lmkit.progress import log
 from lmkit.readers.records import Labelled
@@ -30,7 +33,8 @@ from lmkit.tasks.labelled import (
     texts_of,
     values_of,
 )
-from lmkit.tasks.lengths import LengthOptions
+from lmkit.tasks.lengths import LengthOptions, cut_to_fit
+from lmkit.tasks.prompts import with_prompt
 from lmkit.tasks.roles import Prediction, Supervised
 
 
@@ -61,12 +65,35 @@ class PromptOptions(EmbeddingOptions):
     prompt_name: str | None = option(None, "Use the model's prompt of this name, such as query.")
 
 
-def sequence_vectors(states: Tensor, batch: Batch, pooling: str, skipped: int = 0) -> Tensor:
-    """A row for each sequence, made without its first `skipped` tokens."""
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
+
+
+def side_prompt(bundle: Bundle, side: str) -> str | None:
+    """The model's own prompt for a `query` or a `document`."""
+    own = bundle.trained_for.fitted.get("prompts", {})
+    return next((own[name] for name in _PROMPT_NAMES[side] if name in own), None)
+
+
+def sequence_vectors(
+    states: Tensor, batch: Batch, pooling: str, skipped: Iterable[int] = (0,)
+) -> Tensor:
+    """A row for each sequence. The texts of an example, in turn, have first tokens `skipped`."""
+    lengths, device = batch.tokens.lengths, states.device
+    counts = np.resize(list(skipped), len(lengths))
     if pooling == "cls":
-        return states[batch.read_rows + skipped]
-    states = states[batch.tokens.positions >= skipped] if skipped else states
-    return pooled(states, batch.tokens.lengths - skipped, "mean" if pooling == "mean" else "amax")
+        return states[batch.read_rows + (to_device(counts, device) if counts.any() else 0)]
+    if counts.any():
+        firsts = np.repeat(starts_of(lengths) + counts, lengths)
+        states = states[to_device(np.flatnonzero(np.arange(len(firsts)) >= firsts), device)]
+    return pooled(states, lengths - counts, "mean" if pooling == "mean" else "amax")
+
+
+def prompt_size(bundle: Bundle, prompt: str) -> int:
+    """How many tokens at the start of an input are left out of the pooling."""
+    if not (bundle.trained_for.fitted.get("skips_prompt") and prompt):
+        return 0
+    (ids,) = bundle.tokenizer.encode([prompt])
+    return len(bundle.family.template(bundle.tokenizer).opening) + len(ids)
 
 
 def _identities(columns: Columns) -> list[np.ndarray]:
@@ -91,6 +118,7 @@ class Embedding(Supervised):
     criteria = ("cosine", "cross-entropy", "triplet", "in-batch")
     fits_any_model = True
     inherited_options = ("pooling", "normalize", "max_positions", "similarity")
+    kept_settings = frozenset({"prompt", "prompts", "skips_prompt", "dimensions", "cuts_start"})
 
     def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
         if len(texts_of(train)) == 1:
@@ -98,7 +126,7 @@ class Embedding(Supervised):
                 "--task embedding trains on pairs or triplets; give --text-column for each text"
             )
         if len(texts_of(train)) == 3:
-            return ("triplet", "in-batch")
+            return ("in-batch", "triplet")
         if not train["label"].lengths.any():
             log.info("the pairs have no labels, so each is taken to belong together")
             return ("in-batch",)
@@ -119,6 +147,7 @@ class Embedding(Supervised):
                 "this model projects its vectors to another size, and so trains on scored pairs "
                 "or on triplets, but not on labelled pairs"
             )
+        self._require_fitting_similarity()
         if self.criterion == "cosine":
             values = values_of(train)
             # Not from the lowest score that occurs, which may be that of a pair that is alike.
@@ -131,6 +160,16 @@ class Embedding(Supervised):
                     "add such pairs, or train on triplets",
                     values[0],
                 )
+
+    def _require_fitting_similarity(self) -> None:
+        """Among vectors of length 1, the dot product and the distance rank as cosines do."""
+        similarity, is_unit = self.options.similarity, self.options.normalize
+        fits = similarity == "cosine" or (is_unit and similarity in ("dot", "euclidean"))
+        if self.criterion in ("cosine", "in-batch") and not fits:
+            raise LmkitError(
+                f"--criterion {self.criterion} trains cosines, and this model would be compared by "
+                f"--similarity {similarity}; pass --similarity cosine"
+            )
 
     def heads(self) -> dict[str, int]:
         labels = self.bundle.trained_for.labels
@@ -156,21 +195,23 @@ class Embedding(Supervised):
             raise LmkitError(f"--prompt-name: the model has {', '.join(named) or 'no prompts'}")
         return named[asked.prompt_name]
 
-    @cached_property
-    def _skipped(self) -> int:
-        """How many tokens at the start of each input are left out of the pooling."""
-        if not (self.bundle.trained_for.fitted.get("skips_prompt") and self._prompt):
-            return 0
-        (prompt,) = self.tokenizer.encode([self._prompt])
-        return len(self.bundle.family.template(self.tokenizer).opening) + len(prompt)
+    def _prompts(self, count: int) -> list[str]:
+        """For each text of an example. In training on matches, each side has its own."""
+        sides = ["query", *["document"] * (count - 1)]
+        is_sided = self.criterion in ("in-batch", "triplet")
+        return [(is_sided and side_prompt(self.bundle, side)) or self._prompt for side in sides]
 
     def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """(examples, texts, width)"""
-        vectors = sequence_vectors(states, batch, self.options.pooling, self._skipped)
+        prompts = self._prompts(len(batch.tokens.lengths) // batch.size)
+        skipped = [prompt_size(self.bundle, prompt) for prompt in prompts]
+        vectors = sequence_vectors(states, batch, self.options.pooling, skipped)
         for name in self._projection:
             vectors = model.heads[name](vectors)
         vectors = F.normalize(vectors) if self.options.normalize else vectors
-        dimensions = self.bundle.trained_for.fitted.get("dimensions")
+        # The head for labelled pairs reads whole vectors.
+        is_whole = self.criterion == "cross-entropy"
+        dimensions = None if is_whole else self.bundle.trained_for.fitted.get("dimensions")
         return vectors[:, :dimensions].unflatten(0, (batch.size, -1))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
@@ -182,6 +223,9 @@ class Embedding(Supervised):
 
     def _inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:
         texts, family = texts_of(columns), self.bundle.family
+        if self.criterion:  # Stored data has no prompts, where `predict_records` has put them in.
+            prompts = zip(texts, self._prompts(len(texts)), strict=True)
+            texts = [with_prompt(column, prompt, self.tokenizer) for column, prompt in prompts]
         limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(1)
         lengths = np.array([column.lengths for column in texts]) + overhead
@@ -189,7 +233,10 @@ class Embedding(Supervised):
 
         def build(index: int, _: LazyRandom) -> Example:
             sequences = [
-                family.frame(self.tokenizer, [column[index][: limit - overhead]])
+                family.frame(
+                    self.tokenizer,
+                    cut_to_fit([column[index]], limit - overhead, cuts_start=self.cuts_start)[0],
+                )
                 for column in texts
             ]
             return Example(sequences, labels[index] if labels else None)
@@ -242,5 +289,5 @@ class Embedding(Supervised):
             values = [each["value"] for each in self.predict(columns, engine)]
             return values, [[value] for value in values_of(columns).tolist()]
         names = self.bundle.trained_for.labels
-        found = engine.outputs(self._inputs(columns), self.readout)
-        return [names[each.argmax()] for each in found], gold_labels(columns, names)
+        found = engine.outputs(self._inputs(columns), lambda *x: self.readout(*x).argmax(1))
+        return [names[int(number)] for number in found], gold_labels(columns, names)

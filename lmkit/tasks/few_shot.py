@@ -3,6 +3,7 @@
 Training draws the vectors of each class together. A light head is then fitted to those vectors.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from lmkit.models.bundle import Bundle
 from lmkit.models.model import Model
 from lmkit.registry import register_task
 from lmkit.tasks.classification import Classification, TopOptions
-from lmkit.tasks.embedding import PoolingOptions, sequence_vectors
+from lmkit.tasks.embedding import PoolingOptions, prompt_size, sequence_vectors
 from lmkit.tasks.labelled import label_numbers
 
 _HEAD = "heads.probe"
@@ -30,6 +31,7 @@ class FewShot(Classification):
     Options, PredictOptions = PoolingOptions, TopOptions
     criteria = ("in-batch",)
     advises_few_shot = False
+    kept_settings = frozenset({"prompt", "skips_prompt"})
 
     @classmethod
     def usual_options(cls, bundle: Bundle) -> dict[str, Any]:
@@ -73,13 +75,19 @@ class FewShot(Classification):
         return Examples(2 * texts.sizes, build, texts.sparse)
 
     def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return F.normalize(sequence_vectors(states, batch, self.options.pooling))
+        skipped = prompt_size(self.bundle, self.bundle.trained_for.fitted.get("prompt", ""))
+        return F.normalize(sequence_vectors(states, batch, self.options.pooling, [skipped]))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         return self._vectors(model, states, batch).unflatten(0, (batch.size, -1))
 
-    def label_shares(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return model.heads["probe"](self._vectors(model, states, batch)).softmax(1)
+    def answers(
+        self, columns: Columns, engine: Engine, finish: Callable[[Tensor], Tensor]
+    ) -> list[np.ndarray]:
+        return engine.outputs(
+            self.inputs(columns),
+            lambda model, *x: finish(model.heads["probe"](self._vectors(model, *x))),
+        )
 
     def fitted_weights(self, train: Columns, engine: Engine) -> dict[str, Tensor]:
         vectors = torch.from_numpy(np.array(engine.outputs(self.inputs(train), self._vectors)))

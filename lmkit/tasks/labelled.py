@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -11,30 +10,40 @@ from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.readers.column_names import folded
 from lmkit.readers.inputs import Inputs
-from lmkit.readers.labelled import as_number, read_labelled
+from lmkit.readers.labelled import as_number, is_number, read_labelled
+from lmkit.readers.labels import check_labels
 from lmkit.readers.records import Labelled
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class LabelledSchema(Schema):
-    read_options: ClassVar[tuple[str, ...]] = ("dataset", "text_column", "label_column", "header")
+    read_options = ("dataset", "text_column", "label_column", "label_separator", "header")
     token_columns = ("text", "second", "third")
 
     def __init__(self, numeric: bool = False, triplets: bool = False) -> None:
         self._numeric, self._triplets = numeric, triplets
 
     def read(self, inputs: Inputs) -> Iterator[Labelled]:
+        seen = Counter[str]()
         for record in read_labelled(inputs, self._triplets):
+            seen.update(filter(None, [record.label]))
             if self._numeric and record.label is not None:
                 as_number(record.label, record.where)
             yield record
+        if not (self._numeric or self._triplets):
+            check_labels(seen, inputs, several=False)
 
     def texts(self, record: Labelled) -> tuple[str, ...]:
         return record.texts
 
-    def group_of(self, record: Labelled) -> str:
-        return "" if self._numeric or self._triplets else folded(record.label or "")
+    def shared_texts(self, record: Labelled) -> tuple[str, ...]:
+        """One hard negative may serve many rows."""
+        return tuple(filter(None, record.texts[:2])) or ("",)
+
+    def labels_of(self, record: Labelled) -> tuple[str, ...]:
+        label = folded(record.label or "")
+        return () if self._numeric or (self._triplets and is_number(label)) else (label,)
 
     def encode(self, records: list[Labelled], tokenizer: Tokenizer) -> Columns:
         texts = zip(*(record.texts for record in records), strict=True)
@@ -66,15 +75,6 @@ def label_names(columns: Columns, known: list[str]) -> list[str]:
             f"every training example has the label {min(found)!r}; check --label-column"
         )
     return sorted(found, key=lambda name: (len(name) * name.isdecimal(), name))
-
-
-def joining_mark(labels: list[str]) -> str | None:
-    """The mark in a label that is made of other labels, as `card|fee` may be."""
-    known = set(labels)
-    parts = (
-        (mark, set(map(str.strip, x.split(mark)))) for x in labels for mark in "|;," if mark in x
-    )
-    return next((mark for mark, names in parts if names & known), None)
 
 
 def label_numbers(columns: Columns, names: list[str]) -> list[int]:

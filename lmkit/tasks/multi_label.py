@@ -6,30 +6,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from lmkit.data.examples import Batch, Examples
+from lmkit.data.examples import Examples
 from lmkit.data.store import Columns, Ragged
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
-from lmkit.models.model import Model
 from lmkit.options import option
-from lmkit.progress import log
+from lmkit.readers.column_names import folded
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.label_sets import read_label_sets
 from lmkit.readers.records import Labelled
 from lmkit.registry import register_task
 from lmkit.tasks.classification import Labelling, LabelOptions, best_scores
-from lmkit.tasks.labelled import LabelledSchema, joining_mark, label_names, label_numbers
+from lmkit.tasks.labelled import LabelledSchema, label_names, label_numbers
 from lmkit.tasks.roles import Prediction
 
+_MOST_CANDIDATES = 100
+"""Validation weighs so many labels of each row, so that its memory does not grow with theirs."""
 _ENOUGH_FOR_ITS_OWN = 20
 """With fewer examples of a label, a threshold tuned for it alone would fit their noise."""
 
 
 class LabelSetSchema(LabelledSchema):
-    read_options = (*LabelledSchema.read_options, "label_separator")
-
     def read(self, inputs: Inputs) -> Iterator[Labelled]:
         if inputs.answers == "ignored":
             yield from super().read(inputs)
@@ -37,6 +37,9 @@ class LabelSetSchema(LabelledSchema):
         for number, (where, texts, labels) in enumerate(read_label_sets(inputs, with_texts=True)):
             inputs.counts.update(["examples", *["of them with no label"] * (not labels)])
             yield Labelled(texts, json.dumps(labels), str(number), where)
+
+    def labels_of(self, record: Labelled) -> tuple[str, ...]:
+        return tuple(map(folded, json.loads(record.label or "[]")))
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,39 @@ def _one_by_one(sets: list[list[str]]) -> Columns:
     return {"label": Ragged.of_texts([label for labels in sets for label in labels])}
 
 
-def threshold_for_f1(scores: np.ndarray, truths: np.ndarray) -> float:
-    """The one with the highest F1, halfway between the scores on either side of it."""
+def threshold_for_f1(scores: np.ndarray, truths: np.ndarray, total: int | None = None) -> float:
+    """The one with the highest F1, halfway between the scores on either side of it.
+
+    `total` counts the true labels, if some of them are not among those that are given.
+    """
+    if not truths.any():
+        return 0.5
     order = np.argsort(-scores.ravel(), kind="stable")
     ranked = np.append(scores.ravel()[order], 0)
-    f1 = 2 * truths.ravel()[order].cumsum() / (np.arange(1, len(order) + 1) + truths.sum())
+    f1 = (
+        2
+        * truths.ravel()[order].cumsum()
+        / (np.arange(1, len(order) + 1) + (total or truths.sum()))
+    )
     best = (f1 * (ranked[:-1] > ranked[1:])).argmax()
-    return float(ranked[best] + ranked[best + 1]) / 2 if truths.any() else 0.5
+    return float(ranked[best] + ranked[best + 1]) / 2
+
+
+@dataclass(frozen=True)
+class _Truths:
+    """Each row's labels as marks among all of them, made when they are asked for."""
+
+    numbers: Ragged
+    count: int
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return np.isin(np.arange(self.count), self.numbers[row])
+
+
+def _likeliest(logits: Tensor) -> Tensor:
+    """(rows, 2, candidates): their scores, and their numbers."""
+    best, numbers = logits.float().topk(min(_MOST_CANDIDATES, logits.size(1)))
+    return torch.stack([best.sigmoid(), numbers.float()], 1)
 
 
 @register_task("multi-label")
@@ -82,24 +111,18 @@ class MultiLabel(Labelling):
         if not any(sets):
             raise LmkitError("no training example has a label; check --label-column")
         trained_for.labels = label_names(_one_by_one(sets), trained_for.labels)
-        if mark := joining_mark(trained_for.labels):
-            log.warning("some labels look like several; pass --label-separator %r", mark)
 
-    def _truths(self, columns: Columns) -> np.ndarray:
-        names, sets = self.bundle.trained_for.labels, _sets(columns)
-        truths = np.zeros((len(sets), len(names)), bool)
-        rows = np.repeat(np.arange(len(sets)), list(map(len, sets)))
-        truths[rows, np.array(label_numbers(_one_by_one(sets), names), int)] = True
-        return truths
+    def _label_numbers(self, columns: Columns) -> Ragged:
+        sets = _sets(columns)
+        numbers = label_numbers(_one_by_one(sets), self.bundle.trained_for.labels)
+        return Ragged(np.array(numbers, int), np.cumsum([0, *map(len, sets)]))
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.inputs(columns, list(self._truths(columns)))
+        count = len(self.bundle.trained_for.labels)
+        return self.inputs(columns, _Truths(self._label_numbers(columns), count))
 
-    def label_shares(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return self.readout(model, states, batch).float().sigmoid()
-
-    def _named(self, chosen: np.ndarray) -> list[str]:
-        return [self.bundle.trained_for.labels[number] for number in np.flatnonzero(chosen)]
+    def _named(self, numbers: np.ndarray) -> list[str]:
+        return [self.bundle.trained_for.labels[number] for number in np.unique(numbers)]
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names, asked = self.bundle.trained_for.labels, self.asked or ThresholdOptions()
@@ -107,18 +130,24 @@ class MultiLabel(Labelling):
         least = np.array(tuned if asked.threshold is None else asked.threshold)
         return [
             {
-                "labels": self._named(shares >= least),
+                "labels": self._named(np.flatnonzero(shares >= least)),
                 "scores": best_scores(names, shares, asked.top_k),
             }
-            for shares in engine.outputs(self.inputs(columns), self.label_shares)
+            for shares in self.answers(columns, engine, lambda logits: logits.float().sigmoid())
         ]
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Also tunes the thresholds, which are saved with the checkpoint."""
-        scores = np.array(engine.outputs(self.inputs(columns), self.label_shares), float)
-        shared = threshold_for_f1(scores, truths := self._truths(columns))
-        thresholds = self.bundle.trained_for.fitted["thresholds"] = [
-            threshold_for_f1(own, gold) if gold.sum() >= _ENOUGH_FOR_ITS_OWN else shared
-            for own, gold in zip(scores.T, truths.T, strict=True)
+        scores, numbers = np.array(self.answers(columns, engine, _likeliest), float).swapaxes(0, 1)
+        numbers, golds = numbers.astype(int), self._label_numbers(columns)
+        truths = np.array([np.isin(each, golds[row]) for row, each in enumerate(numbers)])
+        totals = np.bincount(golds.values, minlength=len(self.bundle.trained_for.labels))
+        thresholds = np.full(len(totals), threshold_for_f1(scores, truths, totals.sum()))
+        for label in np.flatnonzero(totals >= _ENOUGH_FOR_ITS_OWN):
+            own = numbers == label
+            thresholds[label] = threshold_for_f1(scores[own], truths[own], totals[label])
+        self.bundle.trained_for.fitted["thresholds"] = thresholds.tolist()
+        given = [
+            self._named(x[own >= thresholds[x]]) for x, own in zip(numbers, scores, strict=True)
         ]
-        return list(map(self._named, scores >= thresholds)), [[self._named(x)] for x in truths]
+        return given, [[self._named(golds[row])] for row in range(len(golds))]

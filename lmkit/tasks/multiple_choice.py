@@ -33,6 +33,9 @@ class ChoiceSchema(Schema):
     def texts(self, record: Choice) -> tuple[str, ...]:
         return (record.context, record.question, *record.choices, *filter(None, [record.rest]))
 
+    def shared_texts(self, record: Choice) -> tuple[str, ...]:
+        return (record.context or record.question or " ".join(record.choices),)
+
     def encode(self, records: list[Choice], tokenizer: Tokenizer) -> Columns:
         # The spaces make these read as running text for a byte-level tokenizer.
         questions = [f" {record.question}".rstrip() for record in records]
@@ -100,6 +103,9 @@ class MultipleChoice(Supervised):
         return Examples(
             sizes, build, sparse=self.has_own_criterion and not family.pools_every_token
         )
+
+    def work(self, records: list[Choice]) -> int:
+        return super().work(records) + sum(len(x.rest) * len(x.choices) for x in records)
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         found = engine.outputs(self.examples(columns), self.label_shares)

@@ -30,6 +30,9 @@ class QuestionSchema(Schema):
     def texts(self, record: Question) -> tuple[str, ...]:
         return record.question, *(record.contexts or [record.context])
 
+    def shared_texts(self, record: Question) -> tuple[str, ...]:
+        return (record.context,)
+
     def encode(self, records: list[Question], tokenizer: Tokenizer) -> Columns:
         distinct = list(dict.fromkeys(record.context for record in records))
         encoded = dict(zip(distinct, tokenizer.encode_with_offsets(distinct), strict=True))
@@ -40,7 +43,7 @@ class QuestionSchema(Schema):
         return {
             "question": token_column([record.question for record in records], tokenizer),
             "context": Ragged.of(list(ids), token_dtype(tokenizer)),
-            "offsets": Ragged.of([each.ravel().tolist() for each in offsets], "<u4"),
+            "offsets": Ragged.of([each.ravel() for each in offsets], "<u4"),
             "passage": Ragged.of_texts([record.context for record in records]),
             "id": Ragged.of_texts([record.id for record in records]),
             "answers": Ragged.of_texts(

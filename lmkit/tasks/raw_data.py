@@ -79,6 +79,8 @@ class RawData:
         reading = {
             name: each for name, each in asdict(self.splits["train"].options).items() if each
         }
+        if len(reading.get("source_column", ())) == 1:  # As stored runs have it.
+            (reading["source_column"],) = reading["source_column"]
         reading |= {"valid_fraction": self.valid_fraction} if self.valid_fraction else {}
         digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
         for split, inputs in self.splits.items():

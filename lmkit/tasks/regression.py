@@ -55,7 +55,7 @@ class Regression(WholeInput):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         mean, deviation = self._scale
-        found = engine.outputs(self.inputs(columns), self.readout)
+        found = self.answers(columns, engine, lambda outputs: outputs.squeeze(1))
         if names := self.bundle.trained_for.labels:
             return [{"values": dict(zip(names, row.tolist(), strict=True))} for row in found]
         return [{"value": float(value) * deviation + mean} for value in found]

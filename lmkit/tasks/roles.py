@@ -10,6 +10,7 @@ from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, resolve_search
+from lmkit.inference.stop_strings import matcher_for
 from lmkit.models.draft import Draft
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.model import Model
@@ -32,6 +33,8 @@ class Trainable(BaseTask):
     """Taken at each validation. The first chooses the best checkpoint."""
     inherited_options: ClassVar[tuple[str, ...]] = ()
     """A model that was trained for this task before supplies their defaults."""
+    kept_settings: ClassVar[frozenset[str]] = frozenset()
+    """Those of a model's `fitted` that training uses and keeps, such as its prompts."""
     fast_options: ClassVar[dict[str, Any]] = {}
     """Those that --fast sets."""
     criterion = ""
@@ -115,6 +118,10 @@ class Predicting(BaseTask):
     def predict_records(self, records: list[Any], engine: Engine) -> list[Prediction]:
         return self.predict(self.encoded(records), engine) if records else []
 
+    def work(self, records: list[Any]) -> int:
+        """The characters that it would tokenise or read, counting each use. A server limits it."""
+        return sum(map(self.schema.size, records))
+
     def encoded(self, records: list[Any]) -> Columns:
         self.tokenizer.note_spelled_roles(x for each in records for x in self.schema.texts(each))
         return self.schema.encode(records, self.tokenizer)
@@ -133,12 +140,16 @@ class Generating(BaseTask):
     def search(self, given: UserOptions) -> Search:
         ids = self.tokenizer.ids
         tokens = {"pad_token": ids.get("pad"), "unknown_token": ids.get("unk")}
-        own = self.bundle.trained_for.generation | tokens
+        own: dict[str, Any] = self.bundle.trained_for.generation | tokens
         if known := self.bundle.languages:
             chosen = given.take(LanguageOptions).among(known)
             own["source_language"] = chosen.get("source_lang")
             if "target_lang" in chosen:
                 own |= self.bundle.family_in(**chosen).opening_tokens(self.tokenizer)
+        if strings := tuple(own.get("stop_strings", ())):
+            own["stop_matcher"] = matcher_for(
+                strings, self.tokenizer, self.bundle.config.vocab_size
+            )
         return resolve_search(given, own)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
@@ -155,7 +166,7 @@ class Generating(BaseTask):
         )
 
     def text_of(self, prompt: Sequence, output: list[int]) -> str:
-        return self.tokenizer.decode(output)
+        return self.tokenizer.decode(output, self.bundle.trained_for.fitted.get("markers", ()))
 
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         """The examples whose targets give a perplexity."""

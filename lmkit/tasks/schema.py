@@ -39,9 +39,13 @@ class Schema:
         """The row that a tuple stands for in Python."""
         return dict(zip(("text1", "text2"), parts, strict=True)) if len(parts) == 2 else None
 
-    def group_of(self, record: Any) -> str:
-        """`--valid-fraction` takes its share of each group."""
-        return ""
+    def shared_texts(self, record: Any) -> tuple[str, ...]:
+        """`--valid-fraction` keeps records that share one of these on the same side."""
+        return tuple(filter(None, self.texts(record))) or ("",)
+
+    def labels_of(self, record: Any) -> tuple[str, ...]:
+        """`--valid-fraction` takes its share of each."""
+        return ()
 
     def can_start_window(self, record: Any) -> bool:
         """Whether `predict` may handle this record apart from those before it."""

@@ -18,7 +18,7 @@ from lmkit.data.examples import (
     with_queries,
 )
 from lmkit.data.sizes import sizes_of
-from lmkit.data.store import Columns, Ragged
+from lmkit.data.store import Columns, Ragged, StoredColumns
 from lmkit.errors import LmkitError
 from lmkit.inference.engine import Engine
 from lmkit.inference.settings import Search, SearchOptions, resolve_search
@@ -31,6 +31,7 @@ from lmkit.registry import register_task
 from lmkit.tasks.base import report_cut_count
 from lmkit.tasks.roles import Generating, Trainable
 from lmkit.tasks.schema import Schema, token_column
+from lmkit.tasks.targets import lost_characters, markers_in
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _STORED = "For validation, and stored with the model."
@@ -49,6 +50,10 @@ class PairSchema(Schema):
 
     def texts(self, record: Pair) -> tuple[str, ...]:
         return record.source, record.target
+
+    def shared_texts(self, record: Pair) -> tuple[str, ...]:
+        """A generated source would not show how the model does on real ones."""
+        return () if record.backtranslated else (record.source,)
 
     def encode(self, records: list[Pair], tokenizer: Tokenizer) -> Columns:
         targets = [record.target for record in records]
@@ -78,6 +83,9 @@ class Seq2seqOptions(_StoredSearch):
         False, "BART's decoder reads the source before the target, as a single stack always does."
     )
     add_bos: bool = option(True, "BART's texts open with <s>, which fairseq's translations lack.")
+    lossy_targets: bool = option(
+        False, "Train even on targets with characters that the tokenizer cannot write."
+    )
     backtranslated_ratio: float | None = option(
         None,
         "Back-translated pairs for each real one; the scarcer kind is repeated. Default: as given.",
@@ -148,6 +156,7 @@ class Seq2seq(Trainable, Generating):
         if self.options.backtranslated_ratio and not np.any(train.get("backtranslated", False)):
             raise LmkitError("--backtranslated-ratio needs data made with --backtranslated")
         self.draft.require_roles(*self.bundle.family.template_roles, *["mask"] * self._two_stream)
+        self._fit_to_targets(train)
         earlier = self.bundle.trained_for.generation
         # Length limits belong to the earlier data, and a pre-trained model's beam of 1 to no data.
         kept = ("lenpen", "no_repeat_ngram", "repetition_penalty")
@@ -164,6 +173,25 @@ class Seq2seq(Trainable, Generating):
         settings |= {name: earlier[name] for name in unasked if name in earlier}
         self.bundle.trained_for.generation = settings | self.conventions()
         log.info("the model will generate with %s", search)
+
+    def _fit_to_targets(self, train: Columns) -> None:
+        trained_for = self.bundle.trained_for
+        if markers := markers_in(train["target"], self.tokenizer):
+            trained_for.fitted["markers"] = markers
+        # A public set keeps its paper's protocol, and fairseq's data is stored only as tokens.
+        if (
+            self.options.lossy_targets
+            or trained_for.dataset
+            or not isinstance(train, StoredColumns)
+        ):
+            return
+        if lost := lost_characters(train["reference"], self.tokenizer):
+            shown = " ".join(repr(x)[1:-1] for x in lost[:40]) + " ..." * (len(lost) > 40)
+            raise LmkitError(
+                f"the targets hold characters that the tokenizer cannot write: {shown}. Choose a "
+                "model that has them, such as BART, or --tokenizer-type byte-bpe for a new one; "
+                "or pass --lossy-targets to train without them"
+            )
 
     @property
     def _overhead(self) -> int:
@@ -188,7 +216,7 @@ class Seq2seq(Trainable, Generating):
 
     def _cut(self, source: np.ndarray, limit: int) -> np.ndarray:
         keeps_end = keeps_source_end(self.options.keep_source_end, self.bundle.trained_for.dataset)
-        return source[-limit:] if keeps_end else source[:limit]
+        return source[-limit:] if keeps_end or self.cuts_start else source[:limit]
 
     def _prompt(self, source: np.ndarray, around: Template, start: int | None = None) -> Sequence:
         template = self._template

@@ -225,6 +225,9 @@ class SpanQa(Supervised):
         best = shown(no_answer if found.margin > threshold else ranked[0])
         return best | ({"nbest": list(map(shown, ranked))} if self.options.nbest else {})
 
+    def work(self, records: list[Question]) -> int:
+        return super().work(records) + sum(len(x.question) * len(x.contexts[1:]) for x in records)
+
     def predict_records(self, records: list[Question], engine: Engine) -> list[Prediction]:
         asked = [
             replace(each, context=passage, contexts=())

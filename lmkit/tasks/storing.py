@@ -179,7 +179,7 @@ def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[_Reader]]]:
     for split, inputs in raw.splits.items():
         if split == "train" and raw.valid_fraction:
             for name, own, read in divided(inputs, schema_of(raw.task), raw.valid_fraction):
-                yield name, own, [partial(_tallied, own.counts, read)]
+                yield name, own, [partial(_tallied, own, read)]
         elif raw.task == TEXT:
             groups = in_windows(inputs.files, _bytes_in, sys.maxsize, _UNIT_BYTES)
             yield split, inputs, [partial(read_corpus, files=files) for files in groups]
@@ -187,10 +187,9 @@ def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[_Reader]]]:
             yield split, inputs, [schema_of(raw.task).read]
 
 
-def _tallied(
-    counts: Counter[str], read: Callable[[], Iterable[Any]], inputs: Inputs
-) -> Iterable[Any]:
-    inputs.counts.update(counts)
+def _tallied(known: Inputs, read: Callable[[], Iterable[Any]], inputs: Inputs) -> Iterable[Any]:
+    inputs.counts.update(known.counts)
+    inputs.layouts.update(known.layouts)
     return read()
 
 
@@ -238,7 +237,9 @@ def _join(
         }
         reading = next(iter(raw.splits.values())).options
         dataset = reading.dataset and dataset_name(reading.dataset)
-        named = tuple(name for name in reading.text_column if not name.isdecimal())
+        named = tuple(
+            x for x in (*reading.text_column, *reading.source_column) if not x.isdecimal()
+        )
         write_manifest(folder, raw.task, tokenizer, entries, dataset, named, raw.languages)
     log.info("wrote %s, with a vocabulary of %s", destination, f"{len(tokenizer):,}")
 

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
@@ -19,9 +20,10 @@ from lmkit.models.model import Model, bilstm_if, through_bilstm
 from lmkit.nn.packed import starts_of
 from lmkit.options import option, refuse
 from lmkit.progress import log
-from lmkit.readers.conll import as_bio, read_tagged
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.records import Tagged
+from lmkit.readers.tag_schemes import as_bio, marks_entity
+from lmkit.readers.tagged import read_tagged
 from lmkit.registry import register_task
 from lmkit.tasks.features import layers_named
 from lmkit.tasks.lengths import LengthOptions
@@ -52,11 +54,12 @@ class TaggedSchema(Schema):
     def can_start_window(self, record: Tagged) -> bool:
         return record.opens_document
 
-    def encode(self, records: list[Tagged], tokenizer: Tokenizer) -> Columns:
+    def encode(self, records: list[Tagged], tokenizer: Tokenizer, space: str = " ") -> Columns:
+        """With its `space`, a word has the tokens that it has in running text."""
         words = list(dict.fromkeys(word for record in records for word in record.words))
         # A word that the tokenizer drops, such as a zero-width space, still needs a state.
         stand_in = [tokenizer.ids.get("unk", tokenizer.ordinary_ids[0])]
-        encoded = tokenizer.encode([f" {word}" for word in words])
+        encoded = tokenizer.encode([space + word for word in words])
         ids = {word: each or stand_in for word, each in zip(words, encoded, strict=True)}
         pieces = [ids[word] for record in records for word in record.words]
         tokens, lengths = grouped(
@@ -100,6 +103,12 @@ def _lists(column: Ragged) -> list[list[str]]:
     return [json.loads(text) for text in column.texts()]
 
 
+def _best_of(shares: Tensor) -> Tensor:
+    """(words, 2): the highest share, and its tag's number."""
+    best, numbers = shares.max(1)
+    return torch.stack([best, numbers.float()], 1)
+
+
 def _with_entities(
     words: list[str], text: str | None, tags: list[str], scores: list[float]
 ) -> Prediction:
@@ -128,9 +137,7 @@ class Tagging(Supervised):
         return {"lr": 5e-5, "batch_size": 4 if self.options.context == "document" else 32}
 
     def validation_metrics(self) -> tuple[str, ...]:
-        has_entities = any(
-            tag[:2] in ("B-", "I-", "S-", "U-") for tag in self.bundle.trained_for.labels
-        )
+        has_entities = any(map(marks_entity, self.bundle.trained_for.labels))
         return ("entity-f1", "tag-accuracy") if has_entities else ("tag-accuracy",)
 
     def prepare(self, train: Columns) -> None:
@@ -215,6 +222,11 @@ class Tagging(Supervised):
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         return self._tagged(columns, engine, [None] * len(columns["words"]))
 
+    def encoded(self, records: list[Tagged]) -> Columns:
+        self.tokenizer.note_spelled_roles(" ".join(each.words) for each in records)
+        space = "" if self.bundle.trained_for.fitted.get("bare_words") else " "
+        return TaggedSchema().encode(records, self.tokenizer, space)
+
     def predict_records(self, records: list[Tagged], engine: Engine) -> list[Prediction]:
         texts = [record.text for record in records]
         return self._tagged(self.encoded(records), engine, texts) if records else []
@@ -223,13 +235,18 @@ class Tagging(Supervised):
         self, columns: Columns, engine: Engine, texts: list[str | None]
     ) -> list[Prediction]:
         def shares(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-            return self.label_shares(model, states, batch).split(batch.target_counts.tolist())
+            each = self.label_shares(model, states, batch)
+            # Only an ensemble needs every tag's share, to average them.
+            each = each if engine.models[1:] else _best_of(each)
+            return each.split(batch.target_counts.tolist())
 
         every_word = np.zeros(len(columns["word_lengths"].values), int)
         found = engine.outputs(self._examples(columns, every_word), shares)
         names = self.bundle.trained_for.labels
-        tags = (names[number] for window in found for number in window.argmax(1))
-        scores = (score for window in found for score in window.max(1).tolist())
+        if engine.models[1:]:
+            found = [_best_of(torch.from_numpy(window)).numpy() for window in found]
+        tags = (names[int(number)] for window in found for number in window[:, 1])
+        scores = (score for window in found for score in window[:, 0].tolist())
         return [
             _with_entities(
                 words, text, list(islice(tags, len(words))), list(islice(scores, len(words)))

@@ -1,22 +1,28 @@
 """What the tasks share whose head reads one state for each input, as classification does."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import to_device
+from lmkit.inference.engine import Engine
+from lmkit.kernels.devices import to_device, to_host
 from lmkit.models.model import Model, through_bilstm
 from lmkit.options import option
 from lmkit.readers.datasets import dataset_of
 from lmkit.tasks.base import report_cut
 from lmkit.tasks.labelled import texts_of
 from lmkit.tasks.lengths import LengthOptions, cut_to_fit
+from lmkit.tasks.prompts import with_prompt
 from lmkit.tasks.roles import Supervised
+
+_MOST_WINDOWS = 32
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,7 @@ class WholeInput(Supervised):
     Options: ClassVar[type] = SentenceOptions
     PredictOptions: ClassVar[type] = WindowOptions
     is_similarity: ClassVar[bool] = False
+    kept_settings = frozenset({"prompt", "cuts_start"})
 
     @property
     def _symmetric(self) -> bool:
@@ -72,22 +79,69 @@ class WholeInput(Supervised):
         self.draft.require_roles(*self.bundle.family.template_roles)
         self.bundle.trained_for.fitted["texts"] = len(texts_of(train))
 
-    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+    def _pooled(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        """For each example, the mean over its windows."""
         states = through_bilstm(model, states, batch.tokens.lengths)
         each = self.bundle.family.pool(model, states, batch)
         if len(each) > batch.size:
             windows = batch.sequence_counts // (2 if self.reads_both_orders else 1)
             sums = each.new_zeros(batch.size, each.size(1)).index_add(0, batch.owners, each)
             each = sums / to_device(windows[:, None], each.device)
-        return model.heads["classifier"](each)
+        return each
 
-    def inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return model.heads["classifier"](self._pooled(model, states, batch))
+
+    def answers(
+        self, columns: Columns, engine: Engine, finish: Callable[[Tensor], Tensor]
+    ) -> list[np.ndarray]:
+        """What `finish` makes of the head's outputs for each input, averaged over the models."""
+        examples = self.inputs(columns)
+        limit = engine.pass_size.tokens or engine.placement.traits.tokens_per_pass
+        is_long = (examples.sizes > limit) & self._in_windows
+        short = examples.picked(np.flatnonzero(~is_long)) if is_long.any() else examples
+        found = iter(
+            engine.outputs(
+                short, lambda model, *x: finish(model.heads["classifier"](self._pooled(model, *x)))
+            )
+            if len(short)
+            else ()
+        )
+        return [
+            self._window_by_window(examples, index, engine, finish) if long else next(found)
+            for index, long in enumerate(is_long.tolist())
+        ]
+
+    @torch.no_grad()
+    def _window_by_window(
+        self, examples: Examples, index: int, engine: Engine, finish: Callable[[Tensor], Tensor]
+    ) -> np.ndarray:
+        """For an input that is too long for one pass. The head waits for all of its windows."""
+        sequences, orders = examples.example(0, 0, index).sequences, 1 + self.reads_both_orders
+        windows = [Example(sequences[n : n + orders]) for n in range(0, len(sequences), orders)]
+
+        def in_own_place(model: Model, states: Tensor, batch: Batch) -> Tensor:
+            """The engine averages over its models, and each one's head needs its own states."""
+            pooled = self._pooled(model, states, batch) * len(engine.models)
+            return torch.stack([pooled * (each is model) for each in engine.models], 1)
+
+        found = engine.outputs(replace(Examples.of(windows), sparse=examples.sparse), in_own_place)
+        means = to_device(np.mean(found, 0), engine.placement.device).split(1)
+        outputs = [
+            finish(x.heads["classifier"](own)) for x, own in zip(engine.models, means, strict=True)
+        ]
+        return to_host([torch.cat(outputs).float().mean(0)])[0]
+
+    def inputs(self, columns: Columns, labels: Any = None) -> Examples:
+        """`labels` can be indexed by an example's number."""
         texts, family = texts_of(columns), self.bundle.family
         if len(texts) != (trained := self.bundle.trained_for.fitted.get("texts", len(texts))):
             raise LmkitError(
                 f"the model reads {trained} text(s) for each input, "
                 f"but this data has {len(texts)}; see --text-column"
             )
+        prompt = self.bundle.trained_for.fitted.get("prompt", "")
+        texts[0] = with_prompt(texts[0], prompt, self.tokenizer)
         limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(len(texts))
         orders = (1, -1) if self._symmetric and len(texts) == 2 else (1,)
@@ -95,12 +149,18 @@ class WholeInput(Supervised):
         room = (limit - overhead) // len(orders) * len(orders)
         in_windows = self._in_windows
 
-        def build(index: int, _: LazyRandom | None = None) -> Example:
-            views = cut_to_fit([column[index] for column in texts], room, in_windows)
+        def build(index: int, rng: LazyRandom | None = None) -> Example:
+            views = cut_to_fit(
+                [column[index] for column in texts], room, in_windows, self.cuts_start
+            )
+            if labels is not None and len(views) > _MOST_WINDOWS:
+                # All of an example's activations wait for its gradient, so it gets a sample.
+                drawn = rng().permutation(len(views)) if rng else range(len(views))
+                views = [views[number] for number in sorted(drawn[:_MOST_WINDOWS])]
             sequences = [
                 family.frame(self.tokenizer, parts[::order]) for parts in views for order in orders
             ]
-            return Example(sequences, labels[index] if labels else None)
+            return Example(sequences, labels[index] if labels is not None else None)
 
         lengths = np.sum([column.lengths for column in texts], axis=0)
         sizes = (np.minimum(lengths, room) + overhead) * len(orders)

@@ -11,9 +11,9 @@ from lmkit.inference.engine import Engine
 from lmkit.models.bundle import Bundle
 from lmkit.nn.packed import starts_of
 from lmkit.options import NoOptions, option
-from lmkit.readers.records import Choice
+from lmkit.readers.records import Choice, Labelled
 from lmkit.registry import register_task
-from lmkit.tasks.base import report_cut, task_of
+from lmkit.tasks.base import report_cut, report_cut_tally, tallying_cuts, task_of
 from lmkit.tasks.classification import Classification, best_scores
 from lmkit.tasks.continuations import continues_text, mean_log_probs
 from lmkit.tasks.labelled import LabelledSchema
@@ -46,7 +46,6 @@ class ZeroShot(Predicting):
             raise LmkitError("--task zero-shot needs two or more --labels, such as sport,politics")
         if "{}" not in options.template:
             raise LmkitError("--template needs {} where the label goes")
-        self._sentences = [options.template.replace("{}", label) for label in self._labels]
         own, names = task_of(bundle), bundle.trained_for.labels
         entailing = [n for n, name in enumerate(names) if name.lower().startswith("entail")]
         self._judge = (own, entailing[0]) if isinstance(own, Classification) and entailing else None
@@ -56,6 +55,18 @@ class ZeroShot(Predicting):
                 "such as facebook/bart-large-mnli"
             )
 
+    @property
+    def _sentences(self) -> list[str]:
+        return [self.options.template.replace("{}", label) for label in self._labels]
+
+    def work(self, records: list[Labelled]) -> int:
+        """Each text is tokenised once, and as much of it as fits is read with each label."""
+        template, longest = self.options.template, self.bundle.config.positions
+        sentences = sum(len(template) + template.count("{}") * len(x) for x in self._labels)
+        sizes = list(map(self.schema.size, records))
+        read = sum(min(size, longest) for size in sizes) * len(self._labels)
+        return sum(sizes) + read + sentences * max(len(records), 1)
+
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if "second" in columns:
             raise LmkitError("--task zero-shot reads one text for each input; see --text-column")
@@ -64,7 +75,9 @@ class ZeroShot(Predicting):
             self._entailed if self._judge else self._continued,
             max(_PAIRS_AT_ONCE // len(self._labels), 1),
         )
-        parts = [score(texts[start : start + size], engine) for start in range(0, len(texts), size)]
+        with tallying_cuts() as cuts:
+            parts = [score(texts[n : n + size], engine) for n in range(0, len(texts), size)]
+        report_cut_tally(cuts)
         logits = np.concatenate(parts, dtype=float).reshape(len(texts), -1)
         return [
             {
@@ -80,9 +93,17 @@ class ZeroShot(Predicting):
         longest = self.bundle.config.positions
         pairs: Columns = {
             "text": Ragged.of([ids[:longest] for ids in texts for _ in claims], np.int32),
-            "second": Ragged.of(claims * len(texts), np.int32),
+            "second": Ragged.of([ids[:longest] for ids in claims] * len(texts), np.int32),
         }
-        return np.array(engine.outputs(classifier.inputs(pairs), classifier.readout))[:, entailment]
+        with tallying_cuts():  # It would count each pair, where the user counts texts.
+            logits = classifier.answers(pairs, engine, lambda each: each[:, entailment])
+        limit = classifier.length_limit(classifier.options.max_positions, "--max-positions")
+        room = (
+            limit - self.bundle.family.template(self.tokenizer).overhead(2) - max(map(len, claims))
+        )
+        if classifier.options.long_texts == "cut":
+            report_cut(np.array([len(ids) > room for ids in texts]), "inputs", limit)
+        return np.array(logits)
 
     def _continued(self, texts: list[np.ndarray], engine: Engine) -> np.ndarray:
         """The mean log-probability of each sentence's tokens, from where the sentences differ."""
@@ -90,7 +111,8 @@ class ZeroShot(Predicting):
         differ = [len(set(column)) > 1 for column in zip(*endings, strict=False)]
         shared = differ.index(True) if any(differ) else max(len(differ) - 1, 0)
         contexts = (joined(text, endings[0][:shared]) for text in texts)
-        pairs = [(context, ending[shared:]) for context in contexts for ending in endings]
+        rests = [ending[shared:] for ending in endings]
+        pairs = [(context, rest) for context in contexts for rest in rests]
         means, are_cut = mean_log_probs(pairs, self.bundle, engine)
         report_cut(are_cut.reshape(len(texts), -1).max(1), "inputs", self.bundle.config.positions)
         return means
@@ -107,6 +129,13 @@ class ZeroShotChoice(Predicting):
         super().__init__(options, bundle)
         if not continues_text(bundle):
             raise LmkitError("--task zero-shot-choice needs a GPT that has not been fine-tuned")
+
+    def work(self, records: list[Choice]) -> int:
+        return sum(
+            len(x.choices) * (len(x.context) + len(x.question) + len(x.rest))
+            + sum(map(len, x.choices))
+            for x in records
+        )
 
     def predict_records(self, records: list[Choice], engine: Engine) -> list[Prediction]:
         if not records:

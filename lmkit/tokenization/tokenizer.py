@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -27,7 +27,8 @@ SPELLINGS = {
 """The roles of special tokens, and how lmkit spells one that it has to add."""
 
 
-_SOURCE = "source_"
+_SOURCE, _HALF_A_CHARACTER = "source_", "\ufffd"
+_CHARACTERS_AT_ONCE = 1 << 19
 
 
 class Tokenizer:
@@ -82,13 +83,13 @@ class Tokenizer:
         self.__dict__.pop("word_starts", None)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
-        return [
-            each.ids for each in self.backend.encode_batch_fast(texts, add_special_tokens=False)
-        ]
+        encode = self.backend.encode_batch_fast
+        return [x.ids for part in _parts(texts) for x in encode(part, add_special_tokens=False)]
 
     def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
         """With each token's first character and the one after its last, as (tokens, 2)."""
-        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        encode = self.backend.encode_batch
+        encodings = (x for part in _parts(texts) for x in encode(part, add_special_tokens=False))
         return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
 
     def encode_with_masks(self, text: str) -> list[int]:
@@ -106,13 +107,32 @@ class Tokenizer:
         if found := next((each for text in texts for each in spellings if each in text), None):
             log.warning("an input has %s, which is read as plain text and not as that token", found)
 
-    def decode(self, ids: Iterable[int]) -> str:
-        return self.backend.decode([int(each) for each in ids if each not in self.markers.values()])
+    def decode(self, ids: Iterable[int], shown: Iterable[str] = ()) -> str:
+        """Markers are left out, but for those that are to be `shown`."""
+        hidden = {self.markers[spelling] for spelling in self.markers.keys() - set(shown)}
+        kept = [int(each) for each in ids if each not in hidden]
+        text = self.backend.decode(kept)
+        # The library gives up a whole run of byte tokens if its last character is incomplete.
+        if text.endswith(_HALF_A_CHARACTER * 2):
+            for end in range(len(kept) - 1, max(len(kept) - 5, 0), -1):
+                if not (whole := self.backend.decode(kept[:end])).endswith(_HALF_A_CHARACTER):
+                    return whole + _HALF_A_CHARACTER
+        return text
 
     def decode_after(self, previous: int, ids: list[int]) -> str:
         """As the continuation of a text, so that a leading space is kept."""
         before, whole = self.decode([previous]), self.decode([previous, *ids])
         return whole.removeprefix(before) if whole.startswith(before) else self.decode(ids)
+
+    def spellings(self, count: int) -> list[bytes]:
+        """What each of the first tokens adds to a text. It may be a part of a character."""
+        anchor = self.encode(["a"])[0][-1:]
+        before = self.backend.decode(anchor, False)
+        texts = self.backend.decode_batch([[*anchor, token] for token in range(count)], False)
+        return [
+            _bytes_of(piece) if _HALF_A_CHARACTER in text else text.removeprefix(before).encode()
+            for piece, text in zip(self.pieces(range(count)), texts, strict=True)
+        ]
 
     def pieces(self, ids: Iterable[int]) -> list[str]:
         return [self.backend.id_to_token(int(each)) or "" for each in ids]
@@ -173,6 +193,24 @@ class Tokenizer:
         return cls(
             backend, roles, source, [x for x in saved.get("markers", ()) if x in _added(backend)]
         )
+
+
+def _bytes_of(piece: str) -> bytes:
+    """Byte-level BPE writes the bytes that print as themselves, and the others from 256 on."""
+    if piece.startswith("<0x"):
+        return bytes.fromhex(piece[3:5])
+    hidden = [*range(33), *range(127, 161), 173]
+    codes = (hidden[x - 256] if 256 <= x < 256 + len(hidden) else x for x in map(ord, piece))
+    return bytes(code for code in codes if code < 256)
+
+
+def _parts(texts: list[str]) -> Iterator[list[str]]:
+    """The library takes over a hundred bytes for each character that it is given at once."""
+    start = size = 0
+    for end, text in enumerate(texts, 1):
+        if (size := size + len(text)) >= _CHARACTERS_AT_ONCE or end == len(texts):
+            yield texts[start:end]
+            start, size = end, 0
 
 
 def read_backend(path: Path) -> tokenizers.Tokenizer:

@@ -14,6 +14,11 @@ import regex
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """Scripts that put no spaces between words."""
 
+_UNSPACED_LETTER, _SPACED_WORD = (
+    regex.compile(UNSPACED),
+    regex.compile(rf"(?V1)[\p{{L}}--{UNSPACED}]+"),
+)
+
 # A run of letters and digits, or else one character as a reader sees it.
 _RUN = regex.compile(rf"(?:(?!{UNSPACED})\w)+")
 _ATOM = regex.compile(rf"{_RUN.pattern}|\X")
@@ -116,6 +121,11 @@ def _joint(before: str, mark: str, after: str) -> str:
     if len(mark) != 1 or mark.isalnum() or not (_RUN.match(before[-1:]) and _RUN.match(after)):
         return ""
     return f"0{mark}0" if before[-1].isdigit() and after[0].isdigit() else _key(mark)
+
+
+def is_mostly_unspaced(text: str) -> bool:
+    """Whether spaces would find few of its words, as in Chinese, Japanese or Thai."""
+    return len(_UNSPACED_LETTER.findall(text)) > len(_SPACED_WORD.findall(text))
 
 
 def whole_characters(text: str, offsets: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import DETECTION, PROJECTIONS, Family
 from lmkit.options import UserOptions
-from lmkit.progress import log
 from lmkit.registry import criteria, tasks
 from lmkit.tasks.roles import Trainable, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
@@ -50,7 +49,9 @@ def choose_task(
 
 def choose_criterion(name: str | None, task: Trainable, train: Columns, given: UserOptions) -> Loss:
     fitting = task.fitting_criteria(train)
-    task.criterion = criteria.resolve(name or fitting[0])
+    # An option that only one of them has, such as --margin, chooses that one.
+    implied = max(fitting, key=lambda each: len(given.among(criteria[each].Options)))
+    task.criterion = criteria.resolve(name or implied)
     kind = criteria[task.criterion]
     if task.criterion not in fitting and task.name not in kind.fits:
         raise LmkitError(
@@ -68,11 +69,9 @@ def fit_to_data(
     bundle, trained_for = task.draft, task.draft.trained_for
     is_same_task = trained_for.task == task.name
     trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
-    if dropped := [
-        name for name in ("prompt", "prompts", "dimensions") if name in trained_for.fitted
-    ]:
-        log.warning("training leaves out the model's %s", " and ".join(dropped))
-    trained_for.fitted = {}
+    trained_for.fitted = {
+        name: x for name, x in trained_for.fitted.items() if name in task.kept_settings
+    }
     if not task.generates():
         trained_for.generation = {}
     elif not is_same_task:

@@ -244,7 +244,10 @@ class Run:
         given.suggested |= kind.fast_options if self._is_fast else {}
         task = kind(given.take(kind.Options, kind.usual_options(draft) | inherited), draft)
         self.identify({"task": task.name})
-        criterion = preparation.choose_criterion(self._objective.criterion, task, train, given)
+        # It was once the default for three texts, and a run that began with it keeps it.
+        begun_with = self.earlier and self.earlier["identity"].get("criterion")
+        name = self._objective.criterion or (begun_with if begun_with == "triplet" else None)
+        criterion = preparation.choose_criterion(name, task, train, given)
         self.identify(asdict(task.options) | {"criterion": task.criterion})
         self.identify(asdict(criterion.options))
         return task, criterion

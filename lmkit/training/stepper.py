@@ -13,7 +13,7 @@ from lmkit.data.examples import Batch, Examples
 from lmkit.training.feed import PADDING, Update, share_of
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import Settings
-from lmkit.training.parallel import Objective, Parallel
+from lmkit.training.parallel import Objective, Parallel, laid_out_like
 from lmkit.training.shards import Shards
 from lmkit.training.signals import Abandoned, StopRequest
 from lmkit.training.state import FIRST_LOSS_SCALE, State, Tally
@@ -33,12 +33,19 @@ class Stepper:
         self._parallel = Parallel(objective, sample, settings.scale, workers)
         self.sharded = self._parallel.sharded
         self.optimizer = Optimizer(objective.model, settings.optimizer)
+        self._table_mask: Tensor | None = None
         self._scaler = GradScaler(
             self._placement.device.type,
             FIRST_LOSS_SCALE,
             growth_interval=_STEADY_UPDATES_BEFORE_DOUBLING,
             enabled=self._placement.dtype == torch.float16,
         )
+
+    def keep_at_zero(self, token: int) -> None:
+        """Sets this token's vector back after each update. Tied logits give it a gradient."""
+        table = self._objective.model.embedding.weight
+        mask = torch.ones(table.shape).index_fill_(0, torch.tensor(token), 0)
+        self._table_mask = torch.empty_like(table).copy_(laid_out_like(mask, table))
 
     def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
         """Advances the state, and returns the rate and the gradient's norm."""
@@ -67,6 +74,8 @@ class Stepper:
         # The update's only wait for the device.
         *totals, norm = torch.cat([sums, self.optimizer.clip(self._scaler)[None]]).tolist()
         self.optimizer.step(rate, skip=not math.isfinite(norm))
+        if self._table_mask is not None:
+            self._objective.model.embedding.weight.detach().mul_(self._table_mask)
         if math.isfinite(norm):
             state.failing = 0
             state.recent.add(self._named(totals), counts)

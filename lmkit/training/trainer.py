@@ -58,7 +58,11 @@ class Trainer:
     def __post_init__(self) -> None:
         sample = self.phases[0].smallest()
         objective = Objective(self.task.bundle.model, self.criterion, self.task.readout)
+        token = self.task.bundle.family.zero_token(self.task.tokenizer)
+        is_zero = token is not None and not objective.model.embedding.weight[token].any()
         self._stepper = Stepper(objective, sample, self.settings, self.workers)
+        if token is not None and is_zero:
+            self._stepper.keep_at_zero(token)
         if self.state.update:
             self._stepper.resume(self.folder.read_optimizer(), self.state)
         stepper = self._stepper

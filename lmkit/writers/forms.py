@@ -15,16 +15,19 @@ from lmkit.progress import log
 Record = dict[str, Any]
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_LATE_CONTROL = re.compile("[\x80-\x9f]")
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def as_json(value: Any) -> str:
     """A Parquet file's cells may be dates and the like."""
-    return json.dumps(
+    text = json.dumps(
         value,
         ensure_ascii=False,
         default=lambda x: x.tolist() if isinstance(x, np.ndarray) else str(x),
     )
+    # JSON escapes the other control characters, which a terminal would obey.
+    return text if text.isascii() else _LATE_CONTROL.sub(lambda x: f"\\u{ord(x[0]):04x}", text)
 
 
 def flat(result: Record) -> Record:
@@ -47,7 +50,7 @@ def csv_lines(windows: Iterable[list[Record]], is_file: bool) -> Iterator[list[s
     for rows in windows:
         table = [] if header else [header := list(dict.fromkeys(x for row in rows for x in row))]
         has_header = bool(table)
-        if late := {name for row in rows for name in row}.difference(header, ["line"]):
+        if late := {name for row in rows for name in row}.difference(header):
             problem = f"only later inputs have the column {min(late)!r}"
             raise LmkitError(f"{problem}; name the columns to keep, or use --format jsonl")
         table += [[_cell(row.get(name)) for name in header] for row in rows]

@@ -24,7 +24,9 @@ class KeptColumns:
         if not self._names:
             return {}
         row: dict[str, Any] = {}
-        for name, cell in zip(names, cells, strict=False):
+        for place, (name, cell) in enumerate(zip(names, cells, strict=False), 1):
+            if name in row:  # A spreadsheet may have thousands of columns with no name.
+                name = f"input_{name}" if name and f"input_{name}" not in row else f"column_{place}"
             row[_free_name(name, row)] = cell
         if _ALL in self._names and _ALL not in row:
             return row
@@ -52,4 +54,6 @@ class KeptColumns:
 
 
 def _free_name(name: str, taken: dict[str, Any]) -> str:
-    return _free_name(f"input_{name}", taken) if name in taken else name
+    while name in taken:
+        name = f"input_{name}"
+    return name

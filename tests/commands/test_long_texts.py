@@ -7,10 +7,11 @@ import pytest
 
 import lmkit
 from lmkit.loading.locate import load_tokenizer
+from lmkit.models.model import SingleStack
 from lmkit.tasks.seq2seq import Seq2seq
 from lmkit.tokenization.long_texts import parts_that_fit
 from tests.release.runs import FOLDER
-from tests.support import sentences, write_lines
+from tests.support import logged, sentences, write_lines
 
 
 def test_parts_fit_lose_nothing_and_end_with_sentences(corpus):
@@ -50,3 +51,38 @@ def test_each_lines_log_probability_is_what_it_has_alone(cli, pretrained):
         {"log_prob": pytest.approx(-x["nll_loss"] * x["tokens"], rel=1e-5), "tokens": x["tokens"]}
         for x in map(model.score, texts)
     ]
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_windows_go_through_the_model_within_its_limit(members, classifier, monkeypatch):
+    lmkit.finetune(
+        model=classifier, train=classifier.parent / "train.csv", task="classification", max_update=2
+    )
+    models, texts = [classifier, "checkpoints"][:members], [" ".join(sentences(60)), "The cat."]
+    whole = lmkit.load(models, max_tokens=10**6).predict(texts, long_texts="windows")
+    sizes, forward = [], SingleStack.forward
+    monkeypatch.setattr(
+        SingleStack,
+        "forward",
+        lambda self, x, *rest: sizes.append(len(x.ids)) or forward(self, x, *rest),
+    )
+    parts = lmkit.load(models, max_tokens=200).predict(texts, long_texts="windows")
+    assert max(sizes) <= 200 < sum(sizes) / 5
+    assert [x["scores"] for x in parts] == [pytest.approx(x["scores"], abs=1e-5) for x in whole]
+
+
+def test_training_on_windows_takes_a_bounded_sample_of_them(cli, classifier):
+    write_lines("in.csv", ["text,label", f"{' '.join(sentences(2000))},0", "The cat.,1"])
+    cli(
+        "finetune --task classification --train in.csv --long-texts windows --max-update 1 --model",
+        classifier,
+    )
+    assert logged("checkpoints", "train")[-1]["tokens"] < 33 * 96
+
+
+@pytest.mark.parametrize("command", ["predict", "search --corpus short.txt"])
+def test_the_notice_about_cut_inputs_counts_all_of_them(command, cli, classifier):
+    write_lines("short.txt", ["cat"])
+    write_lines("in.txt", ["cat " * 200, "cat", "cat"] * 4)
+    said = cli(command, "--input in.txt --buffer-size 5 --model", classifier).err
+    assert (said.count("are cut"), "4 of 12" in said) == (1, True)

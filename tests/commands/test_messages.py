@@ -56,16 +56,6 @@ def test_an_exported_dialogue_model_keeps_the_latest_turns(cli, pretrained):
     assert '"truncation_side": "left"' in Path("exported/tokenizer_config.json").read_text()
 
 
-def test_reading_a_document_without_its_query_is_pointed_out(cli):
-    write_lines("train.csv", ["query,document,label", "Who rests?,The cat rests.,1"])
-    advice = "--text-column query --text-column document"
-    assert advice in cli("preprocess --task classification --train train.csv").err
-    assert (
-        "for a pair"
-        not in cli("preprocess --task classification --train train.csv --destdir pairs", advice).err
-    )
-
-
 @pytest.mark.parametrize(
     ("command", "reader"),
     [

@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, models
 
 from lmkit.inference.spans import Window, best_threshold, log_totals, ranked_spans, window_count
 from lmkit.tasks.lengths import truncate_pair
@@ -43,9 +46,9 @@ def test_a_token_in_several_windows_counts_once_in_the_probabilities():
     np.testing.assert_allclose(log_totals(windows), np.log(np.exp(logits).sum(0)))
 
 
-def test_truncation_is_berts_loop():
-    for first, second, room in np.ndindex(12, 12, 12):
-        a, b = first, second
-        while a + b > room:
-            a, b = (a - 1, b) if a > b else (a, b - 1)
-        assert truncate_pair(first, second, room) == (a, b)
+def test_pairs_are_cut_as_the_tokenizers_library_cuts_them():
+    theirs = Tokenizer(models.WordLevel({"a": 0}))
+    for first, second, room in itertools.product(range(1, 12), range(1, 12), range(2, 12)):
+        theirs.enable_truncation(room)
+        owners = theirs.encode(["a"] * first, ["a"] * second, is_pretokenized=True).sequence_ids
+        assert truncate_pair(first, second, room) == (owners.count(0), owners.count(1))

@@ -288,3 +288,26 @@ def test_a_corpus_that_was_given_a_language():
     write_dictionary("data-bin/dict.de.txt")
     write_indexed("data-bin/train.de-None.de", [[4, 5]])
     assert FairseqData(Path("data-bin")).open("train")["text"][0].tolist() == [4, 5]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"no_token_positional_embeddings": True},
+        {"pooler_activation_fn": "relu"},
+        {"cross_self_attention": True},
+        {"decoder_normalize_before": True},
+    ],
+    ids=str,
+)
+def test_a_setting_that_leaves_no_trace_in_the_weights_is_refused(setting, cli):
+    peer = random_peer("bart", "peer", "BartForSequenceClassification", num_labels=3)
+    weights = {
+        name.removeprefix("model.").replace("classification_head", "classification_heads.a"): each
+        for name, each in peer.state_dict().items()
+        if "shared" not in name
+    }
+    write_dictionary("bart/dict.txt")
+    usual = {"arch": "bart_large", "task": "sentence_prediction", "encoder_attention_heads": 4}
+    torch.save({"args": argparse.Namespace(**usual, **setting), "model": weights}, "bart/model.pt")
+    assert min(setting) in cli.fails("inspect bart")

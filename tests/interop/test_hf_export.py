@@ -101,7 +101,7 @@ def test_generation_settings_carry_over(arch):
         "max_len": 12,
         "lenpen": 2.0,
     }
-    run = tune(pretrain(arch), "seq2seq", rows, **search, max_update=30)
+    run = tune(pretrain(arch), "seq2seq", rows, **search, max_update=30, lossy_targets=True)
     peer, tokenizer = exported(run, LM_CLASSES[arch])
     ours = lmkit.load(run).generate(TEXTS)
     for text, expected in zip(TEXTS, ours, strict=True):

@@ -148,9 +148,8 @@ def their_texts(folder, prompts):
     model, texts = auto.from_pretrained(folder), []
     for prompt in prompts:
         ids = torch.tensor([[0, *prompt, 2] if is_seq2seq else prompt])
-        output = model.generate(ids, attention_mask=torch.ones_like(ids))[
-            0, 1 if is_seq2seq else len(prompt) :
-        ]
+        found = model.generate(ids, attention_mask=torch.ones_like(ids))
+        output = found[0, 1 if is_seq2seq else len(prompt) :]
         texts.append([f"w{token}" for token in output.tolist() if token >= 5])
     return texts
 
@@ -174,6 +173,68 @@ def test_generated_text(kind, seed, tmp_path):
     expected = their_texts("theirs", prompts)
     assert [text.split() for text in lmkit.load("theirs").generate(texts)] == expected, settings
     assert their_texts(lmkit.convert("theirs", "back", to="hf"), prompts) == expected, settings
+
+
+RARER_SETTINGS = {
+    "bad_words_ids": lambda tokens: [tokens[:2], tokens[2:5], [tokens[-1]]],
+    "sequence_bias": lambda tokens: [[tokens[1:3], -3.0], [[7], 1.5], [[tokens[0], 9], 4.0]],
+    "begin_suppress_tokens": lambda tokens: [0, 1, 3, 4, *tokens[:2]],
+    "encoder_no_repeat_ngram_size": lambda tokens: 1,
+    "encoder_repetition_penalty": lambda tokens: 3.0,
+    "exponential_decay_length_penalty": lambda tokens: [2, 2.5],
+}
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bart"])
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("name", RARER_SETTINGS)
+def test_a_rarer_setting_changes_the_text_as_it_does_there(name, beams, kind, tmp_path):
+    random_peer(kind, "theirs")
+    settings = {"eos_token_id": 2, "pad_token_id": 1, "decoder_start_token_id": 2}
+    settings |= {"num_beams": beams, "max_new_tokens": 12, "no_repeat_ngram_size": 2}
+    set_generation(tmp_path / "theirs", settings | {"repetition_penalty": 1.2})
+    prompts = [random.Random(size).choices(range(5, VOCABULARY), k=size) for size in (6, 2, 25)]
+    plain = their_texts("theirs", prompts)
+    edit(
+        "theirs/generation_config.json",
+        **{name: RARER_SETTINGS[name]([int(x[1:]) for x in plain[0]])},
+    )
+    expected = their_texts("theirs", prompts)
+    assert expected != plain
+    texts = [" ".join(f"w{token}" for token in prompt) for prompt in prompts]
+    assert [text.split() for text in lmkit.load("theirs").generate(texts)] == expected
+    assert their_texts(lmkit.convert("theirs", "back", to="hf"), prompts) == expected
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"min_p": 0.3},
+        {"typical_p": 0.4},
+        {"epsilon_cutoff": 0.04},
+        {"eta_cutoff": 0.9},
+        {"top_h": 0.5},
+    ],
+    ids=str,
+)
+def test_samples_come_from_the_tokens_that_transformers_leaves(setting, tmp_path):
+    peer = random_peer("gpt2", "theirs")
+    settings = {"do_sample": True, "temperature": 1.5, "top_p": 0.95, "max_new_tokens": 1} | setting
+    set_generation(tmp_path / "theirs", settings | {"suppress_tokens": [0, 1, 2, 3, 4]})
+    report = {"output_scores": True, "return_dict_in_generate": True}
+    peer.generation_config = transformers.GenerationConfig.from_pretrained("theirs")
+    (scores,) = peer.generate(torch.tensor([[5, 9]]), **report).scores[0]
+    left = {f"w{token}" for token in scores.isfinite().nonzero().flatten().tolist()}
+    assert 1 < len(left) < 25
+    assert {x.strip() for x in lmkit.load("theirs").generate(["w5 w9"] * 600)} == left
+
+
+def test_a_stop_string_may_be_spread_over_the_bytes_of_a_character():
+    published("gpt2", "LMHeadModel")
+    first, second, third = transformers.AutoTokenizer.from_pretrained("theirs")("€").input_ids
+    biases = [[[first], 50.0], [[first, second], 99.0], [[second, third], 99.0]]
+    edit("theirs/generation_config.json", sequence_bias=biases, stop_strings=["€€"], max_length=30)
+    assert lmkit.load("theirs").generate("cat") == "€€"
 
 
 def test_an_old_bart_keeps_its_search_in_its_config():
@@ -283,15 +344,8 @@ def test_multiple_choice_goes_in_and_out(kind):
         ("gpt2", "tokenizer_config", "truncation_side", "left"),
         ("gpt2", "tokenizer_config", "never_heard_of", 1),
         ("gpt2", "generation_config", "never_heard_of", 1),
-        ("gpt2", "generation_config", "min_p", 0.1),
-        ("gpt2", "generation_config", "epsilon_cutoff", 3e-4),
-        ("gpt2", "generation_config", "begin_suppress_tokens", [5]),
-        ("gpt2", "generation_config", "sequence_bias", [[[5], -1.0]]),
-        ("gpt2", "generation_config", "stop_strings", ["w5"]),
         ("gpt2", "generation_config", "forced_bos_token_id", 5),
-        ("bart", "generation_config", "encoder_repetition_penalty", 1.2),
-        ("bart", "generation_config", "bad_words_ids", [[5, 6]]),
-        ("bart", "generation_config", "exponential_decay_length_penalty", [5, 1.1]),
+        ("gpt2", "generation_config", "guidance_scale", 1.5),
     ],
 )
 def test_a_setting_that_is_not_applied_is_named(kind, file, key, value, cli):
@@ -340,9 +394,7 @@ def test_an_exported_tagger_gets_the_tokens_that_it_learned(cli):
 
 def test_what_transformers_would_read_otherwise_is_pointed_out(cli):
     published("bert", "ForSequenceClassification", id2label={0: "no", 1: "no", 2: "yes"})
-    edit("theirs/tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
     result = cli("predict --model theirs --input", write_lines("in", ["cat [SEP] owl"]))
-    assert "lack token_type_ids" in result.err
     assert "has [SEP], which is read as plain text" in result.err
     assert list(json.loads(result.out)["scores"]) == ["no#0", "no#1", "yes"]
 

@@ -6,6 +6,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+import ctranslate2
 import pytest
 import sentencepiece
 import transformers
@@ -96,7 +97,8 @@ def tuned_and_exported(*options, cli):
     write_lines("pairs.en", TEXTS[:3])
     write_lines("pairs.de", GERMAN[:3])
     cli("preprocess --trainpref pairs -s en -t de --tokenizer model")
-    cli("finetune data-bin --model model --max-update 2 --beam 2 --max-len 6", *options)
+    tuning = "finetune data-bin --model model --max-update 2 --beam 2 --max-len 6 --lossy-targets"
+    cli(tuning, *options)
     folder = lmkit.convert("checkpoints", "out", to="hf")
     peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -158,3 +160,30 @@ def test_marian_splits_each_side_in_its_own_way(cli):
     assert tuned_and_exported(cli=cli)(texts).input_ids == theirs(texts).input_ids
     refusal = cli.fails("predict --task features --model model --input pairs.en")
     assert "can do --task seq2seq and translation, but not features" in refusal
+
+
+def test_a_tuned_marian_writes_the_same_in_ctranslate2(cli):
+    """As in OPUS-MT, the last token is the padding, whose vector is zero."""
+    reader = sentencepiece.SentencePieceProcessor(model_proto=trained())
+    pieces = dict.fromkeys(["</s>", "<unk>", *map(reader.id_to_piece, range(len(reader))), "<pad>"])
+    pad, folder = len(pieces) - 1, Path("model")
+    ids = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": 0}
+    peer = random_peer("marian", folder, vocab_size=len(pieces), **ids, forced_eos_token_id=0)
+    peer.get_input_embeddings().weight.data[pad] = 0
+    peer.save_pretrained(folder)
+    set_generation(folder, ids | {"bad_words_ids": [[pad]], "renormalize_logits": True})
+    (folder / "tokenizer.json").unlink()
+    for side in ("source", "target"):
+        (folder / f"{side}.spm").write_bytes(trained())
+    (folder / "vocab.json").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
+    write_lines("pairs.a", sentences(20)), write_lines("pairs.b", sentences(20, seed=1))
+    cli("finetune --model model --trainpref pairs -s a -t b --max-update 30 --lr 1e-2")
+    assert "CTranslate2" not in cli("convert --to hf checkpoints tuned").err
+    ctranslate2.converters.TransformersConverter("tuned").convert("ct2")
+    tokenizer, (source, target) = transformers.AutoTokenizer.from_pretrained("tuned"), TEXTS[:2]
+    batch = tokenizer(source, text_target=target, return_tensors="pt")
+    logits = transformers.MarianMTModel.from_pretrained("tuned")(**batch).logits[0, :, :pad]
+    ours = logits.log_softmax(1).gather(1, batch["labels"].T).flatten().tolist()
+    sides = [tokenizer.convert_ids_to_tokens(batch[name][0]) for name in ("input_ids", "labels")]
+    (theirs,) = ctranslate2.Translator("ct2").score_batch([sides[0]], [sides[1][:-1]])
+    assert theirs.log_probs == pytest.approx(ours, abs=1e-3)

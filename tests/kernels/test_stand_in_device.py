@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,58 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.peers import random_peer, set_generation
-from tests.release.runs import DURATION, PLUGIN, RUNS, SIZE, copy_inputs
+from tests.device_commands import LATER, TRAINING, USING, make_inputs
+from tests.release.runs import DURATION, SIZE
 from tests.serving.server import approximately, serving
 from tests.support import ROOT, logged, one_thread, write_lines
 
-TRAINING = {name: command for name, (command, _) in RUNS.items() if PLUGIN not in command}
-TRAINING |= {
-    "permuted": f"pretrain corpus --arch bert-tiny {SIZE} --task permuted-lm",
-    "multitask": f"pretrain corpus --arch bert-tiny {SIZE} --task multitask-masked-lm",
-    "mass": f"pretrain corpus --arch bart-tiny {SIZE} --task masked-seq2seq --update-freq 2",
-    "multi-label": "finetune --task multi-label --model models/bert --train labelled.tsv",
-    "in-batch": "finetune --task embedding --model models/bert --train matches.csv",
-    "few-shot": "finetune --task few-shot --model models/bert --train labelled.tsv",
-    "distilled": f"pretrain corpus --arch gpt2 {SIZE} --teacher models/gpt",
-    "modern": f"pretrain corpus --arch bart-tiny {SIZE} --rotary --gated-ffn --pre-norm",
-    "recomputed": f"pretrain corpus --arch bart-tiny {SIZE} --checkpoint-activations",
-    "bf16": f"{RUNS['answers'][0]} --bilstm --precision bf16",
-    "fp16": f"pretrain corpus --arch bart-tiny {SIZE} --heads 1 --precision fp16",
-    "causal-bf16": f"pretrain corpus --arch gpt2 {SIZE} --heads 1 --precision bf16",
-    "ranked-bf16": f"pretrain corpus --arch bert-tiny {SIZE} --heads 1 --task permuted-lm --bf16",
-}
-LATER = {
-    "albert": {},
-    "deberta": {"conv_kernel_size": 3},
-    "modernbert": {"classifier_pooling": "mean", "local_attention": 2},
-    "distilbert": {},
-    "mpnet": {},
-    "mbart": {},
-    "marian": {},
-    "t5": {},
-}
-TRAINING |= {
-    kind: f"finetune --model {kind} --task classification --train long.csv --valid long.csv"
-    for kind in LATER
-}
-TRAINING["modern-bf16"] = f"{TRAINING['modernbert']} --precision bf16"
-USING = {
-    name: f"{use} --model models/{name}" for name, (_, use) in RUNS.items() if name in TRAINING
-}
-JOINING = "generate --model models/gpt2 --input pairs.en --max-len-a 1 --max-len 12 --format jsonl"
-USING |= {
-    "sampling": "generate --model bart --input pairs.en --sampling --top-p 0.5 --format jsonl",
-    "t5": "generate --model t5 --input long.csv --beam 2 --max-len 4 --format jsonl",
-    "marian": "generate --model marian --input long.csv --beam 2 --max-len 4 --format jsonl",
-    "joining": f"{JOINING} --beam 3 --no-repeat-ngram 2 --repetition-penalty 2 --batch-size 7",
-    "features": "predict --model models/bert --task features --input pairs.en",
-    "zero-shot": "predict --model models/gpt2 --task zero-shot --labels a,b --template {} "
-    "--input pairs.en",
-    "perplexity": "score --json --model models/gpt2 --input pairs.en",
-    "bertscore": "score --json --metric bertscore --bertscore-model models/bert "
-    "--sys pairs.en --ref pairs.de",
-}
 OTHERS = {
     # A fast path's trial, which does wait, comes once for each process.
     "trial": f"{TRAINING['fp16']} --max-update 2 --checkpoint-activations --save-dir trial",
@@ -83,21 +37,10 @@ def on_the_device(commands, folder, sabotage=""):
     return dict(zip(commands, map(json.loads, lines), strict=True))
 
 
-def make_peers(*kinds):
-    write_lines("long.csv", ["text,label", f"{'w5 w6 ' * 40},a", "w7,b", "w8 w9,a", "w9,b"])
-    write_lines("matches.csv", ["query,document", "a,the cat", "b,a dog", "a,rain", "the,noon"])
-    for kind in LATER.keys() & kinds:
-        random_peer(kind, Path(kind), spread=0.05, **LATER[kind])
-    if "marian" in kinds:
-        search = {"eos_token_id": 2, "bad_words_ids": [[1]], "renormalize_logits": True}
-        set_generation(Path("marian"), search)
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     with contextlib.chdir(path := tmp_path_factory.mktemp("stand_in")):
-        copy_inputs()
-        make_peers(*LATER)
+        make_inputs(*LATER)
     return path
 
 
@@ -116,8 +59,7 @@ def test_training_waits_once_an_update_and_learns_as_the_host_does(name, results
     assert result["waits"]["_advance"] == [1] * 6
     assert bool(result["flash"]) == (name in ("fp16", "causal-bf16", "modern-bf16"))
     assert {*result["waits"].get("losses", []), *result["waits"].get("outputs", [])} <= {1}
-    copy_inputs()
-    make_peers(*TRAINING[name].split())
+    make_inputs(*TRAINING[name].split())
     cli(TRAINING[name], DURATION)
     theirs, ours = (
         logged(run, "train")[-1]["loss"] for run in ("checkpoints", folder / "new" / name)
@@ -135,8 +77,7 @@ def test_inference_gives_what_the_host_does(name, results, cli):
         assert results[name]["replays"]
     else:
         assert results[name]["waits"] == {"outputs": [1]}
-    copy_inputs()
-    make_peers(name)
+    make_inputs(*USING[name].split())
     close = partial(json.loads, parse_float=lambda x: pytest.approx(float(x), abs=1e-3))
     found = map(json.loads, results[name]["output"].splitlines())
     assert list(found) == list(map(close, cli(USING[name]).lines))
@@ -207,3 +148,17 @@ def test_a_server_runs_its_models_on_the_device(folder):
     found, log = answers("--device", "stand-in", program=[sys.executable, "-c", program])
     assert "on cpu" not in log
     assert found == approximately(answers()[0], 1e-3)
+
+
+def test_the_tests_for_a_card_pass_on_it_from_the_files_that_travel(tmp_path):
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT)
+    for name in map(Path, listed.decode().splitlines()):
+        if (ROOT / name).is_file() and name.parts[0] in ("tests", "pyproject.toml"):
+            name.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, name)
+    command = [sys.executable, "-m", "pytest", "tests/training/test_on_a_gpu.py", "--stand-in"]
+    # The two precisions take one path, and a CPU is slow in this one.
+    command += ["-q", "--tb=short", "-k", "not fp16"]
+    offline = one_thread() | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    done = subprocess.run(command, env=offline, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]

@@ -7,13 +7,13 @@ import pytest
 
 from lmkit import LmkitError
 from lmkit.readers.choices import read_choices
-from lmkit.readers.conll import read_tagged
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.labelled import read_labelled
 from lmkit.readers.pairs import read_pairs
 from lmkit.readers.questions import read_questions
 from lmkit.readers.records import Pair
+from lmkit.readers.tagged import read_tagged
 from lmkit.registry import tasks
 
 COUNTS = [

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lmkit import LmkitError
-from lmkit.readers import lines
+from lmkit.readers import encodings, lines
 from lmkit.readers.lines import find_files, read_lines
 
 LINES = ["Ça va, très bien: déjà vu.", "", "A naïve café owner said “no”."]
@@ -86,7 +86,7 @@ def test_folders_give_their_visible_files_in_order(tmp_path):
 @pytest.mark.parametrize("saved", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("compress", [bytes, gzip.compress])
 def test_a_long_file_through_a_name_and_through_a_pipe(saved, compress, tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_SAMPLE", 5000)
+    monkeypatch.setattr(encodings, "_SAMPLE", 5000)
     content = compress((TEXT * 999).replace("\n", "\r\n").encode(saved))
     assert read(tmp_path, content, "auto") == LINES * 999
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(content))))
@@ -100,7 +100,7 @@ def test_the_content_tells_the_compression_whatever_the_name_says(tmp_path):
 
 
 def test_a_guess_looks_at_the_whole_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(lines, "_SAMPLE", 10)
+    monkeypatch.setattr(encodings, "_SAMPLE", 10)
     assert read(tmp_path, "é\n".encode() * 99 + TEXT.encode("cp1252"), "auto")[-3:] == LINES
 
 

@@ -8,11 +8,11 @@ import pytest
 
 import lmkit
 from lmkit.readers.choices import read_choices
-from lmkit.readers.conll import read_tagged
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.labelled import read_labelled
 from lmkit.readers.pairs import read_side
 from lmkit.readers.questions import read_questions
+from lmkit.readers.tagged import read_tagged
 from tests.readers.test_datasets import read
 from tests.support import read_sentences, write_lines
 

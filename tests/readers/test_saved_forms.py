@@ -19,12 +19,12 @@ from pyarrow import parquet
 
 import lmkit
 from lmkit.readers.choices import read_choices
-from lmkit.readers.conll import read_tagged
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.labelled import as_number, read_labelled
 from lmkit.readers.lines import MAX_TEXT
 from lmkit.readers.pairs import read_pairs
 from lmkit.readers.questions import read_questions
+from lmkit.readers.tagged import read_tagged
 from tests.support import LMKIT, logged, one_thread, read_sentences, write_lines
 
 ROWS = [("Café; très bon, vraiment", "1"), ('He said "no"', "0"), ("plain", "1")]

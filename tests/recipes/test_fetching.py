@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 
 from lmkit.readers.corpus import read_corpus
 from lmkit.readers.datasets import DATASETS
@@ -104,6 +104,8 @@ def test_translation_by_name_in_either_direction(stand_in, cli, samples):
         (f"{RTE}/t*.parquet", 2),
         ("hf://datasets/nyu-mll/glue@v1/rte/train-00000-of-00001.parquet", 1),
         ("hf://datasets/nyu-mll/glue@refs%2Fconvert%2Fparquet/?nli/train*", 3),
+        ("hf://datasets/nyu-mll/glue@refs/convert/parquet/?nli/train*", 3),
+        ("hf://datasets/nyu-mll/glue@refs/pr/7/rte", 3),
     ],
 )
 def test_an_address_names_files_folders_and_revisions(address, count, stand_in):
@@ -122,6 +124,17 @@ def test_parallel_files_by_their_prefix(stand_in, samples, cli):
         "preprocess --trainpref hf://datasets/someone/pairs/train -s ro -t en --vocab-size 60"
     )
     assert "train: 12 pairs" in done.err
+
+
+def test_a_shard_that_another_program_has_fetched_does_not_pass_for_the_set(
+    stand_in, cli, monkeypatch
+):
+    shard = "20231101.en/train-00000-of-00002.parquet"
+    hf_hub_download("wikimedia/wikipedia", shard, repo_type="dataset")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    corpus = "preprocess --vocab-size 80 --train hf://datasets/wikimedia/wikipedia/"
+    assert "out of reach" in cli.fails(corpus + "20231101.en")
+    cli(corpus + shard)
 
 
 def test_an_interrupted_download_does_not_pass_for_the_whole_set(stand_in, cli, monkeypatch):

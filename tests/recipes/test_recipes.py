@@ -164,6 +164,8 @@ def test_a_dry_run_names_downloads_and_commands_and_does_nothing(recipe, stand_i
         ("bert/swag", ["."], "./train.csv does not exist"),
         ("bert/swag", ["nowhere"], "nowhere does not exist"),
         ("bert/swag", ["--dry"], "unknown option --dry"),
+        ("bert/pretrain", ["--dry-run", "hub", "out", "bert-base-cased"], "takes no MODEL"),
+        ("gpt/lstm", ["--dry-run", "hub", "out", "gpt2"], "takes no MODEL"),
     ],
 )
 def test_what_is_missing_is_named_before_any_work(name, arguments, message, recipe):

@@ -138,7 +138,7 @@ def test_a_prompt_that_is_cut_is_reported(server):
         ({"logit_bias": {"5": 1}}, "logit_bias"),
         ({"suffix": "."}, "suffix"),
         ({"best_of": 3}, "best_of"),
-        ({"echo": True, "logprobs": 0}, "echo"),
+        ({"model": "bart", "echo": True, "logprobs": 0}, "echo"),
         ({"extra_body": {"min_p": 0.1}}, "min_p"),
         ({"extra_body": {"start_token": 3}}, "start_token"),
         ({"extra_body": {"target_lang": "de"}}, "target_lang"),

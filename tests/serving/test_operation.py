@@ -6,11 +6,10 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from lmkit.serving.server import exposure_warning
 from tests.serving.server import JSON, eventually, serving
 from tests.support import sentences
 
@@ -47,11 +46,57 @@ def test_every_route_but_health_needs_the_key(guarded):
     assert "private" not in guarded.ask("/metrics")[1]
 
 
-def test_listening_beyond_this_machine_without_a_key_is_warned_of():
-    assert "--api-key" in exposure_warning("0.0.0.0", None)
-    assert not any(
-        exposure_warning(*x) for x in (("0.0.0.0", KEY), ("127.0.0.1", None), ("::1", None))
+def test_listening_beyond_this_machine_needs_a_key_or_a_flag(cli, monkeypatch):
+    bound = []
+    monkeypatch.delenv("LMKIT_API_KEY", raising=False)
+    monkeypatch.setattr(socket.socket, "bind", lambda _, address: bound.append(address[0]))
+    command = "serve --model ./absent --host"
+    assert "--no-api-key" in cli.fails(command, "0.0.0.0")
+    assert not bound
+    for options in ("0.0.0.0 --no-api-key", "0.0.0.0 --api-key k", "127.0.0.1"):
+        assert "does not exist" in cli.fails(command, options)
+    assert bound == ["0.0.0.0", "0.0.0.0", "127.0.0.1"]
+
+
+HALF_A_HEADER = b"POST /v1/predict HTTP/1.1\r\nHost: a\r\nContent-"
+
+
+def test_clients_that_stall_are_dropped_and_do_not_hold_up_a_stop(models):
+    quick = (
+        "import lmkit.serving.server as s, lmkit_cli.main as m; s._SECONDS_STALLED = 1; m.start()"
     )
+    with serving({"gpt": models["gpt"]}, program=[sys.executable, "-c", quick]) as server:
+        *idle, slow = (socket.create_connection(("127.0.0.1", server.port), 20) for _ in range(3))
+        idle[0].sendall(HALF_A_HEADER)
+        slow.sendall(HALF_A_HEADER + b"Length: 99\r\n\r\n{")
+        for client in idle:
+            with client, suppress(ConnectionResetError):
+                assert client.recv(1) == b""
+        server.process.terminate()
+        with slow:
+            assert server.process.wait(30) == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {
+            "task": "zero-shot",
+            "inputs": ["a"],
+            "template": "{}" * 500,
+            "labels": [f"{n} {'a' * 900}" for n in range(60)],
+        },
+        {
+            "task": "zero-shot-choice",
+            "inputs": [{"context": "a " * 15000, "choices": ["a"] * 7000}],
+        },
+        {"model": "answers", "inputs": [{"question": "a " * 15000, "contexts": ["a"] * 7000}]},
+    ],
+    ids=["zero-shot", "zero-shot-choice", "span-qa"],
+)
+def test_a_small_request_for_much_work_is_refused_before_any(body, server):
+    assert len(json.dumps(body)) < 70_000
+    assert "counting each use" in server.refusal("predict", **{"model": "gpt"} | body)["message"]
 
 
 def test_limits(guarded):

@@ -23,7 +23,7 @@ def test_it_learns_and_its_tuned_thresholds_are_used_and_exported(cli, pretraine
     pd.DataFrame({"text": TEXTS, "labels": map("|".join, SETS)}).to_csv("in.csv", index=False)
     training = "finetune --train in.csv --model", pretrained("bert")
     advice = "--task multi-label --label-separator '|'"
-    assert advice in cli(*training, "--task classification --max-update 1 --save-dir one").err
+    assert advice in cli.fails(*training, "--task classification --max-update 1 --save-dir one")
     cli(
         *training,
         advice.replace("'", ""),

@@ -120,6 +120,7 @@ def test_a_model_has_nothing_to_learn_from_itself(task, corpus, pretrained):
         rows = ROWS.get(task) or [{"text": "a", "labels": ["x", "y"]}, {"text": "b", "labels": []}]
         train = lmkit.finetune
         options |= {"task": task, "train": write_lines("rows.jsonl", map(json.dumps, rows))}
+        options["lossy_targets"] = task == "seq2seq" or None
     first = train(
         model=pretrained("bart" if task == "seq2seq" else "bert"), save_dir="first", **options
     )

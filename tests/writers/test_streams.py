@@ -1,6 +1,7 @@
 """Outputs come a window at a time, and an interrupted `generate` goes on where it stopped."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,14 @@ def test_another_file_is_never_continued(other, interrupted, cli):
 def test_a_damaged_bookmark(interrupted, cli):
     Path(".out.progress").write_text('{"format_version": 1}')
     assert "damaged .out.progress" in cli.fails(*interrupted[0])
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl"])
+def test_a_text_stays_text_at_a_terminal(form, cli, classifier, monkeypatch):
+    write_lines("in.txt", ["The \x1b[2J cat \x9b31m."])
+    monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
+    shown = cli(
+        "predict --input in.txt --keep-column text --format", form, "--model", classifier
+    ).out
+    assert "[2J cat" in shown
+    assert not {"\x1b", "\x9b"} & set(shown)

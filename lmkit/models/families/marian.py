@@ -13,6 +13,7 @@ from lmkit.models.sizes import resized
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.positions import Sinusoids
 from lmkit.registry import register_family
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _BIAS = "heads.vocabulary.bias"
 
@@ -55,6 +56,10 @@ class MarianLayout(BartLayout):
 @register_family("marian")
 class Marian(OpensWithPadding):
     hf_layouts = (MarianLayout(),)
+
+    def zero_token(self, tokenizer: Tokenizer) -> int | None:
+        """Marian itself and CTranslate2 start the decoder from zeros, and have no such token."""
+        return tokenizer.ids.get("pad")
 
     def positions(self) -> nn.Module:
         width = self.config.width
