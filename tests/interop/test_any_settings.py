@@ -42,7 +42,7 @@ CONFIGS = {
         "share_att_key": [False],
         "norm_rel_ebd": ["none"],
         "position_buckets": [-1, 8],
-        "max_relative_positions": [6],
+        "max_relative_positions": [6, 12],
         "conv_kernel_size": [3],
     },
     "modernbert": {
@@ -137,12 +137,14 @@ def test_a_folder_gives_what_transformers_does_or_is_refused(head, kind, seeds):
         config = drawn(CONFIGS[kind], rng) if seed != seeds[0] else {}
         settings = drawn(TOKENIZERS, rng)
         name = (KINDS | SUCCESSORS)[kind][0].removesuffix("Config") + "For" + head
-        random_peer(kind, "model", name, vocab_size=320, num_labels=3, **config)
         if head == "TokenClassification":
             settings.pop("model_max_length", None)
             inputs = [{"words": text.replace(".", " .").split()} for text in TEXTS]
         else:
+            # There such a classifier reads a token that has seen no text; lmkit reads the last.
+            config.pop("is_decoder", None)
             inputs = [(text,) for text in TEXTS] + [(TEXTS[0], TEXTS[2])] * ("gpt" not in kind)
+        random_peer(kind, "model", name, vocab_size=320, num_labels=3, **config)
         save_tokenizer(kind, settings)
         try:
             model = lmkit.load("model")

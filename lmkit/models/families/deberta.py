@@ -47,6 +47,8 @@ class DebertaConfig(ModelConfig):
         super().check()
         if self.convolution and not (self.relative and self.convolution % 2):
             raise LmkitError("a convolution needs relative attention and an odd conv_kernel_size")
+        if self.relative and 0 < self.reach <= self.buckets // 2 + 1 < self.positions:
+            raise LmkitError("max_relative_positions is too short for so many position_buckets")
 
 
 DEBERTA = DebertaConfig(
