@@ -37,7 +37,7 @@ def pack(
         _move(model, placement)
     # The largest weight comes first, while there is little else in memory beside its copy.
     product = _packed_table(model, int8) if generating and packs else None
-    read_weights(model.embedding)
+    read_weights(model.embedding, Tensor.contiguous)  # It is too large to copy.
     if packs and placement.dtype == torch.float32:
         _pack_layers(model, int8, few_rows=generating or (lasting and not int8))
     read_weights(model)
@@ -47,9 +47,9 @@ def pack(
 def _move(model: Model, placement: Placement) -> None:
     for name, layer in model.named_modules():
         if isinstance(layer, nn.Linear) and ".blocks." in name:
-            read_weights(layer, lambda x: x.to(placement.dtype).to(placement.device))
+            read_weights(layer, lambda x: x.to(placement.dtype).contiguous().to(placement.device))
             layer.to(placement.dtype)
-    read_weights(model, lambda x: x.to(placement.device))
+    read_weights(model, lambda x: x.contiguous().to(placement.device))
     model.to(placement.device)
 
 

@@ -21,11 +21,14 @@ def values_of(weight: Any) -> Any:
     return weight.read() if hasattr(weight, "read") else weight
 
 
-def read_weights(module: nn.Module, place: Callable[[Tensor], Tensor] = lambda x: x) -> None:
-    """Read those that are still in their files, one at a time. `place` may move or narrow each."""
+def _aligned(values: Tensor) -> Tensor:
+    """A copy, since the alignment of a file's buffer would change how sums round."""
+    return values.clone(memory_format=torch.contiguous_format)
+
+
+def read_weights(module: nn.Module, place: Callable[[Tensor], Tensor] = _aligned) -> None:
+    """Read those that are still in their files, one at a time. `place` gives each its memory."""
     for part in module.modules():
         for name, slot in list(part.named_parameters(recurse=False)):
             if slot.is_meta:
-                # A copy, since the alignment of a file's buffer would change how sums round.
-                values = place(values_of(slot).clone(memory_format=torch.contiguous_format))
-                setattr(part, name, nn.Parameter(values, slot.requires_grad))
+                setattr(part, name, nn.Parameter(place(values_of(slot)), slot.requires_grad))
