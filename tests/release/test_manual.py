@@ -15,7 +15,7 @@ from tests.release.runs import FOLDER
 from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES.append(ROOT / "recipes/README.md")
+PAGES += [ROOT / "recipes/README.md", ROOT / "CHANGELOG.md"]
 PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
 # The pages that are run, and what each takes for granted. Others need fairseq's files or hours.
 BEFOREHAND = {
