@@ -134,7 +134,7 @@ def claiming_new_folder(folder: Path, flag: str) -> Iterator[None]:
 def require_new_folder(folder: Path, flag: str) -> None:
     if folder.is_file():
         raise LmkitError(f"{folder} already exists as a file; choose another {flag}")
-    require_replaceable(folder, flag, False, f"remove it or choose another {flag}")
+    require_replaceable(folder, flag, False, f"choose another {flag}, or empty it first")
 
 
 @contextmanager

@@ -105,6 +105,9 @@ class Engine:
         pads_rows = any(isinstance(part, Fp32Linear) for part in models[0].modules())
         return cls(models, placement, limits, cache, packed_logits=logits, pads_rows=pads_rows)
 
+    def expect(self, tokens: int) -> None:
+        """A task that reads in several calls says how much in all, so a server can refuse first."""
+
     def outputs(
         self, examples: Examples, read: Read, layers: tuple[int, ...] = ()
     ) -> list[np.ndarray]:

@@ -203,7 +203,7 @@ def import_framing(files: HfFiles, bundle: Bundle) -> None:
 
 def _require_start(name: str, start: int, bundle: Bundle) -> None:
     """A model that starts its decoder from a language's token does not use the setting."""
-    if not bundle.config.decoder_layers or getattr(bundle.config, "source_lang", ""):
+    if not bundle.config.decoder_layers or getattr(bundle.config, "source_lang", None):
         return
     if start != (ours := bundle.family.opening_tokens(bundle.tokenizer)["start_token"]):
         raise LmkitError(

@@ -10,7 +10,8 @@ from lmkit.readers.column_names import folded
 from lmkit.readers.datasets import NO_CONSENSUS
 from lmkit.readers.inputs import ReadOptions
 from lmkit.readers.lines import name_of
-from lmkit.readers.results import Row, read_results
+from lmkit.readers.results import Row, Tags, read_results
+from lmkit.readers.values import brief
 
 
 class Aligned(NamedTuple):
@@ -56,6 +57,7 @@ def read_aligned(
     if kind == "tags":
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
             require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
+            _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
     rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
@@ -63,6 +65,16 @@ def read_aligned(
     if kind == "value":
         return _with_values_only(aligned, sys, ref[0])
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
+    """A system may respell a word here and there, but not every word that has a letter."""
+    texts = {name: each.words for name, each in files.items() if each.words}
+    places = zip(*texts.values(), strict=True)
+    agree = [len(set(map(folded, x))) == 1 for x in places if any(map(str.isalpha, "".join(x)))]
+    if len(agree) > 1 and not any(agree):
+        shown = " and ".join(f"{name} has {brief(' '.join(x))}" for name, x in texts.items())
+        raise LmkitError(f"sentence {number} differs between the files: {shown}")
 
 
 def trim_blank_ends(files: dict[str, list[Any]]) -> None:

@@ -67,6 +67,11 @@ class _Sample:
                 return False
         return len(self.rows) > 1
 
+    @property
+    def has_tags_first(self) -> bool:
+        """As in MIT's corpora of queries."""
+        return set(map(len, self.rows)) == {2} and self.entity_columns() == [0]
+
     def entity_columns(self) -> list[int]:
         """Those that mark entities, but for CoNLL's chunks of syntax."""
         return [
@@ -82,7 +87,14 @@ def _is_tag(cell: str) -> bool:
 
 def has_entity_columns(head: list[str]) -> bool:
     sample = _Sample.of(head)
-    return len(set(map(len, sample.rows))) == 1 and any(sample.entity_columns())
+    return len(set(map(len, sample.rows))) == 1 and bool(sample.entity_columns())
+
+
+def has_lines_of_tags(head: list[str]) -> bool:
+    """Each line has a sentence's tags, and no words."""
+    sample = _Sample.of(head)
+    cells = list(chain(*sample.rows))
+    return len(sample.sentences) == 1 and len(cells) > len(sample.rows) and all(map(_is_tag, cells))
 
 
 def is_in_columns(head: list[str], path: Path) -> bool:
@@ -92,7 +104,7 @@ def is_in_columns(head: list[str], path: Path) -> bool:
         return True
     if len(set(map(len, rows := sample.rows))) != 1:
         return False
-    if len(rows[0]) == 1:
+    if len(rows[0]) == 1 or sample.has_tags_first:
         return len(rows) > 1
     # A sentence may end in capitals too, so those count only where the layout agrees.
     is_laid_out = "\t" in head[0] or (
@@ -108,7 +120,9 @@ def is_in_columns(head: list[str], path: Path) -> bool:
 
 def _word_column(sample: _Sample) -> int:
     named = [place for place, name in enumerate(sample.names) if _WORD_NAME.fullmatch(name)]
-    return named[0] if named else int(sample.is_conllu or sample.is_numbered)
+    return (
+        named[0] if named else int(sample.is_conllu or sample.is_numbered or sample.has_tags_first)
+    )
 
 
 def _tag_column(sample: _Sample, path: Path) -> int:
@@ -118,7 +132,8 @@ def _tag_column(sample: _Sample, path: Path) -> int:
         return named[-1]
     if not (marked := [x for x in sample.entity_columns() if x != _word_column(sample)]):
         return -1
-    if sample.is_numbered:  # GermEval's later column has the entities within entities.
+    # GermEval's later column has the entities within entities.
+    if sample.is_numbered or sample.has_tags_first:
         return marked[0]
     if all(_is_tag(row[-1]) for row in sample.rows) and marked[-1] + 1 == len(sample.rows[0]):
         return -1

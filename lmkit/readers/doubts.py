@@ -15,6 +15,8 @@ _PART_OF_INPUT = re.compile(
 )
 _ASIDES = re.compile(
     r"(note|remark|comment)s|note|attribution|licen[cs]e|meta(data)?|startphrase|.*parse"
+    r"|(pub|post|created?|updated|publish(ed)?)?(date|at|time|datetime)|timestamp"
+    r"|authors?|(user)?name|address|location|useragent"
 )
 _PLAINLY_LABELS = ("goldlabel", "label", "labels", "isduplicate")
 _WORDS_OF_PROSE = 4
@@ -32,6 +34,12 @@ def _is_prose(cells: list[Any]) -> bool:
         x for x in texts if len(x.split()) >= _WORDS_OF_PROSE or (len(x) > 12 and x[0] >= "\u0e00")
     }
     return 2 * len(long) > len(texts)
+
+
+def is_made_from(cells: list[Any], used: Sample) -> bool:
+    """As a column is that holds each row's prompt and answer, written out for another trainer."""
+    rows = zip(cells, *used.values(), strict=True)
+    return len(used) > 1 and all(_text(x) in _text(own) for own, *parts in rows for x in parts)
 
 
 def require_whole_input(

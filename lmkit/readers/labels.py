@@ -6,10 +6,13 @@ from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.readers.column_names import folded
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.values import brief, text_at, unpacked
 
 NO_SEPARATOR = "none"
+_NO_LABELS = ("", "NaN", "<NA>", "set()")
+"""As pandas can write a missing value or an empty set. `nan` is a language's code."""
 _JOINING_MARKS, _LABELS_SHOWN = "#|;,", 12
 
 
@@ -35,7 +38,7 @@ def labels_in(cell: Any, where: str, separator: str | None) -> list[str]:
     elif len(set(map(str, value))) < len(value) and all(each in (0, 1) for each in value):
         raise LmkitError(f"{where}: {brief(value)} marks labels by their places; list their names")
     names = (normal_label(text_at({"label": each}, "label", where)) for each in value)
-    return list(dict.fromkeys(filter(None, names)))
+    return list(dict.fromkeys(name for name in names if name not in _NO_LABELS))
 
 
 def _chosen(value: dict[Any, Any], where: str) -> Any:
@@ -49,7 +52,7 @@ def _chosen(value: dict[Any, Any], where: str) -> Any:
 def _not_labels(value: Any, where: str) -> LmkitError:
     return LmkitError(
         f"{where}: {brief(value)} is no label or list of labels, but spans, scores or the like; "
-        "name the labels' column with --label-column"
+        "save plain labels in a column, and name it with --label-column"
     )
 
 
@@ -77,7 +80,10 @@ def check_labels(
                     f"{inputs}: the label {label!r} looks like several; pass {task}"
                     f"--label-separator {mark!r}, or --label-separator {NO_SEPARATOR} if it is one"
                 )
-    report_labels(seen, inputs, "labels")
+    merged, spellings = Counter[str](), dict[str, str]()
+    for label, count in seen.most_common():
+        merged[spellings.setdefault(folded(label), label)] += count
+    report_labels(merged, inputs, "labels")
 
 
 def _joining_mark(label: str, seen: Counter[str], is_expected: bool) -> str | None:

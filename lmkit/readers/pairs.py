@@ -61,7 +61,9 @@ def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole]:
     options = inputs.options
     sides = [(name,) for name in dataset_of(options.dataset).languages]
     usual = (*filter(None, [inputs.trained_columns]), *sides[:1], *SOURCES)
-    source = ColumnRole("--source-column", options.source_column, usual, asks="texts")
+    source = ColumnRole(
+        "--source-column", options.source_column, usual, asks="texts", is_joined=True
+    )
     return source, ColumnRole("--target-column", options.target_column, (*sides[1:], *TARGETS))
 
 

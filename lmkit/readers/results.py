@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from lmkit.errors import LmkitError
 from lmkit.readers.choices import choices_in, is_multiple_choice
 from lmkit.readers.column_names import PREDICTED, WRITTEN
-from lmkit.readers.conll import has_entity_columns
+from lmkit.readers.conll import has_entity_columns, has_lines_of_tags
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs, ReadOptions
 from lmkit.readers.label_sets import read_label_sets
@@ -30,6 +30,14 @@ from lmkit.readers.values import text_at
 
 Row = dict[str, Any]
 T = TypeVar("T")
+
+
+class Tags(list[str]):
+    """A sentence's tags, with its words if the file has any."""
+
+    def __init__(self, record: Tagged) -> None:
+        super().__init__(as_bio(record.tags or ()))
+        self.words = () if record.words == record.tags else record.words
 
 
 def read_results(
@@ -58,7 +66,7 @@ def read_results(
             read_side(inputs, targets=True, first=() if gold else (*WRITTEN, ("text", "score")))
         )
     if kind == "tags":
-        return [list(as_bio(record.tags or ())) for record in noting(read_tagged(inputs))]
+        return list(map(Tags, noting(read_tagged(inputs, needs_words=False))))
     if kind == "labels":
         return [labels for *_, labels in noting(read_label_sets(inputs, False, gold))]
     if kind == "hits":
@@ -97,7 +105,8 @@ def first_field(name: str) -> str:
     lines = start.decode("utf-8-sig", "replace").replace("\r", "").split("\n")[:-1]
     if lines and re.fullmatch(r"\S+\s+Q0(\s+\S+){4}", lines[0]):
         return "hits"
-    return "words" if has_entity_columns(lines[:SNIFFED_LINES]) else ""
+    head = lines[:SNIFFED_LINES]
+    return "words" if has_entity_columns(head) or has_lines_of_tags(head) else ""
 
 
 def _answers(table: Table) -> Iterator[tuple[str, str]]:

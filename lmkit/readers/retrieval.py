@@ -57,7 +57,7 @@ def read_hits(inputs: Inputs) -> dict[str, Ranking]:
     found: dict[str, Ranking] = {}
     for path in inputs.files:
         lines = list(read_lines(path, inputs.options.encoding))
-        if run := _trec_rows(path, lines, 6):
+        if run := _trec_rows(path, lines, 6) or _ranked_rows(path, lines):
             found |= _trec_run(run)
             continue
         for where, row in Table(path, inputs, lines).rows():
@@ -78,6 +78,14 @@ def _trec_run(rows: list[tuple[str, list[str]]]) -> dict[str, Ranking]:
         found.setdefault(query, Ranking()).append(document)
         found[query].query_id = query
     return found
+
+
+def _ranked_rows(path: Path, lines: list[str]) -> list[tuple[str, list[str]]]:
+    """MS MARCO's query, document and rank, as TREC's columns. None for a file in another form."""
+    rows = [line.split("\t") for line in lines if line.strip()]
+    if not all(len(cells) == 3 and cells[2].strip().isdecimal() for cells in rows):
+        return []
+    return [(name_of(path), [x[0], "Q0", x[1], x[2], f"-{x[2].strip()}", ""]) for x in rows]
 
 
 def _trec_rows(path: Path, lines: list[str], width: int) -> list[tuple[str, list[str]]]:

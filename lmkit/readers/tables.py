@@ -13,7 +13,12 @@ from lmkit.progress import log
 from lmkit.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.dialects import HeaderNames, cells_of, filled_cells
-from lmkit.readers.doubts import advice_for_export, require_one_label_column, require_whole_input
+from lmkit.readers.doubts import (
+    advice_for_export,
+    is_made_from,
+    require_one_label_column,
+    require_whole_input,
+)
 from lmkit.readers.inputs import EMPTY_ROWS, Inputs
 from lmkit.readers.lines import as_texts, name_of, read_lines, within_limit
 from lmkit.readers.rows import (
@@ -46,6 +51,8 @@ class ColumnRole:
     """A JSON object without its key has an empty cell."""
     asks: Literal["texts", "labels"] | None = None
     """What to ask about, if a guess at this role leaves a like column unread."""
+    is_joined: bool = False
+    """Its columns make one text, so a JSON object needs only the first."""
     may_lack_header: bool = False
     """Its files may be ids and texts with no names above them, as MS MARCO's are."""
 
@@ -150,6 +157,9 @@ class Table:
             )
             if self.is_keyed and self._was_turned_down(row, where):
                 self._inputs.counts["dropped as not accepted"] += 1
+            elif self._header_line and width > 1 and row == self.header:
+                log.warning("%s repeats the header, and is skipped", where)
+                self._inputs.counts[EMPTY_ROWS] += 1
             elif self.is_keyed or len(row) == width:
                 yield where, row
             elif len(row) > width and not filled_cells(row[width:]):
@@ -181,7 +191,11 @@ class Table:
         """Each role's columns. `others` are read besides. It asks about a doubtful guess."""
         located, inputs = [self.locate(role) for role in roles], self._inputs
         used = {*others, *(self.header[i] for found in located for i in found)}
-        unused = {x: [row.get(x) for row in self._sample] for x in self.header if x not in used}
+        cells = {x: [row.get(x) for row in self._sample] for x in self.header}
+        unused = {x: each for x, each in cells.items() if x not in used}
+        if any(role.is_joined for role in roles):
+            parts = {x: each for x, each in cells.items() if x in used}
+            unused = {x: each for x, each in unused.items() if not is_made_from(each, parts)}
         for role, found in zip(roles, located, strict=True):
             read = [self.header[i] for i in found]
             is_remembered = inputs.trained_columns and self.has(*inputs.trained_columns)
@@ -209,6 +223,7 @@ class Table:
         labels = [i for role, found in pairs for i in found if role.is_label]
         numeric = labels if self._delimiter == ";" else []
         absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
+        absent |= {self.header[i]: None for x, found in pairs if x.is_joined for i in found[1:]}
         # Label Studio leaves out the key where nothing was chosen.
         may_lack = any(role.may_be_absent for role in roles) or self.has("annotation_id")
         absent |= {self.header[i]: None for i in labels if may_lack}
@@ -218,13 +233,23 @@ class Table:
                 row = {
                     i: keyed[self.header[i]]
                     if i in labels and isinstance(keyed.get(self.header[i]), list | dict)
-                    else text_at(keyed, self.header[i], where, self._longest)
+                    else self._text(keyed, self.header[i], where)
                     for found in located
                     for i in found
                 }
             for i in numeric:
                 row[i] = _THOUSAND_OR_NOT.sub(r"\1.\2", row[i])
             yield where, [[row[i] for i in found] for found in located]
+
+    def _text(self, row: dict[str, Any], key: str, where: str) -> str:
+        """doccano, and data for embedders, put even a lone text in a list."""
+        if isinstance(cell := row.get(key), list) and cell and all(type(x) is str for x in cell):
+            if cell[1:]:
+                raise LmkitError(
+                    f"{where}: {key!r} should be text, not {len(cell)} texts; give each its own row"
+                )
+            row = {key: cell[0]}
+        return text_at(row, key, where, self._longest)
 
     def locate(self, role: ColumnRole) -> list[int]:
         names = role.chosen_names or next((names for names in role.usual if self.has(*names)), ())

@@ -10,7 +10,7 @@ from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.readers.column_names import TAGS, WORDS, any_one_of
-from lmkit.readers.conll import is_header, is_in_columns, read_columns
+from lmkit.readers.conll import has_lines_of_tags, is_header, is_in_columns, read_columns
 from lmkit.readers.datasets import dataset_of
 from lmkit.readers.inputs import Inputs
 from lmkit.readers.labels import report_labels
@@ -27,17 +27,20 @@ _WORDS_WITH_TAGS = re.compile(r"\S+\|(O|[BI]-\S+)( \S+\|(O|[BI]-\S+))*")
 """A sentence in the IOB files that spaCy converts."""
 
 
-def read_tagged(inputs: Inputs) -> Iterator[Tagged]:
+_WORDS_WITH_SLASHES = re.compile(r"\S+/[^\s/a-z]+( \S+/[^\s/a-z]+)+")
+
+
+def read_tagged(inputs: Inputs, needs_words: bool = True) -> Iterator[Tagged]:
     seen = Counter[str]()
     for path in inputs.files:
-        for number, record in enumerate(_records(path, inputs)):
+        for number, record in enumerate(_records(path, inputs, needs_words)):
             inputs.counts["sentences"] += 1
             seen.update(record.tags or ())
             yield record if number else replace(record, opens_document=True)
     report_labels(seen, inputs, "tags")
 
 
-def _records(path: Path, inputs: Inputs) -> Iterator[Tagged]:
+def _records(path: Path, inputs: Inputs, needs_words: bool) -> Iterator[Tagged]:
     lines, inputs.row = read_lines(path, inputs.options.encoding), None
     head = [] if inputs.has_rows_only(path) else list(islice(lines, SNIFFED_LINES))
     lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
@@ -52,7 +55,15 @@ def _records(path: Path, inputs: Inputs) -> Iterator[Tagged]:
     ):
         return _rows(Table(path, inputs, lines), inputs)
     if not is_raw and _WORDS_WITH_TAGS.fullmatch(first.strip()):
-        return _joined_by_bars(path, lines)
+        return _joined_by("|", path, lines)
+    if inputs.answers != "ignored" and _WORDS_WITH_SLASHES.fullmatch(first.strip()):
+        return _joined_by("/", path, lines)
+    if inputs.answers != "ignored" and has_lines_of_tags(head):
+        if needs_words:
+            raise LmkitError(
+                f"{name_of(path)} has tags and no words; see the forms in docs/data.md"
+            )
+        return (Tagged(tags, tags) for line in lines if (tags := tuple(line.split())))
     if has_columns or (not is_raw and is_in_columns(head, path)):
         return read_columns(path, head, lines, inputs)
     return (Tagged(tuple(inputs.split_words(x)), None, text=x) for x in as_texts(lines, path))
@@ -65,14 +76,15 @@ def _has_sentence_rows(head: list[str]) -> bool:
     return any(len(line.rpartition("\t")[2].split()) > 1 for line in head[1:])
 
 
-def _joined_by_bars(path: Path, lines: Iterable[str]) -> Iterator[Tagged]:
+def _joined_by(mark: str, path: Path, lines: Iterable[str]) -> Iterator[Tagged]:
     for number, line in enumerate(lines, 1):
-        if not all("|" in item for item in line.split()):
+        if not all(mark in item for item in line.split()):
             raise LmkitError(
-                f"{name_of(path)}, line {number}: each word needs a tag, as in Ada|B-PER"
+                f"{name_of(path)}, line {number}: each word needs a tag, as in Ada{mark}B-PER"
             )
-        if parts := [item.split("|") for item in line.split()]:
-            yield Tagged(tuple(x[0] or "|" for x in parts), tuple(x[-1] for x in parts))
+        # spaCy puts a part of speech between the bars, and a word may have a slash of its own.
+        if parts := [x.split("|") if mark == "|" else x.rsplit("/", 1) for x in line.split()]:
+            yield Tagged(tuple(x[0] or mark for x in parts), tuple(x[-1] for x in parts))
 
 
 def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:

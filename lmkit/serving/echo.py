@@ -15,7 +15,7 @@ from lmkit.serving.served import ServedModel
 from lmkit.serving.worker import Call
 from lmkit.tokenization.tokenizer import Tokenizer
 
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE, _BYTES_IN_A_CHARACTER = 128, 4
 
 
 def prompt_logprobs(
@@ -51,11 +51,23 @@ def prompt_logprobs(
     return [_shown(ids, next(found) if len(ids) > 1 else [], bundle.tokenizer) for ids in prompts]
 
 
+def _texts(ids: list[int], tokenizer: Tokenizer) -> list[str]:
+    """Where several tokens spell one character, the last of them has it."""
+    texts, start = [], 0
+    for end in range(1, len(ids) + 1):
+        run = ids[start:end]
+        text = tokenizer.decode_after(ids[start - 1], run) if start else tokenizer.decode(run)
+        is_partial = end < len(ids) and len(run) < _BYTES_IN_A_CHARACTER and text[-1:] in "\ufffd"
+        texts.append("" if is_partial else text)
+        start = start if is_partial else end
+    return texts
+
+
 def _shown(ids: np.ndarray, rows: Any, tokenizer: Tokenizer) -> dict[str, list[Any]]:
     def text_of(before: int, token: int) -> str:
         return tokenizer.decode_after(before, [token]) or tokenizer.pieces([token])[0]
 
-    texts = [tokenizer.decode(ids[:1])] * bool(len(ids)) + list(map(text_of, ids, ids[1:]))
+    texts = _texts(ids.tolist(), tokenizer)
     likeliest = []
     for before, text, (own, *others) in zip(
         ids, texts[1:], map(np.ndarray.tolist, rows), strict=False

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
@@ -70,18 +70,22 @@ class ServedModel:
         """With the number of tokens that the model read."""
         tokens, tokenising = 0, ExitStack()
 
+        def expect(count: int) -> None:
+            require_within(count, self.limits.max_request_tokens, None, "tokens")
+
         def outputs(
             examples: Examples, read: Read, layers: tuple[int, ...] = ()
         ) -> list[np.ndarray]:
             nonlocal tokens
             tokenising.close()
             tokens += int(examples.sizes.sum())
-            require_within(tokens, self.limits.max_request_tokens, None, "tokens")
+            expect(tokens)
             return self.outputs(call, examples, read, type(task), layers)
 
         with tokenising:
             tokenising.enter_context(self.tokenising(task.work(records)))
-            found = task.predict_records(records, cast(Engine, _EngineWith(self.engine, outputs)))
+            engine = cast(Engine, _EngineWith(self.engine, outputs, expect))
+            found = task.predict_records(records, engine)
         self.tokens_read.inc(tokens)
         return found, tokens
 
@@ -92,6 +96,7 @@ class _EngineWith:
 
     engine: Engine
     outputs: Any
+    expect: Callable[[int], None]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.engine, name)

@@ -134,10 +134,12 @@ def divided(
     else:
         rows, unit = _examples(schema.read(inputs), schema, fraction), "examples"
     if not (held := _chosen(rows, fraction)):
-        advice = "; see --layout" if unit == "documents" else ""
+        advice = "Raise it, or give --valid"
+        if unit == "documents":
+            advice = "Put blank lines between documents, or pass --layout documents for one a line"
         raise LmkitError(
-            f"--valid-fraction {fraction} of {len(rows):,} {unit} is none, "
-            f"as {unit} stay whole and with those that share their text{advice}"
+            f"--valid-fraction {fraction} can hold out nothing, since {inputs} has too few "
+            f"distinct {unit} ({len(rows):,} in all). {advice}"
         )
     progress.log.info("read %s", ", ".join(f"{n:,} {name}" for name, n in inputs.counts.items()))
 

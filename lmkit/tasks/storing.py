@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -21,6 +21,7 @@ from lmkit.data.store import MANIFEST, Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
 from lmkit.files import beside, explaining_os_errors, replacing
 from lmkit.kernels.allocator import rare_sweeps
+from lmkit.ownership import PIECES, remove_own
 from lmkit.progress import log
 from lmkit.readers.corpus import read_corpus
 from lmkit.readers.datasets import dataset_name
@@ -97,6 +98,11 @@ def _identity(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions) ->
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+def _remove_pieces(work: Path) -> None:
+    with suppress(OSError):
+        remove_own(work, PIECES)
+
+
 @contextmanager
 def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[None]:
     """Finished pieces outlast a signal, a kill or a full disk, but not a fault in the input."""
@@ -109,14 +115,17 @@ def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[No
         # The worker that finishes first takes the pieces away from under the others.
         if not (is_shared and (destination / MANIFEST).exists()):
             if not is_shared and not (isinstance(error, OSError) and any(folder.glob("*.npz"))):
-                shutil.rmtree(folder.parent, ignore_errors=True)
+                _remove_pieces(folder.parent)
             raise
     except BaseException:
         if not (is_shared or any(folder.glob("*.npz"))):
-            shutil.rmtree(folder.parent, ignore_errors=True)
+            _remove_pieces(folder.parent)
         raise
     is_own = not is_shared or folder.with_suffix(".done").exists()
-    shutil.rmtree(folder if is_shared else folder.parent, ignore_errors=True)
+    if is_shared:
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        _remove_pieces(folder.parent)
     if not is_own:
         raise LmkitError(
             f"{destination} was made from other files meanwhile; choose another --destdir"

@@ -71,6 +71,10 @@ class ZeroShot(Predicting):
         if "second" in columns:
             raise LmkitError("--task zero-shot reads one text for each input; see --text-column")
         texts = [columns["text"][number] for number in range(len(columns["text"]))]
+        pairs = np.add.outer(
+            columns["text"].lengths, list(map(len, self.tokenizer.encode(self._sentences)))
+        )
+        engine.expect(int(pairs.clip(max=self.bundle.config.positions).sum()))
         score, size = (
             self._entailed if self._judge else self._continued,
             max(_PAIRS_AT_ONCE // len(self._labels), 1),

@@ -183,3 +183,10 @@ def test_an_index_is_read_while_another_process_holds_its_lock_or_none_can(cli, 
     Path(".faq.lock").unlink(missing_ok=True)
     Path(".faq.lock").mkdir()  # As on a read-only volume, no lock can be made.
     assert cli(*searching, "--index faq --corpus corpus.txt --query-prompt", [""]).out == first
+
+
+def test_a_file_where_preprocess_keeps_its_pieces_stays(cli):
+    Path(".data-bin.pieces").mkdir()
+    Path(".data-bin.pieces/mine.txt").write_text("Mine.")
+    cli("preprocess --train", write_lines("in.txt", sentences(20)))
+    assert [path.name for path in Path(".data-bin.pieces").iterdir()] == ["mine.txt"]

@@ -177,7 +177,7 @@ def test_a_tuned_marian_writes_the_same_in_ctranslate2(cli):
         (folder / f"{side}.spm").write_bytes(trained())
     (folder / "vocab.json").write_text(json.dumps({piece: n for n, piece in enumerate(pieces)}))
     write_lines("pairs.a", sentences(20)), write_lines("pairs.b", sentences(20, seed=1))
-    cli("finetune --model model --trainpref pairs -s a -t b --max-update 30 --lr 1e-2")
+    cli("finetune --model model --trainpref pairs -s a -t b --max-update 4 --lr 2e-2")
     assert "CTranslate2" not in cli("convert --to hf checkpoints tuned").err
     ctranslate2.converters.TransformersConverter("tuned").convert("ct2")
     tokenizer, (source, target) = transformers.AutoTokenizer.from_pretrained("tuned"), TEXTS[:2]
@@ -186,4 +186,4 @@ def test_a_tuned_marian_writes_the_same_in_ctranslate2(cli):
     ours = logits.log_softmax(1).gather(1, batch["labels"].T).flatten().tolist()
     sides = [tokenizer.convert_ids_to_tokens(batch[name][0]) for name in ("input_ids", "labels")]
     (theirs,) = ctranslate2.Translator("ct2").score_batch([sides[0]], [sides[1][:-1]])
-    assert theirs.log_probs == pytest.approx(ours, abs=1e-3)
+    assert theirs.log_probs == pytest.approx(ours, abs=1e-4)

@@ -337,3 +337,63 @@ def test_blank_lines_at_the_end_of_a_file_are_not_records(metric, lines):
 def test_blank_lines_at_the_end_of_one_parallel_file(cli):
     write_lines("a.s", LONG), write_lines("a.t", [*LONG, "", ""])
     assert "train: 2 pairs" in cli("preprocess --trainpref a -s s -t t").err
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [f"{tag}\t{word}" for word, tag in zip(WORDS, TAGS, strict=True)],
+        [" ".join(map("/".join, zip(WORDS, TAGS, strict=True)))],
+    ],
+    ids=["tags first", "slashes"],
+)
+def test_tags_before_their_words_or_after_a_slash(lines):
+    (record,) = read("tagging", write_lines("in.txt", lines))
+    assert (record.words, record.tags) == (WORDS, TAGS)
+
+
+def test_a_sentences_tags_on_each_line_are_scored_and_not_trained_on(cli):
+    write_lines("ref.txt", ["B-PER I-PER O B-LOC", "O B-ORG O B-LOC"])
+    write_lines("sys.txt", ["O O O B-LOC", "B-PER O O B-LOC"])
+    assert lmkit.score(sys="sys.txt", ref="ref.txt")["f1"] == pytest.approx(400 / 7)
+    assert "no words" in cli.fails("preprocess --task tagging --train ref.txt")
+
+
+def test_tags_of_other_sentences_are_not_scored(cli):
+    write_lines("ref.txt", ["Ada B-PER", "saw O", ". O"])
+    write_lines("sys.txt", ["Obi B-PER", "ate O", ". O"])
+    assert "sentence 1 differs" in cli.fails("score --sys sys.txt --ref ref.txt")
+
+
+def test_what_a_data_frame_writes_for_nothing_is_no_label():
+    frame = pd.DataFrame({"text": LONG, "label": [1, None]})
+    for _ in range(2):
+        frame.to_csv("in.csv", na_rep="NaN", mode="a")
+    assert [x.label for x in read("classification", "in.csv")] == ["1", "1"]
+    frame.assign(label=[{"fee"}, set()]).to_csv("sets.csv")
+    assert [json.loads(x.label) for x in read("multi-label", "sets.csv")] == [["fee"], []]
+
+
+def test_long_dates_and_authors_raise_no_question():
+    row = {"text": LONG[0], "label": "a", "created_at": "Mon Jan 01 00:00:00 +0000 2024"}
+    assert len(read("classification", saved([row | {"authors": "A. B, C. D and E. F"}]))) == 1
+
+
+def test_instructions_with_no_input_or_with_the_whole_prompt_written_out():
+    rows = [{"instruction": LONG[0], "output": "a"}, {"instruction": "Say", "input": "b"}]
+    rows[1]["output"] = LONG[1]
+    rows = [row | {"text": f"Below is a task. {' '.join(row.values())}"} for row in rows]
+    assert [x.source for x in read("seq2seq", saved(rows))] == [LONG[0], "Say b"]
+
+
+def test_a_lone_text_in_a_list():
+    (record,) = read("embedding", saved([{"query": "a", "pos": ["b"], "neg": ["c"]}]))
+    assert record.texts == ("a", "b", "c")
+    with pytest.raises(lmkit.LmkitError, match="its own row"):
+        read("embedding", saved([{"query": "a", "pos": ["b"], "neg": ["c", "d"]}]))
+
+
+def test_ms_marcos_run_goes_by_its_ranks():
+    write_lines("run.tsv", ["q1\td7\t10", "q1\td3\t2", "q1\td5\t1"])
+    write_lines("qrels.txt", ["q1 0 d3 1"])
+    assert lmkit.score(metric="retrieval", sys="run.tsv", ref="qrels.txt")["mrr@10"] == 50

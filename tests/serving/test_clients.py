@@ -3,6 +3,7 @@
 import pytest
 
 from lmkit.loading.locate import load_tokenizer
+from tests.serving.server import serving
 
 pytestmark = pytest.mark.xdist_group("serving")
 
@@ -50,3 +51,13 @@ def test_a_prompt_is_scored_with_echo_and_logprobs(more, server, models):
         best = max(found.top_logprobs[place].values())
         assert best == pytest.approx(step["logprobs"]["token_logprobs"][0], abs=1e-4)
         assert found.token_logprobs[place] <= best
+
+
+@pytest.mark.hub
+def test_an_echoed_character_that_takes_several_tokens_comes_once(hub):
+    with serving({"gpt": hub("distilbert/distilgpt2")}) as server:
+        (choice,) = server("completions", prompt="é 猫!", echo=True, logprobs=1, max_tokens=0)[
+            "choices"
+        ]
+    tokens, offsets = (choice["logprobs"][name] for name in ("tokens", "text_offset"))
+    assert ("".join(tokens), offsets[-1]) == ("é 猫!", 3)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import signal
 import socket
 import sys
@@ -97,6 +98,14 @@ def test_clients_that_stall_are_dropped_and_do_not_hold_up_a_stop(models):
 def test_a_small_request_for_much_work_is_refused_before_any(body, server):
     assert len(json.dumps(body)) < 70_000
     assert "counting each use" in server.refusal("predict", **{"model": "gpt"} | body)["message"]
+
+
+def test_zero_shot_counts_all_its_tokens_before_it_reads_any(server):
+    body = {"inputs": ["The red cat"] * 1000, "labels": [f"a {n}" for n in range(100)]}
+    before = server.ask("/metrics")[1]
+    assert "tokens" in server.refusal("predict", model="gpt", task="zero-shot", **body)["message"]
+    passes = [re.findall(r"batch_size_sum.*", str(x)) for x in (before, server.ask("/metrics")[1])]
+    assert passes[0] == passes[1]
 
 
 def test_limits(guarded):

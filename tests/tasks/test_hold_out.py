@@ -39,7 +39,7 @@ def test_a_corpus_gives_whole_documents(cli):
 
 def test_a_corpus_of_one_document_is_refused(cli):
     Path("book.txt").write_text(corpus_text(9).replace("\n\n", "\n"))
-    assert "of 1 documents" in cli.fails("preprocess --train book.txt --valid-fraction 0.2")
+    assert "(1 in all)" in cli.fails("preprocess --train book.txt --valid-fraction 0.2")
 
 
 @pytest.mark.parametrize(
