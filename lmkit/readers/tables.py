@@ -295,7 +295,8 @@ def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:
     has_ids = len(first) > 1 and len(set(ids)) == len(ids) and all(len(x.split()) == 1 for x in ids)
     numbered = [str(n) for n in range(1, len(first) + 1)]
     rest = numbered[has_ids:]
-    return ["id"] * has_ids + (rest if len(rest) > 1 else ["text"])
+    is_one_text = not any(filled_cells(row[has_ids + 1 :]) for row in rows)
+    return ["id"] * has_ids + (["text", *rest[1:]] if is_one_text else rest)
 
 
 def _title_rows(rows: list[Any]) -> int:

@@ -22,6 +22,7 @@ from lmkit.readers.values import text_at, texts_at, unpacked
 
 SNIFFED_LINES = 300
 _SAVED_LIST = re.compile(r"""\s*\[\s*(['"\[{\]]|np\.|-?\d+[\s,]|\d\])""")
+_QUOTED_CELLS = re.compile(r'"[^\t]*"(\t"[^\t]*")+|"#.*"')
 _SENTENCE_IDS = any_one_of("sentence_id sent_id sentence#")
 _WORDS_WITH_TAGS = re.compile(r"\S+\|(O|[BI]-\S+)( \S+\|(O|[BI]-\S+))*")
 """A sentence in the IOB files that spaCy converts."""
@@ -64,9 +65,15 @@ def _records(path: Path, inputs: Inputs, needs_words: bool) -> Iterator[Tagged]:
                 f"{name_of(path)} has tags and no words; see the forms in docs/data.md"
             )
         return (Tagged(tags, tags) for line in lines if (tags := tuple(line.split())))
+    if first and all(_QUOTED_CELLS.fullmatch(line) for line in head if line.strip('\t" ')):
+        head, lines = list(map(_unquoted, head)), chain(map(_unquoted, lines))
     if has_columns or (not is_raw and is_in_columns(head, path)):
         return read_columns(path, head, lines, inputs)
     return (Tagged(tuple(inputs.split_words(x)), None, text=x) for x in as_texts(lines, path))
+
+
+def _unquoted(line: str) -> str:
+    return "\t".join(cell[1:-1].replace('""', '"') for cell in line.split("\t"))
 
 
 def _has_sentence_rows(head: list[str]) -> bool:

@@ -344,10 +344,11 @@ def test_blank_lines_at_the_end_of_one_parallel_file(cli):
     [
         [f"{tag}\t{word}" for word, tag in zip(WORDS, TAGS, strict=True)],
         [" ".join(map("/".join, zip(WORDS, TAGS, strict=True)))],
+        [f'"{n + 1}"\t"{WORDS[n]}"\t"{TAGS[n]}"' for n in range(6)],
     ],
-    ids=["tags first", "slashes"],
+    ids=["tags first", "slashes", "quoted"],
 )
-def test_tags_before_their_words_or_after_a_slash(lines):
+def test_tags_before_their_words_after_a_slash_or_in_quotes(lines):
     (record,) = read("tagging", write_lines("in.txt", lines))
     assert (record.words, record.tags) == (WORDS, TAGS)
 
@@ -397,3 +398,9 @@ def test_ms_marcos_run_goes_by_its_ranks():
     write_lines("run.tsv", ["q1\td7\t10", "q1\td3\t2", "q1\td5\t1"])
     write_lines("qrels.txt", ["q1 0 d3 1"])
     assert lmkit.score(metric="retrieval", sys="run.tsv", ref="qrels.txt")["mrr@10"] == 50
+
+
+def test_ids_and_texts_with_a_tab_at_each_lines_end(search):
+    write_lines("in.tsv", [f"d{n}\t{text}\t" for n, text in enumerate(LONG)])
+    (found,) = search("--corpus in.tsv --top-k 1 --input", write_lines("q.txt", LONG[1:]))
+    assert found["hits"][0]["id"] == "d1"
