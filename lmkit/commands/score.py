@@ -148,7 +148,7 @@ def _metric(name: str, given: UserOptions) -> Metric:
 def _perplexity(
     own: ScoreOptions, reading: ReadOptions, given: UserOptions, is_split: bool
 ) -> dict[str, Any]:
-    files, runner = Inputs(reading, (str(own.input),)), Runner(given)
+    files, runner = Inputs(reading, (str(own.input),), answers="ignored"), Runner(given)
     given.finish("perplexity")
     if not runner.task.generates():
         raise LmkitError(f"{runner.name} has no perplexity; {_HOW_TO_SCORE}")

@@ -1,7 +1,6 @@
 """Reads sources with their targets: parallel files, tables, news stories and dialogues."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -46,8 +45,6 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     role = _roles(inputs)[targets]
     if targets:
         role = ColumnRole(role.flag, role.chosen, (*first, *role.usual, ("text",)))
-    else:
-        inputs = replace(inputs, answers="ignored")
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)

@@ -243,7 +243,8 @@ class Table:
 
     def _text(self, row: dict[str, Any], key: str, where: str) -> str:
         """doccano, and data for embedders, put even a lone text in a list."""
-        if isinstance(cell := row.get(key), list) and cell and all(type(x) is str for x in cell):
+        cell, is_file = row.get(key), self._inputs.rows is None
+        if is_file and isinstance(cell, list) and {type(x) for x in cell} == {str}:
             if cell[1:]:
                 raise LmkitError(
                     f"{where}: {key!r} should be text, not {len(cell)} texts; give each its own row"

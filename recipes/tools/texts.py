@@ -19,7 +19,8 @@ def _sentences(part: slice, source: str, output: str) -> None:
     from lmkit.readers.pairs import read_side
     from lmkit.tokenization.sentences import split_sentences
 
-    texts = map(on_one_line, read_side(Inputs(ReadOptions(), (source,)), targets=False))
+    inputs = Inputs(ReadOptions(), (source,), answers="ignored")
+    texts = map(on_one_line, read_side(inputs, targets=False))
     _write(output, ("".join(split_sentences(text)[part]).strip() for text in texts))
 
 

@@ -404,3 +404,13 @@ def test_ids_and_texts_with_a_tab_at_each_lines_end(search):
     write_lines("in.tsv", [f"d{n}\t{text}\t" for n, text in enumerate(LONG)])
     (found,) = search("--corpus in.tsv --top-k 1 --input", write_lines("q.txt", LONG[1:]))
     assert found["hits"][0]["id"] == "d1"
+
+
+def test_perplexity_takes_both_sides_from_one_table(pretrained):
+    table = saved([{"article": LONG[0], "highlights": LONG[1]}])
+    source, target = write_lines("a.txt", LONG[:1]), write_lines("b.txt", LONG[1:])
+    scores = [
+        lmkit.score(model=pretrained("bart"), input=x, ref=y)
+        for x, y in ((table, table), (source, target))
+    ]
+    assert scores[0] == scores[1]
