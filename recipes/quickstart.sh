@@ -29,7 +29,8 @@ step() {
 [[ -e data-bin ]] || step lmkit preprocess --train corpus.txt --layout documents --vocab-size 35
 quickly=(--dropout 0 --max-tokens 700 --lr 3e-3 --log-interval 200 --save-interval 0)
 step lmkit pretrain --arch bart-tiny --width 64 --heads 4 --tokens-per-sample 42 --noise mask \
-    --no-mask-whole-words --mask-prob 0.15 --max-update 400 "${quickly[@]}" --save-dir pretrained
+    --no-mask-whole-words --mask-prob 0.15 --max-update 400 --paper-init "${quickly[@]}" \
+    --save-dir pretrained
 step lmkit finetune --model pretrained --trainpref train -s source -t target \
     --max-update 800 "${quickly[@]}" --save-dir vowels
 step lmkit generate --model vowels --beam 5 --input test.source --output test.output --overwrite

@@ -54,6 +54,9 @@ class StartOptions:
     fast: bool = option(
         False, "Train the --arch with modern parts and Muon, and not as its paper did."
     )
+    paper_init: bool = option(
+        False, "In pretrain, draw all first weights at random, as the --arch's paper did."
+    )
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
 from lmkit.models.digests import WHOLE
 from lmkit.models.draft import Draft
+from lmkit.models.head_start import give_head_start
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
 from lmkit.options import UserOptions, names, refuse
@@ -92,6 +93,7 @@ class Run:
         self._objective, start = given.take(ObjectiveOptions), given.take(StartOptions)
         self._arch = start.arch and architectures.resolve(start.arch)
         self._model, self._is_fast, self._kept = start.model, start.fast, start.pretrained_layers
+        self._has_paper_init = start.paper_init
         if bool(start.arch) == bool(start.model):
             raise LmkitError("give either --arch, to start from random weights, or --model")
         if start.arch or "lora_rank" not in given.values:
@@ -104,7 +106,9 @@ class Run:
             refuse(given.among(DistillationOptions), "a run without --teacher")
         if start.model:
             refuse(
-                given.among(SizeOptions) + ["fast"] * start.fast,
+                given.among(SizeOptions)
+                + ["fast"] * start.fast
+                + ["paper_init"] * start.paper_init,
                 "a --model that already has weights",
             )
             path = Path(start.model).expanduser().resolve()
@@ -133,7 +137,7 @@ class Run:
         resuming = self.folder.last.exists()
         self._identify_model()
         self.identify({"arch": self._arch, "fast": self._is_fast, "seed": self._objective.seed})
-        self.identify({"pretrained_layers": self._kept})
+        self.identify({"pretrained_layers": self._kept, "paper_init": self._has_paper_init})
         self.given.suggested = defaults.fast_options(pretraining) if self._is_fast else {}
         for group in (SizeOptions, DropoutOptions, LoraOptions):
             self.identify(vars(self.given.take(group)))
@@ -148,11 +152,15 @@ class Run:
             name = self.given.values.get("model", self.folder.last)
             data.require_tokenizer(bundle.tokenizer, name, training=True)
 
+        if not pretraining:
+            refuse(["paper_init"] * self._has_paper_init, "finetune")
         train = data.open("train")
         task, criterion = self._choose(pretraining, data, train, bundle)
         is_tuned = False
         if not resuming:  # A resumed run finds what is prepared here in its checkpoint.
             is_tuned = self._prepare(task, criterion, data, train, teacher) and not pretraining
+            if pretraining and not (bundle or self._has_paper_init):
+                give_head_start(task.draft.model, train["text"])
         preparation.freeze(task)
         if teacher:
             task.reads_all_states = True

@@ -214,6 +214,7 @@ def test_validation_loss_falls_on_real_text(options, wikitext, cli):
         options,
         SMALL,
         "--tokens-per-sample 64 --batch-size 8 --max-update 60 --validate-interval-updates 5",
+        "--paper-init",  # Otherwise an encoder starts where these few updates end.
     )
     first, *_, last = logged("checkpoints", "valid")
     assert last["nll_loss"] < first["nll_loss"] - 0.3

@@ -1,0 +1,91 @@
+"""First weights with which a new model knows its tokens' frequencies, and attends to neighbours.
+
+From the papers' random weights, a hidden token has nothing to attend by until the position table
+has learned which positions are neighbours. Neither of the two changes gains much without the other.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lmkit.data.store import Ragged
+from lmkit.models.family import INIT_DEVIATION
+from lmkit.models.model import Model
+from lmkit.nn.block import SelfAttention, SourceAttention
+from lmkit.nn.stack import Stack
+
+_AMPLITUDE = 2 * INIT_DEVIATION
+"""The positions then have about as much of a state's length as the token has."""
+
+
+_SAMPLED_TEXTS = 100_000
+
+
+@torch.no_grad()
+def give_head_start(model: Model, texts: Ragged) -> None:
+    """For encoders and encoder-decoders with a table of positions. Others learn without it."""
+    config, stacks = model.config, [each for each in model.children() if isinstance(each, Stack)]
+    is_plain = all(
+        isinstance(x.positions, nn.Embedding) and type(x.layers()[0].attention) is SelfAttention
+        for x in stacks
+    )
+    if config.causal or config.scale_embeddings or not (is_plain and "vocabulary" in model.heads):
+        return
+    if (bias := model.vocabulary_head.bias) is not None:
+        places = range(0, len(texts), len(texts) // _SAMPLED_TEXTS + 1)
+        counts = np.bincount(np.concatenate([texts[n] for n in places]), minlength=len(bias))
+        logits = torch.from_numpy(np.log1p(counts))
+        bias.copy_(logits - logits.mean())
+    table = model.embedding.weight
+    ends = math.log10(math.pi / 2), math.log10(math.pi / config.positions)
+    if len(rates := torch.logspace(*ends, table.size(1) // 8)):
+        # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
+        table[:, : 2 * len(rates)] = 0
+        for stack in stacks:
+            is_decoder = bool(config.decoder_layers) and stack is model.stack
+            _attend_by_position(stack, rates, config.width, is_decoder)
+
+
+def _attend_by_position(stack: Any, rates: Tensor, width: int, is_decoder: bool) -> None:
+    positions = stack.positions.weight.zero_()
+    angles = torch.arange(len(positions))[:, None] * rates
+    positions[:, : 2 * len(rates)] = _AMPLITUDE * torch.cat([angles.sin(), angles.cos()], 1)
+    if stack.segments is not None:
+        stack.segments.weight.zero_()
+    reader = _unprojection(stack, width)[: 2 * len(rates)]
+    _look_aside(stack.layers()[0].attention, rates, reader, is_decoder)
+    for part in stack.modules():
+        if isinstance(part, SourceAttention):
+            _look_across(part, reader)
+
+
+def _unprojection(stack: Stack, width: int) -> Tensor:
+    """It leads from a block's input back to the tables' vectors, which ALBERT has widened."""
+    if not isinstance(stack.input_projection, nn.Linear):
+        return torch.eye(width)
+    weight = stack.input_projection.weight
+    nn.init.orthogonal_(weight, gain=max(1, width / weight.size(1)) ** 0.5)
+    return torch.linalg.pinv(weight)
+
+
+def _look_aside(attention: Any, rates: Tensor, reader: Tensor, is_decoder: bool) -> None:
+    """Each head gets one distance: -1, 1, -2, 2 and so on, or in a decoder -1, -2 and so on."""
+    heads = torch.arange(attention.heads)
+    distances = -1 - heads if is_decoder else (heads // 2 + 1) * (2 * (heads % 2) - 1)
+    keys = torch.randn(attention.heads, attention.head_width, len(reader)) / len(reader) ** 0.5
+    # Turning a position's sinusoids by these angles gives those of the one so far from it.
+    angles, (of_sines, of_cosines) = distances[:, None, None] * rates, keys.chunk(2, 2)
+    sin, cos = angles.sin(), angles.cos()
+    queries = torch.cat([of_sines * cos - of_cosines * sin, of_sines * sin + of_cosines * cos], 2)
+    for weight, wanted in zip(attention.qkv.weight.chunk(3), (queries, keys), strict=False):
+        weight.copy_(wanted.flatten(0, 1) @ reader)
+
+
+def _look_across(attention: Any, reader: Tensor) -> None:
+    """A decoder's position attends to the same one in the source, which is how copying starts."""
+    keys = attention.kv.weight.chunk(2)[0]
+    keys.copy_(torch.randn(len(keys), len(reader)) / len(reader) ** 0.5 @ reader)
+    attention.query.weight.copy_(keys)

@@ -1,0 +1,55 @@
+"""New models beat their controls at the default settings. A falling loss would not show that."""
+
+import random
+import string
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+import lmkit
+from lmkit.data.store import DataFolder
+from tests.support import logged, write_lines
+
+WORDS = ["".join(random.Random(n).sample(string.ascii_lowercase, 4)) for n in range(60)]
+SIZE = {"layers": 1, "width": 64, "heads": 2, "tokens_per_sample": 32, "batch_size": 16}
+
+
+def chains(count, seed, strides):
+    """All words are equally frequent. The next is one of `strides` further on in their list."""
+    rng = random.Random(seed)
+    steps = ([rng.randrange(60), *rng.choices(strides, k=11)] for _ in range(count))
+    return [" ".join(WORDS[n % 60] for n in np.cumsum(each)) for each in steps]
+
+
+def pretrained(arch, strides, **options):
+    files = {"train": chains(2000, 0, strides), "valid": chains(100, 1, strides)}
+    paths = {name: write_lines(f"{name}.txt", lines) for name, lines in files.items()}
+    data = lmkit.preprocess(**paths, tokenizer_type="wordpiece", vocab_size=400, layout="documents")
+    return lmkit.pretrain(data, arch=arch, save_interval=0, **SIZE | options)
+
+
+@pytest.mark.parametrize("arch", ["bert-tiny", "roberta-tiny"])
+def test_an_encoder_reads_a_hidden_tokens_neighbours(arch):
+    run = pretrained(arch, [1, 7], max_update=300, sentence_task="none")
+    counts = np.bincount(DataFolder(Path("data-bin")).open("valid")["text"].values)
+    shares = counts[counts > 0] / counts.sum()
+    unigram_entropy = -(shares * np.log(shares)).sum()
+    assert logged(run, "valid")[-1]["hidden_nll_loss"] < unigram_entropy - 1
+
+
+def test_a_bart_copies_its_source():
+    model = lmkit.load(pretrained("bart-tiny", range(60), layers=2, max_update=400))
+    texts = chains(50, 2, range(60))
+    true, shuffled = (model.score(x, texts)["perplexity"] for x in (texts, texts[1:] + texts[:1]))
+    assert 4 * true < shuffled
+
+
+def test_the_papers_first_weights_are_all_random(corpus, cli):
+    command = "pretrain --arch bert-tiny --max-update 1 --lr 0 --batch-size 2", corpus
+    cli(*command, "--paper-init")
+    weights = load_file("checkpoints/checkpoint_last/model.safetensors")
+    assert weights["embedding.weight"].all()
+    assert not weights["heads.vocabulary.bias"].any()
+    assert "--paper-init was True" in cli.fails(*command)
