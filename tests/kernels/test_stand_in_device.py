@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -151,11 +150,8 @@ def test_a_server_runs_its_models_on_the_device(folder):
 
 
 def test_the_tests_for_a_card_pass_on_it_from_the_files_that_travel(tmp_path):
-    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT)
-    for name in map(Path, listed.decode().splitlines()):
-        if (ROOT / name).is_file() and name.parts[0] in ("tests", "pyproject.toml"):
-            name.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, name)
+    shutil.copytree(ROOT / "tests", "tests", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", ".")
     command = [sys.executable, "-m", "pytest", "tests/training/test_on_a_gpu.py", "--stand-in"]
     # The two precisions take one path, and a CPU is slow in this one.
     command += ["-q", "--tb=short", "-k", "not fp16"]
