@@ -24,8 +24,10 @@ _SAME_MEANING = {
     "start_token": "decoder_start_token_id",
     "first_token": "forced_bos_token_id",
 }
+_CUTOFFS = ("min_p", "epsilon_cutoff", "eta_cutoff", "top_h")
+_OF_SAMPLING = ("temperature", "top_k", "top_p", "typical_p", *_CUTOFFS)
 _RARER = {
-    **{name: (name, 0) for name in ("min_p", "epsilon_cutoff", "eta_cutoff", "top_h")},
+    **{name: (name, 0) for name in _CUTOFFS},
     "typical_p": ("typical_p", 1),
     "banned_first_tokens": ("begin_suppress_tokens", []),
     "input_no_repeat_ngram": ("encoder_no_repeat_ngram_size", 0),
@@ -137,20 +139,7 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
         log.warning("transformers ranks beams a little differently from fairseq")
     theirs = {their_name: ours.get(name) for name, their_name in _SAME_MEANING.items()}
     # transformers refuses settings that the chosen kind of search does not use.
-    unused = (
-        []
-        if ours.get("sampling")
-        else [
-            "temperature",
-            "top_k",
-            "top_p",
-            "top_h",
-            "min_p",
-            "typical_p",
-            "epsilon_cutoff",
-            "eta_cutoff",
-        ]
-    )
+    unused = [] if ours.get("sampling") else list(_OF_SAMPLING)
     theirs |= {key: ours.get(name) for name, (key, _) in _RARER.items()}
     theirs["bad_words_ids"] = ours.get("banned_phrases")
     theirs["sequence_bias"] = [[run, amount] for amount, *run in ours.get("biases", ())] or None

@@ -26,7 +26,7 @@ _SAMPLED_TEXTS = 100_000
 
 @torch.no_grad()
 def give_head_start(model: Model, texts: Ragged) -> None:
-    """For encoders and encoder-decoders with a table of positions. Others learn without it."""
+    """For encoders and encoder-decoders with a table of positions. Others stay as they are."""
     config, stacks = model.config, [each for each in model.children() if isinstance(each, Stack)]
     is_plain = all(
         isinstance(x.positions, nn.Embedding) and type(x.layers()[0].attention) is SelfAttention

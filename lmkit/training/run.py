@@ -133,6 +133,8 @@ class Run:
             self.identify({"model": self._model})
 
     def start_or_resume(self, pretraining: bool, data: DataFolder | RawData) -> None:
+        if self._has_paper_init and not pretraining:
+            refuse(["paper_init"], "finetune")
         self.earlier = self.folder.earlier_run()
         resuming = self.folder.last.exists()
         self._identify_model()
@@ -152,8 +154,6 @@ class Run:
             name = self.given.values.get("model", self.folder.last)
             data.require_tokenizer(bundle.tokenizer, name, training=True)
 
-        if not pretraining:
-            refuse(["paper_init"] * self._has_paper_init, "finetune")
         train = data.open("train")
         task, criterion = self._choose(pretraining, data, train, bundle)
         is_tuned = False

@@ -53,3 +53,6 @@ def test_the_papers_first_weights_are_all_random(corpus, cli):
     assert weights["embedding.weight"].all()
     assert not weights["heads.vocabulary.bias"].any()
     assert "--paper-init was True" in cli.fails(*command)
+    tuning = "finetune --arch bert-tiny --paper-init --task classification --save-dir tuned --train"
+    assert "--paper-init" in cli.fails(tuning, write_lines("in.csv", ["text,label", "a,b", "c,d"]))
+    assert not Path("tuned/lmkit-data").exists()
