@@ -56,7 +56,7 @@ train() {
         --nproc-per-node "$GPUS" -m -- lmkit_cli)
     [[ $1 == finetune ]] || more=${PRETRAIN_OPTIONS:-}
     [[ " $* " != *" --arch "* ]] || more+=" ${SIZE_OPTIONS:-}"
-    [[ $1 == finetune || " $* " != *" --arch "* ]] || more+=" --paper-init"
+    [[ $1 == finetune || " $* " != *" --arch "* ]] || more="--paper-init $more"
     step "${launch[@]}" "$1" --save-dir "${@:2}" $more
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lmkit.data.sizes import Sizes
+from lmkit.data.sizes import Sizes, derangement
 from lmkit.kernels.devices import to_device
 from lmkit.nn.packed import NEVER_A_KEY, Packed, as_indices
 
@@ -86,6 +86,17 @@ class Examples:
         return replace(
             self, sizes=self.sizes[indices], build=lambda i, rng: self.build(indices[i], rng)
         )
+
+    def with_shuffled_sources(self) -> "Examples":
+        """Each example's encoder reads the source of another."""
+        others, sizes = derangement(len(self)), np.asarray(self.sizes)
+
+        def build(index: int, rng: LazyRandom) -> Example:
+            own, other = self.build(index, rng), self.build(others[index], rng)
+            source = other.sequences[0].source
+            return replace(own, sequences=[replace(x, source=source) for x in own.sequences])
+
+        return replace(self, sizes=np.maximum(sizes, sizes[others]), build=build)
 
     def smallest(self) -> "Batch":
         """A cheap batch, for finding out what batches hold."""

@@ -82,6 +82,12 @@ def order_of(sizes: Sizes, seed: int, epoch: int) -> np.ndarray | Computed:
     return np.random.default_rng([seed, epoch, 0, 1]).permutation(len(sizes))
 
 
+def derangement(count: int) -> np.ndarray:
+    """A fixed random order in which nothing keeps its place, unless it is alone."""
+    cycle = np.random.default_rng(0).permutation(count)
+    return np.roll(cycle, 1)[cycle.argsort()]
+
+
 def permuted(places: np.ndarray, count: int, seed: int, epochs: int | np.ndarray) -> np.ndarray:
     """What stands at these places in a random order of `count` numbers, which is never written out.
 

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lmkit.data.sizes import derangement
 from lmkit.errors import LmkitError
 from lmkit.files import read_versioned, write_json
 from lmkit.progress import log
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 _SAMPLES, _SAMPLE_BYTES = 64, 1 << 20
 _BLOCK = 1 << 22
+_SAMPLED_STRETCHES, _STRETCH = 1024, 4096
 _OFFSET = np.dtype("<i8")
 
 
@@ -63,6 +65,22 @@ class Ragged:
     def lengths_in_blocks(self) -> Iterator[np.ndarray]:
         for start in range(0, max(len(self), 1), _BLOCK):
             yield np.diff(self.offsets[start : start + _BLOCK + 1])
+
+    def sampled_values(self) -> np.ndarray:
+        """All of them, or of a long column some four million, in evenly spaced stretches."""
+        stride = max(len(self.values) // _SAMPLED_STRETCHES, _STRETCH)
+        stretches = [self.values[n : n + _STRETCH] for n in range(0, len(self.values) + 1, stride)]
+        return np.concatenate(stretches, dtype=np.int64)
+
+    def token_counts(self, size: int) -> np.ndarray:
+        """How often each id below `size` is among the `sampled_values`."""
+        return np.bincount(self.sampled_values(), minlength=size)
+
+    def picked(self, indices: np.ndarray) -> Self:
+        return self.of([self[index] for index in indices], np.int64)
+
+    def shuffled(self) -> Self:
+        return self.picked(derangement(len(self)))
 
     def text(self, index: int) -> str:
         return self.values[self.offsets[index] : self.offsets[index + 1]].tobytes().decode()

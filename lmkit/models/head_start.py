@@ -1,7 +1,7 @@
-"""First weights with which a new model knows its tokens' frequencies, and attends to neighbours.
+"""First weights with which a new model attends to neighbours, and knows which tokens are alike.
 
 From the papers' random weights, a hidden token has nothing to attend by until the position table
-has learned which positions are neighbours. Neither of the two changes gains much without the other.
+has learned which positions are neighbours, and that table learns nothing until something attends.
 """
 
 import math
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmkit.data.cooccurrence import neighbour_information
 from lmkit.data.store import Ragged
 from lmkit.models.family import INIT_DEVIATION
 from lmkit.models.model import Model
@@ -19,15 +20,17 @@ from lmkit.nn.stack import Stack
 
 _AMPLITUDE = 2 * INIT_DEVIATION
 """The positions then have about as much of a state's length as the token has."""
-
-
-_SAMPLED_TEXTS = 100_000
+_LARGEST_PAPER_WIDTH = 1024
+_MOST_DIRECTIONS = 96
+_COUNTED_SHARE = 0.8
+"""Of a token vector's variance. The rest stays random, so that no two tokens start as one."""
 
 
 @torch.no_grad()
 def give_head_start(model: Model, texts: Ragged) -> None:
     """For encoders and encoder-decoders with a table of positions. Others stay as they are."""
-    config, stacks = model.config, [each for each in model.children() if isinstance(each, Stack)]
+    config = model.config
+    stacks: list[Any] = [each for each in model.children() if isinstance(each, Stack)]
     is_plain = all(
         isinstance(x.positions, nn.Embedding) and type(x.layers()[0].attention) is SelfAttention
         for x in stacks
@@ -35,18 +38,33 @@ def give_head_start(model: Model, texts: Ragged) -> None:
     if config.causal or config.scale_embeddings or not (is_plain and "vocabulary" in model.heads):
         return
     if (bias := model.vocabulary_head.bias) is not None:
-        places = range(0, len(texts), len(texts) // _SAMPLED_TEXTS + 1)
-        counts = np.bincount(np.concatenate([texts[n] for n in places]), minlength=len(bias))
-        logits = torch.from_numpy(np.log1p(counts))
+        logits = torch.from_numpy(np.log1p(texts.token_counts(len(bias))))
         bias.copy_(logits - logits.mean())
     table = model.embedding.weight
     ends = math.log10(math.pi / 2), math.log10(math.pi / config.positions)
-    if len(rates := torch.logspace(*ends, table.size(1) // 8)):
-        # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
-        table[:, : 2 * len(rates)] = 0
-        for stack in stacks:
-            is_decoder = bool(config.decoder_layers) and stack is model.stack
-            _attend_by_position(stack, rates, config.width, is_decoder)
+    if not len(rates := torch.logspace(*ends, table.size(1) // 8)):
+        return
+    # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
+    table[:, : 2 * len(rates)] = 0
+    _bring_alike_together(table[:, 2 * len(rates) :], texts.sampled_values())
+    for stack in stacks:
+        is_decoder = bool(config.decoder_layers) and stack is model.stack
+        _attend_by_position(stack, rates, config.width, is_decoder)
+    # A narrow model has a high rate, whose first steps would wipe out tables of the usual size.
+    for weight in (table, *(x.positions.weight for x in stacks)):
+        weight *= max(_LARGEST_PAPER_WIDTH / table.size(1), 1) ** 0.5
+
+
+def _bring_alike_together(vectors: Tensor, tokens: np.ndarray) -> None:
+    """Tokens that have the same neighbours get like vectors: an SVD of their mutual information."""
+    size, width = vectors.shape
+    information = neighbour_information(tokens, size)
+    directions, strengths, _ = torch.svd_lowrank(information, min(_MOST_DIRECTIONS, width, size))
+    seen = torch.from_numpy(np.bincount(tokens, minlength=size) > 0)
+    found = (directions * strengths.sqrt())[seen]
+    spread = nn.init.orthogonal_(torch.empty(len(strengths), width), INIT_DEVIATION * width**0.5)
+    found = nn.functional.normalize(found - found.mean(0)) @ spread
+    vectors[seen] = _COUNTED_SHARE**0.5 * found + (1 - _COUNTED_SHARE) ** 0.5 * vectors[seen]
 
 
 def _attend_by_position(stack: Any, rates: Tensor, width: int, is_decoder: bool) -> None:

@@ -55,7 +55,7 @@ class StartOptions:
         False, "Train the --arch with modern parts and Muon, and not as its paper did."
     )
     paper_init: bool = option(
-        False, "In pretrain, draw all first weights at random, as the --arch's paper did."
+        False, "In pretrain or --stage 1, draw all new weights at random, as the paper did."
     )
 
 

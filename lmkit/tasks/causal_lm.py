@@ -44,6 +44,13 @@ class CausalLm(Pretraining):
             sizes_of(count, lambda n: np.minimum(targets - n * length, length), length), build
         )
 
+    def targets_per_byte(self, columns: Columns) -> float | None:
+        corpus, size = Corpus(columns), len(self.tokenizer)
+        lengths = [len(spelling) for spelling in self.tokenizer.spellings(size)]
+        token_bytes = np.average(lengths, weights=columns["text"].token_counts(size))
+        targets = len(Stream(corpus, self.tokenizer["eos"])) - 1
+        return targets / float(len(corpus.tokens) * token_bytes)
+
     @property
     def _separator(self) -> list[int]:
         """What stands between documents. GPT-1 has no such token."""

@@ -260,6 +260,11 @@ class Embedding(Supervised):
             columns, label_numbers(columns, trained_for.labels) if trained_for.labels else None
         )
 
+    def shuffled_examples(self, columns: Columns) -> Examples | None:
+        if self.validation_metrics():
+            return None
+        return self.examples({**columns, "text": columns["text"].shuffled()})
+
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if len(engine.models) > 1 or len(texts_of(columns)) > 2:
             raise LmkitError(

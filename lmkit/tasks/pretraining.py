@@ -83,6 +83,9 @@ class Pretraining(Task):
         self.draft.require_roles(*self.bundle.family.template_roles, "mask")
         self.draft.reconfigure(causal=False)
 
+    def shuffled_examples(self, columns: Columns) -> Examples | None:
+        return self.examples(columns).with_shuffled_sources() if self.needs_decoder else None
+
     @cached_property
     def _template(self) -> Template:
         family = self.bundle.family

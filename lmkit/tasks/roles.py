@@ -89,6 +89,14 @@ class Trainable(BaseTask):
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         raise NotImplementedError
 
+    def shuffled_examples(self, columns: Columns) -> Examples | None:
+        """With each source moved to another example: the control of a task that has sources."""
+        return None
+
+    def targets_per_byte(self, columns: Columns) -> float | None:
+        """For bits per byte, if the loss is the likelihood of the whole text."""
+        return None
+
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """What a criterion compares with the batch's labels."""
         raise NotImplementedError

@@ -270,6 +270,9 @@ class Seq2seq(Trainable, Generating):
         ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
         return examples.picked(_mixed(made, ratio)) if ratio and np.any(made) else examples
 
+    def shuffled_examples(self, columns: Columns) -> Examples:
+        return self.examples({**columns, "source": columns["source"].shuffled()})
+
     def prompts(self, inputs: list[np.ndarray], search: Search) -> tuple[list[Sequence], int]:
         (limit, _), around = self._limits(), self._source_template(search.source_language)
         prompts = [

@@ -49,8 +49,8 @@ class Translation(Seq2seq):
     def training_defaults(self) -> dict[str, Any]:
         if self.options.stage != 1:
             return super().training_defaults()
-        # The new encoder starts from random weights.
-        return {"lr": 2e-4, "max_epoch": 10, "warmup_ratio": 0.1, "adam_betas": "0.9,0.98"}
+        schedule = {"lr": 2e-4, "max_epoch": 10, "warmup_ratio": 0.1, "adam_betas": "0.9,0.98"}
+        return schedule | {"embedding_lr_scale": 20.0}
 
     def trains(self, name: str) -> bool:
         return self.options.stage != 1 or name.startswith(_TRAINED_IN_STAGE_1)

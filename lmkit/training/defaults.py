@@ -76,8 +76,9 @@ def resolve_settings(
     arch: str | None,
     workers: Workers,
     state: State,
+    earlier: dict[str, Any],
 ) -> Settings:
-    """`arch` is set where training starts from random weights."""
+    """`arch` is set where training starts from random weights. A resumed run has `earlier` ones."""
     model, seed = task.bundle.model, given.take(ObjectiveOptions).seed
     duration, batches = given.take(DurationOptions), given.take(BatchOptions)
     saving, scale = given.take(SavingOptions), given.take(ScaleOptions)
@@ -86,6 +87,8 @@ def resolve_settings(
     )
     if state.is_from_first_release:
         paper.pop("fewest_updates", None)
+    if state.edition < State.edition:
+        paper |= {"lr": earlier["lr"], "embedding_lr_scale": earlier.get("embedding_lr_scale")}
     sizes, longest = phases[0].sizes, max(int(phase.sizes.max()) for phase in phases)
     if batches.max_tokens and longest > batches.max_tokens:
         log.warning("examples over --max-tokens (up to %d) get a batch of their own", longest)

@@ -48,10 +48,10 @@ class Logs:
             self._board.flush()
 
 
-def logged_validations(folder: SaveFolder) -> Iterator[dict[str, Any]]:
+def logged(folder: SaveFolder, split: str) -> Iterator[dict[str, Any]]:
     """All that the log has, from before any resumption cuts it back."""
     with suppress(OSError, ValueError), (folder.path / METRICS).open() as file:
-        yield from (line for line in map(json.loads, file) if line["split"] == "valid")
+        yield from (line for line in map(json.loads, file) if line["split"] == split)
 
 
 def _for_people(split: str, figures: dict[str, float]) -> dict[str, float]:

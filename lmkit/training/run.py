@@ -23,6 +23,7 @@ from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle, Loader
 from lmkit.models.digests import WHOLE
 from lmkit.models.draft import Draft
+from lmkit.models.gloss import start_as_gloss
 from lmkit.models.head_start import give_head_start
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
@@ -105,12 +106,8 @@ class Run:
         if not self._distilling.teacher:
             refuse(given.among(DistillationOptions), "a run without --teacher")
         if start.model:
-            refuse(
-                given.among(SizeOptions)
-                + ["fast"] * start.fast
-                + ["paper_init"] * start.paper_init,
-                "a --model that already has weights",
-            )
+            unfit = given.among(SizeOptions) + ["fast"] * start.fast
+            refuse(unfit, "a --model that already has weights")
             path = Path(start.model).expanduser().resolve()
             self._model = str(path) if path.exists() else start.model
             if self.folder.path.resolve() in (path, *path.parents):
@@ -133,8 +130,9 @@ class Run:
             self.identify({"model": self._model})
 
     def start_or_resume(self, pretraining: bool, data: DataFolder | RawData) -> None:
-        if self._has_paper_init and not pretraining:
-            refuse(["paper_init"], "finetune")
+        draws_weights = self._arch if pretraining else self.given.values.get("stage") == 1
+        if self._has_paper_init and not draws_weights:
+            refuse(["paper_init"], "any run but `pretrain --arch` and `finetune --stage 1`")
         self.earlier = self.folder.earlier_run()
         resuming = self.folder.last.exists()
         self._identify_model()
@@ -158,17 +156,22 @@ class Run:
         task, criterion = self._choose(pretraining, data, train, bundle)
         is_tuned = False
         if not resuming:  # A resumed run finds what is prepared here in its checkpoint.
+            had_source_encoder = task.bundle.config.source_layers > 0
             is_tuned = self._prepare(task, criterion, data, train, teacher) and not pretraining
+            draft = task.draft
             if pretraining and not (bundle or self._has_paper_init):
-                give_head_start(task.draft.model, train["text"])
+                give_head_start(draft.model, train["text"])
+            elif draft.config.source_layers and not (had_source_encoder or self._has_paper_init):
+                start_as_gloss(draft.model, draft.tokenizer, train["source"], train["target"])
         preparation.freeze(task)
         if teacher:
             task.reads_all_states = True
             criterion = taught(task, criterion, teacher, self._distilling, self.workers.placement)
         state = self.folder.read_state() if resuming else State()
         phases = [_examples(task, data, train, phase, state) for phase in range(len(task.phases))]
+        earlier = self.earlier["settings"] if self.earlier else {}
         settings = defaults.resolve_settings(
-            self.given, task, phases, self._arch, self.workers, state
+            self.given, task, phases, self._arch, self.workers, state, earlier
         )
         self.identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
         validation = self._validation(task, criterion, data, settings)
@@ -188,6 +191,7 @@ class Run:
                 self.folder,
                 self.workers,
                 state,
+                self.given.values,
                 is_tuned,
             ).run()
         except (RuntimeError, MemoryError) as error:

@@ -59,8 +59,8 @@ class State:
     """A stop came before this update's validation had ended."""
     planned: dict[str, int] = field(default_factory=dict)
     """The run's length, by the options that gave it. An estimate must not move as a run resumes."""
-    edition: int = 2
-    """The release that began the run. Its default length, order and kernels stay."""
+    edition: int = 3
+    """The release that began the run. Its default length, rates, order and kernels stay."""
 
     @property
     def is_from_first_release(self) -> bool:

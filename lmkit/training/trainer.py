@@ -3,10 +3,11 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 from lmkit import progress
 from lmkit.criteria.base import Loss
@@ -19,8 +20,9 @@ from lmkit.kernels import native
 from lmkit.models.building import model_from_weights
 from lmkit.progress import log
 from lmkit.tasks.roles import Trainable
+from lmkit.training.controls import likeliest_remedy, shortfall
 from lmkit.training.feed import Feed, Update
-from lmkit.training.logs import Logs, logged_validations
+from lmkit.training.logs import Logs, logged
 from lmkit.training.options import Settings
 from lmkit.training.parallel import Objective, laid_out_like, unsharded
 from lmkit.training.save_folder import BEST, SaveFolder
@@ -52,6 +54,8 @@ class Trainer:
     folder: SaveFolder
     workers: Workers
     state: State
+    given: Mapping[str, Any]
+    """The options that the user chose, on which advice depends."""
     starts_tuned: bool = False
     """The model can do the task already, so there is a score to take before the first update."""
 
@@ -86,7 +90,7 @@ class Trainer:
         name, state = validation.best_by, self.state
         candidates = [
             Best(line["update"], state.phase, line[name], line["loss"])
-            for line in logged_validations(self.folder)
+            for line in logged(self.folder, "valid")
             if line.get(name) is not None
             and (line["update"] > state.update or line[name] == state.best)
         ]
@@ -116,11 +120,25 @@ class Trainer:
                     return
         if state.update < settings.updates:
             log.info("stopped early: %d validations in a row brought no new best", state.stalled)
+        if verdict := self._verdict():
+            log.warning(verdict)
         elif self._last_gain and not self.task.pretraining:
             advice = "so a higher --max-epoch may do better"
             log.warning("the last validation was the best (%s), %s", self._last_gain, advice)
         kept = self.folder.last if self._best is None else self.folder.path / BEST
         log.info("done; the model is in %s", kept)
+
+    def _verdict(self) -> str | None:
+        """If the best model is no better than its control. It may date from before a resumption."""
+        if not (self.validation and self._best and self.workers.is_first):
+            return None
+        train, valid = (list(logged(self.folder, split)) for split in ("train", "valid"))
+        best = next((line for line in valid if line["update"] == self._best.update), {})
+        if not (reason := shortfall(best, self.validation.size)):
+            return None
+        losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
+        remedy = likeliest_remedy(self.given, *losses)
+        return f"the model has learned little or nothing: {reason}. {remedy}"
 
     def _advance(self, updates: Iterator[Update]) -> None:
         state, began = self.state, time.perf_counter()

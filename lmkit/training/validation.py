@@ -1,9 +1,9 @@
 """What is measured on the validation set, and which figure chooses the best checkpoint."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from lmkit import progress
 from lmkit.criteria.base import Loss
@@ -18,25 +18,40 @@ from lmkit.options import UserOptions
 from lmkit.progress import log
 from lmkit.registry import metrics
 from lmkit.tasks.roles import Trainable
+from lmkit.training.controls import LossControls, Measure, trivial_outputs
 from lmkit.training.state import Best
+
+
+class Part(NamedTuple):
+    """One data folder's share of a validation."""
+
+    weight: float
+    phases: list[Examples]
+    controls: LossControls
+
+    def losses(self, phase: int, measure: Measure) -> dict[str, float]:
+        losses = measure(self.phases[phase])
+        return losses | self.controls.beside(losses, measure)
 
 
 @dataclass(frozen=True)
 class Validation:
     columns: Columns
-    parts: dict[str, tuple[float, list[Examples]]]
-    """Each data folder's weight, and its examples in each phase. A lone folder has no name."""
+    parts: dict[str, Part]
+    """A lone data folder has no name."""
     metrics: list[Metric]
     best_by: str
 
-    def losses(
-        self, phase: int, measure: Callable[[Examples], dict[str, float]]
-    ) -> dict[str, float]:
+    @property
+    def size(self) -> int:
+        return min(len(part.phases[0]) for part in self.parts.values())
+
+    def losses(self, phase: int, measure: Measure) -> dict[str, float]:
         """For a mixture, their weighted means, and each folder's own loss."""
-        found = {name: measure(phases[phase]) for name, (_, phases) in self.parts.items()}
+        found = {name: part.losses(phase, measure) for name, part in self.parts.items()}
         if "" in found:
             return found[""]
-        weights = [weight for weight, _ in self.parts.values()]
+        weights = [part.weight for part in self.parts.values()]
         first, *others = each = list(found.values())
         shared = [name for name in first if all(name in other for other in others)]
         means = {name: fmean([x[name] for x in each], weights) for name in shared}
@@ -44,8 +59,18 @@ class Validation:
 
     def scores(self, task: Trainable, engine: Engine) -> dict[str, float]:
         with progress.quiet():
-            outputs = task.outputs(self.columns, engine)
-        return {key: value for metric in self.metrics for key, value in metric(*outputs).items()}
+            outputs, references = task.outputs(self.columns, engine)
+        scores = {key: x for each in self.metrics for key, x in each(outputs, references).items()}
+        return scores | self._control_score(references)
+
+    def _control_score(self, references: list[list[Any]]) -> dict[str, float]:
+        """Of the score that chooses the best checkpoint, or else of the first."""
+        metric = next((x for x in self.metrics[::-1] if self.best_by in x.keys), self.metrics[0])
+        key = self.best_by if self.best_by in metric.keys else metric.main or metric.keys[0]
+        if not (trivial := trivial_outputs(metric.compares, references)):
+            return {}
+        name, outputs = trivial
+        return {f"{name}_{key}": metric(outputs, references)[key]}
 
     @property
     def _sign(self) -> int:
@@ -62,7 +87,7 @@ class Validation:
         """Over a point of a score and more than one example's worth, or a twentieth of a loss."""
         if self.best_by.endswith("loss"):
             return value < 0.95 * best
-        return value - best > max(1, 150 / min(len(x[0]) for _, x in self.parts.values()))
+        return value - best > max(1, 150 / self.size)
 
 
 def plan_validation(
@@ -82,10 +107,8 @@ def plan_validation(
             log.warning("%s has no validation text, and so no part in the validation loss", name)
             continue
         columns = folder.open("valid")
-        parts[name] = (
-            weight,
-            (phases := [task.examples(columns, n) for n in range(len(task.phases))]),
-        )
+        phases = [task.examples(columns, n) for n in range(len(task.phases))]
+        parts[name] = Part(weight, phases, LossControls(task, folder.open("train"), columns))
     losses = ["loss", *criterion.counts(phases[0].smallest()), *(f"{x}/loss" for x in parts if x)]
     taken = list(task.validation_metrics())
     compared = metrics[taken[0]].compares if taken else task.compares

@@ -12,7 +12,7 @@ begin ro_en bart "$published_bart" "$@"
 sennrich=${BACKTRANSLATIONS:-https://data.statmt.org/rsennrich/wmt16_backtranslations/ro-en}
 read -ra baseline <<< "--arch transformer-large --total-tokens 32768 --max-update 30000 \
     --patience 5 ${BASELINE_OPTIONS:-}"
-read -ra stage1 <<< "--total-tokens 32768 --max-update 30000 --lr 2e-4 ${STAGE1_OPTIONS:-}"
+read -ra stage1 <<< "--total-tokens 32768 --max-update 10000 --patience 5 ${STAGE1_OPTIONS:-}"
 read -ra stage2 <<< "--total-tokens 32768 --max-update 3000 --lr 3e-5 ${STAGE2_OPTIONS:-}"
 if is_local wmt16-ro-en; then
     made=$data/corpus.bt.ro-en
@@ -52,6 +52,8 @@ compare() {
 compare parallel "none none none"
 differs "The published figures are with back-translations. The baseline is a smaller model, and" \
     "stops once it no longer improves."
+differs "The paper's new encoder starts at random. This one starts as a word-for-word translation," \
+    "unless STAGE1_OPTIONS has --paper-init."
 differs "The paper gives neither rates nor durations, nor its kind of BLEU. This is sacrebleu's."
 if is_local wmt16-ro-en && [[ ! -e $made.ro && ! -e $made.ro.gz ]]; then
     if [[ ! -e $data/monolingual.en ]]; then

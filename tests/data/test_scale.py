@@ -91,7 +91,7 @@ def test_a_run_of_the_first_release_keeps_its_order(corpus, cli, monkeypatch):
     cli(*command, "--stop-time-hours 0")
     path = Path("checkpoints/checkpoint_last/training.json")
     shutil.copytree("checkpoints", "new")
-    path.write_text(path.read_text().replace(',\n  "edition": 2', ""))
+    path.write_text(path.read_text().replace(',\n  "edition": 3', ""))
     shutil.copytree("checkpoints", "whole")
     cli(*command, "--save-dir whole")
     monkeypatch.setattr(sizes, "HELD_IN_MEMORY", 0)

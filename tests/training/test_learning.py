@@ -14,6 +14,7 @@ from tests.support import logged, write_lines
 
 WORDS = ["".join(random.Random(n).sample(string.ascii_lowercase, 4)) for n in range(60)]
 SIZE = {"layers": 1, "width": 64, "heads": 2, "tokens_per_sample": 32, "batch_size": 16}
+WHOLE_WORDS = {"tokenizer_type": "wordpiece", "vocab_size": 400}
 
 
 def chains(count, seed, strides):
@@ -23,27 +24,59 @@ def chains(count, seed, strides):
     return [" ".join(WORDS[n % 60] for n in np.cumsum(each)) for each in steps]
 
 
-def pretrained(arch, strides, **options):
+def pretrained(folder, arch, strides, **options):
     files = {"train": chains(2000, 0, strides), "valid": chains(100, 1, strides)}
-    paths = {name: write_lines(f"{name}.txt", lines) for name, lines in files.items()}
-    data = lmkit.preprocess(**paths, tokenizer_type="wordpiece", vocab_size=400, layout="documents")
-    return lmkit.pretrain(data, arch=arch, save_interval=0, **SIZE | options)
+    paths = {name: write_lines(folder / f"{name}.txt", lines) for name, lines in files.items()}
+    data = lmkit.preprocess(**paths, **WHOLE_WORDS, layout="documents", destdir=folder / "data-bin")
+    return lmkit.pretrain(
+        data, arch=arch, save_dir=folder / "run", save_interval=0, **SIZE | options
+    )
+
+
+@pytest.fixture(scope="module")
+def bart(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bart")
+    return pretrained(folder, "bart-tiny", range(60), layers=2, max_update=400, device="cpu")
 
 
 @pytest.mark.parametrize("arch", ["bert-tiny", "roberta-tiny"])
-def test_an_encoder_reads_a_hidden_tokens_neighbours(arch):
-    run = pretrained(arch, [1, 7], max_update=300, sentence_task="none")
+def test_an_encoder_reads_a_hidden_tokens_neighbours(arch, tmp_path):
+    run = pretrained(tmp_path, arch, [1, 7], max_update=300, sentence_task="none")
     counts = np.bincount(DataFolder(Path("data-bin")).open("valid")["text"].values)
     shares = counts[counts > 0] / counts.sum()
     unigram_entropy = -(shares * np.log(shares)).sum()
     assert logged(run, "valid")[-1]["hidden_nll_loss"] < unigram_entropy - 1
 
 
-def test_a_bart_copies_its_source():
-    model = lmkit.load(pretrained("bart-tiny", range(60), layers=2, max_update=400))
-    texts = chains(50, 2, range(60))
-    true, shuffled = (model.score(x, texts)["perplexity"] for x in (texts, texts[1:] + texts[:1]))
+def perplexities(run, sources, targets):
+    """With the true sources, and with shuffled ones."""
+    model = lmkit.load(run)
+    return [model.score(x, targets)["perplexity"] for x in (sources, sources[1:] + sources[:1])]
+
+
+def test_a_bart_copies_its_source(bart):
+    true, shuffled = perplexities(bart, *[chains(50, 2, range(60))] * 2)
     assert 4 * true < shuffled
+
+
+def in_a_made_up_language(texts):
+    """Each word has one translation, which is spelled with other letters."""
+    words = {word: f"{n * 7919:x}".rjust(5, "z") for n, word in enumerate(WORDS)}
+    return [" ".join(map(words.get, text.split())) for text in texts]
+
+
+def test_stage_1_reads_a_made_up_language_long_before_a_random_encoder_does(bart):
+    english, held_out = chains(1000, 3, range(60)), chains(50, 2, range(60))
+    write_lines("train.en", english)
+    write_lines("train.xx", in_a_made_up_language(english))
+
+    def gain(**options):
+        pairs = {"trainpref": "train", "source_lang": "xx", "target_lang": "en"}
+        run = lmkit.finetune(model=bart, stage=1, **pairs, **WHOLE_WORDS, max_update=10, **options)
+        true, shuffled = perplexities(run, in_a_made_up_language(held_out), held_out)
+        return shuffled / true
+
+    assert gain(save_dir="random", paper_init=True) < 4 < gain(save_dir="usual")
 
 
 def test_the_papers_first_weights_are_all_random(corpus, cli):

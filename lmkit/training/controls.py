@@ -1,0 +1,131 @@
+"""What a trivial model scores on the validation set, and whether a run has done better.
+
+A falling loss proves little: it falls too while a model learns only how frequent each token is.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from lmkit import progress
+from lmkit.data.examples import Examples
+from lmkit.data.store import Columns
+from lmkit.tasks.roles import Trainable
+
+Measure = Callable[[Examples], dict[str, float]]
+
+_CLEARLY_LOWER = 0.93
+_PRIOR_WEIGHTS = np.logspace(0, 7, 15)[:, None]
+_CONTROLS = {
+    "majority": "always giving the most frequent label",
+    "constant": "always giving the same value",
+    "no_answer": "never answering",
+    "shuffled": "the same model with shuffled sources",
+}
+
+
+@dataclass(frozen=True)
+class LossControls:
+    """The figures that stand beside one data folder's validation losses."""
+
+    task: Trainable
+    train: Columns
+    valid: Columns
+
+    def beside(self, losses: dict[str, float], measure: Measure) -> dict[str, float]:
+        figures, name = {}, "nll_loss" if "nll_loss" in losses else "loss"
+        if self._shuffled is not None and len(self._shuffled) > 1:
+            figures[f"shuffled_{name}"] = measure(self._shuffled)[name]
+        if name == "nll_loss" and self._unigram_entropy is not None:
+            figures["unigram_entropy"] = self._unigram_entropy
+        if name == "nll_loss" and self._targets_per_byte:
+            figures["bits_per_byte"] = losses[name] * self._targets_per_byte / math.log(2)
+        return figures
+
+    @cached_property
+    def _shuffled(self) -> Examples | None:
+        with progress.quiet():
+            return self.task.shuffled_examples(self.valid)
+
+    @cached_property
+    def _targets_per_byte(self) -> float | None:
+        return self.task.targets_per_byte(self.valid)
+
+    @cached_property
+    def _unigram_entropy(self) -> float | None:
+        if (
+            not self.task.pretraining
+            or self.task.examples(self.valid).smallest().targets.numel() == 0
+        ):
+            return None
+        size = len(self.task.tokenizer)
+        return unigram_entropy(*(x["text"].token_counts(size) for x in (self.valid, self.train)))
+
+
+def unigram_entropy(counts: np.ndarray, prior_counts: np.ndarray) -> float:
+    """Each token is predicted from the counts of all the others, smoothed with the prior's.
+
+    The plain entropy of a short text is far too low: a word that occurs once would predict itself.
+    """
+    prior = ((prior_counts + 1) / (prior_counts + 1).sum())[counts > 0]
+    counts = counts[counts > 0]
+    chances = (counts - 1 + _PRIOR_WEIGHTS * prior) / (counts.sum() - 1 + _PRIOR_WEIGHTS)
+    return float((-np.log(chances) @ counts).min() / counts.sum())
+
+
+def trivial_outputs(kind: str, references: list[list[Any]]) -> tuple[str, list[Any]] | None:
+    """The name and the outputs of a model that ignores its input, for a kind of metric."""
+    golds = list(chain.from_iterable(references))
+    if kind == "label":
+        return "majority", _most_frequent(golds) * len(references)
+    if kind == "labels":
+        return "majority", [_most_frequent(list(chain(*golds)))] * len(references)
+    if kind == "tags":
+        tag = _most_frequent(list(chain(*golds)))
+        return "majority", [tag * len(tags) for tags, *_ in references]
+    if kind == "value":
+        return "constant", [0.0] * len(references)
+    return ("no_answer", [""] * len(references)) if kind == "answer" else None
+
+
+def _most_frequent(values: list[Any]) -> list[Any]:
+    return [value for value, _ in Counter(values).most_common(1)]
+
+
+def shortfall(figures: Mapping[str, Any], examples: int) -> str | None:
+    """A sentence about the first of a validation's figures that is no better than its control."""
+    hidden = "hidden_nll_loss" if "hidden_nll_loss" in figures else "nll_loss"
+    pairs = [(hidden, "unigram_entropy", "knowing only how frequent each token is")]
+    pairs += [(x, f"{name}_{x}", what) for name, what in _CONTROLS.items() for x in figures]
+    for name, control, what in pairs:
+        own, trivial = figures.get(name), figures.get(control)
+        if own is not None and trivial is not None and not _beats(name, own, trivial, examples):
+            return f"its {name} of {own:.4g} is not clearly better than {trivial:.4g} from {what}"
+    return None
+
+
+def _beats(name: str, own: float, trivial: float, examples: int) -> bool:
+    """A score has to lead by two standard errors, taken as those of a percentage."""
+    if name.endswith("loss"):
+        return own < _CLEARLY_LOWER * trivial
+    return own - trivial > 2 * math.sqrt(max(own * (100 - own), 0) / examples)
+
+
+def likeliest_remedy(given: Mapping[str, Any], training_loss: float, valid_loss: float) -> str:
+    """`given` are the options that the user chose."""
+    if training_loss < 0.7 * valid_loss:
+        return (
+            "It has learned the training data by heart, so it needs more of that, "
+            "or validation data of the same kind"
+        )
+    if given.get("paper_init"):
+        return "The paper's first weights are slow to leave that level, so leave out --paper-init"
+    if "lr" in given:
+        return "Try the default --lr, and then a longer run"
+    return "The likeliest remedy is a longer run: raise --max-epoch or --max-update"
