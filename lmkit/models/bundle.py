@@ -42,9 +42,13 @@ class TrainedFor:
     """Numbers that the task took from its data, such as a threshold."""
     base: dict[str, Any] = field(default_factory=dict)
     """For LoRA: the model that was adapted, as `Draft.as_base` describes it."""
+    fast: bool = False
+    """Its training began with --fast, whose high rates leave large weights."""
 
     @classmethod
     def checked(cls, saved: dict[str, Any], config: ModelConfig) -> Self:
+        # Earlier releases did not note --fast, but it leaves these three parts.
+        saved = {"fast": config.rotary and config.gated_ffn and config.pre_norm} | saved
         trained_for, usual = cls(**saved), vars(cls())
         for name, value in saved.items():
             kind = type(usual[name])

@@ -63,6 +63,9 @@ class Translation(Seq2seq):
             refuse(["source_layers"], "a run that adds no encoder")
         if stage == 2 and not has_encoder:
             raise LmkitError("--stage 2 continues from stage 1; name that run with --model")
+        if self.bundle.trained_for.task != self.name:
+            # The published BARTs ban repeats, but a translation has to repeat what its source does.
+            self.bundle.trained_for.generation.pop("no_repeat_ngram", None)
         super().prepare(train)
 
     def _add_encoder(self) -> None:

@@ -283,6 +283,7 @@ class Run:
         name = str(self._model) if Path(str(self._model)).exists() else bundle.origin
         base = bundle.as_base(name) if lora.lora_rank else None
         bundle.reconfigure(**self.given.take(DropoutOptions).changes(bundle.config))
+        bundle.trained_for.fast |= self._is_fast
         if self._kept is not None:
             bundle.reset_blocks_after(self._kept)
         is_tuned = preparation.prepare(

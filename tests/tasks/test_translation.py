@@ -1,15 +1,18 @@
 """Translation in two stages, its vocabularies, and back-translated data."""
 
+import json
 import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import lmkit
-from lmkit.data.store import DataFolder
+from lmkit.data.cooccurrence import alignment_counts
+from lmkit.data.store import DataFolder, Ragged
 from lmkit.loading.locate import load_bundle, load_tokenizer
 from lmkit.tasks.translation import Translation, TranslationOptions
 from tests.support import weights_of, write_lines
@@ -20,6 +23,7 @@ PAIRS = {
     "Vulpea liniștită desenează.": "The quiet fox draws.",
     "Găina salută iacul și țapul.": "The hen greets the yak.",
 }
+SHARES = 1 / np.arange(1, 51) / sum(1 / np.arange(1, 51))
 FILES = "--trainpref train -s ro -t en"
 QUICK = "--source-layers 2 --max-update 3 --weight-decay 0.1"
 
@@ -126,3 +130,27 @@ def test_mistakes(cli, bart, pretrained):
     cli(tune, "own --stage 1 --source-layers 1 --save-dir one --model", bart)
     assert "different tokenizers" in cli.fails(tune, "shared --stage 2 --model one --save-dir two")
     assert "only generates" in cli.fails("predict --task features --model one --input train.ro")
+
+
+def test_a_run_of_an_earlier_release_keeps_the_rates_that_it_began_with(cli, bart):
+    command = f"finetune --stage 1 {FILES} {QUICK} --model {bart}"
+    cli(command, "--embedding-lr-scale 1")
+    assert "embedding-lr-scale" in cli.fails(command)
+    state = Path("checkpoints/checkpoint_last/training.json")
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"edition": 2}))
+    assert "is finished" in cli(command).err
+
+
+def test_a_translator_may_repeat_what_the_model_before_it_could_not(cli, bart):
+    cli(f"finetune --task seq2seq {FILES} --max-update 1 --no-repeat-ngram 3 --model", bart)
+    tuning = f"finetune --task translation {FILES} --max-update 1 --model checkpoints --save-dir to"
+    assert "no-repeat-ngram 0" in cli(tuning).err
+
+
+def test_alignment_finds_each_words_translation_in_any_order():
+    rng = np.random.default_rng(0)
+    sources = [rng.choice(50, rng.integers(9), p=SHARES) for _ in range(1500)]
+    # The targets have a frequent word, 50, that translates nothing.
+    targets = [rng.permutation([*(49 - source), 50]) for source in sources]
+    counts = alignment_counts(Ragged.of(sources, int), Ragged.of(targets, int), (50, 51))
+    assert counts.to_dense().argmax(1).tolist() == list(range(49, -1, -1))

@@ -1,6 +1,8 @@
 """New models beat their controls at the default settings. A falling loss would not show that."""
 
+import json
 import random
+import shutil
 import string
 from pathlib import Path
 
@@ -89,3 +91,23 @@ def test_the_papers_first_weights_are_all_random(corpus, cli):
     tuning = "finetune --arch bert-tiny --paper-init --task classification --save-dir tuned --train"
     assert "--paper-init" in cli.fails(tuning, write_lines("in.csv", ["text,label", "a,b", "c,d"]))
     assert not Path("tuned/lmkit-data").exists()
+
+
+def test_a_fast_model_is_tuned_at_rates_that_suit_its_weights(corpus, cli):
+    """Also if an earlier release stored it, and did not note --fast."""
+    cli("pretrain --arch bert-tiny --fast --max-update 1 --save-dir fast", corpus)
+    cli("pretrain --arch bert-tiny --max-update 1 --save-dir plain", corpus)
+    shutil.copytree("fast/checkpoint_last", "earlier")
+    config = json.loads(Path("earlier/config.json").read_text())
+    del config["purpose"]["fast"]
+    Path("earlier/config.json").write_text(json.dumps(config))
+    write_lines("in.csv", ["text,label", "The cat.,a", "The dog.,b"])
+
+    def rates(model):
+        tuning = {"task": "classification", "train": "in.csv", "max_update": 1}
+        run = lmkit.finetune(model=model, **tuning, save_dir=f"{model}-tuned")
+        settings = json.loads((run / "run.json").read_text())["settings"]
+        return settings["lr"], settings["embedding_lr_scale"]
+
+    usual, _ = rates("plain")
+    assert rates("fast") == rates("fast-tuned") == rates("earlier") == (4 * usual, 8)
