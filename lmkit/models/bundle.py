@@ -44,6 +44,8 @@ class TrainedFor:
     """For LoRA: the model that was adapted, as `Draft.as_base` describes it."""
     fast: bool = False
     """Its training began with --fast, whose high rates leave large weights."""
+    table_scale: float = 1.0
+    """Its token vectors began so many times larger than usual."""
 
     @classmethod
     def checked(cls, saved: dict[str, Any], config: ModelConfig) -> Self:

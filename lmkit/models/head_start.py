@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from lmkit.data.cooccurrence import neighbour_information
 from lmkit.data.store import Ragged
+from lmkit.models.draft import Draft
 from lmkit.models.family import INIT_DEVIATION
-from lmkit.models.model import Model
 from lmkit.nn.block import SelfAttention, SourceAttention
 from lmkit.nn.stack import Stack
 
@@ -27,9 +27,9 @@ _COUNTED_SHARE = 0.8
 
 
 @torch.no_grad()
-def give_head_start(model: Model, texts: Ragged) -> None:
+def give_head_start(draft: Draft, texts: Ragged) -> None:
     """For encoders and encoder-decoders with a table of positions. Others stay as they are."""
-    config = model.config
+    model, config = draft.model, draft.config
     stacks: list[Any] = [each for each in model.children() if isinstance(each, Stack)]
     is_plain = all(
         isinstance(x.positions, nn.Embedding) and type(x.layers()[0].attention) is SelfAttention
@@ -51,8 +51,9 @@ def give_head_start(model: Model, texts: Ragged) -> None:
         is_decoder = bool(config.decoder_layers) and stack is model.stack
         _attend_by_position(stack, rates, config.width, is_decoder)
     # A narrow model has a high rate, whose first steps would wipe out tables of the usual size.
+    draft.trained_for.table_scale = max(_LARGEST_PAPER_WIDTH / table.size(1), 1) ** 0.5
     for weight in (table, *(x.positions.weight for x in stacks)):
-        weight *= max(_LARGEST_PAPER_WIDTH / table.size(1), 1) ** 0.5
+        weight *= draft.trained_for.table_scale
 
 
 def _bring_alike_together(vectors: Tensor, tokens: np.ndarray) -> None:

@@ -54,8 +54,8 @@ class StartOptions:
     fast: bool = option(
         False, "Train the --arch with modern parts and Muon, and not as its paper did."
     )
-    paper_init: bool = option(
-        False, "In pretrain or --stage 1, draw all new weights at random, as the paper did."
+    paper_init: bool | None = option(
+        None, "In pretrain or --stage 1, draw all new weights at random, as the paper did."
     )
 
 

@@ -131,6 +131,8 @@ def _paper_values(task: Trainable, arch: str | None, optimizer: str, fast: bool)
     elif task.bundle.trained_for.fast and not from_scratch:
         # Its matrices are some four times the usual size, and its token vectors larger still.
         values = {"embedding_lr_scale": 8.0} | values | {"lr": min(4 * values["lr"], 2e-3)}
+    if not task.pretraining:
+        values.setdefault("embedding_lr_scale", task.bundle.trained_for.table_scale)
     if task.bundle.config.lora_rank:
         values["lr"] = min(10 * values["lr"], 3e-3)
     return values | (architectures[arch].training if arch else {}) | ({"lr": rate} if fast else {})

@@ -94,7 +94,7 @@ class Run:
         self._objective, start = given.take(ObjectiveOptions), given.take(StartOptions)
         self._arch = start.arch and architectures.resolve(start.arch)
         self._model, self._is_fast, self._kept = start.model, start.fast, start.pretrained_layers
-        self._has_paper_init = start.paper_init
+        self._has_paper_init = bool(start.paper_init)
         if bool(start.arch) == bool(start.model):
             raise LmkitError("give either --arch, to start from random weights, or --model")
         if start.arch or "lora_rank" not in given.values:
@@ -160,7 +160,7 @@ class Run:
             is_tuned = self._prepare(task, criterion, data, train, teacher) and not pretraining
             draft = task.draft
             if pretraining and not (bundle or self._has_paper_init):
-                give_head_start(draft.model, train["text"])
+                give_head_start(draft, train["text"])
             elif draft.config.source_layers and not (had_source_encoder or self._has_paper_init):
                 start_as_gloss(draft.model, draft.tokenizer, train["source"], train["target"])
         preparation.freeze(task)

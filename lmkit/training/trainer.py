@@ -2,6 +2,7 @@
 
 import math
 import signal
+import textwrap
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
@@ -138,7 +139,11 @@ class Trainer:
             return None
         losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
         remedy = likeliest_remedy(self.given, *losses)
-        return f"the model has learned little or nothing: {reason}. {remedy}"
+        return textwrap.fill(
+            f"the model has learned little or nothing: {reason}. {remedy}",
+            74,
+            break_on_hyphens=False,
+        )
 
     def _advance(self, updates: Iterator[Update]) -> None:
         state, began = self.state, time.perf_counter()

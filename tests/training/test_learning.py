@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import lmkit
 from lmkit.data.store import DataFolder
-from tests.support import logged, write_lines
+from tests.support import logged, weights_of, write_lines
 
 WORDS = ["".join(random.Random(n).sample(string.ascii_lowercase, 4)) for n in range(60)]
 SIZE = {"layers": 1, "width": 64, "heads": 2, "tokens_per_sample": 32, "batch_size": 16}
@@ -78,7 +78,7 @@ def test_stage_1_reads_a_made_up_language_long_before_a_random_encoder_does(bart
         true, shuffled = perplexities(run, in_a_made_up_language(held_out), held_out)
         return shuffled / true
 
-    assert gain(save_dir="random", paper_init=True) < 4 < gain(save_dir="usual")
+    assert gain(save_dir="usual") > 4 > gain(save_dir="random", paper_init=True)
 
 
 def test_the_papers_first_weights_are_all_random(corpus, cli):
@@ -93,10 +93,11 @@ def test_the_papers_first_weights_are_all_random(corpus, cli):
     assert not Path("tuned/lmkit-data").exists()
 
 
-def test_a_fast_model_is_tuned_at_rates_that_suit_its_weights(corpus, cli):
-    """Also if an earlier release stored it, and did not note --fast."""
+def test_a_model_is_tuned_at_rates_that_suit_the_size_of_its_weights(corpus, cli):
+    """An earlier release did not note --fast."""
     cli("pretrain --arch bert-tiny --fast --max-update 1 --save-dir fast", corpus)
     cli("pretrain --arch bert-tiny --max-update 1 --save-dir plain", corpus)
+    cli("pretrain --arch bert-tiny --paper-init --max-update 1 --save-dir paper", corpus)
     shutil.copytree("fast/checkpoint_last", "earlier")
     config = json.loads(Path("earlier/config.json").read_text())
     del config["purpose"]["fast"]
@@ -109,5 +110,8 @@ def test_a_fast_model_is_tuned_at_rates_that_suit_its_weights(corpus, cli):
         settings = json.loads((run / "run.json").read_text())["settings"]
         return settings["lr"], settings["embedding_lr_scale"]
 
-    usual, _ = rates("plain")
+    usual, of_table = rates("paper")
+    assert of_table == 1
+    sizes = [weights_of(run)["embedding.weight"][:, 32:].std() for run in ("plain", "paper")]
+    assert rates("plain") == (usual, pytest.approx(float(sizes[0] / sizes[1]), rel=0.1))
     assert rates("fast") == rates("fast-tuned") == rates("earlier") == (4 * usual, 8)
