@@ -30,17 +30,20 @@ _COUNTED_SHARE = 0.8
 def give_head_start(draft: Draft, texts: Ragged) -> None:
     """For encoders and encoder-decoders with a table of positions. Others stay as they are."""
     model, config = draft.model, draft.config
-    stacks: list[Any] = [each for each in model.children() if isinstance(each, Stack)]
+    stacks: list[Any] = [each for each in model.modules() if isinstance(each, Stack)]
+    # In replaced-token detection, the generator has the token vectors that both models use.
+    predictor: Any = dict(model.heads.items()).get("generator", model)
     is_plain = all(
         isinstance(x.positions, nn.Embedding) and type(x.layers()[0].attention) is SelfAttention
         for x in stacks
     )
-    if config.causal or config.scale_embeddings or not (is_plain and "vocabulary" in model.heads):
+    predicts_tokens = "vocabulary" in predictor.heads
+    if config.causal or config.scale_embeddings or not (is_plain and predicts_tokens):
         return
-    if (bias := model.vocabulary_head.bias) is not None:
+    if (bias := predictor.vocabulary_head.bias) is not None:
         logits = torch.from_numpy(np.log1p(texts.token_counts(len(bias))))
         bias.copy_(logits - logits.mean())
-    table = model.embedding.weight
+    table = predictor.embedding.weight
     ends = math.log10(math.pi / 2), math.log10(math.pi / config.positions)
     if not len(rates := torch.logspace(*ends, table.size(1) // 8)):
         return

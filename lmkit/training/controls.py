@@ -20,7 +20,8 @@ from lmkit.tasks.roles import Trainable
 
 Measure = Callable[[Examples], dict[str, float]]
 
-_CLEARLY_LOWER = 0.93
+_CLEAR_GAIN, _CLEAR_GAIN_IF_OPEN_ENDED = 0.07, 0.02
+"""Shares of a control's loss. An ELI5 question takes only 4.5% off the loss of its answer."""
 _PRIOR_WEIGHTS = np.logspace(0, 7, 15)[:, None]
 _CONTROLS = {
     "majority": "always giving the most frequent label",
@@ -98,22 +99,24 @@ def _most_frequent(values: list[Any]) -> list[Any]:
     return [value for value, _ in Counter(values).most_common(1)]
 
 
-def shortfall(figures: Mapping[str, Any], examples: int) -> str | None:
+def shortfall(figures: Mapping[str, Any], examples: int, task: str) -> str | None:
     """A sentence about the first of a validation's figures that is no better than its control."""
+    gain = _CLEAR_GAIN_IF_OPEN_ENDED if task == "seq2seq" else _CLEAR_GAIN
     hidden = "hidden_nll_loss" if "hidden_nll_loss" in figures else "nll_loss"
     pairs = [(hidden, "unigram_entropy", "knowing only how frequent each token is")]
     pairs += [(x, f"{name}_{x}", what) for name, what in _CONTROLS.items() for x in figures]
     for name, control, what in pairs:
         own, trivial = figures.get(name), figures.get(control)
-        if own is not None and trivial is not None and not _beats(name, own, trivial, examples):
+        if own is None or trivial is None:
+            continue
+        is_loss = name.endswith("loss")
+        if not (own < (1 - gain) * trivial if is_loss else _leads(own, trivial, examples)):
             return f"its {name} of {own:.4g} is not clearly better than {trivial:.4g} from {what}"
     return None
 
 
-def _beats(name: str, own: float, trivial: float, examples: int) -> bool:
-    """A score has to lead by two standard errors, taken as those of a percentage."""
-    if name.endswith("loss"):
-        return own < _CLEARLY_LOWER * trivial
+def _leads(own: float, trivial: float, examples: int) -> bool:
+    """Whether a score is ahead by two standard errors, taken as those of a percentage."""
     return own - trivial > 2 * math.sqrt(max(own * (100 - own), 0) / examples)
 
 

@@ -135,7 +135,7 @@ class Trainer:
             return None
         train, valid = (list(logged(self.folder, split)) for split in ("train", "valid"))
         best = next((line for line in valid if line["update"] == self._best.update), {})
-        if not (reason := shortfall(best, self.validation.size)):
+        if not (reason := shortfall(best, self.validation.size, self.task.name)):
             return None
         losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
         remedy = likeliest_remedy(self.given, *losses)

@@ -12,7 +12,7 @@ begin ro_en bart "$published_bart" "$@"
 sennrich=${BACKTRANSLATIONS:-https://data.statmt.org/rsennrich/wmt16_backtranslations/ro-en}
 read -ra baseline <<< "--arch transformer-large --total-tokens 32768 --max-update 30000 \
     --patience 5 ${BASELINE_OPTIONS:-}"
-read -ra stage1 <<< "--total-tokens 32768 --max-update 10000 --patience 5 ${STAGE1_OPTIONS:-}"
+read -ra stage1 <<< "--total-tokens 32768 --max-update 10000 ${STAGE1_OPTIONS:-}"
 read -ra stage2 <<< "--total-tokens 32768 --max-update 3000 --lr 3e-5 ${STAGE2_OPTIONS:-}"
 if is_local wmt16-ro-en; then
     made=$data/corpus.bt.ro-en

@@ -122,4 +122,10 @@ def test_the_unigram_entropy_is_that_of_the_language_however_short_the_text(toke
     ],
 )
 def test_a_slight_lead_over_the_control_does_not_count(figures, has_learned):
-    assert (shortfall(figures, examples=1000) is None) == has_learned
+    assert (shortfall(figures, 1000, "translation") is None) == has_learned
+
+
+def test_a_source_that_leaves_its_target_open_need_not_help_as_much():
+    """The first figures are distilgpt2's on ELI5."""
+    assert not shortfall({"nll_loss": 3.84, "shuffled_nll_loss": 4.02}, 1000, "seq2seq")
+    assert shortfall({"nll_loss": 3.99, "shuffled_nll_loss": 4.02}, 1000, "seq2seq")

@@ -50,6 +50,11 @@ def test_an_encoder_reads_a_hidden_tokens_neighbours(arch, tmp_path):
     assert logged(run, "valid")[-1]["hidden_nll_loss"] < unigram_entropy - 1
 
 
+def test_a_generator_of_replacements_reads_them_too(tmp_path):
+    figures = logged(pretrained(tmp_path, "bert-tiny", [1, 7], max_update=300, task="rtd"), "valid")
+    assert figures[-1]["nll_loss"] < figures[-1]["unigram_entropy"] - 1
+
+
 def perplexities(run, sources, targets):
     """With the true sources, and with shuffled ones."""
     model = lmkit.load(run)
