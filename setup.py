@@ -8,7 +8,7 @@ from pathlib import Path
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
-NATIVE = Path("lmkit/kernels/native")
+NATIVE = Path("lmkit/kernels/cpu/csrc")
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 BUILDS = {"portable": []}
@@ -40,7 +40,7 @@ setup(
     cmdclass={"build_ext": BuildSideBySide},
     ext_modules=[
         Extension(
-            f"lmkit.kernels.native._{name}",
+            f"lmkit.kernels.cpu._{name}",
             sorted(map(str, NATIVE.glob("*.cpp"))),
             depends=sorted(map(str, NATIVE.glob("*.h"))),
             extra_compile_args=FLAGS + flags,

@@ -17,8 +17,8 @@ from statistics import median
 
 from common import LMKIT, timed
 
-from lmkit.loading.locate import load_tokenizer
-from lmkit.readers.lines import read_lines
+from lmkit.checkpoints.loading import load_tokenizer
+from lmkit.io.readers.lines import read_lines
 
 SHARED = "--max-epoch 1 --lr 1e-3 --warmup-updates 300 --clip-norm 1 --dropout 0.1"
 OURS = "--arch bart-mini --layers 2 --max-tokens 1400 --device cpu"

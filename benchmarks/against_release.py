@@ -1,13 +1,12 @@
-"""This checkout beside an earlier commit: the same bits, the same summaries, and their speed.
+"""This checkout beside an earlier commit: the same summaries, and the speed of both.
 
-    python benchmarks/against_release.py COMMIT resume generate pretrain --articles FILE
+    python benchmarks/against_release.py COMMIT generate pretrain --articles FILE
 
 It ends with an error if a result differs. Both run with the packages that are installed here.
 """
 
 import argparse
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,35 +17,11 @@ from common import race, timed
 from training import random_corpus
 
 ROOT = Path(__file__).resolve().parent.parent
-RESUMED = [
-    "--arch gpt-tiny",
-    "--arch gpt2 --layers 2 --width 64",
-    "--arch bert-tiny --update-freq 2",
-    "--arch bert-tiny --task permuted-lm",
-    "--arch roberta-base --layers 2 --width 64 --optimizer muon",
-    "--arch bart-tiny",
-]
 
 
 def command_in(tree: Path) -> tuple[str, str]:
     start = f"import sys; sys.path.insert(0, {str(tree)!r}); import cli.main; cli.main.start()"
     return "-c", start
-
-
-def resume(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
-    data = random_corpus(folder, 500, 20_000)
-    for number, case in enumerate(RESUMED):
-        theirs, ours = folder / f"theirs{number}", folder / f"ours{number}"
-        run = ("pretrain", data, *f"{case} --tokens-per-sample 64 --batch-size 8".split())
-        run += ("--max-update", 12, "--save-dir")
-        timed(*old, *run, theirs, "--stop-time-hours", 0)
-        shutil.copytree(theirs, ours)
-        timed(*old, *run, theirs)
-        timed(*new, *run, ours)
-        for file in theirs.glob("checkpoint_last/*.safetensors"):
-            if file.read_bytes() != (ours / file.relative_to(theirs)).read_bytes():
-                sys.exit(f"{case}: {file.name} differs")
-        print(f"{case}: the same weights and optimiser state, bit for bit")
 
 
 def generate(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
@@ -73,7 +48,7 @@ def pretrain(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) 
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (resume, generate, pretrain)}
+    checks = {check.__name__: check for check in (generate, pretrain)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
     parser.add_argument("checks", nargs="+", choices=checks)

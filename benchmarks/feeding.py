@@ -13,10 +13,10 @@ from statistics import median
 import numpy as np
 
 import lmkit
+from lmkit.checkpoints.loading import load_bundle, load_tokenizer
 from lmkit.data.examples import Examples
 from lmkit.data.store import DataFolder
-from lmkit.loading.locate import load_bundle, load_tokenizer
-from lmkit.readers.lines import read_lines
+from lmkit.io.readers.lines import read_lines
 from lmkit.tasks.base import task_of
 
 ROUNDS = 5

@@ -15,7 +15,7 @@ import transformers
 from training import compare, random_corpus
 
 import lmkit
-from lmkit.training.stepper import Stepper
+from lmkit.training.train_step import TrainStep
 
 TINY = "--tiny" in sys.argv
 SIZE, UPDATES, SHRINK = ("tiny", 3, 16) if TINY else ("large", 20, 1)
@@ -117,13 +117,13 @@ def profile(folder: Path) -> None:
     """Of the last of a few updates of BERT."""
     profiler, (size, length) = torch.profiler.profile(), BATCH["bert"]
 
-    def update(stepper, wanted, state, dropout, plain=Stepper.update):
+    def update(train_step, wanted, state, dropout, plain=TrainStep.update):
         with profiler if state.update == 2 else nullcontext():
-            return plain(stepper, wanted, state, dropout)
+            return plain(train_step, wanted, state, dropout)
 
     data = random_corpus(folder, VOCABULARY["bert"], 4 * size * length)
     options = {"batch_size": size, "tokens_per_sample": length, "save_dir": folder / "run"}
-    with patch.object(Stepper, "update", update):
+    with patch.object(TrainStep, "update", update):
         lmkit.pretrain(data, arch=f"bert-{SIZE}", max_update=3, **options)
     events = profiler.key_averages()
     order = "self_device_time_total" if DEVICE == "cuda" else "self_cpu_time_total"

@@ -18,9 +18,9 @@ from statistics import mean
 import peers
 from common import LMKIT, race, timed
 
-from lmkit.readers.inputs import Inputs, ReadOptions
-from lmkit.readers.lines import read_lines
-from lmkit.readers.tagged import read_tagged
+from lmkit.io.readers.inputs import Inputs, ReadOptions
+from lmkit.io.readers.lines import read_lines
+from lmkit.io.readers.tagged import read_tagged
 
 OWN = {
     "summarise": f"generate --beam {peers.BEAM} --no-repeat-ngram {peers.BLOCKED}",

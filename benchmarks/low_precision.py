@@ -12,10 +12,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+import lmkit
 from lmkit.data.examples import NO_TARGET, Example, Examples, joined
-from lmkit.loading.runner import Runner
-from lmkit.options import UserOptions
-from lmkit.readers.lines import read_lines
+from lmkit.io.readers.lines import read_lines
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("text", type=Path)
@@ -27,13 +26,11 @@ options = parser.parse_args()
 texts = [line for line in read_lines(options.text) if len(line) > 500][: options.paragraphs]
 
 
-def examples_of(runner: Runner) -> Examples:
-    bundle = runner.bundle
+def examples_of(model: lmkit.LoadedModel) -> Examples:
+    bundle = model.bundle
     inputs = [joined(ids[:128]) for ids in bundle.tokenizer.encode(texts)]
     if not bundle.family.is_encoder:
-        return runner.task.scored(
-            inputs, None if bundle.config.causal else [x[:64] for x in inputs]
-        )
+        return model.task.scored(inputs, None if bundle.config.causal else [x[:64] for x in inputs])
     examples = []
     for sequence in (bundle.family.frame(bundle.tokenizer, [ids]) for ids in inputs):
         is_hidden = np.arange(len(sequence.ids)) % 7 == 3
@@ -44,15 +41,15 @@ def examples_of(runner: Runner) -> Examples:
 
 
 def tops_and_losses(name: str, precision: str) -> np.ndarray:
-    runner = Runner(UserOptions({"model": name, "precision": precision, "device": options.device}))
-    engine = runner.build_engine(generating=True)
+    model = lmkit.load(name, precision=precision, device=options.device)
 
-    def read(model, states, batch):
-        logits = engine.packed_logits[0](states[batch.target_rows])
+    def read(own, states, batch):
+        to_logits = model.engine.logits[0] if model.generates else own.logits
+        logits = to_logits(states[batch.target_rows])
         losses = F.cross_entropy(logits, batch.targets, reduction="none")
         return torch.stack([logits.argmax(1), losses], 1).split(batch.target_counts.tolist())
 
-    return np.concatenate(engine.outputs(examples_of(runner), read)).T
+    return np.concatenate(model.engine.outputs(examples_of(model), read)).T
 
 
 for name in options.models:

@@ -60,7 +60,7 @@ def embed(options: argparse.Namespace, folder: Path) -> None:
 
 
 def search(options: argparse.Namespace, folder: Path) -> None:
-    from lmkit.data.index import Index, write_index
+    from lmkit.pipeline.search_index import Index, write_index
 
     queries, rng = folder / "queries.txt", np.random.default_rng(0)
     queries.write_text("".join(f"Where is number {n}?\n" for n in range(options.queries)))

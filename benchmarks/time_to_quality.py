@@ -21,13 +21,12 @@ def held_out_loss(data: str, run: str) -> float:
 
     import numpy as np
 
+    import lmkit
     from lmkit.criteria.base import token_losses
     from lmkit.data.store import DataFolder
-    from lmkit.loading.runner import Runner
-    from lmkit.options import UserOptions
 
-    runner = Runner(UserOptions({"model": f"{run}/checkpoint_last"}))
-    task = runner.task
+    loaded = lmkit.load(f"{run}/checkpoint_last")
+    task = loaded.task
     masks = MASKS | {"sentence_task": "none"} if task.name == "masked-lm" else {}
     task.options = replace(task.options, tokens_per_sample=128, **masks)
 
@@ -35,7 +34,7 @@ def held_out_loss(data: str, run: str) -> float:
         return token_losses(model, states, batch)[1].split(batch.target_counts.tolist())
 
     examples = task.examples(DataFolder(Path(data)).open("valid"))
-    return np.concatenate(runner.build_engine().outputs(examples, read)).mean()
+    return np.concatenate(loaded.engine.outputs(examples, read)).mean()
 
 
 if __name__ == "__main__":

@@ -73,19 +73,19 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
     """Prints tokens a second, the seconds that a token needs at the peak, and a GPU's memory."""
     import transformers
 
+    from lmkit.checkpoints.loading import load_bundle
     from lmkit.data.sizes import order_of
     from lmkit.data.store import DataFolder
-    from lmkit.kernels.devices import Placement
-    from lmkit.kernels.gauges import peak_gigabytes, peak_rate
-    from lmkit.loading.locate import load_bundle
+    from lmkit.runtime.devices import Placement
+    from lmkit.runtime.gauges import peak_gigabytes, peak_rate
     from lmkit.tasks.base import task_of
-    from lmkit.training.speed import Arithmetic
+    from lmkit.training.speed import FlopCounter
 
     task = task_of(load_bundle(str(folder / "run")))
     examples, ours = task.examples(DataFolder(folder / "data").open("train")), task.bundle.model
     order = order_of(examples.sizes, 1, 1)[: size * updates].reshape(updates, size)
     batches, pad = [examples.batch(1, 1, indices) for indices in order], task.tokenizer["pad"]
-    work = sum(map(Arithmetic(ours).of, batches)) / sum(batch.input_tokens for batch in batches)
+    work = sum(map(FlopCounter(ours).of, batches)) / sum(batch.input_tokens for batch in batches)
     auto = getattr(transformers, f"AutoModelFor{CLASSES[task.name]}")
     del task, examples, ours
 

@@ -52,8 +52,8 @@ def _stored() -> dict[str, list[list[Any]]]:
 
 def _registered_values(subcommand: str, name: str) -> Iterable[str]:
     """For an option that takes a name, and so has no fixed choices."""
-    from lmkit.readers.datasets import DATASETS
-    from lmkit.tasks.roles import predicting_tasks, trainable_tasks
+    from lmkit.io.readers.datasets import DATASETS
+    from lmkit.tasks.catalogue import predicting_tasks, trainable_tasks
 
     if name == "task" and subcommand == "predict":
         return predicting_tasks()

@@ -16,11 +16,10 @@ import typer
 
 import lmkit
 from lmkit.errors import Interrupted, LmkitError
-from lmkit.interop import fairseq_flags
-from lmkit.kernels.allocator import huge_pages, is_out_of_memory, rare_sweeps
 from lmkit.plugins import installed_plugins
+from lmkit.runtime.memory import huge_pages, infrequent_gc, is_out_of_memory
 
-from . import display
+from . import display, fairseq_flags
 from .flags import Flag, declared_flags, stored_flags
 from .help import GroupedHelp
 from .parameters import for_argument, for_flag
@@ -165,7 +164,7 @@ def start() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _interrupt)
     try:
-        with huge_pages(), rare_sweeps():
+        with huge_pages(), infrequent_gc():
             main()
     finally:
         try:

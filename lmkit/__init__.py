@@ -8,8 +8,8 @@ __version__ = "0.2.0"
 # Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
 _HOMES = {
     "LmkitError": "errors",
-    "load": "loading.loaded",
-    "LoadedModel": "loading.loaded",
+    "load": "pipeline.loaded_model",
+    "LoadedModel": "pipeline.loaded_model",
     "preprocess": "commands.preprocess",
     "pretrain": "commands.pretrain",
     "finetune": "commands.finetune",
@@ -36,9 +36,9 @@ _HOMES = {
     "ModelConfig": "nn.config",
     "Criterion": "criteria.base",
     "Metric": "metrics.base",
-    "Task": "tasks.roles",
-    "Pretraining": "tasks.pretraining",
-    "SampleOptions": "tasks.pretraining",
+    "Task": "tasks.base",
+    "Pretraining": "tasks.pretraining.base",
+    "SampleOptions": "tasks.pretraining.base",
     "schema_of": "tasks.schema",
     "Batch": "data.examples",
     "Example": "data.examples",

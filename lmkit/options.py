@@ -13,6 +13,8 @@ from typing import Any, Literal, TypeVar
 from lmkit.errors import LmkitError, unknown
 
 T = TypeVar("T")
+Flags = Mapping[str, Any]
+"""Values of options by name, before they are resolved into dataclasses."""
 
 
 @dataclass(frozen=True)
@@ -104,38 +106,35 @@ def describe(group: type) -> tuple[Option, ...]:
     return tuple(described)
 
 
-def names(group: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(group)]
+def names(*groups: type) -> list[str]:
+    return [field.name for group in groups for field in dataclasses.fields(group)]
 
 
-class UserOptions:
-    """The options that a user gave. Each part of a command takes its own; none may be left."""
+def resolve(group: type[T], *layers: Flags) -> T:
+    """A checked, frozen value of an options dataclass. Later layers overrule earlier ones.
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.values = {name: value for name, value in values.items() if value is not None}
-        self._taken: set[str] = set()
-        self.suggested: dict[str, Any] = {}
-        """They come before any defaults and after the user's values, and need not be taken."""
+    A field that is itself a group of options, and has no default, is resolved in the same way.
+    """
+    values = {name: x for layer in layers for name, x in layer.items() if x is not None}
+    resolved = {}
+    for each in describe(typing.cast(type, group)):
+        if each.default is dataclasses.MISSING and dataclasses.is_dataclass(each.type):
+            resolved[each.name] = resolve(each.type, values)
+        elif each.name in values:
+            resolved[each.name] = each.check(values[each.name])
+    return group(**resolved)
 
-    def take(self, group: type[T], defaults: Mapping[str, Any] | None = None) -> T:
-        """Fill a dataclass from the user's values, then `defaults`, then its own defaults."""
-        values = {**(defaults or {}), **self.suggested, **self.values}
-        declared = describe(typing.cast(type, group))
-        options = [each for each in declared if values.get(each.name) is not None]
-        self._taken.update(each.name for each in options)
-        return group(**{each.name: each.check(values[each.name]) for each in options})
 
-    def take_one(self, name: str) -> Any:
-        self._taken.add(name)
-        return self.values.get(name)
+def parse_flags(keywords: Flags, groups: Iterable[type], context: str) -> Flags:
+    """The keywords that are set. One that no group declares is refused, and never ignored."""
+    flags, known = {name: x for name, x in keywords.items() if x is not None}, names(*groups)
+    refuse((name for name in flags if name not in known), context)
+    return types.MappingProxyType(flags)
 
-    def among(self, group: type) -> list[str]:
-        """The names in a group that the user gave."""
-        return [name for name in names(group) if name in self.values]
 
-    def finish(self, context: str) -> None:
-        """Refuse whatever nobody took, so that no setting is ignored in silence."""
-        refuse((name for name in self.values if name not in self._taken), context)
+def given(flags: Flags, *groups: type) -> list[str]:
+    """The names of these groups' options that the user gave."""
+    return [name for name in dict.fromkeys(names(*groups)) if name in flags]
 
 
 def refuse(option_names: Iterable[str], context: str) -> None:

@@ -42,8 +42,8 @@ class Registry:
             if not self._imported:
                 # Set first, as a plug-in may look up a name while it is being imported.
                 package, self._imported = importlib.import_module(self._package), True
-                for module in pkgutil.iter_modules(package.__path__):
-                    importlib.import_module(f"{self._package}.{module.name}")
+                for module in pkgutil.walk_packages(package.__path__, f"{self._package}."):
+                    importlib.import_module(module.name)
                 load_installed()
         return dict(sorted(self._entries.items()))
 

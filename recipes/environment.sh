@@ -8,7 +8,7 @@ use_lmkit() {
     venv=${LMKIT_VENV:-$root/.venv}
     stamp=$venv/lmkit-installed${1:+-$1}
     wanted="$root $(cat "$root/pyproject.toml" "$root/constraints.txt" "$root/setup.py" \
-        "$root"/lmkit/kernels/native/*.{cpp,h} | cksum)"
+        "$root"/lmkit/kernels/cpu/csrc/*.{cpp,h} | cksum)"
     [[ -x $venv/bin/python ]] || "${PYTHON:-python3}" -m venv "$venv"
     if [[ $(cat "$stamp" 2> /dev/null) != "$wanted" ]]; then
         echo "Installing lmkit into $venv" >&2

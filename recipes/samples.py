@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from lmkit.readers.datasets import XNLI_LANGUAGES
+from lmkit.io.readers.datasets import XNLI_LANGUAGES
 
 ROOT, ROWS, rng = Path(sys.argv[1]), 12, random.Random(0)
 ANIMALS = {"cat": "pisica", "owl": "bufnița", "fox": "vulpea", "hen": "găina", "sheep": "oaia"}

@@ -8,8 +8,8 @@ import torch
 from lmkit_cli.main import main
 
 import lmkit
-from lmkit.interop.hf_files import HfFiles
-from lmkit.kernels import native
+from lmkit.checkpoints.hf.files import HfFiles
+from lmkit.kernels.cpu import native
 from tests.support import ROOT, corpus_text, sentences, write_lines
 
 torch.set_num_threads(1)

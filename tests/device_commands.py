@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from tests.peers import random_peer, set_generation
-from tests.release.runs import PLUGIN, RUNS, SIZE, copy_inputs
+from tests.release.runs import RUNS, SIZE, copy_inputs
 from tests.support import write_lines
 
-TRAINING = {name: command for name, (command, _) in RUNS.items() if PLUGIN not in command}
+TRAINING = {name: command for name, (command, _) in RUNS.items()}
 TRAINING |= {
     "permuted": f"pretrain corpus --arch bert-tiny {SIZE} --task permuted-lm",
     "multitask": f"pretrain corpus --arch bert-tiny {SIZE} --task multitask-masked-lm",

@@ -24,10 +24,11 @@ from torch.utils._python_dispatch import (
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from lmkit.inference.engine import Engine
-from lmkit.inference.scheduler import Scheduler
-from lmkit.kernels import devices, replay
-from lmkit.training.stepper import Stepper
+from lmkit.engine.engine import Engine
+from lmkit.generation.scheduler import Scheduler
+from lmkit.kernels.cuda import graphs as replay
+from lmkit.runtime import devices
+from lmkit.training.train_step import TrainStep
 from lmkit.training.trainer import Trainer
 
 aten, NAME = torch.ops.aten, "standin"
@@ -190,7 +191,7 @@ def install():
     module.get_rng_state = lambda device: torch.get_rng_state()
     module.set_rng_state = lambda state, device: torch.set_rng_state(state)
     module.max_memory_allocated = lambda device: 3e9
-    devices._TRAITS[NAME] = devices.Traits(batch_builders=0, peak_product_size=64)
+    devices._TRAITS[NAME] = devices.DeviceTraits(loader_processes=0, peak_matmul_size=64)
     replay.capture = Graph.capture
     devices._device = lambda name: torch.device("cpu") if name == "cpu" else torch.device(NAME, 0)
 
@@ -214,7 +215,7 @@ if __name__ == "__main__":
     found = defaultdict(list)
     for owner, name in (
         (Trainer, "_advance"),
-        (Stepper, "losses"),
+        (TrainStep, "losses"),
         (Engine, "outputs"),
         (Scheduler, "_take_turn"),
     ):

@@ -10,8 +10,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from lmkit.kernels import devices
-from lmkit.readers.corpus import read_corpus, sentences_in
+from lmkit.data.examples import Batch
+from lmkit.io.readers.corpus import read_corpus, sentences_in
+from lmkit.runtime import devices
 
 ROOT = Path(__file__).parent.parent
 LMKIT = [sys.executable, "-m", "lmkit_cli"]
@@ -86,3 +87,9 @@ def leaves(*shapes):
 
 def read_sentences(inputs):
     return sentences_in(read_corpus(inputs))
+
+
+def keep_all_states(monkeypatch):
+    """The last block then finishes every row, and not only those that are read."""
+    of = Batch.of
+    monkeypatch.setattr(Batch, "of", lambda examples, sparse=False: of(examples))

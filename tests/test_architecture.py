@@ -13,15 +13,16 @@ SOURCE = ROOT / "lmkit"
 DEVICE_KNOWLEDGE = r"\.is_(cpu|cuda|mps)\b|torch\.(_\w|ops\.|cuda\.|mps\.|backends\.)|platform\."
 
 
-def nodes_outside(folder):
-    for path in sorted(set(SOURCE.rglob("*.py")) - set((SOURCE / folder).rglob("*.py"))):
+def nodes_outside(*folders):
+    inside = {path for folder in folders for path in (SOURCE / folder).rglob("*.py")}
+    for path in sorted(set(SOURCE.rglob("*.py")) - inside):
         yield from ((path.name, node) for node in ast.walk(ast.parse(path.read_text("utf-8"))))
 
 
-def comparisons_with(names, folder):
+def comparisons_with(names, *folders):
     return [
         f"{file}: {ast.unparse(node)}"
-        for file, node in nodes_outside(folder)
+        for file, node in nodes_outside(*folders)
         if isinstance(node, ast.Compare)
         and any(isinstance(part, ast.Constant) and part.value in names for part in ast.walk(node))
     ]
@@ -32,9 +33,13 @@ def test_only_a_family_compares_its_name():
     assert comparisons_with(names, "models/families") == []
 
 
-def test_only_kernels_know_a_device():
-    assert comparisons_with(["cpu", "cuda", "mps"], "kernels") == []
-    used = {ast.unparse(x) for _, x in nodes_outside("kernels") if isinstance(x, ast.Attribute)}
+def test_only_kernels_and_the_runtime_know_a_device():
+    assert comparisons_with(["cpu", "cuda", "mps"], "kernels", "runtime") == []
+    used = {
+        ast.unparse(x)
+        for _, x in nodes_outside("kernels", "runtime")
+        if isinstance(x, ast.Attribute)
+    }
     assert [each for each in used if re.search(DEVICE_KNOWLEDGE, each)] == []
 
 

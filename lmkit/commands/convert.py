@@ -5,16 +5,17 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
+from lmkit.checkpoints.hf.exporting import export_bundle
+from lmkit.checkpoints.loading import load_bundle
+from lmkit.checkpoints.model_folder import save_model_folder
+from lmkit.checkpoints.tensor_files import require_finite
 from lmkit.errors import LmkitError
-from lmkit.files import claiming_new_folder, explaining_os_errors, replacing
-from lmkit.interop.hf_export import export_bundle
-from lmkit.loading.locate import load_bundle
+from lmkit.io.files import claiming_new_folder, explaining_os_errors, replacing
 from lmkit.models.bundle import Bundle
-from lmkit.models.weights import require_finite
-from lmkit.options import UserOptions, option
+from lmkit.options import option, parse_flags, resolve
 from lmkit.progress import log
 from lmkit.tasks.base import task_of
-from lmkit.training.save_folder import SaveFolder
+from lmkit.training.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,7 @@ def convert(
     **options: Any,
 ) -> Path:
     """Takes the arguments of `lmkit convert`, and returns the new folder."""
-    given = UserOptions(options)
-    own = given.take(ConvertOptions)
-    given.finish("convert")
+    own = resolve(ConvertOptions, parse_flags(options, option_groups(), "convert"))
     if not (source and dest):
         raise LmkitError("name the model to read, and then the folder to write")
     with claiming_new_folder(Path(dest), "DEST"):
@@ -53,13 +52,13 @@ def convert(
             if own.to == "hf":
                 export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
             else:
-                bundle.save(folder)
+                save_model_folder(bundle, folder)
     log.info("wrote %s", dest)
     return Path(dest)
 
 
 def _averaged(run: Path, count: int) -> Bundle:
-    if len(kept := SaveFolder(run).kept()[-count:]) < count:
+    if len(kept := RunFolder(run).kept()[-count:]) < count:
         raise LmkitError(
             f"--average {count}: {run} has kept {len(kept)} models; train with --keep-checkpoints"
         )

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from itertools import accumulate, chain, islice, tee
+from dataclasses import dataclass, replace
+from itertools import accumulate, islice, tee
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,28 +11,30 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lmkit import progress
+from lmkit.checkpoints import upgrades
+from lmkit.checkpoints.fairseq.data import FairseqData
+from lmkit.checkpoints.loading import open_data
 from lmkit.data.store import DataFolder
+from lmkit.engine.engine import CacheOptions
 from lmkit.errors import LmkitError
-from lmkit.inference.engine import CacheOptions
-from lmkit.inference.settings import LongSourceOptions, Search, SearchOptions
-from lmkit.interop.fairseq_lines import FairseqLines, without_bpe
-from lmkit.loading.locate import open_data
-from lmkit.loading.runner import LOADING_GROUPS, Output, Runner, model_paths, report_cuts
-from lmkit.models.digests import DIGEST_LENGTHS
+from lmkit.generation.config import GenerationConfig, GenerationOptions, LongSourceOptions
+from lmkit.io.readers.hub_sets import split_address
+from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
+from lmkit.io.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
+from lmkit.io.readers.pairs import read_side
+from lmkit.io.readers.windows import in_windows
+from lmkit.io.writers.bookmark import Bookmark
+from lmkit.io.writers.forms import as_json
+from lmkit.io.writers.kept import KeptColumns
+from lmkit.io.writers.options import SharedOptions
+from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
-from lmkit.options import UserOptions, option, refuse
+from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
+from lmkit.pipeline.generation import Output, report_cuts
+from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
 from lmkit.progress import log
-from lmkit.readers.hub_sets import split_address
-from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
-from lmkit.readers.pairs import read_side
-from lmkit.readers.windows import in_windows
-from lmkit.training.workers import Workers
-from lmkit.writers.bookmark import Bookmark
-from lmkit.writers.forms import as_json
-from lmkit.writers.kept import KeptColumns
-from lmkit.writers.options import SharedOptions
-from lmkit.writers.shared import shared_output
+from lmkit.reports.fairseq_lines import FairseqLines, without_bpe
+from lmkit.runtime.distributed import Workers
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -71,7 +73,7 @@ class _Input(NamedTuple):
     place: dict[str, int] | None = None
 
     def __repr__(self) -> str:
-        """A bookmark has a digest of it, in the first release's form if no column is kept."""
+        """The text of which a bookmark has a digest."""
         return f"_Input(source={self.source!r}, reference={self.reference!r}){self.kept or ''}"
 
     def size(self) -> int:
@@ -88,120 +90,116 @@ def option_groups() -> list[type]:
     return [
         GenerateOptions,
         SourceOptions,
-        SearchOptions,
+        GenerationOptions,
         *LOADING_GROUPS,
         CacheOptions,
         LanguageOptions,
     ]
 
 
+@dataclass(frozen=True)
+class GenerateConfig:
+    own: GenerateOptions
+    reading: ReadOptions
+    languages: LanguageOptions
+    loading: LoadConfig
+
+
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     """Takes the options of `lmkit generate`, and writes to `output` or standard output."""
-    given = UserOptions(options)
-    own, reading = given.take(GenerateOptions), ReadOptions(**asdict(given.take(SourceOptions)))
-    if given.take(SearchOptions).nbest > 1 and own.format == "text":
-        raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
-    if own.keep_column and own.format != "jsonl":
-        raise LmkitError("--keep-column needs --format jsonl")
-    if data and Path(data).is_file():
-        raise LmkitError(f"{data} is not a data folder; to read its text, pass --input {data}")
-    has_split = "gen_subset" in given.values
-    if is_fetched := bool(has_split and reading.dataset and not (data or "input" in given.values)):
-        own = replace(own, input=split_address(reading.dataset, own.gen_subset, "--input"))
-    folder = open_data(data, given) if data or (has_split and not is_fetched) else None
+    flags = parse_flags(options, option_groups(), "generate")
+    config, folder = _resolved(data, flags)
+    own, loading = config.own, config.loading
     # With --input, as for fairseq-interactive, the data only supplies a dictionary.
-    stored = folder if "input" not in given.values else None
-    if stored:
-        refuse(
-            given.among(SourceOptions)
-            + ["whole_files"] * own.whole_files
-            + ["keep_column"] * bool(own.keep_column),
-            "a data folder",
-        )
-    elif not is_fetched:
-        refuse({"gen_subset"} & given.values.keys(), "--input")
-    if (in_parts := own.long_texts == "windows") and (stored or own.format == "fairseq"):
-        raise LmkitError("--long-texts windows reads text from --input, and writes text or jsonl")
-    if own.whole_files:
-        refuse(set(given.among(SourceOptions)) - {"encoding"}, "--whole-files")
+    stored = folder if "input" not in flags else None
     files = [] if stored else find_files([own.input])
-    folders = model_paths(given) + ([folder.path] if folder else [])
-    with shared_output("generate", given, own, own.format, files, folders) as (workers, output):
-        runner, bookmark = Runner(given, folder, given.take(CacheOptions)), output.bookmark
-        search = runner.search_settings(given)
-        given.finish("generate")
-        log.info("%s on %s: %s", runner.name, runner.placement, search)
+    folders = loading.paths + ([folder.path] if folder else [])
+    opened = shared_output("generate", loading.device, own, own.format, files, folders)
+    with opened as (workers, output):
+        model, bookmark = open_model(loading, folder), output.bookmark
+        if isinstance(folder, FairseqData) and not model.bundle.languages:
+            flags = {**flags, "source_lang": None, "target_lang": None}  # They chose its files.
+        search = model.generation_config(flags)
+        log.info("%s on %s: %s", model.name, model.placement, search)
 
-        kept = KeptColumns(own.keep_column)
-        if stored:
-            inputs = _stored(stored, own.gen_subset, runner)
-        elif own.whole_files:
-            inputs = (
-                _whole(path, reading.encoding, runner.generating_task.continues, kept)
-                for path in files
-            )
-        else:
-            columns = tuple(runner.bundle.trained_for.columns)
-            inputs = _by_line(
-                Inputs(reading, (own.input,), answers="ignored", trained_columns=columns),
-                runner.generating_task.continues,
-                kept,
-            )
-        with_nbest = "nbest" in given.values
-        # Unfinished outputs record this text, and `Bookmark` looks for the format near its end.
-        form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}" + ", windows" * in_parts
-        settings = (f"[{runner.identity(n)}, {search.identity()}, {form}]" for n in DIGEST_LENGTHS)
-        limits = own.window(files == [STDIN], runner.placement)
-        rest = bookmark.remaining(inputs, settings)
-        done = workers.on_first(lambda: bookmark.done)
+        kept, with_nbest = KeptColumns(own.keep_column), "nbest" in flags
+        inputs = _stored(stored, own.gen_subset, model) if stored else _read(config, model, kept)
+        limits = own.window(files == [STDIN], model.placement)
+        rest = bookmark.remaining(inputs, _bookmark_settings(model, search, own, with_nbest))
+        done = workers.on_rank_0(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
-        answered = _answered(windows, done, runner, search, workers, in_parts)
-        for lines in _lines(answered, runner, search, own, with_nbest, bookmark, kept):
+        answered = _answered(windows, done, model, search, workers, own.long_texts)
+        for lines in _lines(answered, model, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
         log.info("answered %s inputs", f"{bookmark.done:,}")
         report_cuts(bookmark.tallies, bookmark.done)
 
 
+def _resolved(
+    data: str | PathLike[str] | None, flags: Flags
+) -> tuple[GenerateConfig, DataFolder | None]:
+    """The options, with any that contradict each other refused, and any data folder."""
+    config = resolve(GenerateConfig, flags)
+    own, dataset, has_input = config.own, config.reading.dataset, "input" in flags
+    if resolve(GenerationOptions, flags).nbest > 1 and own.format == "text":
+        raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
+    if own.keep_column and own.format != "jsonl":
+        raise LmkitError("--keep-column needs --format jsonl")
+    if data and Path(data).is_file():
+        raise LmkitError(f"{data} is not a data folder; to read its text, pass --input {data}")
+    folder, has_split = None, "gen_subset" in flags
+    if has_split and dataset and not (data or has_input):
+        own = replace(own, input=split_address(dataset, own.gen_subset, "--input"))
+    elif data or has_split:
+        folder = open_data(data, config.languages)
+    if is_stored := folder and not has_input:
+        unfit = [name for name in ("whole_files", "keep_column") if getattr(own, name)]
+        refuse(given(flags, SourceOptions) + unfit, "a data folder")
+    elif has_split and has_input:
+        refuse(["gen_subset"], "--input")
+    if own.long_texts == "windows" and (is_stored or own.format == "fairseq"):
+        raise LmkitError("--long-texts windows reads text from --input, and writes text or jsonl")
+    if own.whole_files:
+        refuse(set(given(flags, SourceOptions)) - {"encoding"}, "--whole-files")
+    return replace(config, own=own), folder
+
+
+def _bookmark_settings(
+    model: LoadedModel, search: GenerationConfig, own: GenerateOptions, with_nbest: bool
+) -> Iterator[str]:
+    """All that decides the outputs, as the text that a bookmark stores, for each kind of digest."""
+    form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
+    form += ", windows" * (own.long_texts == "windows")
+    for digests in zip(*map(upgrades.digests_of, (model.bundle, *model.others)), strict=True):
+        yield f"[{list(digests), model.placement.precision}, {search.identity()}, {form}]"
+
+
 def _answered(
     windows: Iterator[list[_Input]],
     done: int,
-    runner: Runner,
-    search: Search,
+    model: LoadedModel,
+    search: GenerationConfig,
     workers: Workers,
-    in_parts: bool,
+    long_texts: str,
 ) -> Iterator[tuple[list[_Input], _Answers]]:
-    if not (first := next(windows, None)):
-        return
-    is_alone = len(first) == 1 and first[0].size() < runner.placement.traits.characters_per_window
-    one_row = search.width == 1 and (is_alone or runner.limits.batch_size == 1)
-    engine = runner.build_engine(generating=True, one_row=one_row)
-
     def answer(numbered: tuple[list[_Input], int]) -> _Answers:
         window, start = numbered
-        # Only fairseq's lines show a source's tokens, and they are not written for parts.
-        ids = [np.zeros(0, int)] * len(window) if in_parts else _encoded(window, runner)
-        cuts = Counter[str]()
-        with progress.track("generating", done=start, shown=workers.is_first) as report:
-            count = progress.counter(report, start, "done")
-            if in_parts:
-                texts = [str(each.source) for each in window]
-                found = runner.generate_in_parts(texts, start, search, engine, cuts)
-            else:
-                numbers = range(start, start + len(ids))
-                found = runner.generate_from_ids(ids, numbers, search, engine, cuts, count)
-        return _Answers(ids, found, cuts)
+        generation = model.generation([each.source for each in window], search, long_texts, start)
+        with progress.track("generating", done=start, shown=workers.is_rank_0) as report:
+            found = generation.run(progress.counter(report, start, "done"))
+        return _Answers(generation.ids, found, generation.cuts)
 
-    every, counted = tee(chain([first], windows))
+    every, counted = tee(windows)
     starts = accumulate(map(len, counted), initial=done)
-    for (window, _), found in workers.in_turns(answer, zip(every, starts, strict=False)):
+    for (window, _), found in workers.map_stream(answer, zip(every, starts, strict=False)):
         yield window, found
 
 
 def _lines(
     answered: Iterator[tuple[list[_Input], _Answers]],
-    runner: Runner,
-    search: Search,
+    model: LoadedModel,
+    search: GenerationConfig,
     own: GenerateOptions,
     with_nbest: bool,
     bookmark: Bookmark,
@@ -211,7 +209,7 @@ def _lines(
 
     def fairseq_for(window: list[_Input]) -> FairseqLines:
         references = [each.reference for each in window if each.reference]
-        return FairseqLines(runner.bundle.tokenizer, own.remove_bpe, bookmark.tallies, references)
+        return FairseqLines(model.bundle.tokenizer, own.remove_bpe, bookmark.tallies, references)
 
     fairseq = None
     for window, (ids, found, cuts) in answered:
@@ -219,11 +217,10 @@ def _lines(
             fairseq = fairseq or fairseq_for(window)
         lines: list[str] = []
         bookmark.tallies.update(cuts)
-        numbered = enumerate(zip(window, ids, found, strict=True), bookmark.done)
-        for number, (each, source, outputs) in numbered:
+        for row, (each, outputs) in enumerate(zip(window, found, strict=True)):
             outputs = [Output(without_bpe(text, own.remove_bpe), how) for text, how in outputs]
             if fairseq:
-                lines += fairseq.lines(number, source, each.reference, outputs)
+                lines += fairseq.lines(bookmark.done + row, ids[row], each.reference, outputs)
             elif own.format == "text":
                 lines.append(on_one_line(outputs[0].text))
             else:
@@ -235,10 +232,13 @@ def _lines(
         yield (fairseq or fairseq_for([])).closing(own.gen_subset, search.beam)
 
 
-def _encoded(window: list[_Input], runner: Runner) -> list[np.ndarray]:
-    if not (texts := [each.source for each in window if isinstance(each.source, str)]):
-        return [np.array(each.source, np.int64) for each in window]
-    return runner.encode_inputs(texts)
+def _read(config: GenerateConfig, model: LoadedModel, kept: KeptColumns) -> Iterator[_Input]:
+    own, reading, are_prompts = config.own, config.reading, model.generative_task.continues
+    if own.whole_files:
+        return (_whole(x, reading.encoding, are_prompts, kept) for x in find_files([own.input]))
+    columns = tuple(model.bundle.metadata.columns)
+    inputs = Inputs(reading, (own.input,), answers="ignored", trained_columns=columns)
+    return _by_line(inputs, are_prompts, kept)
 
 
 def _by_line(inputs: Inputs, are_prompts: bool, kept: KeptColumns) -> Iterator[_Input]:
@@ -256,8 +256,8 @@ def _whole(path: Path, encoding: str, is_prompt: bool, kept: KeptColumns) -> _In
     return _Input(text if is_prompt else " ".join(text.split()), kept=columns)
 
 
-def _stored(folder: DataFolder, split: str, runner: Runner) -> Iterator[_Input]:
-    folder.require_tokenizer(runner.bundle.tokenizer, runner.name)
+def _stored(folder: DataFolder, split: str, model: LoadedModel) -> Iterator[_Input]:
+    folder.require_tokenizer(model.bundle.tokenizer, model.name)
     columns = folder.open(split)
     if (sources := columns.get("source")) is None:
         raise LmkitError(f"{folder.path} holds no sources to generate from; pass --input")

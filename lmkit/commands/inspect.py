@@ -7,28 +7,29 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from lmkit.checkpoints.loading import DEFAULT_DATA, load_bundle, open_data
+from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.data.sizes import order_of
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.kernels import native
-from lmkit.loading.locate import DEFAULT_DATA, load_bundle, open_data
+from lmkit.io.readers.datasets import DATASETS
+from lmkit.kernels.cpu import native
 from lmkit.models.building import family_of, skeleton
 from lmkit.models.draft import Draft
 from lmkit.models.family import Family
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.model import EncoderDecoder
 from lmkit.models.sizes import resized
-from lmkit.options import UserOptions, option
+from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
 from lmkit.progress import log
-from lmkit.readers.datasets import DATASETS
 from lmkit.registry import architectures, criteria, families, metrics, tasks
 from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
 from lmkit.reports.report import Report
 from lmkit.reports.show_examples import show_example
-from lmkit.tasks.roles import predicting_tasks, trainable_tasks
+from lmkit.tasks.catalogue import predicting_tasks, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.preparation import fit_to_data
-from lmkit.training.save_folder import DEFAULT_SAVE_DIR, METRICS
+from lmkit.training.run_folder import METRICS
 
 
 @dataclass(frozen=True)
@@ -62,25 +63,25 @@ def inspect(
     targets: str | PathLike[str] | Iterable[str | PathLike[str]] = (), **options: Any
 ) -> Report:
     """Takes the options of `lmkit inspect`. Print the result to read it."""
-    given, report = UserOptions(options), Report()
+    flags, report = parse_flags(options, option_groups(), "inspect"), Report()
     paths = [
         Path(each) for each in ([targets] if isinstance(targets, str | PathLike) else targets or ())
     ]
-    if not paths and "model" in given.values and not given.values.keys() & {"task", "examples"}:
-        paths = [Path(given.values.pop("model"))]
-    elif not paths and given.values:
-        paths = [Path(DEFAULT_SAVE_DIR if given.among(CurveOptions) else DEFAULT_DATA)]
+    if not paths and "model" in flags and not flags.keys() & {"task", "examples"}:
+        paths, flags = [Path(flags["model"])], {x: flags[x] for x in flags if x != "model"}
+    elif not paths and flags:
+        paths = [Path(DEFAULT_SAVE_DIR if given(flags, CurveOptions) else DEFAULT_DATA)]
     if not paths:
         _list_names(report)
     elif all((path / METRICS).is_file() for path in paths):
-        _show_runs(report, paths, given)
+        _show_runs(report, paths, flags)
     elif len(paths) > 1:
         stranger = next(path for path in paths if not (path / METRICS).is_file())
         raise LmkitError(f"only runs can be inspected together, and {stranger} has no {METRICS}")
-    elif _holds_data(paths[0]) or given.among(ExampleOptions):
-        _show_data(report, open_data(paths[0], given), given)
+    elif _holds_data(paths[0]) or given(flags, ExampleOptions):
+        _show_data(report, open_data(paths[0], LanguageOptions()), flags)
     else:
-        given.finish("a model")
+        refuse(flags, "a model")
         _show_model(report, str(paths[0]))
     return report
 
@@ -126,9 +127,8 @@ def _describe(family: type[Family]) -> str:
     return f"{'encoder' if family.is_encoder else stacks:<16} {types}"
 
 
-def _show_runs(report: Report, runs: list[Path], given: UserOptions) -> None:
-    options = given.take(CurveOptions)
-    given.finish("runs")
+def _show_runs(report: Report, runs: list[Path], flags: Flags) -> None:
+    options = resolve(CurveOptions, parse_flags(flags, [CurveOptions], "runs"))
     curves = read_curves(runs, options.figure)
     draw_in_text(report, curves, options.figure)
     if options.plot:
@@ -142,13 +142,13 @@ def _show_model(report: Report, name: str) -> None:
     report.heading(f"{name}: {size:,} parameters")
     report.table(asdict(bundle.config) | {"tokenizer": bundle.tokenizer.fingerprint})
     report.heading("Trained for")
-    facts: dict[str, Any] = asdict(bundle.trained_for) | {"origin": bundle.origin}
-    facts["fitted"].pop("words", None)
+    facts: dict[str, Any] = asdict(bundle.metadata) | {"origin": bundle.origin}
+    facts["task_state"].pop("words", None)
     report.table({name: value for name, value in facts.items() if value})
 
 
-def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
-    options = given.take(ExampleOptions)
+def _show_data(report: Report, data: DataFolder, flags: Flags) -> None:
+    options = resolve(ExampleOptions, flags)
     report.heading(f"{data.path}: for --task {data.task}, vocabulary of {len(data.tokenizer):,}")
     counts = {name: split["counts"].items() for name, split in data.splits.items()}
     report.table(
@@ -163,8 +163,8 @@ def _show_data(report: Report, data: DataFolder, given: UserOptions) -> None:
     if known := bundle.languages:
         bundle.reconfigure(**LanguageOptions().among(known, data.languages))
     kind = tasks[name]
-    task = kind(given.take(kind.Options, kind.usual_options(bundle)), bundle)
-    given.finish(f"the examples of --task {name}")
+    flags = parse_flags(flags, [ExampleOptions, kind.Options], f"the examples of --task {name}")
+    task = kind(resolve(kind.Options, kind.default_options(bundle), flags), bundle)
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
     task.criterion = task.fitting_criteria(train)[0]
     fit_to_data(task, data, train)

@@ -10,22 +10,23 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.errors import LmkitError
-from lmkit.inference.engine import Engine
-from lmkit.loading.runner import LOADING_GROUPS, Runner, model_paths
-from lmkit.options import UserOptions, names, option, refuse
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.hub_sets import split_address
+from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions, SplitOptions
+from lmkit.io.readers.lines import STDIN, as_cell
+from lmkit.io.readers.windows import in_windows
+from lmkit.io.writers.forms import as_json, csv_lines, flat
+from lmkit.io.writers.kept import KeptColumns
+from lmkit.io.writers.options import SharedOptions
+from lmkit.io.writers.shared import shared_output
+from lmkit.options import given, names, option, parse_flags, refuse, resolve
+from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
+from lmkit.pipeline.prediction import read_as_in_training
 from lmkit.progress import log
-from lmkit.readers.datasets import dataset_of
-from lmkit.readers.hub_sets import split_address
-from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions, SplitOptions
-from lmkit.readers.lines import STDIN, as_cell
-from lmkit.readers.windows import in_windows
-from lmkit.tasks.base import CutTally, report_cut_tally, tallying_cuts
-from lmkit.tasks.roles import Predicting, Prediction, predicting_tasks
-from lmkit.training.workers import Workers
-from lmkit.writers.forms import as_json, csv_lines, flat
-from lmkit.writers.kept import KeptColumns
-from lmkit.writers.options import SharedOptions
-from lmkit.writers.shared import shared_output
+from lmkit.runtime.distributed import Workers
+from lmkit.tasks.base import Prediction, Task
+from lmkit.tasks.catalogue import predicting_tasks
+from lmkit.tasks.common.cut_notices import CutTally, report_cut_tally, tallying_cuts
 
 
 @dataclass(frozen=True)
@@ -48,34 +49,41 @@ def option_groups() -> list[type]:
     return [PredictOptions, ReadOptions, SplitOptions, *LOADING_GROUPS, *own]
 
 
+@dataclass(frozen=True)
+class PredictConfig:
+    own: PredictOptions
+    reading: ReadOptions
+    split: SplitOptions
+    loading: LoadConfig
+
+
 def predict(**options: Any) -> None:
     """Takes the options of `lmkit predict`, and writes to `output` or standard output."""
-    given = UserOptions(options)
-    own, reading = given.take(PredictOptions), given.take(ReadOptions)
-    if split := given.take(SplitOptions).split:
-        refuse({"input"} & given.values.keys(), "--split")
-        own = replace(own, input=split_address(reading.dataset, split, "--input"))
-    inputs = Inputs(reading, (own.input,), answers="ignored")
-    form = (
-        "npy"
-        if own.output.lower().endswith(".npy") and "format" not in given.values
-        else own.format
-    )
-    models = model_paths(given)
-    with shared_output("predict", given, own, form, inputs.files, models) as (workers, output):
-        runner = Runner(given)
-        task = runner.predicting_task(own.task, given)
-        given.finish(f"predicting with --task {task.name}")
+    flags = parse_flags(options, option_groups(), "predict")
+    config = resolve(PredictConfig, flags)
+    own, loading = config.own, config.loading
+    if split := config.split.split:
+        refuse({"input"} & flags.keys(), "--split")
+        own = replace(own, input=split_address(config.reading.dataset, split, "--input"))
+    inputs = Inputs(config.reading, (own.input,), answers="ignored")
+    form = "npy" if own.output.lower().endswith(".npy") and "format" not in flags else own.format
+    opened = shared_output("predict", loading.device, own, form, inputs.files, loading.paths)
+    with opened as (workers, output):
+        model = open_model(loading)
+        task = model.predicting_task(own.task, flags)
+        of_tasks = given(flags, *(kind.PredictOptions for kind in predicting_tasks().values()))
+        unused = [name for name in of_tasks if name not in names(task.PredictOptions)]
+        refuse(unused, f"predicting with --task {task.name}")
         used = (*names(EncodingOptions), *task.schema.read_options)
-        refuse([x for x in given.among(ReadOptions) if x not in used], f"--task {task.name}")
+        refuse([x for x in given(flags, ReadOptions) if x not in used], f"--task {task.name}")
         if fitting := _ONLY_FOR.get(form):
             named = "an --output named *.npy" if form == "npy" else f"--format {form}"
             if task.name not in fitting:
                 raise LmkitError(f"{named} is for --task {' or '.join(fitting)}")
-            refuse({"keep_column"} & given.values.keys(), named)
-        inputs = runner.with_models_reading(inputs, task)
-        limits = own.window(inputs.files == [STDIN], runner.placement)
-        results = _results(runner.build_engine(), task, inputs, own, limits, workers)
+            refuse({"keep_column"} & flags.keys(), named)
+        inputs = read_as_in_training(inputs, task)
+        limits = own.window(inputs.files == [STDIN], model.placement)
+        results = _results(model, task, inputs, own, limits, workers)
         if form == "npy":
             output.write_array(_vectors(found) for _, found in results)
         else:
@@ -88,8 +96,8 @@ _ONLY_FOR = {"glue": ("classification", "regression"), "squad": ("span-qa",), "n
 
 
 def _results(
-    engine: Engine,
-    task: Predicting,
+    model: LoadedModel,
+    task: Task,
     inputs: Inputs,
     own: PredictOptions,
     limits: tuple[int, float],
@@ -112,10 +120,10 @@ def _results(
 
     def answer(item: tuple[list[Any], Any, bool]) -> tuple[list[Prediction], CutTally]:
         with (
-            progress.track("predicting", done=done, shown=workers.is_first),
+            progress.track("predicting", done=done, shown=workers.is_rank_0),
             tallying_cuts() as cut,
         ):
-            return task.predict_records(item[0], engine), cut
+            return model.predict_records(task, item[0]), cut
 
     def placed(window: list[Any]) -> tuple[list[Any], Any, bool]:
         nonlocal names_lines
@@ -126,7 +134,9 @@ def _results(
         return window, [origins.popleft() for _ in window], names_lines or bool(inputs.place)
 
     windows = in_windows(records(), task.schema.size, *limits, task.schema.can_start_window)
-    for (window, places, has_gaps), (found, cut) in workers.in_turns(answer, map(placed, windows)):
+    for (window, places, has_gaps), (found, cut) in workers.map_stream(
+        answer, map(placed, windows)
+    ):
         shown = map(flat, found) if own.format == "csv" else found
         yield (
             window,
@@ -141,7 +151,7 @@ def _results(
     report_cut_tally(cuts)
 
 
-def _may_skip_rows(task: Predicting, inputs: Inputs) -> bool:
+def _may_skip_rows(task: Task, inputs: Inputs) -> bool:
     """Files are read ahead to find out. A pipe cannot be."""
     if not all(path.is_file() for path in inputs.files):
         return True

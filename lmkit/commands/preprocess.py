@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lmkit.environment import environment
+from lmkit.checkpoints.loading import DEFAULT_DATA, load_tokenizer
 from lmkit.errors import LmkitError
-from lmkit.files import claiming_new_folder, require_new_folder
-from lmkit.loading.locate import DEFAULT_DATA, load_tokenizer
-from lmkit.options import UserOptions, option, refuse
-from lmkit.readers.inputs import FileOptions, ReadOptions
-from lmkit.tasks.hold_out import HoldOutOptions
-from lmkit.tasks.raw_data import RawData
+from lmkit.io.files import claiming_new_folder, require_new_folder
+from lmkit.io.readers.inputs import FileOptions, ReadOptions
+from lmkit.options import given, option, parse_flags, refuse, resolve
+from lmkit.preprocessing.binarize import binarize, was_made_by_others
+from lmkit.preprocessing.hold_out import HoldOutOptions
+from lmkit.preprocessing.raw_data import RawData
+from lmkit.runtime.environment import environment
+from lmkit.tasks.finetuning.translation import StageOptions
 from lmkit.tasks.schema import TEXT
-from lmkit.tasks.storing import store, was_made_by_others
-from lmkit.tasks.translation import StageOptions
 from lmkit.tokenization.vocabulary import VocabularyOptions
 
 _ARRAY_PLACES = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "SGE_TASK_ID", "LSB_JOBINDEX")
@@ -59,15 +59,13 @@ def option_groups() -> list[type]:
 
 def preprocess(**options: Any) -> Path:
     """Takes the options of `lmkit preprocess`, and returns the data folder."""
-    given = UserOptions(options)
-    own = given.take(PreprocessOptions)
-    raw = RawData.named_by(given, own.task, TEXT)
-    vocabulary = given.take(VocabularyOptions)
-    given.finish("preprocess")
+    flags = parse_flags(options, option_groups(), "preprocess")
+    own, vocabulary = resolve(PreprocessOptions, flags), resolve(VocabularyOptions, flags)
+    raw = RawData.named_by(flags, own.task, TEXT)
     if raw.stage and not own.tokenizer:
         raise LmkitError("--stage needs the model that will be trained, as --tokenizer")
     if own.tokenizer and raw.stage != 1:
-        refuse(given.among(VocabularyOptions), "a --tokenizer that is reused")
+        refuse(given(flags, VocabularyOptions), "a --tokenizer that is reused")
     folder, is_shared = (
         Path(own.destdir),
         _is_one_of_several() if own.shared is None else own.shared,
@@ -79,7 +77,7 @@ def preprocess(**options: Any) -> Path:
             if was_made_by_others(raw, folder, reused, vocabulary):
                 return folder
             require_new_folder(folder, "--destdir")
-        store(raw, folder, reused, vocabulary, own.workers or _cores(), is_shared)
+        binarize(raw, folder, reused, vocabulary, own.workers or _cores(), is_shared)
     return folder
 
 

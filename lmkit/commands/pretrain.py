@@ -5,10 +5,11 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from lmkit.checkpoints.loading import open_data
 from lmkit.data.mixture import Mixture, weights_in
-from lmkit.loading.locate import load_bundle, open_data
-from lmkit.options import UserOptions
-from lmkit.training.run import train, training_groups
+from lmkit.options import parse_flags
+from lmkit.training.config import TrainConfig, training_groups
+from lmkit.training.run import train
 
 
 def option_groups() -> list[type]:
@@ -17,7 +18,7 @@ def option_groups() -> list[type]:
 
 def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes a data folder and the options of `lmkit pretrain`, and returns the save folder."""
-    given = UserOptions(options)
+    config = TrainConfig.of(parse_flags(options, option_groups(), "pretrain"), pretraining=True)
     weights = weights_in(fspath(data)) if data else None
-    opened = partial(open_data, given=given)
-    return train(given, True, Mixture(weights, opened) if weights else opened(data), load_bundle)
+    opened = partial(open_data, languages=config.languages)
+    return train(config, Mixture(weights, opened) if weights else opened(data))

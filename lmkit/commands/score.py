@@ -6,21 +6,20 @@ from statistics import mean
 from typing import Any
 
 from lmkit.errors import LmkitError, unknown
-from lmkit.loading.locate import load_bundle
-from lmkit.loading.perplexity import perplexity
-from lmkit.loading.runner import LOADING_GROUPS, Runner
-from lmkit.metrics.base import Metric, make_metric
+from lmkit.io.readers.aligned import read_aligned, require_equal, trim_blank_ends
+from lmkit.io.readers.datasets import DATASETS, dataset_of
+from lmkit.io.readers.hub_sets import split_address
+from lmkit.io.readers.inputs import Inputs, ReadOptions, SplitOptions
+from lmkit.io.readers.pairs import read_side
+from lmkit.io.readers.results import first_field, read_results
+from lmkit.metrics.base import Metric
 from lmkit.metrics.significance import p_values
-from lmkit.options import UserOptions, flag, option, refuse
+from lmkit.options import Flags, flag, given, names, option, parse_flags, refuse, resolve
+from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, make_metric, open_model
 from lmkit.progress import log
-from lmkit.readers.aligned import read_aligned, require_equal, trim_blank_ends
-from lmkit.readers.datasets import DATASETS, dataset_of
-from lmkit.readers.hub_sets import split_address
-from lmkit.readers.inputs import Inputs, ReadOptions, SplitOptions
-from lmkit.readers.pairs import read_side
-from lmkit.readers.results import first_field, read_results
 from lmkit.registry import canonical, metrics
 from lmkit.reports.classes import report_classes
+from lmkit.tasks.generative import GenerativeTask
 
 _PERPLEXITY, _PER_CLASS = "perplexity", "per-class"
 _HOW_TO_SCORE = "pipe a model's `lmkit predict` or `generate` into `lmkit score --ref FILE`"
@@ -76,42 +75,38 @@ def option_groups() -> list[type]:
 
 def score(**options: Any) -> dict[str, Any]:
     """Takes the options of `lmkit score`, and returns what `--json` prints."""
-    given = UserOptions(options)
-    own, reading = given.take(ScoreOptions), given.take(ReadOptions)
-    names = [canonical(name) for each in own.metric for name in each.split(",")]
-    is_perplexity = _PERPLEXITY in names or (not names and (own.input or "model" in given.values))
-    if split := given.take(SplitOptions).split:
-        refuse({"input", "ref"} & given.values.keys(), "--split")
+    flags = parse_flags(options, option_groups(), "score")
+    own, reading = resolve(ScoreOptions, flags), resolve(ReadOptions, flags)
+    wanted = [canonical(name) for each in own.metric for name in each.split(",")]
+    is_perplexity = _PERPLEXITY in wanted or (not wanted and (own.input or "model" in flags))
+    if split := resolve(SplitOptions, flags).split:
+        refuse({"input", "ref"} & flags.keys(), "--split")
         address = split_address(reading.dataset, split, "--ref")
         own = replace(own, input=address) if is_perplexity else replace(own, ref=(address,))
     if is_perplexity:
-        if len(names) > 1 or len(own.ref) > 1 or not own.input:
+        if len(wanted) > 1 or len(own.ref) > 1 or not own.input:
             raise LmkitError("perplexity is taken alone, of --input, or of one --ref given --input")
-        refuse({"sys", "trials", "errors"} & given.values.keys(), "perplexity")
-        for name in {"label_column", "label_separator", "layout"} & given.values.keys():
+        refuse({"sys", "trials", "errors"} & flags.keys(), "perplexity")
+        for name in {"label_column", "label_separator", "layout"} & flags.keys():
             log.warning("%s has no effect on perplexity, which reads a text a line", flag(name))
-        return _perplexity(own, reading, given, bool(split))
-    refuse(
-        {"input", "per_line"} & given.values.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}"
-    )
+        return _perplexity(own, reading, flags, bool(split))
+    refuse({"input", "per_line"} & flags.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
     if not own.ref or len(own.sys) > 2:
         raise LmkitError(
             "name the references with --ref or --split, and one or two systems with --sys"
         )
-    if "trials" in given.values and len(own.sys) == 1:
+    if "trials" in flags and len(own.sys) == 1:
         log.warning("--trials has no effect on one system; give --sys twice to compare two")
     if canonical(reading.dataset or "") == "glue":
-        refuse(
-            given.values.keys() - {"dataset", "sys", "ref", "encoding"}, "the overall GLUE score"
-        )
+        refuse(flags.keys() - {"dataset", "sys", "ref", "encoding"}, "the overall GLUE score")
         return _glue(own, reading)
-    names = names or ([_PER_CLASS] if own.errors else list(_usual_metrics(own, reading)))
-    chosen = [_metric(name, given) for name in names if name != _PER_CLASS]
-    by_class = _kind_of_classes(chosen, own, reading) if _PER_CLASS in names or own.errors else ""
+    wanted = wanted or ([_PER_CLASS] if own.errors else list(_usual_metrics(own, reading)))
+    chosen = [_metric(name, flags) for name in wanted if name != _PER_CLASS]
+    by_class = _kind_of_classes(chosen, own, reading) if _PER_CLASS in wanted or own.errors else ""
     kinds = [by_class, *(metric.compares for metric in chosen)]
     used = {"encoding", "input_format", "dataset"}.union(*(_READING[x] for x in kinds if x))
-    refuse([name for name in given.among(ReadOptions) if name not in used], "these metrics")
-    given.finish("these metrics")
+    used |= set(names(ScoreOptions, SplitOptions, *(metric.Options for metric in chosen)))
+    refuse([x for x in flags if x not in used and not (chosen and x == "device")], "these metrics")
     return _compare(chosen, own, reading, by_class)
 
 
@@ -135,31 +130,32 @@ def _kind_of_classes(chosen: list[Metric], own: ScoreOptions, reading: ReadOptio
     return max(fitting)
 
 
-def _metric(name: str, given: UserOptions) -> Metric:
+def _metric(name: str, flags: Flags) -> Metric:
     try:
         kind = metrics[name]
     except LmkitError:
         raise unknown(
             "--metric", name, sorted([*metrics.entries(), _PERPLEXITY, _PER_CLASS])
         ) from None
-    return make_metric(kind, given, load_bundle)
+    return make_metric(kind, flags)
 
 
 def _perplexity(
-    own: ScoreOptions, reading: ReadOptions, given: UserOptions, is_split: bool
+    own: ScoreOptions, reading: ReadOptions, flags: Flags, is_split: bool
 ) -> dict[str, Any]:
-    files, runner = Inputs(reading, (str(own.input),), answers="ignored"), Runner(given)
-    given.finish("perplexity")
-    if not runner.task.generates():
-        raise LmkitError(f"{runner.name} has no perplexity; {_HOW_TO_SCORE}")
-    if is_split and not runner.generating_task.continues:
+    refuse(given(flags, *(kind.Options for kind in metrics.entries().values())), "perplexity")
+    files = Inputs(reading, (str(own.input),), answers="ignored")
+    model = open_model(resolve(LoadConfig, flags))
+    if not isinstance(model.task, GenerativeTask):
+        raise LmkitError(f"{model.name} has no perplexity; {_HOW_TO_SCORE}")
+    if is_split and not model.generative_task.continues:
         own = replace(own, ref=(str(own.input),))
     inputs = list(read_side(files, targets=False))
     targets = read_results(own.ref[0], "text", reading, gold=True) if own.ref else None
     sides = {str(own.input): inputs} | ({} if targets is None else {f"--ref {own.ref[0]}": targets})
     trim_blank_ends(sides)
     require_equal(sides)
-    return perplexity(runner, inputs, targets, runner.build_engine(), own.per_line)
+    return model.score(inputs, targets, own.per_line)
 
 
 def _read(kind: str, own: ScoreOptions, reading: ReadOptions) -> Any:

@@ -2,30 +2,30 @@
 
 import hashlib
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lmkit import progress
-from lmkit.data.index import Index, Windows, keep_settings, open_index, write_index
 from lmkit.errors import LmkitError
-from lmkit.files import claimed
-from lmkit.loading.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Hit, Predict, Reranker
-from lmkit.loading.runner import LOADING_GROUPS, Runner, model_paths
-from lmkit.options import UserOptions, option, refuse
-from lmkit.ownership import INDEX_FILES, require_replaceable
+from lmkit.io.files import claimed
+from lmkit.io.ownership import INDEX_FILES, require_replaceable
+from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
+from lmkit.io.readers.lines import STDIN, require_rereadable
+from lmkit.io.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
+from lmkit.io.readers.tables import ColumnRole
+from lmkit.io.readers.windows import in_windows
+from lmkit.io.writers.forms import as_json
+from lmkit.io.writers.kept import KeptColumns
+from lmkit.io.writers.options import StreamOptions
+from lmkit.io.writers.output import ResultFile
+from lmkit.options import given, option, parse_flags, refuse, resolve
+from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, open_model
+from lmkit.pipeline.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Hit, Reranker
+from lmkit.pipeline.search_index import Index, Windows, keep_settings, open_index, write_index
 from lmkit.progress import log
-from lmkit.readers.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.readers.lines import STDIN, require_rereadable
-from lmkit.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
-from lmkit.readers.tables import ColumnRole
-from lmkit.readers.windows import in_windows
-from lmkit.tasks.base import CutTally, report_cut_tally, tallying_cuts
-from lmkit.tasks.embedding import EmbeddingOptions
-from lmkit.writers.forms import as_json
-from lmkit.writers.kept import KeptColumns
-from lmkit.writers.options import StreamOptions
-from lmkit.writers.output import ResultFile
+from lmkit.tasks.common.cut_notices import CutTally, report_cut_tally, tallying_cuts
+from lmkit.tasks.finetuning.embedding import EmbeddingOptions
 
 _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE, _HITS_AT_ONCE = 4096, 1 << 22, 1 << 17
 
@@ -72,20 +72,29 @@ def option_groups() -> list[type]:
     ]
 
 
+@dataclass(frozen=True)
+class SearchConfig:
+    retrieval: RetrievalOptions
+    reranking: RerankOptions
+    stream: StreamOptions
+    reading: ReadOptions
+    loading: LoadConfig
+
+
 def search(**options: Any) -> None:
     """Takes the options of `lmkit search`, and writes to `output` or standard output."""
-    given = UserOptions(options)
-    own, reranking, stream = (
-        given.take(RetrievalOptions),
-        given.take(RerankOptions),
-        given.take(StreamOptions),
+    flags = parse_flags(options, option_groups(), "search")
+    config = resolve(SearchConfig, flags)
+    own, reranking, stream, reading = (
+        config.retrieval,
+        config.reranking,
+        config.stream,
+        config.reading,
     )
-    reading = ReadOptions(**vars(given.take(EncodingOptions)))
-    for group in (SidePromptOptions, EmbeddingOptions, *LOADING_GROUPS):
-        given.take(group)
-    given.finish("search")
+    # An index keeps these as they were given, since the others depend on the model.
+    settings = {name: flags[name] for name in given(flags, EmbeddingOptions, SidePromptOptions)}
     if not reranking.rerank_model:
-        refuse(given.among(RerankOptions), "a search without --rerank-model")
+        refuse(given(flags, RerankOptions), "a search without --rerank-model")
     if not (own.corpus or own.index):
         raise LmkitError("name the documents with --corpus, or their vectors with --index")
     if own.corpus_column and not own.corpus:
@@ -98,24 +107,19 @@ def search(**options: Any) -> None:
         corpus.files = [
             x for x in corpus.files if x.resolve() not in stored or str(x) in own.corpus
         ]
-    folders = [*model_paths(given), *map(Path, filter(None, [own.index, reranking.rerank_model]))]
+    folders = [*config.loading.paths, *map(Path, filter(None, [own.index, reranking.rerank_model]))]
     with (
         ResultFile(stream, "jsonl", queries.files + corpus.files + folders) as output,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        runner, chosen = (
-            Runner(given),
-            given.among(EmbeddingOptions) + given.among(SidePromptOptions),
-        )
-        embedder = Embedder(runner, {name: given.values[name] for name in chosen})
+        embedder = Embedder(model := open_model(config.loading), settings)
         wanted = {"model": embedder.identity()} if own.index else {}
         depth, reranker = own.top_k, None
         if reranking.rerank_model:
-            judge = Runner(UserOptions(options | {"model": reranking.rerank_model}))
-            reranker, judging = Reranker(judge, reranking.rerank_label), _predicting(judge)
+            judge = open_model(replace(config.loading, model=(reranking.rerank_model,)))
+            reranker = Reranker(judge, reranking.rerank_label)
             depth = max(depth, reranking.rerank_depth)
-        embedding = _predicting(runner)
-        documents = _embedded(corpus, own, embedder, embedding)
+        documents = _embedded(corpus, own, embedder)
         folder = Path(own.index or Path(scratch, "index"))
         wanted |= {"corpus": _digest(corpus, own)} if own.corpus and own.index else {}
         index = _current_index(folder, wanted, corpus.files, documents, embedder)
@@ -126,16 +130,16 @@ def search(**options: Any) -> None:
             (each, queries.place, kept.of_latest(queries, each.text))
             for each in read_texts(queries, role)
         )
-        most, size = stream.window(queries.files == [STDIN], runner.placement)
+        most, size = stream.window(queries.files == [STDIN], model.placement)
         limits, count = (min(most, _HITS_AT_ONCE // depth), size), 0
         with tallying_cuts() as cuts:
             for window in in_windows(asked, lambda x: len(x[0].text), *limits):
                 # One more, as a query may find itself.
-                found = embedder.hits([x[0].text for x in window], index, depth + 1, embedding)
+                found = embedder.hits([x[0].text for x in window], index, depth + 1)
                 lines = []
                 for (query, place, columns), hits in zip(window, found, strict=True):
                     hits = [hit for hit in hits if not _is_itself(query, hit)][:depth]
-                    hits = reranker.reordered(query.text, hits, judging) if reranker else hits
+                    hits = reranker.reordered(query.text, hits) if reranker else hits
                     result = _id_of(query) | {"hits": hits[: own.top_k]} | place
                     lines.append(as_json(kept.beside(result, columns)))
                 output.write(lines)
@@ -152,11 +156,6 @@ def _is_itself(query: Text, hit: Hit) -> bool:
 
 def _id_of(text: Text) -> dict[str, Any]:
     return {} if text.id is None else {"id": text.id}
-
-
-def _predicting(runner: Runner) -> Predict:
-    engine = runner.build_engine()
-    return lambda task, records: task.predict_records(records, engine)
 
 
 def _current_index(
@@ -195,9 +194,7 @@ def _digest(corpus: Inputs, own: RetrievalOptions) -> str:
     return digest.hexdigest()[:32]
 
 
-def _embedded(
-    corpus: Inputs, own: RetrievalOptions, embedder: Embedder, predict: Predict
-) -> Windows:
+def _embedded(corpus: Inputs, own: RetrievalOptions, embedder: Embedder) -> Windows:
     documents = read_texts(corpus, ColumnRole("--corpus-column", own.corpus_column, PASSAGES))
     cuts = CutTally()
     with progress.track("embedding the corpus") as report:
@@ -206,7 +203,7 @@ def _embedded(
             documents, lambda x: len(x.text), _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE
         ):
             with tallying_cuts() as cut:
-                vectors = embedder.vectors([x.text for x in window], "document", predict)
+                vectors = embedder.vectors([x.text for x in window], "document")
             yield [_id_of(x) | {"text": x.text} for x in window], vectors
             count(len(window))
             cuts.update(cut)

@@ -1,22 +1,21 @@
 """Answer HTTP requests with one model or several."""
 
 import os
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from lmkit.data.index import Index, open_index
+from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
+from lmkit.engine.engine import CacheOptions, InferenceBatchOptions
 from lmkit.errors import LmkitError
-from lmkit.inference.engine import CacheOptions, InferenceBatchOptions
-from lmkit.kernels.devices import InferenceDeviceOptions
-from lmkit.loading.retrieval import Embedder
-from lmkit.loading.runner import Runner
-from lmkit.options import UserOptions, option
+from lmkit.options import option, parse_flags, resolve
+from lmkit.pipeline.loaded_model import LoadConfig, LoadedModel, open_model
+from lmkit.pipeline.retrieval import Embedder
+from lmkit.pipeline.search_index import Index, open_index
 from lmkit.progress import log
+from lmkit.runtime.devices import InferenceDeviceOptions
 from lmkit.serving.limits import Limits
-from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 _LOADING = [InferenceBatchOptions, CacheOptions, InferenceDeviceOptions]
 _EXTRA = ("fastapi", "uvicorn", "prometheus_client")
@@ -41,20 +40,22 @@ class ServeOptions:
     no_api_key: bool = option(False, "Allow a --host that others can reach, with no key.")
 
 
+@dataclass(frozen=True)
+class ServeConfig:
+    server: ServeOptions
+    limits: Limits
+    loading: LoadConfig
+
+
 def option_groups() -> list[type]:
     return [ServeOptions, Limits, *_LOADING]
 
 
 def serve(**options: Any) -> None:
     """Takes the options of `lmkit serve`, and returns after SIGTERM or Ctrl-C."""
-    given = UserOptions(options)
-    own, limits = (
-        given.take(ServeOptions, {"api_key": os.environ.get("LMKIT_API_KEY")}),
-        given.take(Limits),
-    )
-    for group in _LOADING:
-        given.take(group)
-    given.finish("serve")
+    flags = parse_flags(options, option_groups(), "serve")
+    config = resolve(ServeConfig, {"api_key": os.environ.get("LMKIT_API_KEY")}, flags)
+    own, limits = config.server, config.limits
     names, key = _named(own.model, "--model"), own.api_key
     if not names:
         raise LmkitError("name a model to serve with --model")
@@ -74,14 +75,13 @@ def serve(**options: Any) -> None:
     with server.reserved(own.host, own.port, may_be_public=bool(key or own.no_api_key)) as place:
         models, indexes, work, counts = {}, {}, worker.Worker(), metrics.Metrics()
         for name, source in names.items():
-            runner = Runner(
-                UserOptions(options | {"model": source}), cache=given.take(CacheOptions)
-            )
-            embedders = _made_with(runner, unclaimed)
-            models[name] = served.ServedModel(name, runner, limits, work, counts)
-            for each, embedder in embedders.items():
-                indexes[each] = retrieval.ServedIndex(unclaimed.pop(each), embedder, models[name])
-            log.info("serving %s (%s) on %s", name, runner.task.name, runner.placement)
+            # Messages name the model as clients know it, and not by its path.
+            model = replace(open_model(replace(config.loading, model=(source,))), name=name)
+            claimed = [each for each, index in unclaimed.items() if _has_made(model, index)]
+            models[name] = served.ServedModel(model, limits, work, counts)
+            for each in claimed:
+                indexes[each] = retrieval.ServedIndex(unclaimed.pop(each), models[name])
+            log.info("serving %s (%s) on %s", name, model.task.name, model.placement)
         if unclaimed:
             raise LmkitError(
                 f"--index {next(iter(unclaimed))} was made with none of these models, or with "
@@ -96,16 +96,11 @@ def _opened(folder: Path) -> Index:
     return index
 
 
-def _made_with(runner: Runner, indexes: dict[str, Index]) -> dict[str, Embedder]:
-    found = {}
-    for name, index in indexes.items():
-        # Another served model may be one that cannot embed at all.
-        with suppress(LmkitError):
-            if (embedder := Embedder(runner, index.settings)).identity() == index.made_from[
-                "model"
-            ]:
-                found[name] = embedder
-    return found
+def _has_made(model: LoadedModel, index: Index) -> bool:
+    try:
+        return Embedder(model, index.settings).identity() == index.made_from["model"]
+    except LmkitError:  # A served model may be one that cannot embed at all.
+        return False
 
 
 def _named(values: tuple[str, ...], flag: str) -> dict[str, str]:

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Loss, Outputs, label_loss
+from lmkit.criteria.base import Criterion, label_loss
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import to_device
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
+from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
+from lmkit.runtime.devices import to_device
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class AuxiliaryOptions:
 
 
 @register_criterion("auxiliary-lm")
-class AuxiliaryLm(Loss):
+class AuxiliaryLm(Criterion):
     """The language-model term is a mean within each sequence, then over sequences."""
 
     Options = AuxiliaryOptions
@@ -37,15 +38,15 @@ class AuxiliaryLm(Loss):
         is_regression = batch.labels.is_floating_point()
         return counts if is_regression else counts | {"nll_loss": len(batch.labels)}
 
-    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        model, states, answers = outputs
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        answers = self.readout(model, states, batch)
         if batch.labels.is_floating_point():
             terms = {"task_loss": F.mse_loss(answers.float(), batch.labels, reduction="sum")}
         else:
             terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(answers, batch.labels))
         targets = torch.from_numpy(batch.tokens.lengths - 1)
-        shares = to_device((1 / targets).repeat_interleave(targets), states.device)
+        weights = to_device((1 / targets).repeat_interleave(targets), states.device)
         rows = states.index_select(0, batch.target_rows)
-        table = model.embedding.weight
-        terms["lm_loss"], _ = vocabulary_loss(rows, table, None, batch.targets, weights=shares)
+        embedding = model.embedding.weight
+        terms["lm_loss"], _ = vocabulary_loss(rows, embedding, None, batch.targets, weights=weights)
         return terms

@@ -6,21 +6,19 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Loss, Outputs
+from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
+from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
 
 
-class _PerExample(Loss):
+class _PerExample(Criterion):
     term: ClassVar[str]
 
     @property
     def weights(self) -> dict[str, float]:
         return {self.term: 1.0}
-
-    def needs_answers(self, batch: Batch) -> bool:
-        return True
 
     def counts(self, batch: Batch) -> dict[str, int]:
         return {self.term: batch.size}
@@ -28,8 +26,10 @@ class _PerExample(Loss):
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
-        return {self.term: self.losses(outputs.answers.float(), batch.labels).sum()}
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
+        return {
+            self.term: self.losses(self.readout(model, states, batch).float(), batch.labels).sum()
+        }
 
 
 @register_criterion("mse")
@@ -42,7 +42,7 @@ class MeanSquaredError(_PerExample):
 
 @register_criterion("cosine")
 class Cosine(_PerExample):
-    """The answers are (examples, 2, width), and the labels lie between 0 and 1."""
+    """The readout is (examples, 2, width), and the labels lie between 0 and 1."""
 
     term = "cosine_loss"
 
@@ -59,7 +59,7 @@ class TripletOptions:
 
 @register_criterion("triplet")
 class Triplet(_PerExample):
-    """The answers are (examples, 3, width): an anchor, a positive and a negative."""
+    """The readout is (examples, 3, width): an anchor, a positive and a negative."""
 
     Options = TripletOptions
     term = "triplet_loss"

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lmkit.criteria.base import Loss, Outputs, Readout
+from lmkit.criteria.base import Criterion, Readout
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import in_fp32, traits_of
 from lmkit.models.model import Model
 from lmkit.options import option
+from lmkit.runtime.devices import in_fp32, traits_of
 
 Gap = Callable[[Tensor, Tensor, float], Tensor]
 """From the student's answers, the teacher's and the temperature, to the sum of a loss."""
@@ -49,18 +49,21 @@ def between_values(ours: Tensor, theirs: Tensor, temperature: float) -> Tensor:
     return (ours - theirs).square().sum()
 
 
-class Distillation(Loss):
+class Distillation(Criterion):
+    """A task's `own` criterion, mixed with the gap between the student and a teacher."""
+
     def __init__(
         self,
         options: DistillationOptions,
-        own: Loss,
+        own: Criterion,
         teacher: Model,
-        readout: Readout | None,
+        teacher_readout: Readout | None,
         gap: Gap,
     ) -> None:
-        """`readout` is the teacher's, in the student's units. It is None if they predict tokens."""
-        self.options, self._own = options, own
-        self._teacher, self._readout, self._gap = teacher, readout, gap
+        """`teacher_readout` is in the student's units. It is None if they predict tokens."""
+        super().__init__(options, own.readout)
+        self._own, self._gap = own, gap
+        self._teacher, self._teacher_readout = teacher, teacher_readout
 
     @property
     def weights(self) -> dict[str, float]:
@@ -69,23 +72,23 @@ class Distillation(Loss):
             "teacher_loss": share
         }
 
-    def needs_answers(self, batch: Batch) -> bool:
-        return self._own.needs_answers(batch)
-
     def counts(self, batch: Batch) -> dict[str, int]:
         own = self._own.counts(batch)
         return own | {"teacher_loss": own[next(iter(self._own.weights))]}
 
-    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
-            states = self._teacher(batch.tokens, batch.source)
-        if self._readout is None:
-            total = self._over_tokens(outputs.model, outputs.states, states, batch.target_rows)
-        else:
-            with torch.no_grad(), in_fp32(states.device):
-                answers = self._readout(self._teacher, states.float(), batch)
-            total = self._gap(outputs.answers.float(), answers, self.options.teacher_temperature)
-        return self._own.term_sums(outputs, batch) | {"teacher_loss": total}
+            taught = self._teacher(batch.tokens, batch.source)
+        if self._teacher_readout is None:
+            gap = self._over_tokens(model, states, taught, batch.target_rows)
+            return self._own(model, states, batch) | {"teacher_loss": gap}
+        ours = self.readout(model, states, batch)
+        with torch.no_grad(), in_fp32(taught.device):
+            theirs = self._teacher_readout(self._teacher, taught.float(), batch)
+        gap = self._gap(ours.float(), theirs, self.options.teacher_temperature)
+        # Both terms share the one readout, and so its dropout.
+        own = type(self._own)(self._own.options, lambda *_: ours)
+        return own(model, states, batch) | {"teacher_loss": gap}
 
     def _over_tokens(self, student: Model, ours: Tensor, theirs: Tensor, rows: Tensor) -> Tensor:
         """Each chunk's logits are made again in the backward pass, so that only one is held."""

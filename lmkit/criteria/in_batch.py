@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Loss, Outputs, label_loss
+from lmkit.criteria.base import Criterion, label_loss
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import in_fp32
+from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
+from lmkit.runtime.devices import in_fp32
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,17 @@ class InBatchOptions:
 
 
 @register_criterion("in-batch")
-class InBatch(Loss):
-    """The answers are (examples, 2 or 3, width). The labels are equal for equal texts."""
+class InBatch(Criterion):
+    """The readout is (examples, 2 or 3, width). The labels are equal for equal texts."""
 
     Options = InBatchOptions
 
     def counts(self, batch: Batch) -> dict[str, int]:
         return {"nll_loss": batch.size}
 
-    def term_sums(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         vectors, texts = (
-            F.normalize(outputs.answers.float(), dim=2),
+            F.normalize(self.readout(model, states, batch).float(), dim=2),
             batch.labels.view(batch.size, -1),
         )
         anchors, positives, offered = texts[:, 0], texts[:, 1], texts[:, 1:].T.flatten()

@@ -54,7 +54,7 @@ def batches_of(sizes: Sizes, order: np.ndarray, limits: BatchSize) -> list[np.nd
 
 def by_length(sizes: Sizes, limits: BatchSize) -> list[np.ndarray]:
     """Batches for inference: longest first, so that a lack of memory shows at once."""
-    sizes = np.asarray(sizes)
+    sizes = sizes[:]
     return batches_of(sizes, np.argsort(-sizes, kind="stable"), limits)
 
 

@@ -11,7 +11,7 @@ import filelock
 import numpy as np
 
 from lmkit.data.store import Columns, StoredColumns
-from lmkit.files import explaining_os_errors, writing_durably
+from lmkit.io.files import explaining_os_errors, writing_durably
 from lmkit.progress import log
 
 LARGE_BYTES = 1 << 28

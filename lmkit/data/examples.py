@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lmkit.data.sizes import Sizes, derangement
-from lmkit.kernels.devices import to_device
-from lmkit.nn.packed import NEVER_A_KEY, Packed, as_indices
+from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, as_indices
+from lmkit.runtime.devices import to_device
 
 NO_TARGET = -1
 _LOOKED_AT = 4096
@@ -31,18 +31,15 @@ class Sequence:
     """(2, tokens): see `Packed.ranks`."""
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
-    read: int = 0
-    """In an example, the `pooled_position`. In a prompt, where the `continued_ids` start."""
-
-    @property
-    def pooled_position(self) -> int:
-        """Its state stands for the whole sequence."""
-        return self.read
+    pooled_position: int = 0
+    """The token whose state stands for the whole sequence."""
+    continued_from: int = 0
+    """In a prompt, where the `continued_ids` start."""
 
     @property
     def continued_ids(self) -> np.ndarray:
         """The end of a prompt that the output continues, and must not repeat."""
-        return self.ids[self.read :]
+        return self.ids[self.continued_from :]
 
     @property
     def size(self) -> int:
@@ -64,7 +61,7 @@ class Examples:
     """The tokens on each example's longer side; where noise decides that, its usual bound."""
     build: Callable[[int, "LazyRandom"], Example]
     sparse: bool = False
-    """Only the states at targets and at `read` are used, so the last block may skip the others."""
+    """Only the states at targets and pooled positions are read, so the last block skips others."""
 
     @classmethod
     def of(cls, examples: list[Example]) -> Self:
@@ -89,7 +86,7 @@ class Examples:
 
     def with_shuffled_sources(self) -> "Examples":
         """Each example's encoder reads the source of another."""
-        others, sizes = derangement(len(self)), np.asarray(self.sizes)
+        others, sizes = derangement(len(self)), self.sizes[:]
 
         def build(index: int, rng: LazyRandom) -> Example:
             own, other = self.build(index, rng), self.build(others[index], rng)
@@ -112,8 +109,8 @@ LazyRandom = Callable[[], np.random.Generator]
 
 @dataclass(frozen=True)
 class Batch:
-    tokens: Packed
-    source: Packed | None
+    tokens: PackedTokens
+    source: PackedTokens | None
     target_rows: Tensor
     targets: Tensor
     hidden: Tensor | None
@@ -175,17 +172,17 @@ class Batch:
         moved: dict[str, Any] = {}
         for field in fields(self):
             value = getattr(self, field.name)
-            if isinstance(value, Tensor | Packed):
+            if isinstance(value, Tensor | PackedTokens):
                 moved[field.name] = (
                     to_device(value, device) if isinstance(value, Tensor) else value.to(device)
                 )
         return replace(self, **moved)
 
 
-def pack(sequences: list[Sequence]) -> Packed:
+def pack(sequences: list[Sequence]) -> PackedTokens:
     lengths = np.array([len(sequence.ids) for sequence in sequences])
     ranks = [sequence.ranks for sequence in sequences if sequence.ranks is not None]
-    return Packed(
+    return PackedTokens(
         ids=as_indices(np.concatenate([sequence.ids for sequence in sequences])),
         positions=as_indices(_joined(sequences, "positions", np.arange)),
         segments=as_indices(_joined(sequences, "segments", lambda size: np.zeros(size, int))),
@@ -195,9 +192,9 @@ def pack(sequences: list[Sequence]) -> Packed:
     )
 
 
-def pack_sources(sequences: list[Sequence]) -> Packed | None:
+def pack_sources(sequences: list[Sequence]) -> PackedTokens | None:
     sources = [sequence.source for sequence in sequences if sequence.source is not None]
-    return Packed.of(sources) if sources else None
+    return PackedTokens.of(sources) if sources else None
 
 
 def _joined(

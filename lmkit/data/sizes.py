@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 HELD_IN_MEMORY = 1 << 20
 _SAMPLED_RUNS, _RUN, _ROUNDS = 16, 4096, 6
@@ -20,11 +19,8 @@ Sizes: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Computed(NDArrayOperatorsMixin):
-    """Stands for the array that `at` would give for all the places.
-
-    Any use but its length and indexing writes that array out, as a plug-in's arithmetic may need.
-    """
+class Computed:
+    """A lazy array: `at` gives the values at some of its `count` places."""
 
     count: int
     at: Callable[[np.ndarray], np.ndarray]
@@ -36,17 +32,6 @@ class Computed(NDArrayOperatorsMixin):
         if isinstance(places, slice):
             return self.at(np.arange(*places.indices(self.count)))
         return self.at(places)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self[:], dtype)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self[:], name)
 
 
 @dataclass(frozen=True, eq=False)

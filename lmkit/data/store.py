@@ -16,7 +16,7 @@ import numpy as np
 
 from lmkit.data.sizes import derangement
 from lmkit.errors import LmkitError
-from lmkit.files import read_versioned, write_json
+from lmkit.io.files import read_versioned, write_json
 from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -235,7 +235,7 @@ class DataFolder:
             paths = {self.path / f"{split}.{name}": each for name, each in entry["files"].items()}
             damaged = [str(path) for path in paths if _sampled_digest(path) != paths[path]]
         else:
-            # The first release kept one digest for all of a split.
+            # A manifest may have only the one digest of all of a split.
             files = [x for name in entry["columns"] for x in self.path.glob(f"{split}.{name}.???")]
             if sum(file.stat().st_size for file in files) > 4 * _SAMPLES * _SAMPLE_BYTES:
                 return

@@ -1,1 +1,1 @@
-"""The only code that knows a device, a processor or a private torch call."""
+"""Fast paths, each beside the plain reference that it is tested against."""

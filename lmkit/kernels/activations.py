@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels import native
+from lmkit.kernels.cpu import native
 
 NATIVE_ACTIVATIONS = (None, "gelu", "gelu-tanh", "relu", "silu")
 """As activations.h numbers them."""
@@ -45,8 +45,10 @@ class _Native(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, of_y: Tensor) -> tuple[Tensor | None, ...]:
-        (x,), of_y = ctx.saved_tensors, of_y.contiguous()
-        of_x = torch.empty_like(x)
-        ctx.kernels.activate_backward(x.data_ptr(), of_y.data_ptr(), of_x.data_ptr(), *ctx.settings)
-        return of_x, None, None
+    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), grad_y = ctx.saved_tensors, grad_y.contiguous()
+        grad_x = torch.empty_like(x)
+        ctx.kernels.activate_backward(
+            x.data_ptr(), grad_y.data_ptr(), grad_x.data_ptr(), *ctx.settings
+        )
+        return grad_x, None, None

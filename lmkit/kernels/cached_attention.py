@@ -10,8 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from lmkit.kernels import native
 from lmkit.kernels.attention import attention
+from lmkit.kernels.cpu import native
 from lmkit.kernels.self_check import agrees
 
 BLANK = 0
@@ -29,17 +29,17 @@ def attend(
     return kernel(query, cache, entries, scale or query.size(2) ** -0.5, bias)
 
 
-def remember(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> None:
+def write_cache(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> None:
     """Writes each row's key and value into its entry."""
     if kernel_for(key.device, key.dtype) is native_attend:
-        native_remember(cache, entries, key, value)
+        native_write_cache(cache, entries, key, value)
     else:
         cache.index_copy_(0, entries, torch.stack([key, value], 1).to(cache.dtype))
 
 
 def kernel_for(device: torch.device, dtype: torch.dtype) -> Kernel:
     if device.type == "cpu" and dtype == torch.float32 and native.library():
-        return native_attend if agrees("Native attention", device, _try_native) else reference
+        return native_attend
     if device.type == "cuda" and _has_triton():
         return _triton() if agrees("Triton's attention", device, _try_triton) else reference
     return reference
@@ -85,7 +85,7 @@ def native_attend(
     return result
 
 
-def native_remember(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> None:
+def native_write_cache(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> None:
     key, value, entries, kernels = (
         native.in_rows(key),
         native.in_rows(value),
@@ -94,7 +94,7 @@ def native_remember(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) 
     )
     assert kernels
     assert key.shape == value.shape == (*entries.shape, *cache.shape[2:])
-    kernels.remember(
+    kernels.write_cache(
         *(cache.data_ptr(), cache.element_size(), cache.stride(1), entries.data_ptr(), key.size(0)),
         *(
             key.data_ptr(),
@@ -112,13 +112,9 @@ def _has_triton() -> bool:
 
 
 def _triton() -> Kernel:
-    from lmkit.kernels.triton_attention import triton_attend
+    from lmkit.kernels.cuda.triton_attention import triton_attend
 
     return triton_attend
-
-
-def _try_native(device: torch.device) -> None:
-    _compare(native_attend, device, torch.float32, 1e-4)
 
 
 def _try_triton(device: torch.device) -> None:

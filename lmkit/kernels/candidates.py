@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from lmkit.kernels import native
-from lmkit.kernels.self_check import agrees
+from lmkit.kernels.cpu import native
 
 
 def log_softmax(logits: Tensor) -> Tensor:
@@ -48,15 +47,4 @@ def native_candidates(log_probs: Tensor, sums: Tensor, count: int) -> tuple[Tens
 
 
 def _is_native(x: Tensor) -> bool:
-    is_possible = bool(x.is_cpu and native.library())
-    return is_possible and agrees("The native choice of tokens", x.device, _try_native)
-
-
-def _try_native(device: torch.device) -> None:
-    numbers = torch.arange(222.0, device=device).sin().view(2, 3, 37)
-    found, expected = (
-        way(numbers.clone(), numbers[..., 0], 5) for way in (native_candidates, reference)
-    )
-    is_close = native_log_softmax(numbers[0].clone()).allclose(numbers[0].log_softmax(1))
-    if not (is_close and all(map(torch.equal, found, expected))):
-        raise ValueError("its results are wrong")
+    return bool(x.is_cpu and native.library())

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lmkit.kernels import native
+from lmkit.kernels.cpu import native
 
 _LEVELS = 1 << 16
 
@@ -33,8 +33,8 @@ class _Native(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        of_added = grad if ctx.needs_input_grad[1] else None
-        return _drop(grad, None, ctx.rate, ctx.seed), of_added, None, None
+        grad_added = grad if ctx.needs_input_grad[1] else None
+        return _drop(grad, None, ctx.rate, ctx.seed), grad_added, None, None
 
 
 def _drop(x: Tensor, added: Tensor | None, rate: float, seed: int) -> Tensor:

@@ -1,6 +1,6 @@
 """Linear layers, and the kernels that train them faster on a CPU.
 
-The kernels are probed before use. Where one is missing, `F.linear` does the work.
+oneDNN's are private to torch, and so are probed before use. `F.linear` is the fallback.
 """
 
 import functools
@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lmkit.kernels import native
-from lmkit.kernels.native_linear import checked_kernels, native_product, packed_weight
+from lmkit.kernels.cpu import native
+from lmkit.kernels.cpu.matmul import native_matmul, packed_weight
 
 # oneDNN lays a weight out for an expected number of rows; the result serves any number.
 TYPICAL_ROWS = 64
@@ -70,70 +70,57 @@ def _is_fp32_on_amd(x: Tensor) -> bool:
 
 
 def _use_native(x: Tensor, weight: Tensor) -> bool:
-    is_own_ground = x.ndim == 2 and _is_fp32_on_amd(x) and native.kernels_for(x, weight)
-    return bool(is_own_ground and checked_kernels())
+    return bool(x.ndim == 2 and _is_fp32_on_amd(x) and native.kernels_for(x, weight))
 
 
 def _use_onednn(x: Tensor) -> bool:
     return _is_fp32_on_amd(x) and widest_instructions() == "AVX512" and has_onednn()
 
 
-def one_row_linear(x: Tensor, weight: Tensor, bias: Tensor | None, parts: int) -> Tensor:
-    """On AMD's processors MKL gives one row a single thread, but shares out a batch of products."""
-    even = len(weight) - len(weight) % parts
-    slices = weight[:even].unflatten(0, (parts, even // parts))
-    y = torch.bmm(x.expand(parts, 1, -1), slices.mT).view(1, even)
-    if even < len(weight):
-        y = torch.cat([y, F.linear(x, weight[even:])], 1)
-    return y if bias is None else y.add_(bias)
-
-
 class _WithGradient(torch.autograd.Function):
     """For a kernel that has no gradient of its own. Each gradient is one more product."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, product: Any) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, matmul: Any) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.product = product
-        return product(x, weight, bias)
+        ctx.matmul = matmul
+        return matmul(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        of_x, of_weight, of_bias, _ = ctx.needs_input_grad
+        grad_x, grad_weight, grad_bias, _ = ctx.needs_input_grad
         grad = grad.contiguous()
         return (
-            ctx.product(grad, weight.T) if of_x else None,
-            _weight_gradient(ctx.product, x, grad) if of_weight else None,
-            grad.sum(0) if of_bias else None,
+            ctx.matmul(grad, weight.T) if grad_x else None,
+            _weight_gradient(ctx.matmul, x, grad) if grad_weight else None,
+            grad.sum(0) if grad_bias else None,
             None,
         )
 
 
-def _weight_gradient(product: Any, x: Tensor, grad: Tensor) -> Tensor:
+def _weight_gradient(matmul: Any, x: Tensor, grad: Tensor) -> Tensor:
     """oneDNN is the faster with the sides exchanged."""
-    return product(x.T, grad.T).T if product is onednn_linear else product(grad.T, x.T)
+    return matmul(x.T, grad.T).T if matmul is onednn_linear else matmul(grad.T, x.T)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for (rows, inputs), on the fastest kernel that this machine has."""
-    if _is_fp32_on_amd(x) and len(x) == 1 and not torch.is_grad_enabled():
-        return one_row_linear(x, weight, bias, torch.get_num_threads())
     if _use_native(x, weight):
-        return _WithGradient.apply(x, weight, bias, native_product)
+        return _WithGradient.apply(x, weight, bias, native_matmul)
     if _use_onednn(x):
         return _WithGradient.apply(x, weight, bias, onednn_linear)
     return F.linear(x, weight, bias)
 
 
-def sharing_weight(product: Callable[..., Tensor], weight: Tensor) -> Callable[..., Tensor]:
-    """`product` for many inputs with one weight and no gradient. The weight is laid out once."""
+def sharing_weight(matmul: Callable[..., Tensor], weight: Tensor) -> Callable[..., Tensor]:
+    """`matmul` for many inputs with one weight and no gradient. The weight is laid out once."""
     packed = functools.cache(lambda: packed_weight(weight))
 
     def shared(x: Tensor, bias: Tensor | None = None) -> Tensor:
         if len(x) > 1 and _use_native(x, weight):
-            return native_product(x, weight, bias, packed=packed())
-        return product(x, weight, bias)
+            return native_matmul(x, weight, bias, packed=packed())
+        return matmul(x, weight, bias)
 
     return shared
 
@@ -141,7 +128,7 @@ def sharing_weight(product: Callable[..., Tensor], weight: Tensor) -> Callable[.
 def add_weight_gradient(total: Tensor, x: Tensor, grad: Tensor) -> None:
     """Adds the gradient of `linear`'s weight, in place where the kernel and the types allow."""
     if _use_native(x, grad) and total.is_contiguous():
-        native_product(grad.T, x.T, total=total)
+        native_matmul(grad.T, x.T, total=total)
     elif _use_onednn(x) or torch.is_autocast_enabled(x.device.type) or x.dtype != grad.dtype:
         total += linear(x.T, grad.T).T
     else:

@@ -10,14 +10,14 @@ from lmkit.kernels.linear import linear
 from lmkit.kernels.self_check import agrees
 
 
-def for_products(table: Tensor) -> Tensor:
+def for_matmul(embedding: Tensor) -> Tensor:
     """A token table in autocast's precision, if that is on.
 
     Taking the mean row from every row changes no probability, and leaves far less to be rounded.
     """
-    if not torch.is_autocast_enabled(table.device.type):
-        return table
-    return (table - table.mean(0)).to(torch.get_autocast_dtype(table.device.type))
+    if not torch.is_autocast_enabled(embedding.device.type):
+        return embedding
+    return (embedding - embedding.mean(0)).to(torch.get_autocast_dtype(embedding.device.type))
 
 
 def _with_fp32_result(x: Tensor, weight: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def _try_fp32_result(device: torch.device) -> None:
     )
 
 
-def fp32_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def fp32_matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` in the weight's precision, with a result that is never rounded to it."""
     with torch.autocast(x.device.type, enabled=False):
         if weight.dtype == torch.float32:
@@ -48,11 +48,11 @@ def fp32_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 class Logits(nn.Module):
     """For many steps with one table."""
 
-    def __init__(self, table: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, embedding: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         # A CPU would widen a narrow table again at every step.
-        self._table = table.detach() if table.is_cpu else for_products(table.detach())
+        self._embedding = embedding.detach() if embedding.is_cpu else for_matmul(embedding.detach())
         self._bias = None if bias is None else bias.detach()
 
     def forward(self, states: Tensor) -> Tensor:
-        return fp32_product(states, self._table, self._bias)
+        return fp32_matmul(states, self._embedding, self._bias)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from lmkit.kernels import native
+from lmkit.kernels.cpu import native
 from lmkit.kernels.linear import linear
 
 # The first three polynomials of Polar Express (Amsel et al., 2025). Together they take singular
@@ -87,8 +87,8 @@ class _AtOrthogonalising(TorchFunctionMode):
         if func in (Tensor.matmul, Tensor.__matmul__) and native.kernels_for(*args):
             return linear(args[0], args[1].T)
         if func is torch.addmm and native.kernels_for(*args):
-            product = linear(args[1], args[2].T).mul_(kwargs.get("alpha", 1))
-            return product.add_(args[0], alpha=kwargs.get("beta", 1))
+            matmul = linear(args[1], args[2].T).mul_(kwargs.get("alpha", 1))
+            return matmul.add_(args[0], alpha=kwargs.get("beta", 1))
         if func is not Tensor.bfloat16 and kwargs.get("dtype") is not torch.bfloat16:
             return func(*args, **kwargs)
         # Most CPUs only emulate bf16, at several times the cost.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmkit.kernels import native
+from lmkit.kernels.cpu import native
 
 
 def rotated_qkv(x: Tensor, turn: Tensor) -> tuple[Tensor, ...]:

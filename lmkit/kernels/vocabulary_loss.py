@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmkit.kernels import native
-from lmkit.kernels.devices import traits_of
+from lmkit.kernels.cpu import native
 from lmkit.kernels.linear import add_weight_gradient, linear, sharing_weight
-from lmkit.kernels.logits import for_products, fp32_product
+from lmkit.kernels.logits import for_matmul, fp32_matmul
+from lmkit.runtime.devices import traits_of
 
 # Each chunk adds to the whole table's gradient, so very short chunks waste time.
 _MIN_ROWS_PER_CHUNK = 256
@@ -16,7 +16,7 @@ _MIN_ROWS_PER_CHUNK = 256
 
 def vocabulary_loss(
     states: Tensor,
-    table: Tensor,
+    embedding: Tensor,
     bias: Tensor | None,
     targets: Tensor,
     smoothing: float = 0.0,
@@ -24,9 +24,11 @@ def vocabulary_loss(
 ) -> tuple[Tensor, Tensor]:
     """The summed loss, and each target's unsmoothed loss, which has no gradient.
 
-    `states` is (targets, width) and `table` is (vocabulary, width). `weights` scale the targets.
+    `states` is (targets, width), and `embedding` (vocabulary, width). `weights` scale the targets.
     """
-    return _Chunked.apply(states, table, bias, targets, smoothing, weights, torch.is_grad_enabled())
+    return _Chunked.apply(
+        states, embedding, bias, targets, smoothing, weights, torch.is_grad_enabled()
+    )
 
 
 class _Chunked(torch.autograd.Function):
@@ -36,7 +38,7 @@ class _Chunked(torch.autograd.Function):
     def forward(
         ctx: Any,
         states: Tensor,
-        table: Tensor,
+        embedding: Tensor,
         bias: Tensor | None,
         targets: Tensor,
         smoothing: float,
@@ -45,28 +47,28 @@ class _Chunked(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         grads = [
             torch.zeros_like(tensor) if training and needed and tensor is not None else None
-            for tensor, needed in zip((states, table, bias), ctx.needs_input_grad, strict=False)
+            for tensor, needed in zip((states, embedding, bias), ctx.needs_input_grad, strict=False)
         ]
-        of_states, of_table, of_bias = grads
+        grad_states, grad_embedding, grad_bias = grads
         nll = states.new_empty(len(states), dtype=torch.float32)
         spread = torch.zeros_like(nll)
-        size = max(traits_of(states.device).logits_per_chunk // len(table), _MIN_ROWS_PER_CHUNK)
-        narrow = for_products(table)
-        forward, back = sharing_weight(fp32_product, narrow), sharing_weight(linear, narrow.T)
+        size = max(traits_of(states.device).logits_per_chunk // len(embedding), _MIN_ROWS_PER_CHUNK)
+        narrow = for_matmul(embedding)
+        forward, back = sharing_weight(fp32_matmul, narrow), sharing_weight(linear, narrow.T)
         for start in range(0, len(states), size):
             rows = slice(start, start + size)
-            of_logits = forward(states[rows], bias)
-            _cross_entropy(of_logits, targets[rows], smoothing, nll[rows], spread[rows], training)
+            grad_logits = forward(states[rows], bias)
+            _cross_entropy(grad_logits, targets[rows], smoothing, nll[rows], spread[rows], training)
             if not training:
                 continue
             if weights is not None:
-                of_logits *= weights[rows, None]
-            if of_states is not None:
-                of_states[rows] = back(of_logits)
-            if of_table is not None:
-                _add_table_gradient(of_table, states[rows], of_logits, narrow.dtype)
-            if of_bias is not None:
-                of_bias += of_logits.sum(0)
+                grad_logits *= weights[rows, None]
+            if grad_states is not None:
+                grad_states[rows] = back(grad_logits)
+            if grad_embedding is not None:
+                _add_embedding_gradient(grad_embedding, states[rows], grad_logits, narrow.dtype)
+            if grad_bias is not None:
+                grad_bias += grad_logits.sum(0)
         ctx.grads = grads
         ctx.mark_non_differentiable(nll)
         losses = torch.lerp(nll, spread, smoothing)
@@ -104,11 +106,11 @@ def _cross_entropy(
         logits.scatter_add_(1, gold, logits.new_full(gold.shape, smoothing - 1))
 
 
-def _add_table_gradient(
-    total: Tensor, states: Tensor, of_logits: Tensor, dtype: torch.dtype
+def _add_embedding_gradient(
+    total: Tensor, states: Tensor, grad_logits: Tensor, dtype: torch.dtype
 ) -> None:
     """A frequent token's sum over many rows would overflow in fp16."""
     if dtype == torch.float32:
-        add_weight_gradient(total, states, of_logits)
+        add_weight_gradient(total, states, grad_logits)
     else:
-        total += fp32_product(of_logits.T, states.T.to(dtype))
+        total += fp32_matmul(grad_logits.T, states.T.to(dtype))

@@ -11,7 +11,7 @@ import regex
 
 from lmkit.metrics.base import Metric, f_score
 from lmkit.registry import register_metric
-from lmkit.tokenization.words import UNSPACED, is_mostly_unspaced
+from lmkit.text.words import UNSPACED, is_mostly_unspaced
 
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _DELETED = str.maketrans("", "", string.punctuation)

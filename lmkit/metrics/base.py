@@ -1,17 +1,17 @@
 """A metric takes statistics from each example, and turns any set of those into scores."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lmkit.models.bundle import Loader
-from lmkit.options import NoOptions, UserOptions
+from lmkit.options import NoOptions
 
 Kind = Literal["text", "label", "value", "answer", "tags", "labels", "hits"]
 
 
 class Metric:
-    """Higher is better for every score."""
+    """Scores outputs against references. A subclass supplies `keys` and `row`. Higher is better."""
 
     Options: ClassVar[type] = NoOptions
     compares: ClassVar[Kind] = "text"
@@ -20,12 +20,11 @@ class Metric:
     main: ClassVar[str] = ""
     """The score that chooses a best checkpoint, if that is not the first."""
 
-    def __init__(self, options: Any = None, device: str | None = None) -> None:
-        """`device` is for a metric that runs a model."""
+    def __init__(self, options: Any = None) -> None:
         self.options = options or self.Options()
 
-    def load_models(self, load: Loader, device: str | None) -> None:
-        """Called once, before any statistics are taken."""
+    def load_models(self, load: Callable[[str], Any]) -> None:
+        """Called once, first. `load` gives the `LoadedModel` of a name, on the command's device."""
 
     def statistics(self, outputs: list[Any], references: list[list[Any]]) -> np.ndarray:
         """One row for each output, which has one or more references."""
@@ -44,12 +43,6 @@ class Metric:
 
     def __call__(self, outputs: list[Any], references: list[list[Any]]) -> dict[str, float]:
         return self.summarise(self.statistics(outputs, references))
-
-
-def make_metric(kind: type[Metric], given: UserOptions, load: Loader) -> Metric:
-    metric = kind(given.take(kind.Options), device := given.take_one("device"))
-    metric.load_models(load, device)
-    return metric
 
 
 def f_score(matched: float, predicted: float, gold: float) -> float:

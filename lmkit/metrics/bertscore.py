@@ -1,8 +1,9 @@
 """BERTScore (Zhang et al., 2020), without importance weights or rescaling."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +12,7 @@ from torch import Tensor
 
 from lmkit.data.examples import Batch, Example, Examples, joined
 from lmkit.errors import LmkitError
-from lmkit.inference.engine import Engine
-from lmkit.kernels.devices import DeviceOptions, place
 from lmkit.metrics.base import Metric
-from lmkit.models.bundle import Loader
 from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.progress import log
@@ -45,10 +43,10 @@ class BertScore(Metric):
     Options = BertScoreOptions
     keys = ("bertscore", "bertscore_precision", "bertscore_recall")
 
-    def load_models(self, load: Loader, device: str | None) -> None:
+    def load_models(self, load: Callable[[str], Any]) -> None:
         name = self.options.bertscore_model
-        with torch.random.fork_rng([]):
-            self._bundle = bundle = load(name, None)
+        self._model = load(name)
+        bundle = self._model.bundle
         if not bundle.family.is_encoder:
             raise LmkitError(f"--bertscore-model {name} is not an encoder, as BERT is")
         usual = _LAYERS.get(name.rpartition("/")[2], round(0.75 * bundle.config.layers))
@@ -58,10 +56,9 @@ class BertScore(Metric):
             raise LmkitError(
                 f"--bertscore-layer {self._layer}: {name} has {bundle.config.layers} layers"
             )
-        self._engine = Engine.for_inference([bundle.model], place(DeviceOptions(device, "fp32")))
 
     def statistics(self, outputs: list[str], references: list[list[str]]) -> np.ndarray:
-        bundle, cut, examples = self._bundle, 0, []
+        bundle, cut, examples = self._model.bundle, 0, []
         template = bundle.family.template(bundle.tokenizer)
         room = bundle.config.positions - template.overhead(1)
         for output, golds in zip(outputs, references, strict=True):
@@ -75,7 +72,7 @@ class BertScore(Metric):
         if cut:
             log.warning("BERTScore reads only the first %d tokens of %d texts", room, cut)
         scores = partial(_scores, slice(len(template.opening), -len(template.closing)))
-        return np.array(self._engine.outputs(Examples.of(examples), scores, (self._layer,)))
+        return np.array(self._model.engine.outputs(Examples.of(examples), scores, (self._layer,)))
 
     def notes(self) -> dict[str, str]:
         model = self.options.bertscore_model

@@ -13,7 +13,7 @@ from lmkit.metrics.base import Metric
 from lmkit.options import option
 from lmkit.progress import log
 from lmkit.registry import register_metric
-from lmkit.tokenization.words import UNSPACED, is_mostly_unspaced
+from lmkit.text.words import UNSPACED, is_mostly_unspaced
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from lmkit.metrics.base import Metric, f_score
 from lmkit.metrics.subsequences import common_length, common_words
 from lmkit.options import option
 from lmkit.registry import register_metric
-from lmkit.tokenization.sentences import split_sentences
-from lmkit.tokenization.words import UNSPACED
+from lmkit.text.sentences import split_sentences
+from lmkit.text.words import UNSPACED
 
 MAX_WORDS = 20_000
 """In one text. The time for ROUGE-L grows with the product of the two lengths."""

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lmkit.errors import LmkitError
+from lmkit.io.readers.tag_schemes import parts_of
 from lmkit.metrics.base import Metric, f_score
-from lmkit.readers.tag_schemes import parts_of
 from lmkit.registry import register_metric
 
 

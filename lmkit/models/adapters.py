@@ -37,7 +37,7 @@ class LoraOptions:
 
 
 def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
-    """`base` describes the model that is adapted, as `TrainedFor.base` does."""
+    """`base` describes the model that is adapted, as `Metadata.base` does."""
     if name.startswith("heads.vocabulary"):
         return bool(base.get("lacks_vocabulary_head"))
     return is_adapter(name) or name.startswith(("heads.", "pooler."))

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import host_memory
 from lmkit.models.family import Family
+from lmkit.models.heads import make_head
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.lora import add_adapters
-from lmkit.options import UserOptions
+from lmkit.options import parse_flags, resolve
 from lmkit.registry import families
+from lmkit.runtime.devices import host_memory
 
 
 def family_named(name: str) -> type[Family]:
@@ -26,9 +27,8 @@ def family_of(config: ModelConfig) -> Family:
 
 
 def checked_config(values: Mapping[str, Any]) -> ModelConfig:
-    given = UserOptions(values)
-    config = given.take(family_named(str(values.get("family") or ModelConfig.family)).Config)
-    given.finish("a model")
+    kind = family_named(str(values.get("family") or ModelConfig.family)).Config
+    config = resolve(kind, parse_flags(values, [kind], "a model"))
     config.check()
     if config.source_vocab_size and not config.decoder_layers:
         raise LmkitError("sources with a vocabulary of their own need an encoder, as BART has")
@@ -51,7 +51,9 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
         model = family.body()
         if config.lora_rank:
             add_adapters(model, config)
-        model.heads.update({name: family.head(name, outputs) for name, outputs in heads.items()})
+        model.heads.update(
+            {name: make_head(family, name, outputs) for name, outputs in heads.items()}
+        )
     return model
 
 

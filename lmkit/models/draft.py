@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.unread import read_weights
 from lmkit.models import adapters
 from lmkit.models.building import (
     checked_config,
@@ -18,12 +17,14 @@ from lmkit.models.building import (
     model_from_weights,
     skeleton,
 )
-from lmkit.models.bundle import Bundle, TrainedFor
+from lmkit.models.bundle import Bundle, Metadata
+from lmkit.models.heads import make_head
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.stack import Stack
 from lmkit.progress import log
+from lmkit.runtime.lazy_weights import read_weights
 from lmkit.tokenization.tokenizer import Tokenizer
 
 
@@ -42,14 +43,14 @@ class Draft(Bundle):
         sizes = {"vocab_size": len(tokenizer), "source_vocab_size": len(tokenizer.source or ())}
         model = skeleton(checked_config(asdict(config) | sizes), {})
         initialise(model, family_of(config))
-        return cls(model, tokenizer, TrainedFor())
+        return cls(model, tokenizer, Metadata())
 
     def reconfigure(self, **changes: Any) -> None:
         """Change settings that no weights depend on, but for a BiLSTM's, which is then dropped."""
         config = replace(self.config, **changes)
         if config.output_layers != self.config.output_layers:
             self.use_heads(
-                {name: size for name, size in self.trained_for.heads.items() if name != "bilstm"}
+                {name: size for name, size in self.metadata.heads.items() if name != "bilstm"}
             )
         self._rebuild(config, self.model.state_dict())
 
@@ -79,11 +80,11 @@ class Draft(Bundle):
             "name": name,
             "digest": self.digest(),
             "tokens": self.config.vocab_size,
-            "lacks_vocabulary_head": "vocabulary" not in self.trained_for.heads,
+            "lacks_vocabulary_head": "vocabulary" not in self.metadata.heads,
         }
 
     def attach_adapters(self, options: adapters.LoraOptions, base: dict[str, Any]) -> None:
-        self.trained_for.base = base
+        self.metadata.base = base
         (config := options.apply(self.config)).check()
         fresh = adapters.fresh_adapters(skeleton(config, {}))
         self._rebuild(config, self.model.state_dict() | fresh)
@@ -113,17 +114,17 @@ class Draft(Bundle):
 
     def use_heads(self, wanted: dict[str, int], afresh: tuple[str, ...] = ()) -> None:
         """Keep the heads that a task needs, make those that are missing, and drop the others."""
-        heads, trained = nn.ModuleDict(), self.trained_for.task is not None
+        heads, trained = nn.ModuleDict(), self.metadata.task is not None
         for name, outputs in wanted.items():
-            if self.trained_for.heads.get(name) == outputs and name not in afresh:
+            if self.metadata.heads.get(name) == outputs and name not in afresh:
                 heads[name] = self.model.heads[name]
                 continue
-            heads[name] = self.family.head(name, outputs)
+            heads[name] = make_head(self.family, name, outputs)
             initialise(heads[name], self.family)
             self._pass_on_transform(heads[name])
             if trained and list(heads[name].parameters()):
                 log.info("newly initialised: the %s head", name)
-        self.model.heads, self.trained_for.heads = heads, dict(wanted)
+        self.model.heads, self.metadata.heads = heads, dict(wanted)
 
     def _pass_on_transform(self, head: nn.Module) -> None:
         """Where all heads begin alike, a new one starts from what the last one learned."""
@@ -132,4 +133,4 @@ class Draft(Bundle):
                 head.transform = deepcopy(earlier.transform)
 
     def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
-        self.model = model_from_weights(weights, config, self.trained_for.heads)
+        self.model = model_from_weights(weights, config, self.metadata.heads)

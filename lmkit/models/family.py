@@ -1,7 +1,7 @@
 """What sets one paper's models apart: how they are built, fed, read and trained."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,9 @@ from lmkit.models.model import Model, SingleStack, VocabularyHead
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.packed import pooled
 from lmkit.nn.parts import Parts
-from lmkit.nn.recurrent import BiLstm, LayerSum
 from lmkit.tokenization.tokenizer import Tokenizer
 
 INIT_DEVIATION = 0.02
-PROJECTIONS = ("projection", "tanh_projection")
-"""The heads that a sentence's vector may pass through."""
-DETECTION = ("generator", "detector")
-"""The heads of replaced-token detection, which serve only to train the rest."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +71,6 @@ class Family(Parts):
     def body(self) -> Model:
         return self.Body(self)
 
-    def head(self, name: str, outputs: int) -> nn.Module:
-        """Each kind of head is made by the method `NAME_head`."""
-        return getattr(self, f"{name}_head")(outputs)
-
     def vocabulary_head(self, outputs: int) -> nn.Module:
         if not self.is_encoder:
             return VocabularyHead()
@@ -98,46 +89,8 @@ class Family(Parts):
         """Reads the one state that stands for a sequence."""
         return self.tagger_head(outputs)
 
-    def sentence_head(self, outputs: int) -> nn.Module:
-        return Linear(self.config.width, outputs)
-
-    def probe_head(self, outputs: int) -> nn.Module:
-        """Reads a sentence's vector, and is fitted where other heads are trained."""
-        return Linear(self.config.width, outputs)
-
-    def generator_head(self, outputs: int) -> nn.Module:
-        """A masked language model with `outputs` layers, which finds tokens to replace."""
-        generator = type(self)(replace(self.config, layers=outputs)).body()
-        generator.pooler, generator.heads["vocabulary"] = nn.Identity(), self.vocabulary_head(0)
-        return generator
-
-    def detector_head(self, outputs: int) -> nn.Module:
-        """Its `offsets` lead from the generator's token vectors to the model's."""
-        offsets = nn.Embedding(self.config.vocab_size, self.table_width)
-        output = Linear(self.table_width, outputs)
-        return nn.ModuleDict({"offsets": offsets, "dense": self.transform(), "output": output})
-
     def span_head(self, outputs: int) -> nn.Module:
         return Linear(self.config.width, outputs)
-
-    def projection_head(self, outputs: int) -> nn.Module:
-        """sentence-transformers' Dense module."""
-        return named_layers(linear=Linear(self.config.width, outputs))
-
-    def tanh_projection_head(self, outputs: int) -> nn.Module:
-        return named_layers(linear=Linear(self.config.width, outputs), activation=nn.Tanh())
-
-    def pair_head(self, outputs: int) -> nn.Module:
-        """Sentence-BERT's, on two vectors and their difference."""
-        return Linear(3 * self.config.width, outputs)
-
-    def bilstm_head(self, outputs: int) -> nn.Module:
-        """It reads `outputs` layers side by side; 0 stands for all that the model gives."""
-        layers = outputs or len(self.config.output_layers) or 1
-        return BiLstm(layers * self.config.width, self.config.width)
-
-    def layer_sum_head(self, outputs: int) -> nn.Module:
-        return LayerSum(outputs)
 
     def pool(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """What a classifier reads, with a row for each sequence."""
@@ -183,7 +136,9 @@ class Family(Parts):
         ids = self.template(tokenizer).fill(texts)
         segments = np.arange(len(ids)) > len(texts[0]) + 1
         # In the left-to-right ablation the first token sees nothing but itself.
-        return Sequence(ids, segments=segments, read=len(ids) - 1 if self.config.causal else 0)
+        return Sequence(
+            ids, segments=segments, pooled_position=len(ids) - 1 if self.config.causal else 0
+        )
 
 
 def named_layers(**layers: nn.Module) -> nn.Module:

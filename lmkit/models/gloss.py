@@ -21,10 +21,10 @@ _BRANCH_SCALE, _POSITION_SCALE = 0.05, 0.1
 
 @torch.no_grad()
 def start_as_gloss(model: Any, tokenizer: Tokenizer, sources: Ragged, targets: Ragged) -> None:
-    table, own_table = model.embedding.weight, model.source.embedding.weight
-    counts = alignment_counts(sources, targets, (len(own_table), len(table)))
-    sums = counts @ table + _SPELLING_WEIGHT * _vectors_of_spellings(tokenizer, table)
-    own_table.copy_(sums / (counts @ torch.ones(len(table), 1) + _SPELLING_WEIGHT))
+    embedding, own_table = model.embedding.weight, model.source.embedding.weight
+    counts = alignment_counts(sources, targets, (len(own_table), len(embedding)))
+    sums = counts @ embedding + _SPELLING_WEIGHT * _vectors_of_spellings(tokenizer, embedding)
+    own_table.copy_(sums / (counts @ torch.ones(len(embedding), 1) + _SPELLING_WEIGHT))
 
     # The blocks start near the identity, so that those vectors come through.
     stack = model.source.stack
@@ -35,10 +35,10 @@ def start_as_gloss(model: Any, tokenizer: Tokenizer, sources: Ragged, targets: R
         weight.mul_(_POSITION_SCALE)
     # BART adds its positions to them, which vectors longer than its own would drown.
     last_norm = stack.output_norm if model.config.pre_norm else stack.blocks[-1].feed_forward.norm
-    last_norm.weight.fill_(table.square().mean().sqrt())
+    last_norm.weight.fill_(embedding.square().mean().sqrt())
 
 
-def _vectors_of_spellings(tokenizer: Tokenizer, table: Tensor) -> Tensor:
+def _vectors_of_spellings(tokenizer: Tokenizer, embedding: Tensor) -> Tensor:
     """For each source token, the mean vector of the model's own pieces for the same string."""
     source = tokenizer.for_sources
     pieces = tokenizer.encode([x.decode(errors="replace") for x in source.spellings(len(source))])
@@ -46,5 +46,5 @@ def _vectors_of_spellings(tokenizer: Tokenizer, table: Tensor) -> Tensor:
         pieces[source[role]] = [tokenizer[role]]
     bags = Ragged.of(pieces, int)
     return F.embedding_bag(
-        torch.from_numpy(bags.values), table, torch.from_numpy(bags.offsets[:-1])
+        torch.from_numpy(bags.values), embedding, torch.from_numpy(bags.offsets[:-1])
     )

@@ -15,7 +15,7 @@ from lmkit.data.cooccurrence import neighbour_information
 from lmkit.data.store import Ragged
 from lmkit.models.draft import Draft
 from lmkit.models.family import INIT_DEVIATION
-from lmkit.nn.block import SelfAttention, SourceAttention
+from lmkit.nn.block import CrossAttention, SelfAttention
 from lmkit.nn.stack import Stack
 
 _AMPLITUDE = 2 * INIT_DEVIATION
@@ -43,20 +43,20 @@ def give_head_start(draft: Draft, texts: Ragged) -> None:
     if (bias := predictor.vocabulary_head.bias) is not None:
         logits = torch.from_numpy(np.log1p(texts.token_counts(len(bias))))
         bias.copy_(logits - logits.mean())
-    table = predictor.embedding.weight
+    embedding = predictor.embedding.weight
     ends = math.log10(math.pi / 2), math.log10(math.pi / config.positions)
-    if not len(rates := torch.logspace(*ends, table.size(1) // 8)):
+    if not len(rates := torch.logspace(*ends, embedding.size(1) // 8)):
         return
     # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
-    table[:, : 2 * len(rates)] = 0
-    _bring_alike_together(table[:, 2 * len(rates) :], texts.sampled_values())
+    embedding[:, : 2 * len(rates)] = 0
+    _bring_alike_together(embedding[:, 2 * len(rates) :], texts.sampled_values())
     for stack in stacks:
         is_decoder = bool(config.decoder_layers) and stack is model.stack
         _attend_by_position(stack, rates, config.width, is_decoder)
     # A narrow model has a high rate, whose first steps would wipe out tables of the usual size.
-    draft.trained_for.table_scale = max(_LARGEST_PAPER_WIDTH / table.size(1), 1) ** 0.5
-    for weight in (table, *(x.positions.weight for x in stacks)):
-        weight *= draft.trained_for.table_scale
+    draft.metadata.table_scale = max(_LARGEST_PAPER_WIDTH / embedding.size(1), 1) ** 0.5
+    for weight in (embedding, *(x.positions.weight for x in stacks)):
+        weight *= draft.metadata.table_scale
 
 
 def _bring_alike_together(vectors: Tensor, tokens: np.ndarray) -> None:
@@ -80,7 +80,7 @@ def _attend_by_position(stack: Any, rates: Tensor, width: int, is_decoder: bool)
     reader = _unprojection(stack, width)[: 2 * len(rates)]
     _look_aside(stack.layers()[0].attention, rates, reader, is_decoder)
     for part in stack.modules():
-        if isinstance(part, SourceAttention):
+        if isinstance(part, CrossAttention):
             _look_across(part, reader)
 
 

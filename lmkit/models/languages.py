@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from lmkit.errors import LmkitError
-from lmkit.options import flag, option
+from lmkit.options import flag, option, refuse
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class LanguageOptions:
 
     def among(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
         """As the model spells them; `de` stands for `de_DE`. Known `usual` ones fill any gaps."""
+        if not known:
+            refuse([name for name, x in asdict(self).items() if x], "a model with no languages")
         spellings = {code.partition("_")[0]: code for code in known}
         spellings |= {code.lower(): code for code in known}
         chosen = {}

@@ -1,14 +1,11 @@
 """A token table, one or two stacks, and the heads that a task asked for."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.logits import fp32_product
-from lmkit.nn.attention import EncodedSource, Plan, WholeSequences
-from lmkit.nn.packed import Packed
+from lmkit.kernels.logits import fp32_matmul
+from lmkit.nn.attention import AttentionPlan, EncodedSource, PackedAttention
+from lmkit.nn.packed import PackedTokens
 from lmkit.nn.parts import Parts
 from lmkit.nn.stack import Stack
 
@@ -26,21 +23,23 @@ class Model(nn.Module):
         self.pooler: nn.Module = nn.Identity()
         self.heads = nn.ModuleDict()
 
-    def run(self, tokens: Packed, plan: Plan, layers: tuple[int, ...] = ()) -> Tensor:
+    def run(
+        self, tokens: PackedTokens, plan: AttentionPlan, layers: tuple[int, ...] = ()
+    ) -> Tensor:
         """`layers` take the place of the configuration's `output_layers`."""
         return self.stack(
             self.embedding(tokens.ids), tokens, plan, layers or self.config.output_layers
         )
 
-    def encode(self, source: Packed) -> Tensor:
+    def encode(self, source: PackedTokens) -> Tensor:
         raise NotImplementedError
 
     def logits(self, states: Tensor) -> Tensor:
         head = self.vocabulary_head
-        return fp32_product(head.transform(states), self.output_table, head.bias)
+        return fp32_matmul(head.transform(states), self.output_embedding, head.bias)
 
     @property
-    def output_table(self) -> Tensor:
+    def output_embedding(self) -> Tensor:
         return (self.vocabulary_head.table or self.embedding).weight
 
     @property
@@ -55,8 +54,10 @@ class SingleStack(Model):
         super().__init__(parts)
         self.stack = Stack(parts, parts.config.layers)
 
-    def forward(self, tokens: Packed, source: None = None, layers: tuple[int, ...] = ()) -> Tensor:
-        return self.run(tokens, WholeSequences(tokens, self.config.causal), layers)
+    def forward(
+        self, tokens: PackedTokens, source: None = None, layers: tuple[int, ...] = ()
+    ) -> Tensor:
+        return self.run(tokens, PackedAttention(tokens, self.config.causal), layers)
 
 
 class SourceEncoder(nn.Module):
@@ -68,7 +69,7 @@ class SourceEncoder(nn.Module):
         self.embedding = nn.Embedding(config.source_vocab_size, config.width)
         self.stack = Stack(parts, config.source_layers) if config.source_layers else None
 
-    def forward(self, source: Packed, plan: Plan) -> Tensor:
+    def forward(self, source: PackedTokens, plan: AttentionPlan) -> Tensor:
         vectors = self.embedding(source.ids)
         return self.stack(vectors, source, plan) if self.stack else vectors
 
@@ -78,16 +79,18 @@ class EncoderDecoder(Model):
         super().__init__(parts)
         self.source = SourceEncoder(parts) if parts.config.source_vocab_size else None
         self.encoder = Stack(parts, parts.config.layers)
-        self.stack = Stack(parts, parts.config.decoder_layers, reads_source=True)
+        self.stack = Stack(parts, parts.config.decoder_layers, has_cross_attention=True)
 
-    def encode(self, source: Packed) -> Tensor:
-        plan = WholeSequences(source, False)
+    def encode(self, source: PackedTokens) -> Tensor:
+        plan = PackedAttention(source, False)
         vectors = self.source(source, plan) if self.source else self.embedding(source.ids)
         return self.encoder(vectors, source, plan)
 
-    def forward(self, tokens: Packed, source: Packed, layers: tuple[int, ...] = ()) -> Tensor:
+    def forward(
+        self, tokens: PackedTokens, source: PackedTokens, layers: tuple[int, ...] = ()
+    ) -> Tensor:
         encoded = EncodedSource(self.encode(source), source.lengths, tokens.lengths)
-        return self.run(tokens, WholeSequences(tokens, True, encoded), layers)
+        return self.run(tokens, PackedAttention(tokens, True, encoded), layers)
 
 
 class VocabularyHead(nn.Module):
@@ -103,12 +106,3 @@ class VocabularyHead(nn.Module):
         super().__init__()
         self.transform, self.table = transform or nn.Sequential(), table
         self.bias = nn.Parameter(torch.zeros(bias_size)) if bias_size else None
-
-
-def bilstm_if(wanted: bool) -> dict[str, int]:
-    return {"bilstm": 0} if wanted else {}
-
-
-def through_bilstm(model: Model, states: Tensor, lengths: np.ndarray) -> Tensor:
-    heads: Any = model.heads
-    return heads["bilstm"].over(states, lengths) if "bilstm" in heads else states

@@ -16,18 +16,24 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from lmkit.kernels.attention import attention
-from lmkit.kernels.devices import to_device, traits_of
+from lmkit.kernels.cpu import native
+from lmkit.kernels.cpu.attention import native_attention
+from lmkit.kernels.cuda.flash_attention import (
+    SequenceOffsets,
+    flash_attention,
+    has_flash,
+    takes_flash,
+)
 from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.flash import Spans, flash_attention, has_flash, takes_flash
-from lmkit.kernels.native_attention import native_attention, takes_native
-from lmkit.nn.packed import NEVER_A_KEY, Packed, starts_of
+from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, starts_of
+from lmkit.runtime.devices import to_device, traits_of
 
 Projection = Callable[[Tensor], Iterable[Tensor]]
 """From the source's states to its keys and its values."""
 Bias = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From queries, keys and each key's position less each query's, to what is added to the scores."""
 
-_BAND_QUERIES = 64
+_QUERIES_PER_RUN = 64
 
 
 class AttentionRule(Dropout):
@@ -43,7 +49,7 @@ class AttentionRule(Dropout):
 
 
 @dataclass
-class Mask:
+class AttentionMask:
     """Who sees whom in one rectangle of (sequences, queries, keys), before any block's rule."""
 
     blocking_bias: Tensor | None
@@ -83,7 +89,7 @@ class Mask:
         return self._within[window]
 
 
-class Plan(Protocol):
+class AttentionPlan(Protocol):
     """Decides how a block attends. Tensors in and out are (rows, heads, head width)."""
 
     def attend(
@@ -97,7 +103,7 @@ class Plan(Protocol):
     ) -> Tensor:
         """Self-attention."""
 
-    def attend_source(
+    def cross_attend(
         self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
     ) -> Tensor:
         """Attention to the encoder's states."""
@@ -160,28 +166,28 @@ def join(groups: list[Tensor]) -> Tensor:
     return rows[0] if len(rows) == 1 else torch.cat(rows)
 
 
-class Band:
+class SlidingWindow:
     """Attention within a window, at a cost in proportion to the length.
 
     The packed rows are cut into short runs of queries, and each run is given the keys around it.
     """
 
-    def __init__(self, tokens: Packed, window: int, causal: bool) -> None:
+    def __init__(self, tokens: PackedTokens, window: int, causal: bool) -> None:
         owners = np.repeat(np.arange(len(tokens.lengths)), tokens.lengths)
-        self._window, self._extra = window, -len(owners) % _BAND_QUERIES
-        self._keys = _BAND_QUERIES + 2 * window
+        self._window, self._extra = window, -len(owners) % _QUERIES_PER_RUN
+        self._keys = _QUERIES_PER_RUN + 2 * window
         owners = np.pad(owners, (window, self._extra + window), constant_values=-1)
-        of_key = sliding_window_view(owners, self._keys)[::_BAND_QUERIES, None]
-        of_query = of_key[:, 0, window : window + _BAND_QUERIES, None]
-        distances = np.arange(self._keys) - window - np.arange(_BAND_QUERIES)[:, None]
+        of_key = sliding_window_view(owners, self._keys)[::_QUERIES_PER_RUN, None]
+        of_query = of_key[:, 0, window : window + _QUERIES_PER_RUN, None]
+        distances = np.arange(self._keys) - window - np.arange(_QUERIES_PER_RUN)[:, None]
         near = (-window <= distances) & (distances <= (0 if causal else window))
-        self._mask = Mask(as_bias((of_query == of_key) & near, tokens.ids.device))
+        self._mask = AttentionMask(as_bias((of_query == of_key) & near, tokens.ids.device))
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
-        runs = F.pad(query, (0, 0, 0, 0, 0, self._extra)).unflatten(0, (-1, _BAND_QUERIES))
+        runs = F.pad(query, (0, 0, 0, 0, 0, self._extra)).unflatten(0, (-1, _QUERIES_PER_RUN))
         margins = (0, 0, 0, 0, self._window, self._extra + self._window)
         key, value = (
-            F.pad(x, margins).unfold(0, self._keys, _BAND_QUERIES).mT for x in (key, value)
+            F.pad(x, margins).unfold(0, self._keys, _QUERIES_PER_RUN).mT for x in (key, value)
         )
         return join([self._mask.attend(runs.transpose(1, 2), key, value, rule)])[: len(query)]
 
@@ -190,23 +196,26 @@ class EncodedSource:
     """The encoder's states, for a decoder whose sequences have `query_lengths`."""
 
     def __init__(self, states: Tensor, lengths: np.ndarray, query_lengths: np.ndarray) -> None:
-        self._states, self._lengths, self._spans = states, (query_lengths, lengths), None
+        self._states, self._lengths, self._offsets = states, (query_lengths, lengths), None
         if has_flash(device := states.device):
-            self._spans = Spans.of(query_lengths, device), Spans.of(lengths, device)
+            self._offsets = (
+                SequenceOffsets.of(query_lengths, device),
+                SequenceOffsets.of(lengths, device),
+            )
 
     @cached_property
-    def _rectangles(self) -> tuple[Padding, Padding, list[Mask]]:
+    def _rectangles(self) -> tuple[Padding, Padding, list[AttentionMask]]:
         groups = group_by_length(self._lengths[1], device := self._states.device)
         queries, keys = (Padding(each, groups, device) for each in self._lengths)
-        return queries, keys, [Mask(as_bias(real[:, None], device)) for real in keys.real]
+        return queries, keys, [AttentionMask(as_bias(real[:, None], device)) for real in keys.real]
 
     def attend(self, query: Tensor, project: Projection, rule: AttentionRule) -> Tensor:
         entries = project(self._states)
-        if self._spans and takes_flash(query):
+        if self._offsets and takes_flash(query):
             return flash_attention(
-                [query, *entries], self._spans, rule.active_rate, False, rule.scale
+                [query, *entries], self._offsets, rule.active_rate, False, rule.scale
             )
-        if takes_native(query):
+        if native.kernels_for(query):
             qkv = [query, *entries]
             return native_attention(qkv, self._lengths, rule.active_rate, False, rule.scale)
         queries, keys, masks = self._rectangles
@@ -214,18 +223,20 @@ class EncodedSource:
         return queries.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
 
 
-class WholeSequences:
+class PackedAttention:
     """The plan for training and encoding, where every token is present at once."""
 
-    def __init__(self, tokens: Packed, causal: bool, source: EncodedSource | None = None) -> None:
+    def __init__(
+        self, tokens: PackedTokens, causal: bool, source: EncodedSource | None = None
+    ) -> None:
         self._tokens, self._causal, self._source = tokens, causal, source
         is_plain = tokens.ranks is None and has_flash(tokens.ids.device)
-        self._spans = Spans.of(tokens.lengths, tokens.ids.device) if is_plain else None
-        self._bands: dict[int, Band] = {}
+        self._offsets = SequenceOffsets.of(tokens.lengths, tokens.ids.device) if is_plain else None
+        self._windows: dict[int, SlidingWindow] = {}
 
     @property
     def needs_no_padding(self) -> bool:
-        return self._spans is not None
+        return self._offsets is not None
 
     @cached_property
     def padding(self) -> Padding:
@@ -233,7 +244,7 @@ class WholeSequences:
         return Padding(lengths, group_by_length(lengths, device), device)
 
     @cached_property
-    def _masks(self) -> list[Mask]:
+    def _masks(self) -> list[AttentionMask]:
         device, ranks, masks = self._tokens.ids.device, self._tokens.ranks, []
         positions: Iterable[Any]
         if self._tokens.in_order:
@@ -247,7 +258,7 @@ class WholeSequences:
             else:
                 as_query, as_key = ranks[0, rows], np.where(real, ranks[1, rows], NEVER_A_KEY)
                 hidden = as_bias(as_key[:, None] <= as_query[..., None], device)
-            masks.append(Mask(hidden, self._causal and ranks is None, (places, places)))
+            masks.append(AttentionMask(hidden, self._causal and ranks is None, (places, places)))
         return masks
 
     def attend(
@@ -259,31 +270,35 @@ class WholeSequences:
         rule: AttentionRule,
         bias: Bias | None = None,
     ) -> Tensor:
-        if self._spans and not bias and takes_flash(query):
+        if self._offsets and not bias and takes_flash(query):
             wanted = (rule.active_rate, self._causal, rule.scale, rule.window)
-            return flash_attention((query, key, value), (self._spans, self._spans), *wanted)
+            return flash_attention((query, key, value), (self._offsets, self._offsets), *wanted)
         is_plain = not bias and rule.window is None and self._tokens.ranks is None
-        if is_plain and takes_native(query):
+        if is_plain and native.kernels_for(query):
             wanted_natively = ((self._tokens.lengths,) * 2, rule.active_rate, self._causal)
             return native_attention((query, key, value), *wanted_natively, rule.scale)
-        if not bias and rule.window is not None and (band := self._band(rule.window)):
-            return band.attend(query, key, value, rule)
+        if (
+            not bias
+            and rule.window is not None
+            and (window_attention := self._sliding_window(rule.window))
+        ):
+            return window_attention.attend(query, key, value, rule)
         groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)
         return self.padding.unpad([mask.attend(q, k, v, rule, bias) for mask, q, k, v in groups])
 
-    def _band(self, window: int) -> Band | None:
+    def _sliding_window(self, window: int) -> SlidingWindow | None:
         """None where a mask over all pairs is needed, or is no larger."""
         tokens = self._tokens
         is_plain = tokens.in_order and tokens.ranks is None
         if (
-            window not in self._bands
+            window not in self._windows
             and is_plain
-            and tokens.lengths.max() > _BAND_QUERIES + 2 * window
+            and tokens.lengths.max() > _QUERIES_PER_RUN + 2 * window
         ):
-            self._bands[window] = Band(tokens, window, self._causal)
-        return self._bands.get(window)
+            self._windows[window] = SlidingWindow(tokens, window, self._causal)
+        return self._windows.get(window)
 
-    def attend_source(
+    def cross_attend(
         self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
     ) -> Tensor:
         assert self._source is not None

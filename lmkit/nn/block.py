@@ -1,20 +1,16 @@
 """The one Transformer block, and its branches. States are (rows, width)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 
 from lmkit.kernels.activations import activate
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.rotary import rotated_qkv
-from lmkit.nn.attention import AttentionRule, Bias, Plan
+from lmkit.nn.attention import AttentionPlan, AttentionRule, Bias
+from lmkit.nn.layers import Layers
 from lmkit.nn.positions import DistanceBias
-
-if TYPE_CHECKING:
-    from lmkit.nn.parts import Parts
 
 
 class Residual(nn.Module):
@@ -22,12 +18,12 @@ class Residual(nn.Module):
 
     branch: Callable[..., Tensor]
 
-    def __init__(self, parts: Parts, branch_width: int) -> None:
+    def __init__(self, layers: Layers, branch_width: int) -> None:
         super().__init__()
-        self.output = parts.linear(branch_width, parts.config.width)
-        self.dropout = Dropout(parts.config.dropout)
-        self.norm = parts.norm(parts.config.width)
-        self.before, self.after = (_normed, _as_is) if parts.config.pre_norm else (_as_is, _normed)
+        self.output = layers.linear(branch_width, layers.config.width)
+        self.dropout = Dropout(layers.config.dropout)
+        self.norm = layers.norm(layers.config.width)
+        self.before, self.after = (_normed, _as_is) if layers.config.pre_norm else (_as_is, _normed)
 
     def merge(self, x: Tensor, branch: Tensor) -> Tensor:
         return self.after(self.norm, self.dropout(self.output(branch), x))
@@ -47,10 +43,10 @@ def _as_is(norm: nn.Module, x: Tensor) -> Tensor:
 class SelfAttention(Residual):
     """`positions` are each token's, or what the family's `relative_positions` made of them."""
 
-    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
-        super().__init__(parts, inner := parts.config.heads * parts.head_width)
-        self.qkv = parts.linear(parts.config.width, 3 * inner)
-        self.heads, self.head_width, self.rule = parts.config.heads, parts.head_width, rule
+    def __init__(self, layers: Layers, rule: AttentionRule) -> None:
+        super().__init__(layers, inner := layers.config.heads * layers.head_width)
+        self.qkv = layers.linear(layers.config.width, 3 * inner)
+        self.heads, self.head_width, self.rule = layers.config.heads, layers.head_width, rule
 
     def project(self, x: Tensor, positions: Any) -> Iterable[Tensor]:
         """Queries, keys and values."""
@@ -63,7 +59,7 @@ class SelfAttention(Residual):
     def has_position_bias(self) -> bool:
         return type(self).position_bias is not SelfAttention.position_bias
 
-    def branch(self, x: Tensor, positions: Any, plan: Plan, layer: int) -> Tensor:
+    def branch(self, x: Tensor, positions: Any, plan: AttentionPlan, layer: int) -> Tensor:
         query, key, value = self.project(x, positions)
         bias = self.position_bias(positions)
         return plan.attend(layer, query, key, value, self.rule, bias).flatten(1)
@@ -72,8 +68,8 @@ class SelfAttention(Residual):
 class RotaryAttention(SelfAttention):
     """For `Rotations`, of whose bases it takes the one numbered `base`."""
 
-    def __init__(self, parts: Parts, rule: AttentionRule, base: int = 0) -> None:
-        super().__init__(parts, rule)
+    def __init__(self, layers: Layers, rule: AttentionRule, base: int = 0) -> None:
+        super().__init__(layers, rule)
         self.base = base
 
     def project(self, x: Tensor, positions: Tensor) -> Iterable[Tensor]:
@@ -87,43 +83,49 @@ class DistanceBiasedAttention(SelfAttention):
         return positions
 
 
-class SourceAttention(Residual):
-    def __init__(self, parts: Parts, rule: AttentionRule) -> None:
-        width, inner = parts.config.width, parts.config.heads * parts.head_width
-        super().__init__(parts, inner)
-        self.query, self.kv = parts.linear(width, inner), parts.linear(width, 2 * inner)
-        self.heads, self.rule = parts.config.heads, rule
+class CrossAttention(Residual):
+    """A decoder's attention to the encoder's states."""
+
+    def __init__(self, layers: Layers, rule: AttentionRule) -> None:
+        width, inner = layers.config.width, layers.config.heads * layers.head_width
+        super().__init__(layers, inner)
+        self.query, self.kv = layers.linear(width, inner), layers.linear(width, 2 * inner)
+        self.heads, self.rule = layers.config.heads, rule
 
     def project(self, source: Tensor) -> Iterable[Tensor]:
         return self.kv(source).unflatten(1, (2, self.heads, -1)).unbind(1)
 
-    def branch(self, x: Tensor, plan: Plan, layer: int) -> Tensor:
+    def branch(self, x: Tensor, plan: AttentionPlan, layer: int) -> Tensor:
         query = self.query(x).unflatten(1, (self.heads, -1))
-        return plan.attend_source(layer, query, self.project, self.rule).flatten(1)
+        return plan.cross_attend(layer, query, self.project, self.rule).flatten(1)
 
 
 class FeedForward(Residual):
     """If it is `gated`, the input has twice the outputs, and the second half scales the first."""
 
-    def __init__(self, parts: Parts, gated: bool = False) -> None:
-        super().__init__(parts, inner := parts.config.ffn_width)
-        self.input = parts.linear(parts.config.width, 2 * inner if gated else inner)
-        self.activation, self.gated = parts.activation(), gated
-        self.inner_dropout = Dropout(parts.config.activation_dropout)
+    def __init__(self, layers: Layers, gated: bool = False) -> None:
+        super().__init__(layers, inner := layers.config.ffn_width)
+        self.input = layers.linear(layers.config.width, 2 * inner if gated else inner)
+        self.activation, self.gated = layers.activation(), gated
+        self.inner_dropout = Dropout(layers.config.activation_dropout)
 
     def branch(self, x: Tensor) -> Tensor:
         return self.inner_dropout(activate(self.input(x), self.activation, self.gated))
 
 
 class Block(nn.Module):
-    def __init__(self, parts: Parts, layer: int, reads_source: bool) -> None:
+    """One Transformer layer: self-attention, in a decoder cross-attention, and feed-forward."""
+
+    def __init__(
+        self, attention: SelfAttention, cross_attention: nn.Module | None, feed_forward: nn.Module
+    ) -> None:
         super().__init__()
-        self.attention = parts.self_attention(layer)
-        self.source_attention = parts.source_attention() if reads_source else None
-        self.feed_forward = parts.feed_forward()
+        self.attention = attention
+        self.source_attention = cross_attention  # Stored weights have this name.
+        self.feed_forward = feed_forward
 
     def forward(
-        self, x: Tensor, positions: Any, plan: Plan, layer: int, rows: Tensor | None
+        self, x: Tensor, positions: Any, plan: AttentionPlan, layer: int, rows: Tensor | None
     ) -> Tensor:
         """With `rows`, the others are left unfinished."""
         x = self.attention(x, positions, plan, layer)

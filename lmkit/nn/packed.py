@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.kernels.devices import to_device
+from lmkit.runtime.devices import to_device
 
 NEVER_A_KEY = np.iinfo(np.int32).max
 """The key rank of a row that no query sees."""
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedTokens:
     """Each tensor has one entry per token.
 
     Lengths and ranks stay on the host, so that planning attention never waits for a GPU.

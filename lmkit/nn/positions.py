@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.devices import constant
-from lmkit.nn.packed import Packed
+from lmkit.nn.packed import PackedTokens
+from lmkit.runtime.devices import constant
 
 
 class Sinusoids(nn.Module):
@@ -33,7 +33,7 @@ class Rotations(nn.Module):
         super().__init__()
         self.head_width, self.bases = head_width, bases
 
-    def forward(self, tokens: Packed) -> Tensor:
+    def forward(self, tokens: PackedTokens) -> Tensor:
         rates = constant(_turning_rates, tokens.ids.device, self.head_width, self.bases)
         angles = tokens.positions[:, None] * rates[:, None]
         return torch.stack([angles.cos(), angles.sin()], 1).tile(2)
@@ -51,7 +51,7 @@ class BucketedDistances(nn.Embedding):
         super().__init__(buckets, heads)
         self.reach, self.two_sided = reach, two_sided
 
-    def forward(self, tokens: Packed) -> "DistanceBias":  # type: ignore[override]
+    def forward(self, tokens: PackedTokens) -> "DistanceBias":  # type: ignore[override]
         settings = (self.num_embeddings, self.reach, self.two_sided)
         rows = constant(_buckets, self.weight.device, *settings)
         return DistanceBias(self.weight.T.index_select(1, rows))

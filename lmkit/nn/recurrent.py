@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-from lmkit.kernels.devices import to_device
 from lmkit.nn.packed import starts_of
+from lmkit.runtime.devices import to_device
 
 
 class Lstm(nn.LSTM):

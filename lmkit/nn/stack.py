@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.kernels.dropout import Dropout
-from lmkit.nn.attention import Plan
-from lmkit.nn.packed import Packed
+from lmkit.nn.attention import AttentionPlan
+from lmkit.nn.packed import PackedTokens
 from lmkit.nn.parts import Parts
 
 
 class Stack(nn.Module):
-    def __init__(self, parts: Parts, depth: int, reads_source: bool = False) -> None:
+    def __init__(self, parts: Parts, depth: int, has_cross_attention: bool = False) -> None:
         super().__init__()
         config, width = parts.config, parts.table_width
         self.depth, self.offset = depth, config.position_offset
@@ -22,15 +22,15 @@ class Stack(nn.Module):
         self.input_norm = parts.norm(width) if config.embedding_norm else nn.Identity()
         self.dropout = Dropout(config.dropout)
         self.input_projection = parts.input_projection()
-        self.relative_positions = parts.relative_positions(reads_source)
-        self.blocks = nn.ModuleList(parts.blocks(depth, reads_source))
+        self.relative_positions = parts.relative_positions(has_cross_attention)
+        self.blocks = nn.ModuleList(parts.blocks(depth, has_cross_attention))
         self.output_norm = parts.norm(config.width) if config.pre_norm else nn.Identity()
 
     def layers(self) -> list[Any]:
         """The block of each layer."""
         return [self.blocks[layer * len(self.blocks) // self.depth] for layer in range(self.depth)]
 
-    def embed(self, x: Tensor, tokens: Packed) -> Tensor:
+    def embed(self, x: Tensor, tokens: PackedTokens) -> Tensor:
         added = (
             self.positions(tokens.positions + self.offset) if self.positions else x.new_zeros(())
         )
@@ -41,7 +41,11 @@ class Stack(nn.Module):
         return self.input_projection(self.dropout(self.input_norm(x))).to(x.dtype)
 
     def forward(
-        self, vectors: Tensor, tokens: Packed, plan: Plan, layers: tuple[int, ...] = ()
+        self,
+        vectors: Tensor,
+        tokens: PackedTokens,
+        plan: AttentionPlan,
+        layers: tuple[int, ...] = (),
     ) -> Tensor:
         """The states of `layers`, side by side, or else of the last. The embeddings are layer 0."""
         wanted = [layer % (self.depth + 1) for layer in layers or (-1,)]

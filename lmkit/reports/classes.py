@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from lmkit.io.readers.aligned import Aligned
+from lmkit.io.readers.results import Row
 from lmkit.metrics.base import f_score
 from lmkit.metrics.tags import entities
-from lmkit.readers.aligned import Aligned
-from lmkit.readers.results import Row
 
 _NO_ENTITY, _NO_LABEL = "O", ""
 _SCORES = ("precision", "recall", "f1")

@@ -9,11 +9,11 @@ import numpy as np
 import uniplot
 
 from lmkit.errors import LmkitError, unknown
-from lmkit.files import claimed, explaining_os_errors, replacing_file
-from lmkit.ownership import require_replaceable
-from lmkit.readers.lines import read_lines
+from lmkit.io.files import claimed, explaining_os_errors, replacing_file
+from lmkit.io.ownership import require_replaceable
+from lmkit.io.readers.lines import read_lines
 from lmkit.reports.report import Report
-from lmkit.training.save_folder import METRICS
+from lmkit.training.run_folder import METRICS
 
 _MARKS = "·o+x*#%@"
 _MARGIN = 12

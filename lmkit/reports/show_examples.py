@@ -12,7 +12,7 @@ def show_example(report: Report, example: Example, bundle: Bundle) -> None:
     for sequence in example.sequences:
         _show_sequence(report, sequence, bundle)
     if example.label is not None:
-        names = bundle.trained_for.labels
+        names = bundle.metadata.labels
         named = names and isinstance(example.label, int)
         report.add("  label    ", (str(names[example.label] if named else example.label), "target"))
 

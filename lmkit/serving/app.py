@@ -13,9 +13,9 @@ from starlette.exceptions import HTTPException
 
 from lmkit import __version__
 from lmkit.serving import predictions, protocol, retrieval
-from lmkit.serving.completions import Completing, in_parts
+from lmkit.serving.completions import CompletionRun, complete_in_windows
 from lmkit.serving.errors import error_response, in_field_names
-from lmkit.serving.gate import OPEN_ROUTE, Gate
+from lmkit.serving.gate import OPEN_ROUTE, Admission
 from lmkit.serving.limits import Limits, Refusal
 from lmkit.serving.metrics import Metrics
 from lmkit.serving.served import ServedModel
@@ -57,11 +57,13 @@ def build_app(
     def completions(body: protocol.CompletionRequest, request: Request) -> Response:
         """Continue, summarise or translate each prompt. With `stream`, in server-sent events."""
         if body.long_texts == "windows":
-            return _answer(in_parts(body, served(body.model), request.scope["call"]), request)
-        completing = Completing(body, served(body.model), request.scope["call"])
+            return _answer(
+                complete_in_windows(body, served(body.model), request.scope["call"]), request
+            )
+        completion = CompletionRun(body, served(body.model), request.scope["call"])
         if not body.stream:
-            return _answer(completing.whole(), request)
-        events, headers = _events(completing.chunks(), request), {"Cache-Control": "no-cache"}
+            return _answer(completion.whole(), request)
+        events, headers = _events(completion.chunks(), request), {"Cache-Control": "no-cache"}
         return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
     @app.post("/v1/embeddings", response_model=protocol.Embeddings)
@@ -101,7 +103,7 @@ def build_app(
     async def show_model(name: str) -> protocol.ModelCard:
         """One of them."""
         model = served(name)
-        return protocol.ModelCard(id=name, created=model.created, task=model.runner.task.name)
+        return protocol.ModelCard(id=name, created=model.created, task=model.model.task.name)
 
     @app.get(OPEN_ROUTE)
     async def health() -> dict[str, str]:
@@ -114,7 +116,7 @@ def build_app(
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     routes = {getattr(route, "path", "") for route in app.routes}
-    app.add_middleware(Gate, key=key, limits=limits, metrics=metrics, routes=routes)
+    app.add_middleware(Admission, key=key, limits=limits, metrics=metrics, routes=routes)
     return app
 
 

@@ -5,18 +5,18 @@ from bisect import bisect_left, bisect_right
 from typing import Any
 
 from lmkit.data.examples import Sequence
-from lmkit.inference.requests import Hypothesis
+from lmkit.generation.requests import Hypothesis
 from lmkit.serving.limits import Refusal
-from lmkit.tasks.roles import Generating
+from lmkit.tasks.generative import GenerativeTask
 
 _HALF_A_CHARACTER = "\ufffd"
 
 
-class Choice:
+class StreamedChoice:
     def __init__(
         self,
         index: int,
-        task: Generating,
+        task: GenerativeTask,
         prompt: Sequence,
         stops: list[str],
         with_logprobs: bool,

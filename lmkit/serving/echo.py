@@ -10,20 +10,19 @@ from torch import Tensor
 
 from lmkit.data.examples import Batch, Example, Examples, Sequence
 from lmkit.models.model import Model
+from lmkit.pipeline.loaded_model import LoadedModel
 from lmkit.serving.limits import Refusal
-from lmkit.serving.served import ServedModel
-from lmkit.serving.worker import Call
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _ROWS_AT_ONCE, _BYTES_IN_A_CHARACTER = 128, 4
 
 
 def prompt_logprobs(
-    prompts: list[np.ndarray], count: int, model: ServedModel, call: Call
+    prompts: list[np.ndarray], count: int, model: LoadedModel
 ) -> list[dict[str, list[Any]]]:
     """With `count` alternatives. A prompt's first token follows nothing, and so has no score."""
-    bundle = model.runner.bundle
-    if not model.runner.generating_task.continues or len(model.engine.models) > 1:
+    bundle = model.bundle
+    if not model.generative_task.continues or model.others:
         raise Refusal(
             "echo can go with logprobs only for a model that continues its prompt", "echo"
         )
@@ -41,13 +40,13 @@ def prompt_logprobs(
             batch.targets.split(_ROWS_AT_ONCE),
             strict=True,
         ):
-            scores = model.engine.packed_logits[0](part).float().log_softmax(1)
+            scores = model.engine.logits[0](part).float().log_softmax(1)
             best, others = scores.topk(min(count, scores.size(1)))
             rows.append(torch.cat([scores.gather(1, tokens[:, None]), best, others.float()], 1))
         return torch.cat(rows).split(batch.target_counts.tolist())
 
     scored = [Example([Sequence(ids[:-1], targets=ids[1:])]) for ids in prompts if len(ids) > 1]
-    found = iter(model.outputs(call, Examples.of(scored), read, Sequence) if scored else ())
+    found = iter(model.engine.outputs(Examples.of(scored), read) if scored else ())
     return [_shown(ids, next(found) if len(ids) > 1 else [], bundle.tokenizer) for ids in prompts]
 
 

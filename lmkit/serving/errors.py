@@ -11,8 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.allocator import is_out_of_memory
 from lmkit.progress import log
+from lmkit.runtime.memory import is_out_of_memory
 from lmkit.serving.limits import Refusal
 from lmkit.serving.settings import OPENAI_NAMES
 

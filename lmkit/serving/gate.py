@@ -19,7 +19,7 @@ _SECONDS_OF_PATIENCE = 60
 """For a client to send its body, or to take a piece of its answer."""
 
 
-class Gate:
+class Admission:
     def __init__(
         self, app: ASGIApp, key: str | None, limits: Limits, metrics: Metrics, routes: set[str]
     ) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lmkit.errors import LmkitError
-from lmkit.inference.settings import MAX_BEAM
+from lmkit.generation.config import MAX_BEAM
 from lmkit.options import option
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator, model_validator
 
-from lmkit.inference.settings import SearchOptions
+from lmkit.generation.config import GenerationOptions
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import describe
 
@@ -40,7 +40,7 @@ class StreamOptions(Strict):
 
 SEARCH_FIELDS: dict[str, Any] = {
     each.name: (each.type | None, Field(None, description=each.help))
-    for each in (*describe(SearchOptions), *describe(LanguageOptions))
+    for each in (*describe(GenerationOptions), *describe(LanguageOptions))
 }
 _Searching: Any = create_model("Searching", __base__=Question, **SEARCH_FIELDS)
 

@@ -1,23 +1,20 @@
-"""A model that a server offers, with its queues."""
+"""A model that a server offers, and each request's use of it."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
-from typing import Any, cast
-
-import numpy as np
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
 
 from lmkit.data.examples import Examples
-from lmkit.inference.engine import Engine, Read
-from lmkit.inference.passes import PassQueue, Reading
-from lmkit.inference.requests import Request
-from lmkit.loading.runner import Runner
+from lmkit.engine.caller import Caller, Queue
+from lmkit.engine.forward_queue import ForwardJob
+from lmkit.errors import LmkitError
+from lmkit.pipeline.loaded_model import LoadedModel
 from lmkit.serving.limits import Limits, require_within
 from lmkit.serving.metrics import Metrics
-from lmkit.serving.worker import Call, Queue, Worker
-from lmkit.tasks.roles import Predicting, Prediction
+from lmkit.serving.worker import Call, Worker
 
 _LARGE_TEXT, _ONE_AT_A_TIME = 1 << 16, threading.Lock()
 _LARGEST_INPUT = 1 << 15
@@ -25,78 +22,68 @@ _LARGEST_INPUT = 1 << 15
 
 
 class ServedModel:
+    """A `LoadedModel` whose queues the server's worker advances."""
+
     def __init__(
-        self, name: str, runner: Runner, limits: Limits, worker: Worker, metrics: Metrics
+        self, model: LoadedModel, limits: Limits, worker: Worker, metrics: Metrics
     ) -> None:
-        # Messages name the model as clients know it, and not by its path.
-        self.name = runner.name = name
-        self.runner, self.limits, self.created = runner, limits, int(time.time())
-        self.engine = runner.build_engine(generating=runner.can_generate, lasting=True)
-        self._worker, self._passes = worker, PassQueue(self.engine)
-        queues: list[Queue] = [self._passes]
-        if runner.can_generate:
-            queues.append(self.engine.scheduler)
+        self.model, self.name, self.created = model, model.name, int(time.time())
+        self.limits, self.worker = limits, worker
+        queues: list[Queue] = [model.engine.forward_queue]
+        if model.engine.scheduler:
+            queues.append(model.engine.scheduler)
         for queue in queues:
-            worker.add(queue, metrics.batch_size.labels(name).observe)
-        metrics.queue_length.labels(name).set_function(lambda: sum(x.length for x in queues))
-        self.tokens_read = metrics.tokens.labels(name, "input")
-        self.tokens_written = metrics.tokens.labels(name, "output")
+            worker.add(queue, metrics.batch_size.labels(self.name).observe)
+        metrics.queue_length.labels(self.name).set_function(lambda: sum(x.length for x in queues))
+        self.tokens_read = metrics.tokens.labels(self.name, "input")
+        self.tokens_written = metrics.tokens.labels(self.name, "output")
 
-    def tokenising(self, characters: int) -> AbstractContextManager[Any]:
-        """It takes over a hundred bytes for each character, so large requests do it in turn."""
-        self.limits.require_text_within(characters)
-        return _ONE_AT_A_TIME if characters > _LARGE_TEXT else nullcontext()
+    @contextmanager
+    def for_call(self, call: Call) -> Iterator[LoadedModel]:
+        """The model as one request uses it: within the limits, and waiting for the worker."""
+        with ExitStack() as tokenising:
+            client = _Client(self, call, tokenising)
+            yield self.model.with_engine(replace(self.model.engine, caller=client))
 
-    def answer(self, tokens: int) -> dict[str, Any]:
+    def answer(self, call: Call) -> dict[str, Any]:
         """What every answer but a completion begins with."""
-        return {"model": self.name, "usage": {"prompt_tokens": tokens, "total_tokens": tokens}}
+        usage = {"prompt_tokens": call.tokens, "total_tokens": call.tokens}
+        return {"model": self.name, "usage": usage}
 
-    def generate(self, call: Call, requests: list[Request], each_step: bool) -> Iterator[None]:
-        return self._worker.follow(call, self.engine.scheduler, requests, each_step)
 
-    def outputs(
-        self, call: Call, examples: Examples, read: Read, kind: type, layers: tuple[int, ...] = ()
-    ) -> list[np.ndarray]:
-        """As the engine's, in passes that are shared with other callers of this `kind`."""
+class _Client(Caller):
+    """An HTTP request as an engine's caller."""
+
+    def __init__(self, served: ServedModel, call: Call, tokenising: ExitStack) -> None:
+        self._served, self._limits, self._call = served, served.limits, call
+        self._tokenising, self._values = tokenising, 0
+
+    def admit_texts(self, count: int, characters: int) -> None:
+        require_within(count, self._limits.max_inputs, "inputs", "inputs")
+        self._limits.require_text_within(characters)
+        self._tokenising.close()
+        # Tokenising takes over a hundred bytes for each character, so large requests take turns.
+        if characters > _LARGE_TEXT:
+            self._tokenising.enter_context(_ONE_AT_A_TIME)
+
+    def admit_tokens(self, count: int) -> None:
+        require_within(count, self._limits.max_request_tokens, None, "tokens")
+
+    def admit_examples(self, examples: Examples) -> None:
+        self._call.tokens += (tokens := int(examples.sizes.sum()))
+        self.admit_tokens(self._call.tokens)
         largest = int(examples.sizes.max(initial=0))
         require_within(largest, _LARGEST_INPUT, None, "tokens in one input and its choices")
-        reading = Reading(examples, read, layers, kind, self.limits.max_values)
-        list(self._worker.follow(call, self._passes, [reading], each_step=False))
-        return reading.outputs
+        self._served.tokens_read.inc(tokens)
+        self._values = 0
 
-    def predict(
-        self, call: Call, task: Predicting, records: list[Any]
-    ) -> tuple[list[Prediction], int]:
-        """With the number of tokens that the model read."""
-        tokens, tokenising = 0, ExitStack()
-
-        def expect(count: int) -> None:
-            require_within(count, self.limits.max_request_tokens, None, "tokens")
-
-        def outputs(
-            examples: Examples, read: Read, layers: tuple[int, ...] = ()
-        ) -> list[np.ndarray]:
-            nonlocal tokens
-            tokenising.close()
-            tokens += int(examples.sizes.sum())
-            expect(tokens)
-            return self.outputs(call, examples, read, type(task), layers)
-
-        with tokenising:
-            tokenising.enter_context(self.tokenising(task.work(records)))
-            engine = cast(Engine, _EngineWith(self.engine, outputs, expect))
-            found = task.predict_records(records, engine)
-        self.tokens_read.inc(tokens)
-        return found, tokens
-
-
-@dataclass(frozen=True)
-class _EngineWith:
-    """An engine with other `outputs`, so that any task shares its passes without knowing it."""
-
-    engine: Engine
-    outputs: Any
-    expect: Callable[[int], None]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.engine, name)
+    def wait(
+        self, queue: Queue, jobs: list[Any], on_done: Callable[[int], None] | None = None
+    ) -> None:
+        self._tokenising.close()
+        list(self._served.worker.follow(self._call, queue, jobs, each_step=False))
+        self._values += sum(
+            x.size for job in jobs if isinstance(job, ForwardJob) for x in job.outputs
+        )
+        if self._values > (limit := self._limits.max_values):
+            raise LmkitError(f"the model gives over {limit:,} numbers; send fewer inputs")

@@ -14,11 +14,11 @@ import uvicorn
 from fastapi import FastAPI
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.allocator import prompt_sweeps
 from lmkit.progress import log
+from lmkit.runtime.memory import frequent_gc
+from lmkit.runtime.signals import handling
 from lmkit.serving.limits import Limits
 from lmkit.serving.worker import Worker
-from lmkit.signals import handling
 
 _SECONDS_KEPT_ALIVE = 75
 """Longer than the minute that load balancers usually keep a connection for."""
@@ -98,7 +98,7 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, limits: Limits) -> N
     http = threading.Thread(target=server.run, args=([place],), name="http")
     address, port = place.getsockname()[:2]
     place.listen(_BACKLOG)
-    with _stopping_on_signals(server), prompt_sweeps():
+    with _stopping_on_signals(server), frequent_gc():
         http.start()
         try:
             log.info(

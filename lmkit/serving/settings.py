@@ -1,11 +1,10 @@
-"""Turns the fields of OpenAI's completions into the settings of a search."""
+"""Turns the fields of OpenAI's completions into a `GenerationConfig`."""
 
 import secrets
 from dataclasses import replace
 from typing import Any
 
-from lmkit.inference.settings import Search
-from lmkit.options import UserOptions
+from lmkit.generation.config import GenerationConfig
 from lmkit.serving.limits import Refusal, require_within
 from lmkit.serving.protocol import SEARCH_FIELDS, CompletionRequest
 from lmkit.serving.served import ServedModel
@@ -14,24 +13,23 @@ OPENAI_NAMES = {"max_len": "max_tokens", "nbest": "n"}
 _NOT_HONOURED = ("frequency_penalty", "presence_penalty", "logit_bias", "suffix")
 
 
-def search_of(body: CompletionRequest, model: ServedModel) -> tuple[Search, int]:
-    """With the number of choices for each prompt."""
-    chosen, limits = _chosen(body), model.limits
+def config_of(body: CompletionRequest, served: ServedModel) -> tuple[GenerationConfig, int]:
+    """A request's settings, and the number of choices for each prompt."""
+    chosen, limits = _chosen(body), served.limits
     for name in ("beam", "nbest"):
         require_within(
             chosen.get(name, 0), limits.max_beam, OPENAI_NAMES.get(name, name), "outputs"
         )
     for name in ("max_len", "min_len"):
         require_within(chosen.get(name, 0), limits.max_len, OPENAI_NAMES.get(name, name), "tokens")
-    own, count = model.runner.bundle.trained_for.generation, chosen.get("nbest", 1)
+    own, count = served.model.bundle.metadata.generation, chosen.get("nbest", 1)
     _refuse_what_is_not_honoured(body, count)
 
     chosen = _with_way_of_search(chosen, own)
     chosen["seed"] = chosen.get("seed", secrets.randbits(64)) % (1 << 64)
 
-    search = model.runner.search_settings(given := UserOptions({"nbest": 1} | chosen))
-    given.finish("this model")
-    return replace(search, alternatives=body.logprobs or None), count
+    config = served.model.generation_config({"nbest": 1} | chosen)
+    return replace(config, alternatives=body.logprobs or None), count
 
 
 def _chosen(body: CompletionRequest) -> dict[str, Any]:

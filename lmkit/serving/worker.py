@@ -3,9 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
-from lmkit.inference.requests import Job
+from lmkit.engine.caller import Queue
+from lmkit.generation.requests import Job
 from lmkit.serving.limits import Refusal
 
 HUNG_UP = 499
@@ -13,23 +14,13 @@ HUNG_UP = 499
 _SECONDS_ASLEEP, _SECONDS_A_CALLER, _LONGEST_PAUSE = 0.2, 0.003, 0.05
 
 
-class Queue(Protocol):
-    def submit(self, *jobs: Any) -> None: ...
-
-    def advance(self) -> int: ...
-
-    @property
-    def is_idle(self) -> bool: ...
-
-    @property
-    def length(self) -> int: ...
-
-
 class Call:
     """One HTTP request, as its thread and the worker both see it."""
 
     def __init__(self, warnings: list[str]) -> None:
         self.warnings = warnings
+        self.tokens = 0
+        """Those that it has sent through forward passes."""
         self.has_news, self.is_over = threading.Event(), False
         self.jobs: Sequence[Job] = ()
 

@@ -1,32 +1,79 @@
-"""What every task has, whichever roles it serves."""
+"""`Task`, the base of every task, built in or plugged in."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-import numpy as np
+from torch import Tensor
 
+from lmkit.data.examples import Batch, Examples
+from lmkit.data.store import Columns
+from lmkit.engine.engine import Engine
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
 from lmkit.models.draft import Draft
-from lmkit.options import NoOptions, UserOptions
-from lmkit.progress import log
+from lmkit.models.model import Model
+from lmkit.options import NoOptions, names, resolve
 from lmkit.registry import tasks
 from lmkit.tasks.schema import Schema
 from lmkit.tokenization.tokenizer import Tokenizer
 
-CutTally = Counter[tuple[str, bool]]
-"""For each notice, how many inputs were cut and how many were not."""
-_tally = ContextVar[CutTally | None]("tally", default=None)
+Prediction = dict[str, Any]
+"""One line of `predict`'s output."""
 
 
-class BaseTask:
+@dataclass(frozen=True)
+class TaskState:
+    """What a task keeps with its model. A subclass adds what its task learns from the data.
+
+    A published model's files set some fields too, such as these two.
+    """
+
+    kept: ClassVar[tuple[str, ...]] = ()
+    """The fields that stay when a model is trained for this task. The others start afresh."""
+
+    longest_input: int | None = None
+    cuts_start: bool = False
+    """A long text loses its start, and not its end."""
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Self:
+        stored = bundle.metadata.task_state
+        return cls(**{name: stored[name] for name in names(cls) if name in stored})
+
+    def stored(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        usual = vars(type(self)())
+        return {name: value for name, value in vars(self).items() if value != usual[name]}
+
+
+class Task:
+    """A job for a model: how its data is read, which examples it trains on, and what it predicts.
+
+    A fine-tuning task supplies `schema`, `heads`, `examples`, `readout`, `predict` and
+    `references`, and usually `prepare`. The rest has defaults.
+    """
+
     Options: ClassVar[type] = NoOptions
-    schema: ClassVar[Schema]
+    """Its options in training, which the model remembers."""
+    PredictOptions: ClassVar[type] = NoOptions
+    """Its options in `predict`. Those that are among its `Options` take their place there."""
+    State: ClassVar[type[TaskState]] = TaskState
+    schema: Schema
+    criteria: ClassVar[tuple[str, ...]] = ("cross-entropy", "label-smoothed-cross-entropy")
+    """The losses that fit, the default first. With none, it only predicts."""
+    metrics: Any = ()
+    """The names of those to take at each validation. The first chooses the best checkpoint."""
     compares: ClassVar[str | None] = None
     """The kind of metric that can score its outputs."""
+    answer: ClassVar[str] = ""
+    """The field of a prediction that a metric gets."""
+    fits_any_model: ClassVar[bool] = False
+    """It can predict with a model that was trained for something else."""
+
+    criterion = ""
+    """The name of its loss, while it is being trained."""
+    predict_options: Any = None
+    """Its `PredictOptions`, while it predicts for a user."""
 
     def __init__(self, options: Any, bundle: Bundle) -> None:
         if bundle.tokenizer.source and self.compares != "text":
@@ -34,17 +81,69 @@ class BaseTask:
                 "this model reads with one tokenizer and writes with another, so it only "
                 f"generates: it can do --task seq2seq and translation, but not {self.name}"
             )
-        self.options, self.bundle = options, bundle
+        self.options, self.bundle, self._state = options, bundle, self.State.of(bundle)
+
+    # Training
+
+    def prepare(self, train: Columns) -> None:
+        """Readies `self.draft` for a new run: refuses it, or gives it tokens, labels and state."""
+
+    def heads(self) -> dict[str, int]:
+        """The heads that it needs, with their numbers of outputs. 0 stands for the vocabulary."""
+        return {"vocabulary": 0}
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        """The training examples of a split. Only pre-training has more than one phase."""
+        raise NotImplementedError
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        """The logits or values that a criterion compares with the batch's labels."""
+        raise NotImplementedError
 
     @classmethod
-    def generates(cls) -> bool:
-        return False
-
-    @classmethod
-    def usual_options(cls, bundle: Bundle) -> dict[str, Any]:
-        """Those in which the paper of the model's family differs from the task's defaults."""
+    def default_options(cls, bundle: Bundle) -> dict[str, Any]:
+        """Defaults for its `Options` that depend on the model: here, its family's paper's."""
         listed = bundle.family.task_defaults.items()
         return next((options for name, options in listed if tasks[name] is cls), {})
+
+    def training_defaults(self) -> dict[str, Any]:
+        """Its paper's training options, where they differ from the family's."""
+        return {}
+
+    def fitting_criteria(self, train: Columns) -> tuple[str, ...]:
+        """Those of its `criteria` that fit this model and data, the default first."""
+        others = tuple(name for name in self.criteria if name != "auxiliary-lm")
+        is_auxiliary = others != self.criteria and self.bundle.family.has_auxiliary_lm
+        return ("auxiliary-lm", *others) if is_auxiliary else others
+
+    def trains(self, name: str) -> bool:
+        """Whether the weight of this name is trained, or frozen."""
+        return True
+
+    def fit_weights(self, train: Columns, engine: Engine) -> dict[str, Tensor]:
+        """Frozen weights that are worked out afresh before the model is validated or saved."""
+        return {}
+
+    # Prediction and validation
+
+    def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
+        """A prediction for each record. `engine.outputs` runs the model."""
+        raise NotImplementedError
+
+    def predict_records(self, records: list[Any], engine: Engine) -> list[Prediction]:
+        """The same for records that have yet to be tokenised."""
+        return self.predict(self.schema.encode_inputs(records, self.tokenizer), engine)
+
+    def references(self, columns: Columns) -> list[list[Any]]:
+        """The right answers for each record."""
+        raise NotImplementedError
+
+    def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
+        """What validation's metrics get: the model's answer for each record, and its references."""
+        answers = [each[self.answer] for each in self.predict(columns, engine)]
+        return answers, self.references(columns)
+
+    # What it works with
 
     @property
     def name(self) -> str:
@@ -55,49 +154,44 @@ class BaseTask:
         return self.bundle.tokenizer
 
     @property
-    def cuts_start(self) -> bool:
-        """A published model's tokenizer may say that a long text keeps its end."""
-        return bool(self.bundle.trained_for.fitted.get("cuts_start"))
+    def draft(self) -> Draft:
+        """The bundle, while the task is being trained and so may change it."""
+        assert isinstance(self.bundle, Draft)
+        return self.bundle
+
+    @property
+    def labels(self) -> list[str]:
+        """The names of the head's outputs. What is set here is saved with the model."""
+        return self.bundle.metadata.labels
+
+    @labels.setter
+    def labels(self, labels: list[str]) -> None:
+        self.draft.metadata.labels = labels
+
+    @property
+    def state(self) -> Any:
+        """Its `State`. What is set here is saved with the model."""
+        return self._state
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._state, self.draft.metadata.task_state = state, state.stored()
 
     def length_limit(self, chosen: int | None, flag: str, usual: int | None = None) -> int:
+        """The most tokens in an input: what the user has `chosen`, or else what suits the model."""
         positions = self.bundle.config.positions
         if chosen and chosen > positions:
             raise LmkitError(f"{flag} {chosen} is more than the model's {positions} positions")
-        published = self.bundle.trained_for.fitted.get("longest_input", positions)
-        return chosen or min(usual or positions, published)
+        return chosen or min(usual or positions, self.state.longest_input or positions)
 
 
-def task_of(bundle: Bundle) -> BaseTask:
-    """The task that a model was trained for, as it was set up then."""
-    kind = tasks[bundle.trained_for.task or bundle.family.objective]
-    # A plug-in for the first release may change its model as it is set up.
-    bundle = bundle if kind.__module__.startswith("lmkit.") else Draft.of(bundle)
-    return kind(UserOptions(bundle.trained_for.options).take(kind.Options), bundle)
+def task_of(bundle: Bundle) -> Task:
+    """The task that a model was trained for, with the options that it had then."""
+    kind = tasks[bundle.metadata.task or bundle.family.objective]
+    return kind(resolve(kind.Options, bundle.metadata.options), bundle)
 
 
-def report_cut(too_long: np.ndarray, what: str, limit: int, advice: str = "") -> None:
-    report_cut_count(int(too_long.sum()), too_long.size, what, limit, advice)
-
-
-def report_cut_count(count: int, total: int, what: str, limit: int, advice: str = "") -> None:
-    notice = f"{what} are cut to fit in {limit} tokens{advice}"
-    report_cut_tally(Counter({(notice, True): int(count), (notice, False): int(total - count)}))
-
-
-def report_cut_tally(tally: CutTally) -> None:
-    if (outer := _tally.get()) is not None:
-        outer.update(tally)
-        return
-    for (notice, is_cut), count in tally.items():
-        if is_cut and count:
-            log.warning(f"{count:,} of {count + tally[notice, False]:,} {notice}")
-
-
-@contextmanager
-def tallying_cuts() -> Iterator[CutTally]:
-    """Gathers the notices about cut inputs, so that one can cover work that is done in parts."""
-    before = _tally.set(tally := CutTally())
-    try:
-        yield tally
-    finally:
-        _tally.reset(before)
+def inherited_options(kind: type[Task], bundle: Bundle, *wanted: str) -> dict[str, Any]:
+    """Some of the options that a model was trained with, if that was for this very task."""
+    is_same = tasks.entries().get(bundle.metadata.task or "") is kind
+    return {name: bundle.metadata.options.get(name) for name in wanted if is_same}

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lmkit.data.store import Columns, Ragged, token_dtype
-from lmkit.readers.corpus import read_corpus, sentences_in
-from lmkit.readers.inputs import Inputs
+from lmkit.io.readers.corpus import read_corpus, sentences_in
+from lmkit.io.readers.inputs import Inputs
 from lmkit.registry import tasks
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -34,6 +34,15 @@ class Schema:
 
     def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
         raise NotImplementedError
+
+    def encode_inputs(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
+        """`encode` for a prediction's inputs, with a notice if any spells out a special token."""
+        tokenizer.note_spelled_roles(text for each in records for text in self.texts(each))
+        return self.encode(records, tokenizer)
+
+    def characters_read(self, records: list[Any]) -> int:
+        """What predicting for these would tokenise or read, counting each use. Servers limit it."""
+        return sum(map(self.size, records))
 
     def row_of(self, parts: list[Any]) -> dict[str, Any] | None:
         """The row that a tuple stands for in Python."""

@@ -1,1 +1,1 @@
-"""Tokenizers, their training, and sentence splitting."""
+"""Tokenizers and their training."""

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from lmkit.tokenization.sentences import split_sentences
+from lmkit.text.sentences import split_sentences
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _SPARE_TOKENS = 4

@@ -11,7 +11,7 @@ import numpy as np
 import tokenizers
 
 from lmkit.errors import LmkitError
-from lmkit.files import read_json, write_json
+from lmkit.io.files import read_json, write_json
 from lmkit.progress import log
 
 SPELLINGS = {

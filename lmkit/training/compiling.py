@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmkit.kernels.flash import suits_flash
+from lmkit.kernels.cuda.flash_attention import suits_flash
 from lmkit.kernels.self_check import agrees
-from lmkit.nn.attention import Plan, WholeSequences
+from lmkit.nn.attention import AttentionPlan, PackedAttention
 from lmkit.nn.block import Block, FeedForward, Residual, SelfAttention
 
 
@@ -31,9 +31,9 @@ def _whole(plain: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Validation is too short to repay graphs of its own."""
     compiled = torch.compile(plain, dynamic=True)
 
-    def forward(x: Tensor, positions: Tensor, plan: Plan, *rest: Any) -> Tensor:
+    def forward(x: Tensor, positions: Tensor, plan: AttentionPlan, *rest: Any) -> Tensor:
         fits = (
-            torch.is_grad_enabled() and isinstance(plan, WholeSequences) and plan.needs_no_padding
+            torch.is_grad_enabled() and isinstance(plan, PackedAttention) and plan.needs_no_padding
         )
         return (compiled if fits else plain)(x, positions, plan, *rest)
 

@@ -4,6 +4,7 @@ A falling loss proves little: it falls too while a model learns only how frequen
 """
 
 import math
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,8 +16,11 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.data.examples import Examples
-from lmkit.data.store import Columns
-from lmkit.tasks.roles import Trainable
+from lmkit.data.store import Columns, DataFolder
+from lmkit.tasks.base import Task
+from lmkit.tasks.pretraining.base import Pretraining
+from lmkit.tasks.pretraining.causal_lm import CausalLm
+from lmkit.training.config import TrainConfig
 
 Measure = Callable[[Examples], dict[str, float]]
 
@@ -35,9 +39,10 @@ _CONTROLS = {
 class LossControls:
     """The figures that stand beside one data folder's validation losses."""
 
-    task: Trainable
-    train: Columns
+    task: Task
+    data: DataFolder
     valid: Columns
+    examples: Examples
 
     def beside(self, losses: dict[str, float], measure: Measure) -> dict[str, float]:
         figures, name = {}, "nll_loss" if "nll_loss" in losses else "loss"
@@ -51,22 +56,27 @@ class LossControls:
 
     @cached_property
     def _shuffled(self) -> Examples | None:
+        """The examples, with what each is predicted from moved to another."""
+        task, columns = self.task, self.valid
+        if isinstance(task, Pretraining):
+            return self.examples.with_shuffled_sources() if task.needs_decoder else None
+        is_matching = "second" in columns and not task.metrics
+        if (moved := "text" if is_matching else "source") not in columns:
+            return None
         with progress.quiet():
-            return self.task.shuffled_examples(self.valid)
+            return task.examples({**columns, moved: columns[moved].shuffled()})
 
     @cached_property
     def _targets_per_byte(self) -> float | None:
-        return self.task.targets_per_byte(self.valid)
+        """Only causal LM's loss is the likelihood of the whole text."""
+        return self.task.targets_per_byte(self.valid) if isinstance(self.task, CausalLm) else None
 
     @cached_property
     def _unigram_entropy(self) -> float | None:
-        if (
-            not self.task.pretraining
-            or self.task.examples(self.valid).smallest().targets.numel() == 0
-        ):
+        if not (isinstance(self.task, Pretraining) and self.examples.smallest().targets.numel()):
             return None
-        size = len(self.task.tokenizer)
-        return unigram_entropy(*(x["text"].token_counts(size) for x in (self.valid, self.train)))
+        size, splits = len(self.task.tokenizer), (self.valid, self.data.open("train"))
+        return unigram_entropy(*(columns["text"].token_counts(size) for columns in splits))
 
 
 def unigram_entropy(counts: np.ndarray, prior_counts: np.ndarray) -> float:
@@ -120,15 +130,21 @@ def _leads(own: float, trivial: float, examples: int) -> bool:
     return own - trivial > 2 * math.sqrt(max(own * (100 - own), 0) / examples)
 
 
-def likeliest_remedy(given: Mapping[str, Any], training_loss: float, valid_loss: float) -> str:
-    """`given` are the options that the user chose."""
+def usual_remedy(config: TrainConfig) -> str:
+    """What most likely helps a run with these options that has not learned."""
+    if config.start.paper_init:
+        return "The paper's first weights are slow to leave that level, so leave out --paper-init"
+    if "lr" in config.flags:
+        return "Try the default --lr, and then a longer run"
+    return "The likeliest remedy is a longer run: raise --max-epoch or --max-update"
+
+
+def verdict(reason: str, remedy: str, training_loss: float, valid_loss: float) -> str:
+    """The notice of a run that has a `shortfall`."""
     if training_loss < 0.7 * valid_loss:
-        return (
+        remedy = (
             "It has learned the training data by heart, so it needs more of that, "
             "or validation data of the same kind"
         )
-    if given.get("paper_init"):
-        return "The paper's first weights are slow to leave that level, so leave out --paper-init"
-    if "lr" in given:
-        return "Try the default --lr, and then a longer run"
-    return "The likeliest remedy is a longer run: raise --max-epoch or --max-update"
+    notice = f"the model has learned little or nothing: {reason}. {remedy}"
+    return textwrap.fill(notice, 74, break_on_hyphens=False)

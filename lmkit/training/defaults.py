@@ -8,27 +8,24 @@ from lmkit.data.batching import BatchSize, count_updates
 from lmkit.data.examples import Examples
 from lmkit.data.sizes import Sizes
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement
 from lmkit.models.model import Model
-from lmkit.models.sizes import StartOptions
 from lmkit.nn.config import ModelConfig
-from lmkit.options import UserOptions, flag, refuse
+from lmkit.options import Flags, flag, refuse
 from lmkit.progress import log
 from lmkit.registry import architectures
-from lmkit.tasks.roles import Trainable
+from lmkit.runtime.devices import Placement
+from lmkit.runtime.distributed import Workers
+from lmkit.tasks.base import Task
 from lmkit.training.compiling import can_compile
+from lmkit.training.config import TrainConfig
 from lmkit.training.memory import tokens_that_fit
 from lmkit.training.options import (
     BatchOptions,
     DurationOptions,
-    ObjectiveOptions,
     OptimizerOptions,
-    SavingOptions,
-    ScaleOptions,
     Settings,
 )
 from lmkit.training.state import State
-from lmkit.training.workers import Workers
 
 _PAPER_WIDTH = 768
 _COMMON: dict[str, Any] = {
@@ -44,17 +41,6 @@ _FROM_SCRATCH: dict[str, Any] = {
     "warmup_updates": 4000,
     "adam_betas": "0.9,0.98",
 }
-_FAST: dict[str, Any] = {
-    "rotary": True,
-    "gated_ffn": True,
-    "pre_norm": True,
-    "optimizer": "quick-muon",
-    "embedding_lr_scale": 4.0,
-    "lr_scheduler": "linear",
-    "warmup_ratio": 0.05,
-    "adam_betas": "0.9,0.98",
-    "clip_norm": 1.0,
-}
 _PRETRAINING_EPOCHS = 40
 _MOST_FINETUNING_EPOCHS = 50
 _FEWEST_FINETUNING_UPDATES = 200
@@ -64,56 +50,45 @@ _SMALLEST_BATCH = 16
 _ADAMS_WARMUP = 200
 
 
-def fast_options(pretraining: bool) -> dict[str, Any]:
-    """What --fast stands for. Pre-training seldom sees a text often enough to need dropout."""
-    return _FAST | ({"dropout": 0.0} if pretraining else {})
-
-
 def resolve_settings(
-    given: UserOptions,
-    task: Trainable,
+    config: TrainConfig,
+    task: Task,
     phases: list[Examples],
-    arch: str | None,
     workers: Workers,
     state: State,
-    earlier: dict[str, Any],
+    kept_defaults: Flags,
 ) -> Settings:
-    """`arch` is set where training starts from random weights. A resumed run has `earlier` ones."""
-    model, seed = task.bundle.model, given.take(ObjectiveOptions).seed
-    duration, batches = given.take(DurationOptions), given.take(BatchOptions)
-    saving, scale = given.take(SavingOptions), given.take(ScaleOptions)
-    paper = _paper_values(
-        task, arch, given.take(OptimizerOptions).optimizer, given.take(StartOptions).fast
-    )
-    if state.is_from_first_release:
-        paper.pop("fewest_updates", None)
-    if state.edition < State.edition:
-        paper |= {"lr": earlier["lr"], "embedding_lr_scale": earlier.get("embedding_lr_scale")}
+    """The final settings of a run. `kept_defaults` are any that a resumed one has to keep."""
+    model, seed = task.bundle.model, config.objective.seed
+    duration, batches, scale = config.duration, config.batches, config.scale
+    paper = {**_paper_values(config, task), **kept_defaults}
     sizes, longest = phases[0].sizes, max(int(phase.sizes.max()) for phase in phases)
     if batches.max_tokens and longest > batches.max_tokens:
         log.warning("examples over --max-tokens (up to %d) get a batch of their own", longest)
     # Workers may differ in memory, but must divide an update alike.
-    fitting = min(workers.gather(tokens_that_fit(model, longest, workers.placement, scale)))
-    batch = _batch_size(batches, paper, sizes, model.config, workers.count, fitting)
+    fitting = min(workers.all_gather(tokens_that_fit(model, longest, workers.placement, scale)))
+    batch = _batch_size(batches, paper, sizes, model.config, workers.world_size, fitting)
     # The updates so far may have had another size. A later phase's epochs count for nothing.
     since = state if len(phases) == 1 else State()
     plan = f"{batch}, {duration.max_epoch} epochs, {duration.max_update} updates"
     updates = state.planned.get(plan) or _total_updates(
-        duration, paper, task.pretraining, sizes, batch, seed, since
+        duration, paper, config.pretraining, sizes, batch, seed, since
     )
     state.planned = {plan: updates}
-    optimizer = _optimizer_options(given, paper, updates)
+    optimizer = _optimizer_options(config, paper, updates)
     if scale.compile is None:
-        tokens = updates * batch.typical_tokens(sizes) / workers.count
+        tokens = updates * batch.typical_tokens(sizes) / workers.world_size
         scale = replace(scale, compile=_repays_compiling(model, tokens, workers.placement))
     elif scale.compile:
         scale = replace(scale, compile=can_compile(workers.placement.device))
-    return Settings(seed, updates, batch, duration, batches, optimizer, saving, scale)
+    return Settings(seed, updates, batch, duration, batches, optimizer, config.saving, scale)
 
 
-def _paper_values(task: Trainable, arch: str | None, optimizer: str, fast: bool) -> dict[str, Any]:
+def _paper_values(config: TrainConfig, task: Task) -> dict[str, Any]:
+    arch, fast = config.start.arch, config.start.fast
+    optimizer = config.options_of(OptimizerOptions).optimizer
     family, width, from_scratch = task.bundle.family, task.bundle.config.width, bool(arch)
-    if task.pretraining:
+    if config.pretraining:
         values = _COMMON | family.pretraining
     elif from_scratch:
         values = _COMMON | _FROM_SCRATCH
@@ -121,18 +96,18 @@ def _paper_values(task: Trainable, arch: str | None, optimizer: str, fast: bool)
         values = _COMMON | family.finetuning | task.training_defaults()
         values |= family.finetuning_by_task.get(task.name, {})
     rate = min(0.256 / width, 2e-3) * (1 if optimizer == "adam" else 4)
-    if width < _PAPER_WIDTH and (from_scratch or task.pretraining):
+    if width < _PAPER_WIDTH and (from_scratch or config.pretraining):
         values |= {"lr": rate, "adam_betas": "0.9,0.98", "clip_norm": 1.0}
     elif width < _PAPER_WIDTH:
         values["lr"] = min(values["lr"] * (_PAPER_WIDTH / width) ** 1.5, 1e-3)
-    if task.pretraining and not from_scratch:
+    if config.pretraining and not from_scratch:
         # The rate that trains random weights would wash out trained ones.
         values["lr"] /= 4
-    elif task.bundle.trained_for.fast and not from_scratch:
+    elif task.bundle.metadata.fast and not from_scratch:
         # Its matrices are some four times the usual size, and its token vectors larger still.
         values = {"embedding_lr_scale": 8.0} | values | {"lr": min(4 * values["lr"], 2e-3)}
-    if not task.pretraining:
-        values.setdefault("embedding_lr_scale", task.bundle.trained_for.table_scale)
+    if not config.pretraining:
+        values.setdefault("embedding_lr_scale", task.bundle.metadata.table_scale)
     if task.bundle.config.lora_rank:
         values["lr"] = min(10 * values["lr"], 3e-3)
     return values | (architectures[arch].training if arch else {}) | ({"lr": rate} if fast else {})
@@ -185,12 +160,14 @@ def _total_updates(
     return min(total, most or total)
 
 
-def _optimizer_options(given: UserOptions, paper: dict[str, Any], updates: int) -> OptimizerOptions:
+def _optimizer_options(
+    config: TrainConfig, paper: dict[str, Any], updates: int
+) -> OptimizerOptions:
     """With the warm-up as a number of updates."""
-    chosen = given.among(OptimizerOptions)
+    chosen = config.given(OptimizerOptions)
     if "warmup_updates" in chosen and "warmup_ratio" in chosen:
         raise LmkitError("give --warmup-updates or --warmup-ratio, not both")
-    options = given.take(OptimizerOptions, paper)
+    options = config.options_of(OptimizerOptions, paper)
     if options.lr_scheduler != "wsd":
         refuse({"decay_ratio"} & set(chosen), f"--lr-scheduler {options.lr_scheduler}")
     if "warmup_updates" in chosen:

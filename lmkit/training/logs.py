@@ -3,14 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.training.save_folder import METRICS, SaveFolder
+from lmkit.training.run_folder import METRICS, RunFolder
 from lmkit.training.state import State
 
 _COLUMNS = 80
@@ -24,8 +22,8 @@ _OF_TRAINING = {
 }
 
 
-class Logs:
-    def __init__(self, folder: SaveFolder, tensorboard: str | None, state: State) -> None:
+class MetricsLogger:
+    def __init__(self, folder: RunFolder, tensorboard: str | None, state: State) -> None:
         self._folder, self._path = folder, folder.path / METRICS
         self._board = _board(tensorboard, state.update) if tensorboard else None
         # The updates after the checkpoint will be made, and logged, again.
@@ -46,12 +44,6 @@ class Logs:
             for name, value in figures.items():
                 self._board.add_scalar(f"{split}/{name}", value, state.update)
             self._board.flush()
-
-
-def logged(folder: SaveFolder, split: str) -> Iterator[dict[str, Any]]:
-    """All that the log has, from before any resumption cuts it back."""
-    with suppress(OSError, ValueError), (folder.path / METRICS).open() as file:
-        yield from (line for line in map(json.loads, file) if line["split"] == split)
 
 
 def _for_people(split: str, figures: dict[str, float]) -> dict[str, float]:

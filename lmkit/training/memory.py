@@ -1,7 +1,7 @@
 """How much of a batch fits in memory, and what to tell a user when it does not."""
 
-from lmkit.kernels.devices import Placement
 from lmkit.models.model import Model
+from lmkit.runtime.devices import Placement
 from lmkit.training.options import ScaleOptions, Settings
 
 

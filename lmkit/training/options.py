@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.data.batching import BatchSize
 from lmkit.errors import LmkitError
 from lmkit.options import option
-from lmkit.training.save_folder import DEFAULT_SAVE_DIR
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,40 +11,38 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from lmkit.criteria.base import Loss, Outputs, Readout
+from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import in_fp32
-from lmkit.kernels.flash import compiles_flash
+from lmkit.kernels.cuda.flash_attention import compiles_flash
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
+from lmkit.runtime.distributed import Workers
 from lmkit.training.compiling import compile_blocks
 from lmkit.training.options import ScaleOptions
-from lmkit.training.workers import Workers
 
 
-class Objective(nn.Module):
+class ModelWithLoss(nn.Module):
     """Model and loss as one module, so that the tied token table is used inside `forward`."""
 
-    def __init__(self, model: Model, criterion: Loss, readout: Readout) -> None:
+    def __init__(self, model: Model, criterion: Criterion, needs_all_states: bool) -> None:
+        """A teacher or a plug-in's criterion may need states that the task itself does not read."""
         super().__init__()
-        self.model, self.criterion, self.readout = model, criterion, readout
+        self.model, self.criterion, self._needs_all_states = model, criterion, needs_all_states
 
     def forward(self, batch: Batch, scales: dict[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The batch's share of the loss, and the sum of each term."""
-        model, states = self.model, self.criterion.states_of(self.model, batch)
-        is_read = self.criterion.needs_answers(batch)
-        with in_fp32(states.device):
-            answers = self.readout(model, states.float(), batch) if is_read else states[:0]
-        sums = self.criterion.term_sums(Outputs(model, states, answers), batch)
+        """The batch's part of the update's loss, and the sum of each term."""
+        if self._needs_all_states:
+            batch = replace(batch, tokens=replace(batch.tokens, wanted=None))
+        sums = self.criterion(self.model, self.criterion.hidden_states(self.model, batch), batch)
         parts = [scales[name] * total for name, total in sums.items() if name in scales]
         return torch.stack(parts).sum(), {name: total.detach() for name, total in sums.items()}
 
 
 class Parallel:
     def __init__(
-        self, objective: Objective, sample: Batch, options: ScaleOptions, workers: Workers
+        self, objective: ModelWithLoss, sample: Batch, options: ScaleOptions, workers: Workers
     ) -> None:
-        self.sharded = options.sharding == "fsdp" and workers.count > 1
+        self.sharded = options.sharding == "fsdp" and workers.world_size > 1
         blocks = [module for module in objective.modules() if isinstance(module, Block)]
         if options.compile:
             with workers.placement.autocast():
@@ -59,7 +58,7 @@ class Parallel:
             _shard(objective, blocks, workers)
             return
         objective.to(workers.placement.device)
-        if workers.count > 1:
+        if workers.world_size > 1:
             # A task may leave weights unused, as tagging does BERT's pooler.
             self.module = DistributedDataParallel(
                 objective, find_unused_parameters=True, gradient_as_bucket_view=True
@@ -79,12 +78,12 @@ class Parallel:
             self.module.reshard()  # type: ignore[operator]
 
 
-def _shard(objective: Objective, blocks: list[Block], workers: Workers) -> None:
+def _shard(objective: ModelWithLoss, blocks: list[Block], workers: Workers) -> None:
     # Imported here, as it takes a second.
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    mesh = init_device_mesh(workers.placement.device.type, (workers.count,))
+    mesh = init_device_mesh(workers.placement.device.type, (workers.world_size,))
     for part in objective.modules():
         if isinstance(part, nn.LSTM):
             # On a GPU this would move the weights away from the memory that FSDP2 fills.

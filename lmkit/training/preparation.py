@@ -1,17 +1,29 @@
-"""Fits a model to the task that it is about to be trained for."""
+"""Chooses a run's task and criterion, and fits the model to them."""
 
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 
-from lmkit.criteria.base import Criterion, Loss
+from torch import Tensor
+
+from lmkit.criteria.base import Criterion
+from lmkit.data.examples import Batch
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
-from lmkit.models.family import DETECTION, PROJECTIONS, Family
-from lmkit.options import UserOptions
+from lmkit.models.family import Family
+from lmkit.models.gloss import start_as_gloss
+from lmkit.models.head_start import give_head_start
+from lmkit.models.heads import DETECTION, PROJECTIONS
+from lmkit.models.model import Model
 from lmkit.registry import criteria, tasks
-from lmkit.tasks.roles import Trainable, trainable_tasks
+from lmkit.runtime.devices import in_fp32
+from lmkit.tasks.base import Task
+from lmkit.tasks.catalogue import trainable_tasks
+from lmkit.tasks.generative import GenerativeTask
 from lmkit.tasks.schema import TEXT, schema_of
+from lmkit.training.config import TrainConfig
 
 _KEPT_SEARCH_SETTINGS = (
     "beam",
@@ -24,10 +36,11 @@ _KEPT_SEARCH_SETTINGS = (
 
 
 def choose_task(
-    name: str | None, pretraining: bool, data: DataFolder, family: Family, bundle: Bundle | None
-) -> type[Trainable]:
+    config: TrainConfig, data: DataFolder, family: Family, bundle: Bundle | None
+) -> type[Task]:
+    name, pretraining = config.objective.task, config.pretraining
     if not name and pretraining:
-        earlier = bundle.trained_for.task if bundle else None
+        earlier = bundle.metadata.task if bundle else None
         name = earlier if earlier in trainable_tasks(True) else family.objective
     if not name and data.task == TEXT:
         raise LmkitError(
@@ -47,10 +60,12 @@ def choose_task(
     return kind
 
 
-def choose_criterion(name: str | None, task: Trainable, train: Columns, given: UserOptions) -> Loss:
+def choose_criterion(
+    config: TrainConfig, name: str | None, task: Task, train: Columns
+) -> Criterion:
     fitting = task.fitting_criteria(train)
     # An option that only one of them has, such as --margin, chooses that one.
-    implied = max(fitting, key=lambda each: len(given.among(criteria[each].Options)))
+    implied = max(fitting, key=lambda each: len(config.given(criteria[each].Options)))
     task.criterion = criteria.resolve(name or implied)
     kind = criteria[task.criterion]
     if task.criterion not in fitting and task.name not in kind.fits:
@@ -58,47 +73,35 @@ def choose_criterion(name: str | None, task: Trainable, train: Columns, given: U
             f"--criterion {name} does not fit this task, model and data; choose from: "
             f"{', '.join(fitting)}"
         )
-    options = given.take(kind.Options)
-    return kind(options, task.readout) if issubclass(kind, Criterion) else kind(options)
+    return kind(config.options_of(kind.Options), partial(_readout_in_fp32, task))
 
 
-def fit_to_data(
-    task: Trainable, data: DataFolder, train: Columns, taught_labels: list[str] | None = None
-) -> None:
-    """All that a run's examples depend on. It drops what the model kept for another task."""
-    bundle, trained_for = task.draft, task.draft.trained_for
-    is_same_task = trained_for.task == task.name
-    trained_for.dataset, trained_for.columns = data.dataset, data.text_columns
-    trained_for.fitted = {
-        name: x for name, x in trained_for.fitted.items() if name in task.kept_settings
-    }
-    if not task.generates():
-        trained_for.generation = {}
-    elif not is_same_task:
-        kept = [name for name in trained_for.generation if name in _KEPT_SEARCH_SETTINGS]
-        trained_for.generation = {name: trained_for.generation[name] for name in kept}
-    if not is_same_task:
-        trained_for.labels = []
-    trained_for.labels = taught_labels or trained_for.labels
-    if bundle.config.output_layers and not getattr(task.options, "feature_based", False):
-        bundle.reconfigure(output_layers=())
-    bundle.tokenizer.source = data.tokenizer.source
-    task.prepare(train)
+def _readout_in_fp32(task: Task, model: Model, states: Tensor, batch: Batch) -> Tensor:
+    with in_fp32(states.device):
+        return task.readout(model, states.float(), batch)
 
 
-def prepare(
-    task: Trainable,
-    criterion: Loss,
+def prepare_model(
+    config: TrainConfig,
+    task: Task,
+    criterion: Criterion,
     data: DataFolder,
     train: Columns,
-    taught_labels: list[str] | None,
+    teacher_labels: list[str] | None,
 ) -> bool:
-    """For a new run. Returns whether the model could do this very task before."""
-    bundle, trained_for = task.draft, task.draft.trained_for
-    labels, is_same_task = trained_for.labels, trained_for.task == task.name
-    heads_before = dict(trained_for.heads)
-    fit_to_data(task, data, train, taught_labels)
-    if not bundle.config.source_vocab_size and data.tokenizer.has_source_vocabulary:
+    """Readies the model of a new run. Returns whether it is tuned for this very task already."""
+    draft, metadata, start = task.draft, task.draft.metadata, config.start
+    name = str(config.model_name) if Path(str(config.model_name)).exists() else draft.origin
+    base = draft.as_base(name) if config.lora.lora_rank else None
+    labels, heads_before = metadata.labels, dict(metadata.heads)
+    is_same_task, had_source_encoder = metadata.task == task.name, draft.config.source_layers > 0
+
+    draft.reconfigure(**config.dropout.changes(draft.config))
+    metadata.fast |= start.fast
+    if start.pretrained_layers is not None:
+        draft.reset_blocks_after(start.pretrained_layers)
+    fit_to_data(task, data, train, teacher_labels)
+    if not draft.config.source_vocab_size and data.tokenizer.has_source_vocabulary:
         raise LmkitError(
             f"the sources in {data.path} have a vocabulary that the model lacks; "
             "train with --task translation --stage 1"
@@ -106,15 +109,43 @@ def prepare(
 
     heads = task.heads() | ({"vocabulary": 0} if criterion.needs_vocabulary else {})
     # A head of the right size is still the wrong one if its outputs meant something else.
-    same_outputs = is_same_task and labels == trained_for.labels
+    same_outputs = is_same_task and labels == metadata.labels
     labelled = tuple(heads.keys() - {"vocabulary", *DETECTION, *PROJECTIONS})
-    bundle.use_heads(heads, afresh=() if same_outputs else labelled)
-    trained_for.task, trained_for.options = task.name, asdict(task.options)
-    return same_outputs and heads.items() <= heads_before.items()
+    draft.use_heads(heads, afresh=() if same_outputs else labelled)
+    metadata.task, metadata.options = task.name, asdict(task.options)
+    if base:
+        draft.attach_adapters(config.lora, base)
+
+    if config.pretraining and start.arch and not start.paper_init:
+        give_head_start(draft, train["text"])
+    elif draft.config.source_layers and not (had_source_encoder or start.paper_init):
+        start_as_gloss(draft.model, draft.tokenizer, train["source"], train["target"])
+    return same_outputs and heads.items() <= heads_before.items() and not config.pretraining
 
 
-def freeze(task: Trainable) -> None:
-    adapted, base = task.bundle.config.lora_rank > 0, task.bundle.trained_for.base
+def fit_to_data(
+    task: Task, data: DataFolder, train: Columns, teacher_labels: list[str] | None = None
+) -> None:
+    """Prepares all that a run's examples depend on, and drops what was for another task."""
+    draft, metadata = task.draft, task.draft.metadata
+    is_same_task = metadata.task == task.name
+    metadata.dataset, metadata.columns = data.dataset, data.text_columns
+    task.state = task.State(**{name: getattr(task.state, name) for name in task.State.kept})
+    if not isinstance(task, GenerativeTask):
+        metadata.generation = {}
+    elif not is_same_task:
+        kept = [name for name in metadata.generation if name in _KEPT_SEARCH_SETTINGS]
+        metadata.generation = {name: metadata.generation[name] for name in kept}
+    task.labels = teacher_labels or (task.labels if is_same_task else [])
+    if draft.config.output_layers and not getattr(task.options, "feature_based", False):
+        draft.reconfigure(output_layers=())
+    draft.tokenizer.source = data.tokenizer.source
+    task.prepare(train)
+
+
+def freeze_weights(task: Task) -> None:
+    """Freezes what the task does not train, and with LoRA all but the adapters and heads."""
+    adapted, base = task.bundle.config.lora_rank > 0, task.bundle.metadata.base
     for name, weight in task.bundle.model.named_parameters():
         is_free = not adapted or is_trained_with_adapters(name, base)
         weight.requires_grad_(task.trains(name) and is_free)

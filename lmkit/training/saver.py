@@ -9,26 +9,26 @@ from pathlib import Path
 
 from torch import Tensor
 
-from lmkit.files import replacing
-from lmkit.kernels.devices import host_memory
+from lmkit.io.files import replacing
+from lmkit.io.ownership import CHECKPOINT_FILES
 from lmkit.models.bundle import Bundle
-from lmkit.ownership import CHECKPOINT_FILES
+from lmkit.runtime.devices import host_memory
+from lmkit.runtime.distributed import Workers
 from lmkit.training.optimizer import Optimizer
 from lmkit.training.parallel import unsharded
-from lmkit.training.save_folder import SHARDS, SaveFolder
+from lmkit.training.run_folder import SHARDS, RunFolder
 from lmkit.training.shards import write_shards
 from lmkit.training.state import Best, State
-from lmkit.training.workers import Workers
 
 _SHARE_FOR_COPIES = 0.15
 
 
-class Saver:
+class CheckpointSaver:
     """Every worker makes the same calls. Training waits only for the copies that are written."""
 
     def __init__(
         self,
-        folder: SaveFolder,
+        folder: RunFolder,
         bundle: Bundle,
         optimizer: Optimizer,
         workers: Workers,
@@ -45,7 +45,7 @@ class Saver:
             workers.placement.traits.uses_host_memory
             and 3 * size > _SHARE_FOR_COPIES * host_memory()
         )
-        self._copies = not any(workers.gather(is_tight))
+        self._copies = not any(workers.all_gather(is_tight))
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
@@ -83,7 +83,7 @@ class Saver:
             if keep:
                 self._folder.keep_latest(keep, update)
 
-        self._start(partial(self._writers.on_first, write))
+        self._start(partial(self._writers.on_rank_0, write))
 
     def save_last(self, state: State) -> None:
         folder, writers, saved = self._folder, self._writers, deepcopy(state)
@@ -104,10 +104,10 @@ class Saver:
                     with folder.saving():
                         stack.close()
 
-                place = writers.on_first(begin)
+                place = writers.on_rank_0(begin)
                 if whole is None:
-                    write_shards(place / SHARDS, shards, writers.hosts)
-                writers.on_first(end)
+                    write_shards(place / SHARDS, shards, writers.cpu_group)
+                writers.on_rank_0(end)
 
         self._start(write)
         self._update, self._weights = -1, {}
@@ -120,7 +120,7 @@ class Saver:
     def _frozen_bundle(self) -> Bundle:
         """Validation may yet change what the model notes of its task, such as a threshold."""
         bundle = self._bundle
-        return Bundle(bundle.model, bundle.tokenizer, deepcopy(bundle.trained_for), bundle.origin)
+        return Bundle(bundle.model, bundle.tokenizer, deepcopy(bundle.metadata), bundle.origin)
 
     def _on_host(self, tensor: Tensor) -> Tensor:
         return tensor.detach().to("cpu", copy=self._copies)
@@ -128,4 +128,4 @@ class Saver:
     def _gathered(self, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         """One at a time, so that no device fills up."""
         pieces = ((name, unsharded(tensor)) for name, tensor in tensors)
-        return {name: self._on_host(tensor) for name, tensor in pieces if self._workers.is_first}
+        return {name: self._on_host(tensor) for name, tensor in pieces if self._workers.is_rank_0}

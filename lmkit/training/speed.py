@@ -3,21 +3,21 @@
 from torch import nn
 
 from lmkit.data.examples import Batch
-from lmkit.kernels.devices import Placement
-from lmkit.kernels.gauges import peak_gigabytes, peak_rate
 from lmkit.models.model import EncoderDecoder, Model
-from lmkit.nn.block import SourceAttention
+from lmkit.nn.block import CrossAttention
+from lmkit.runtime.devices import Placement
+from lmkit.runtime.gauges import peak_gigabytes, peak_rate
 from lmkit.training.state import State
 
 
-class Arithmetic:
+class FlopCounter:
     """The operations of a forward and backward pass in products with the blocks and the table."""
 
     def __init__(self, model: Model) -> None:
         blocks = model.stack.layers()
         encoder = model.encoder.layers() if isinstance(model, EncoderDecoder) else []
         parts = [part for block in blocks for part in block.children()]
-        of_source = [part.kv for part in parts if isinstance(part, SourceAttention)]
+        of_source = [part.kv for part in parts if isinstance(part, CrossAttention)]
         self._token = _per_row(blocks) - _per_row(of_source)
         self._source_token = _per_row(encoder + of_source)
         self._target = _per_row([model.embedding])
@@ -38,8 +38,8 @@ class Speedometer:
     """Its figures cover the updates since it was last reset."""
 
     def __init__(self, model: Model, placement: Placement, state: State) -> None:
-        self._arithmetic, self._device, self._state = Arithmetic(model), placement.device, state
-        size = placement.traits.peak_product_size
+        self._flops, self._device, self._state = FlopCounter(model), placement.device, state
+        size = placement.traits.peak_matmul_size
         self._peak = peak_rate(placement, size) if size else None
         self.reset()
 
@@ -47,7 +47,7 @@ class Speedometer:
         self._tokens, self._seconds, self._work = self._state.tokens, self._state.seconds, 0
 
     def count(self, batches: list[Batch]) -> None:
-        self._work += sum(map(self._arithmetic.of, batches))
+        self._work += sum(map(self._flops.of, batches))
 
     @property
     def tokens_per_second(self) -> float:

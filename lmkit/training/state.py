@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from lmkit.checkpoints import upgrades
+
 FIRST_LOSS_SCALE = 2.0**15
 
 
 @dataclass
-class Tally:
+class LossMeter:
     """Each term's sum and count over some updates or a validation."""
 
     sums: dict[str, float] = field(default_factory=dict)
@@ -52,16 +54,11 @@ class State:
     best: float | None = None
     stalled: int = 0
     """Validations since the best one."""
-    recent: Tally = field(default_factory=Tally)
+    recent: LossMeter = field(default_factory=LossMeter)
     """The losses since the last log line."""
     log_bytes: int = 0
     owes_validation: bool = False
     """A stop came before this update's validation had ended."""
     planned: dict[str, int] = field(default_factory=dict)
     """The run's length, by the options that gave it. An estimate must not move as a run resumes."""
-    edition: int = 3
-    """The release that began the run. Its default length, rates, order and kernels stay."""
-
-    @property
-    def is_from_first_release(self) -> bool:
-        return self.edition == 1
+    edition: int = upgrades.EDITION

@@ -1,8 +1,6 @@
 """Checks that a teacher can teach a run's task, and joins it to the run's loss."""
 
-from typing import Any
-
-from lmkit.criteria.base import Loss, Readout
+from lmkit.criteria.base import Criterion, Readout
 from lmkit.criteria.distillation import (
     Distillation,
     DistillationOptions,
@@ -12,12 +10,12 @@ from lmkit.criteria.distillation import (
 )
 from lmkit.data.examples import joined
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import Placement
 from lmkit.models.bundle import Bundle
 from lmkit.options import flag
-from lmkit.tasks.base import BaseTask, task_of
-from lmkit.tasks.pretraining import Pretraining
-from lmkit.tasks.roles import Trainable
+from lmkit.pipeline.loaded_model import LoadedModel
+from lmkit.tasks.base import Task, task_of
+from lmkit.tasks.finetuning.regression import RegressionState
+from lmkit.tasks.pretraining.base import Pretraining
 
 _GAPS = {"mse": between_values, "binary-cross-entropy": for_each_label} | dict.fromkeys(
     ("cross-entropy", "label-smoothed-cross-entropy", "masked-lm", "span", "auxiliary-lm"),
@@ -25,27 +23,23 @@ _GAPS = {"mse": between_values, "binary-cross-entropy": for_each_label} | dict.f
 )
 
 
-def taught(
-    task: Trainable,
-    own: Loss,
-    teacher: Bundle,
-    options: DistillationOptions,
-    placement: Placement,
-) -> Loss:
-    if problem := _obstacle(task, teacher):
+def with_teacher(
+    task: Task, own: Criterion, teacher: LoadedModel, options: DistillationOptions
+) -> Criterion:
+    """The run's criterion, with distillation from a teacher added."""
+    if problem := _obstacle(task, teacher.bundle):
         raise LmkitError(f"--teacher {options.teacher} {problem}")
-    model = teacher.model.eval().requires_grad_(False)
     gap = between_values if task.compares == "value" else _GAPS[task.criterion]
-    readout = None if _predicts_tokens(task) else _readout(task, teacher)
-    return Distillation(options, own, model.to(placement.device), readout, gap)
+    readout = None if _predicts_tokens(task) else _readout(task, teacher.task)
+    return Distillation(options, own, teacher.engine.models[0], readout, gap)
 
 
-def _predicts_tokens(task: Trainable) -> bool:
+def _predicts_tokens(task: Task) -> bool:
     return "vocabulary" in task.heads()
 
 
-def _obstacle(task: Trainable, teacher: Bundle) -> str | None:
-    ours, theirs = task.bundle.trained_for, teacher.trained_for
+def _obstacle(task: Task, teacher: Bundle) -> str | None:
+    ours, theirs = task.bundle.metadata, teacher.metadata
     if task.criterion not in _GAPS:
         return f"cannot go with --criterion {task.criterion}"
     if _predicts_tokens(task):
@@ -68,7 +62,7 @@ def _obstacle(task: Trainable, teacher: Bundle) -> str | None:
     return None
 
 
-def _readings(task: BaseTask) -> dict[str, bool]:
+def _readings(task: Task) -> dict[str, bool]:
     """What these options come to, since a default can depend on the family and the data."""
     return {
         "symmetric": getattr(task, "reads_both_orders", False),
@@ -76,7 +70,7 @@ def _readings(task: BaseTask) -> dict[str, bool]:
     }
 
 
-def _length_limits(task: Trainable) -> dict[str, int]:
+def _length_limits(task: Task) -> dict[str, int]:
     """By the option that sets each."""
     if isinstance(task, Pretraining):
         return {"tokens_per_sample": task.length}
@@ -87,17 +81,13 @@ def _length_limits(task: Trainable) -> dict[str, int]:
 def _layout(bundle: Bundle) -> tuple[object, ...]:
     """Equal for models that can read the same batches."""
     framed = bundle.family.frame(bundle.tokenizer, [joined(7, 8), joined(9)])
-    return framed.ids.tolist(), framed.read, framed.source is None
+    return framed.ids.tolist(), framed.pooled_position, framed.source is None
 
 
-def _readout(task: Trainable, teacher: Bundle) -> Readout:
-    # Its own options say how its head reads the states.
-    twin: Any = task_of(teacher)
-    twin.criterion = task.criterion
-    if task.compares != "value":
-        return twin.readout
-    (mean, deviation), (our_mean, our_deviation) = (
-        (x.trained_for.fitted.get("mean", 0), x.trained_for.fitted.get("deviation", 1))
-        for x in (teacher, task.bundle)
-    )
-    return lambda *given: (twin.readout(*given) * deviation + mean - our_mean) / our_deviation
+def _readout(student: Task, teacher: Task) -> Readout:
+    """The teacher's own readout. Values are brought to the student's scale."""
+    if student.compares != "value":
+        return teacher.readout
+    scales = (RegressionState.of(each.bundle).scale for each in (teacher, student))
+    (mean, deviation), (our_mean, our_deviation) = scales
+    return lambda *given: (teacher.readout(*given) * deviation + mean - our_mean) / our_deviation

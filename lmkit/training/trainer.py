@@ -2,38 +2,42 @@
 
 import math
 import signal
-import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 from lmkit import progress
-from lmkit.criteria.base import Loss
+from lmkit.checkpoints.model_folder import BEST
+from lmkit.criteria.base import Criterion
 from lmkit.data.batching import count_updates
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns
+from lmkit.engine.engine import Engine
+from lmkit.engine.packing import logits_of
 from lmkit.errors import Interrupted, LmkitError
-from lmkit.inference.engine import Engine
-from lmkit.kernels import native
 from lmkit.models.building import model_from_weights
+from lmkit.pipeline.loaded_model import LoadedModel
 from lmkit.progress import log
-from lmkit.tasks.roles import Trainable
-from lmkit.training.controls import likeliest_remedy, shortfall
-from lmkit.training.feed import Feed, Update
-from lmkit.training.logs import Logs, logged
+from lmkit.registry import criteria
+from lmkit.runtime.distributed import Workers
+from lmkit.runtime.memory import is_out_of_memory
+from lmkit.runtime.signals import Abandoned, StopRequest, catching_signals
+from lmkit.tasks.base import Task
+from lmkit.tasks.pretraining.base import Pretraining, phase_ends
+from lmkit.training.controls import shortfall, verdict
+from lmkit.training.data_loader import DataLoader, Update
+from lmkit.training.logs import MetricsLogger
+from lmkit.training.memory import memory_advice
 from lmkit.training.options import Settings
-from lmkit.training.parallel import Objective, laid_out_like, unsharded
-from lmkit.training.save_folder import BEST, SaveFolder
-from lmkit.training.saver import Saver
-from lmkit.training.signals import Abandoned, StopRequest, catching_signals
+from lmkit.training.parallel import ModelWithLoss, laid_out_like, unsharded
+from lmkit.training.run_folder import RunFolder
+from lmkit.training.saver import CheckpointSaver
 from lmkit.training.speed import Speedometer
-from lmkit.training.state import Best, State, Tally
-from lmkit.training.stepper import Stepper
-from lmkit.training.validation import Validation
-from lmkit.training.workers import Workers
+from lmkit.training.state import Best, LossMeter, State
+from lmkit.training.train_step import TrainStep
+from lmkit.training.validation import AllWorkers, Validation
 
 _FAILURES_BEFORE_STOPPING = 10
 
@@ -46,69 +50,62 @@ def is_finished(state: State, settings: Settings) -> bool:
 
 @dataclass
 class Trainer:
-    task: Trainable
-    criterion: Loss
+    """The one training loop. `TrainStep` does the arithmetic of each update."""
+
+    task: Task
+    criterion: Criterion
     train: Columns
     phases: list[Examples]
     validation: Validation | None
     settings: Settings
-    folder: SaveFolder
+    folder: RunFolder
     workers: Workers
     state: State
-    given: Mapping[str, Any]
-    """The options that the user chose, on which advice depends."""
     starts_tuned: bool = False
     """The model can do the task already, so there is a score to take before the first update."""
 
-    def __post_init__(self) -> None:
+    def run(self) -> None:
+        try:
+            self._set_up()
+            self._train()
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise LmkitError(memory_advice(self.settings, self.workers.world_size)) from error
+            raise
+
+    def _set_up(self) -> None:
         sample = self.phases[0].smallest()
-        objective = Objective(self.task.bundle.model, self.criterion, self.task.readout)
+        is_usual = type(self.criterion) in (criteria[name] for name in self.task.criteria)
+        objective = ModelWithLoss(self.task.bundle.model, self.criterion, not is_usual)
         token = self.task.bundle.family.zero_token(self.task.tokenizer)
         is_zero = token is not None and not objective.model.embedding.weight[token].any()
-        self._stepper = Stepper(objective, sample, self.settings, self.workers)
+        self._step = TrainStep(objective, sample, self.settings, self.workers)
         if token is not None and is_zero:
-            self._stepper.keep_at_zero(token)
+            self._step.keep_at_zero(token)
         if self.state.update:
-            self._stepper.resume(self.folder.read_optimizer(), self.state)
-        stepper = self._stepper
-        self._saver = Saver(
-            self.folder, self.task.bundle, stepper.optimizer, self.workers, stepper.sharded
+            self._step.resume(self.folder.read_optimizer(), self.state)
+        train_step = self._step
+        self._saver = CheckpointSaver(
+            self.folder, self.task.bundle, train_step.optimizer, self.workers, train_step.sharded
         )
-        self._best = self.workers.on_first(self._stored_best)
+        self._best: Best | None = None
+        if self.validation:
+            read_best = partial(self.folder.read_best, self.validation.best_by, self.state)
+            self._best = self.workers.on_rank_0(read_best)
         board = self.settings.saving.tensorboard_logdir
-        self._logs = Logs(self.folder, board, self.state) if self.workers.is_first else None
+        self._logs = (
+            MetricsLogger(self.folder, board, self.state) if self.workers.is_rank_0 else None
+        )
         self._started = self._saved_at = time.monotonic()
         self._latest, self._last_gain = "", ""
         self._fitted_at = 0
         self._speed = Speedometer(objective.model, self.workers.placement, self.state)
 
-    def _stored_best(self) -> Best | None:
-        """An earlier release did not note it with the checkpoint, so then the log has to tell."""
-        if not ((validation := self.validation) and (self.folder.path / BEST).exists()):
-            return None
-        if best := self.folder.read_best():
-            return best
-        name, state = validation.best_by, self.state
-        candidates = [
-            Best(line["update"], state.phase, line[name], line["loss"])
-            for line in logged(self.folder, "valid")
-            if line.get(name) is not None
-            and (line["update"] > state.update or line[name] == state.best)
-        ]
-        # That release kept the first of equal scores.
-        if best := max(candidates, key=lambda x: validation.rank(x)[:2], default=None):
-            self.folder.note_best(best)
-        return best
-
-    def run(self) -> None:
-        state, settings = self.state, self.settings
-        updates = Feed(self.phases, self.task.phases, settings, self.workers).updates(state)
-        shown = progress.track("training", settings.updates, state.update, self.workers.is_first)
-        kernels, saving = (
-            native.in_training(not state.is_from_first_release),
-            self._saver.finishing(),
-        )
-        with closing(updates), catching_signals() as stop, shown as report, kernels, saving:
+    def _train(self) -> None:
+        state, settings, workers = self.state, self.settings, self.workers
+        updates = DataLoader(self.phases, phase_ends(self.task), settings, workers).updates(state)
+        shown = progress.track("training", settings.updates, state.update, workers.is_rank_0)
+        with closing(updates), catching_signals() as stop, shown as report, self._saver.finishing():
             if self.validation and self.starts_tuned:
                 with suppress(Abandoned):
                     self._write("valid", self._figures(self.validation, stop))
@@ -121,9 +118,9 @@ class Trainer:
                     return
         if state.update < settings.updates:
             log.info("stopped early: %d validations in a row brought no new best", state.stalled)
-        if verdict := self._verdict():
-            log.warning(verdict)
-        elif self._last_gain and not self.task.pretraining:
+        if notice := self._verdict():
+            log.warning(notice)
+        elif self._last_gain and not isinstance(self.task, Pretraining):
             advice = "so a higher --max-epoch may do better"
             log.warning("the last validation was the best (%s), %s", self._last_gain, advice)
         kept = self.folder.last if self._best is None else self.folder.path / BEST
@@ -131,19 +128,14 @@ class Trainer:
 
     def _verdict(self) -> str | None:
         """If the best model is no better than its control. It may date from before a resumption."""
-        if not (self.validation and self._best and self.workers.is_first):
+        if not (self.validation and self._best and self.workers.is_rank_0):
             return None
-        train, valid = (list(logged(self.folder, split)) for split in ("train", "valid"))
+        train, valid = (list(self.folder.logged(split)) for split in ("train", "valid"))
         best = next((line for line in valid if line["update"] == self._best.update), {})
         if not (reason := shortfall(best, self.validation.size, self.task.name)):
             return None
         losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
-        remedy = likeliest_remedy(self.given, *losses)
-        return textwrap.fill(
-            f"the model has learned little or nothing: {reason}. {remedy}",
-            74,
-            break_on_hyphens=False,
-        )
+        return verdict(reason, self.validation.remedy, *losses)
 
     def _advance(self, updates: Iterator[Update]) -> None:
         state, began = self.state, time.perf_counter()
@@ -165,10 +157,11 @@ class Trainer:
             )
             # Losses at different lengths cannot be compared.
             state.best, state.stalled = None, 0
-        with_dropout = round(self.task.dropout_until * self.settings.updates)
+        until = self.task.dropout_until if isinstance(self.task, Pretraining) else 1.0
+        with_dropout = round(until * self.settings.updates)
         if state.update == with_dropout:
             log.info("update %d: dropout is off from here on", state.update + 1)
-        figures = self._stepper.update(update, state, dropout=state.update < with_dropout)
+        figures = self._step.update(update, state, dropout=state.update < with_dropout)
         self._speed.count(update.batches)
         if state.failing:
             log.warning("update %d skipped: its gradient is not finite", state.update)
@@ -192,7 +185,7 @@ class Trainer:
         losses = state.recent.means(self.criterion.weights)
         figures = losses | figures | self._speed.figures()
         self._write("train", figures | ({"skipped": state.skipped} if state.skipped else {}))
-        state.recent = Tally()
+        state.recent = LossMeter()
         self._speed.reset()
 
     @cached_property
@@ -235,7 +228,7 @@ class Trainer:
         out_of_time = hours is not None and now - self._started > 3600 * hours
         overdue = bool(minutes) and now - self._saved_at > 60 * minutes
         signs = bool(received), out_of_time, overdue, self._saver.has_failed
-        *votes, has_failed = self.workers.total(list(map(float, signs)))
+        *votes, has_failed = self.workers.all_reduce(list(map(float, signs)))
         if has_failed:
             self._saver.wait()
         if not any(votes) or is_finished(self.state, self.settings):
@@ -250,27 +243,32 @@ class Trainer:
         return bool(votes[1])
 
     def _figures(self, validation: Validation, stop: StopRequest) -> dict[str, float]:
-        figures = validation.losses(self.state.phase, partial(self._stepper.losses, stop=stop))
+        figures = validation.losses(self.state.phase, partial(self._step.losses, stop=stop))
         if validation.metrics and math.isfinite(figures["loss"]):
             self._fit_weights()
-            figures |= validation.scores(self.task, self._engine(stop))
+            figures |= validation.scores(self._loaded_model(stop))
         return figures
 
-    def _engine(self, stop: StopRequest) -> Engine:
-        bundle = self.task.bundle
+    def _loaded_model(self, stop: StopRequest) -> LoadedModel:
+        """The model as it stands, for inference. Its weights are not packed, as they train on."""
+        bundle, placement = self.task.bundle, self.workers.placement
         model = bundle.model.eval()
-        if self._stepper.sharded:
+        if self._step.sharded:
             # Workers need different numbers of steps here, so each uses a whole copy.
             weights = {name: unsharded(each) for name, each in model.state_dict().items()}
-            model = model_from_weights(weights, bundle.config, bundle.trained_for.heads)
-        return Engine([model], self.workers.placement, spread=partial(self.workers.spread, stop))
+            model = model_from_weights(weights, bundle.config, bundle.metadata.heads)
+        loaded = LoadedModel(str(self.folder.path), self.task, placement)
+        engine = Engine.of(
+            [model], placement, [logits_of(model, placement)] if loaded.generates else []
+        )
+        return loaded.with_engine(replace(engine, caller=AllWorkers(self.workers, stop)))
 
     def _fit_weights(self) -> None:
         """No signal stops it, as a checkpoint needs it. Before any update, the model's own stay."""
-        has_any = type(self.task).fitted_weights is not Trainable.fitted_weights
+        has_any = type(self.task).fit_weights is not Task.fit_weights
         if has_any and self.state.update != self._fitted_at:
             with progress.quiet():
-                fitted = self.task.fitted_weights(self.train, self._engine(StopRequest()))
+                fitted = self.task.fit_weights(self.train, self._loaded_model(StopRequest()).engine)
             for name, values in fitted.items():
                 weight = self.task.bundle.model.get_parameter(name)
                 weight.copy_(laid_out_like(values, weight))
@@ -298,10 +296,10 @@ class Trainer:
         state = self.state
         if state.failing and not is_finished(state, self.settings):
             return False
-        self._stepper.record_loss_scale(state)
+        self._step.record_loss_scale(state)
         self._fit_weights()
         weights = self._saver.weights_at(state.update)
-        if not self.workers.on_first(lambda: all(x.isfinite().all() for x in weights.values())):
+        if not self.workers.on_rank_0(lambda: all(x.isfinite().all() for x in weights.values())):
             raise self._diverged("some weights are not finite")
         if keep:
             self._saver.save_model(f"checkpoint_{state.update}", state.update, keep)

@@ -1,24 +1,30 @@
 """What is measured on the validation set, and which figure chooses the best checkpoint."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from lmkit import progress
-from lmkit.criteria.base import Loss
+from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Examples
 from lmkit.data.mixture import Mixture
 from lmkit.data.store import Columns, DataFolder
+from lmkit.engine.caller import Caller
 from lmkit.errors import unknown
-from lmkit.inference.engine import Engine
-from lmkit.metrics.base import Metric, make_metric
-from lmkit.models.bundle import Loader
-from lmkit.options import UserOptions
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.metrics.base import Metric
+from lmkit.pipeline.loaded_model import LoadedModel, make_metric
 from lmkit.progress import log
 from lmkit.registry import metrics
-from lmkit.tasks.roles import Trainable
-from lmkit.training.controls import LossControls, Measure, trivial_outputs
+from lmkit.runtime.distributed import Workers
+from lmkit.runtime.signals import StopRequest
+from lmkit.tasks.base import Task
+from lmkit.tasks.generative import GenerativeTask
+from lmkit.tasks.pretraining.base import phase_ends
+from lmkit.training.config import TrainConfig
+from lmkit.training.controls import LossControls, Measure, trivial_outputs, usual_remedy
 from lmkit.training.state import Best
 
 
@@ -41,6 +47,8 @@ class Validation:
     """A lone data folder has no name."""
     metrics: list[Metric]
     best_by: str
+    remedy: str
+    """The advice to give if the model turns out no better than its control."""
 
     @property
     def size(self) -> int:
@@ -57,16 +65,24 @@ class Validation:
         means = {name: fmean([x[name] for x in each], weights) for name in shared}
         return means | {f"{name}/loss": figures["loss"] for name, figures in found.items()}
 
-    def scores(self, task: Trainable, engine: Engine) -> dict[str, float]:
+    def scores(self, model: LoadedModel) -> dict[str, float]:
         with progress.quiet():
-            outputs, references = task.outputs(self.columns, engine)
+            outputs, references = self._outputs(model)
         scores = {key: x for each in self.metrics for key, x in each(outputs, references).items()}
         return scores | self._control_score(references)
+
+    def _outputs(self, model: LoadedModel) -> tuple[list[Any], list[list[Any]]]:
+        if not isinstance(model.task, GenerativeTask):
+            return model.task.outputs(self.columns, model.engine)
+        sources = self.columns["source"]
+        inputs = (sources[number] for number in range(len(sources)))
+        found = model.generation(inputs, model.generation_config({})).run()
+        return [best.text for best, *_ in found], model.task.references(self.columns)
 
     def _control_score(self, references: list[list[Any]]) -> dict[str, float]:
         """Of the score that chooses the best checkpoint, or else of the first."""
         metric = next((x for x in self.metrics[::-1] if self.best_by in x.keys), self.metrics[0])
-        key = self.best_by if self.best_by in metric.keys else metric.main or metric.keys[0]
+        key = self.best_by if self.best_by in metric.keys else _main_score(type(metric))
         if not (trivial := trivial_outputs(metric.compares, references)):
             return {}
         name, outputs = trivial
@@ -90,15 +106,26 @@ class Validation:
         return value - best > max(1, 150 / self.size)
 
 
+class AllWorkers(Caller):
+    """Validation as an engine's caller: the workers divide its batches, and a signal ends it."""
+
+    shards_work = True
+
+    def __init__(self, workers: Workers, stop: StopRequest) -> None:
+        self._workers, self._stop = workers, stop
+
+    def map(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        return self._workers.map(self._stop, work, items)
+
+
+def _main_score(metric: type[Metric]) -> str:
+    return metric.main or metric.keys[0]
+
+
 def plan_validation(
-    task: Trainable,
-    criterion: Loss,
-    data: DataFolder,
-    wanted: str | None,
-    given: UserOptions,
-    load: Loader,
+    config: TrainConfig, task: Task, criterion: Criterion, data: DataFolder
 ) -> Validation:
-    """`wanted` names a loss, a score, or a metric for its main score."""
+    """--best-checkpoint-metric may name a loss, a score, or a metric for its main score."""
     parts = {}
     for name, (weight, folder) in (
         data.parts if isinstance(data, Mixture) else {"": (1.0, data)}
@@ -107,20 +134,20 @@ def plan_validation(
             log.warning("%s has no validation text, and so no part in the validation loss", name)
             continue
         columns = folder.open("valid")
-        phases = [task.examples(columns, n) for n in range(len(task.phases))]
-        parts[name] = Part(weight, phases, LossControls(task, folder.open("train"), columns))
+        phases = [task.examples(columns, n) for n in range(len(phase_ends(task)))]
+        parts[name] = Part(weight, phases, LossControls(task, folder, columns, phases[0]))
     losses = ["loss", *criterion.counts(phases[0].smallest()), *(f"{x}/loss" for x in parts if x)]
-    taken = list(task.validation_metrics())
+    taken = list(dataset_of(task.bundle.metadata.dataset).metrics_for(task.name) or task.metrics)
     compared = metrics[taken[0]].compares if taken else task.compares
     fitting = [name for name, kind in metrics.entries().items() if kind.compares == compared]
     makers = {key: name for name in [*fitting, *taken[::-1]] for key in metrics[name].keys}
 
-    best_by = wanted or (taken[0] if taken else "loss")
+    best_by = config.saving.best_checkpoint_metric or (taken[0] if taken else "loss")
     if best_by in fitting:
-        best_by = metrics[best_by].main or metrics[best_by].keys[0]
+        best_by = _main_score(metrics[best_by])
     if best_by in makers:
         taken.append(makers[best_by])
     elif best_by not in losses:
         raise unknown("--best-checkpoint-metric", best_by, [*losses, *makers])
-    made = [make_metric(metrics[name], given, load) for name in dict.fromkeys(taken)]
-    return Validation(columns, parts, made, best_by)
+    made = [make_metric(metrics[name], config.flags) for name in dict.fromkeys(taken)]
+    return Validation(columns, parts, made, best_by, usual_remedy(config))

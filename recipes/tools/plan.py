@@ -6,8 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from lmkit.errors import LmkitError
-from lmkit.readers.datasets import dataset_name
-from lmkit.readers.hub_sets import BY_HAND, HUB_SETS, HubSet
+from lmkit.io.readers.datasets import dataset_name
+from lmkit.io.readers.hub_sets import BY_HAND, HUB_SETS, HubSet
 
 _NAME_A_MODEL = ("--model", "--tokenizer", "--rerank-model", "--bertscore-model", "acceptability")
 _SETS = {found.address(split): found for found in HUB_SETS.values() for split in found.files}

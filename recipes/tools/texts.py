@@ -14,10 +14,10 @@ def _write(output: str, lines: Iterable[str]) -> None:
 
 
 def _sentences(part: slice, source: str, output: str) -> None:
-    from lmkit.readers.inputs import Inputs, ReadOptions
-    from lmkit.readers.lines import on_one_line
-    from lmkit.readers.pairs import read_side
-    from lmkit.tokenization.sentences import split_sentences
+    from lmkit.io.readers.inputs import Inputs, ReadOptions
+    from lmkit.io.readers.lines import on_one_line
+    from lmkit.io.readers.pairs import read_side
+    from lmkit.text.sentences import split_sentences
 
     inputs = Inputs(ReadOptions(), (source,), answers="ignored")
     texts = map(on_one_line, read_side(inputs, targets=False))
@@ -43,8 +43,8 @@ def split_fifths(table: str, train: str, valid: str) -> None:
 
 
 def _labelled(dataset: str, source: str, answers: str = "needed") -> list:
-    from lmkit.readers.inputs import Inputs, ReadOptions
-    from lmkit.readers.labelled import read_labelled
+    from lmkit.io.readers.inputs import Inputs, ReadOptions
+    from lmkit.io.readers.labelled import read_labelled
 
     return list(read_labelled(Inputs(ReadOptions(dataset=dataset), (source,), answers=answers)))
 

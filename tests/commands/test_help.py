@@ -14,7 +14,7 @@ from lmkit_cli.flags import STORED_FLAGS, Flag
 from lmkit_cli.parameters import for_flag
 from lmkit_cli.subcommands import SUBCOMMANDS
 
-from tests.release.interface import command_of
+from tests.reference import REFERENCE, command_of, reference
 from tests.support import ROOT
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from lmkit_cli.main import main; main()"
@@ -36,9 +36,9 @@ def flags_in(text):
 
 def test_the_stored_flags_are_current():
     """In a process of its own, which has none of the names that other tests register."""
-    code = "from tests.release.interface import flags_as_json; print(flags_as_json(), end='')"
+    code = "from tests.reference import flags_as_json; print(flags_as_json(), end='')"
     declared = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT)
-    assert STORED_FLAGS.read_text("utf-8") == declared, "run `python -m tests.release.interface`"
+    assert STORED_FLAGS.read_text("utf-8") == declared, "run `python -m tests.reference`"
 
 
 @pytest.mark.parametrize("name", SUBCOMMANDS)
@@ -87,3 +87,7 @@ def test_a_plugins_option_may_have_a_type_that_lmkits_own_lack():
     kind = Enum("Side", ["left", "right"])
     flag = Flag("side", ["--side"], kind, False, "Which side.", "Other", [])
     assert get_args(for_flag(flag).annotation)[0] == kind | None
+
+
+def test_the_option_reference_is_current():
+    assert REFERENCE.read_text("utf-8") == reference(), "run `python -m tests.reference`"

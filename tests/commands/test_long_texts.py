@@ -6,9 +6,9 @@ import random
 import pytest
 
 import lmkit
-from lmkit.loading.locate import load_tokenizer
+from lmkit.checkpoints.loading import load_tokenizer
 from lmkit.models.model import SingleStack
-from lmkit.tasks.seq2seq import Seq2seq
+from lmkit.tasks.finetuning.seq2seq import Seq2seq
 from lmkit.tokenization.long_texts import parts_that_fit
 from tests.release.runs import FOLDER
 from tests.support import logged, sentences, write_lines

@@ -59,7 +59,9 @@ def test_generate_from_a_data_folder_equals_generate_from_its_text(cli, pretrain
 
 
 def test_a_generated_line_break_is_a_space_in_text_format(cli, pretrained, monkeypatch):
-    monkeypatch.setattr("lmkit.tasks.causal_lm.CausalLm.text_of", lambda *_: "a\r\nb\u2028c")
+    monkeypatch.setattr(
+        "lmkit.tasks.pretraining.causal_lm.CausalLm.text_of", lambda *_: "a\r\nb\u2028c"
+    )
     options = (
         "generate --max-len 1 --input",
         write_lines(Path("in"), ["x"]),

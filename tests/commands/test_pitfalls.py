@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import lmkit
-from lmkit.training.stepper import Stepper
+from lmkit.training.train_step import TrainStep
 from tests.peers import random_peer
 from tests.support import LMKIT, SMALL, corpus_text, logged, write_lines
 
@@ -127,7 +127,7 @@ def test_a_loader_passes_on_an_update_of_many_batches(corpus):
 
 
 def test_an_unexpected_error_leaves_no_loader_behind(corpus, monkeypatch):
-    monkeypatch.setattr(Stepper, "update", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(TrainStep, "update", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError) as kept_with_its_frames:
         lmkit.pretrain(corpus, arch="gpt-tiny", max_update=9, num_workers=1)
     assert kept_with_its_frames.traceback

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from sentence_transformers import CrossEncoder, SentenceTransformer, util
 
 import lmkit
-from lmkit.inference import nearest
+from lmkit.pipeline import nearest
 from tests.support import sentences, snapshot, write_lines
 
 DOCUMENTS, QUERIES = list(dict.fromkeys(sentences(30))), ["Which owl is at the river?", "a red fox"]

@@ -65,7 +65,13 @@ def test_the_estimate_of_an_epochs_updates_is_close():
 @pytest.mark.parametrize("arch", ["gpt", "bert", "bart", "pairs"])
 @pytest.mark.usefixtures("all_is_large")
 def test_a_large_run_never_lists_its_examples_and_resumes(arch, corpus, cli, monkeypatch):
-    monkeypatch.setattr(sizes.Computed, "__array__", lambda *_: pytest.fail("written out"))
+    indexed = sizes.Computed.__getitem__
+
+    def never_whole(computed, places):
+        assert not (isinstance(places, slice) and places == slice(None))
+        return indexed(computed, places)
+
+    monkeypatch.setattr(sizes.Computed, "__getitem__", never_whole)
     write_lines("in.txt", [corpus_text(9)])
     command = f"pretrain --arch {arch}-tiny --tokens-per-sample 48"
     if arch == "pairs":

@@ -4,8 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lmkit.kernels import linear, native, packed_linear
+from lmkit.kernels import linear
 from lmkit.kernels import vocabulary_loss as chunked
+from lmkit.kernels.cpu import native, packed_linear
 from lmkit.kernels.dropout import dropout
 from tests.support import assert_agree, leaves, set_cpu_traits
 
@@ -18,13 +19,6 @@ def test_onednn_linear():
     assert_agree(
         linear._WithGradient.apply(*inputs, linear.onednn_linear), F.linear(*inputs), inputs
     )
-
-
-@pytest.mark.parametrize("parts", [1, 2, 7, 64])
-def test_one_row_linear(parts):
-    x, weight, bias = torch.randn(1, 24), torch.randn(50, 24), torch.randn(50)
-    ours = linear.one_row_linear(x, weight, bias, parts)
-    torch.testing.assert_close(ours, F.linear(x, weight, bias))
 
 
 @needs_onednn

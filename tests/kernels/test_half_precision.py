@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lmkit.kernels import flash
-from lmkit.kernels.logits import Logits, fp32_product
+from lmkit.kernels.cuda import flash_attention as flash
+from lmkit.kernels.logits import Logits, fp32_matmul
 from lmkit.kernels.self_check import agrees
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.progress import log
@@ -46,7 +46,7 @@ def test_a_fast_path_that_fails_its_trial_is_reported_once(monkeypatch):
 @pytest.mark.gpu
 def test_a_gpu_gives_a_product_in_fp32():
     x, weight = (each.detach().bfloat16() for each in leaves((33, 64), (50, 64)))
-    found = fp32_product(x.cuda(), weight.cuda()).cpu()
+    found = fp32_matmul(x.cuda(), weight.cuda()).cpu()
     torch.testing.assert_close(found, x.float() @ weight.float().T, rtol=1e-4, atol=1e-4)
 
 

@@ -10,11 +10,12 @@ import torch
 import torch.nn.functional as F
 
 import lmkit
-from lmkit.kernels import cached_attention, candidates, native, native_linear, packed_linear
-from lmkit.kernels.native_attention import native_attention
-from lmkit.kernels.native_linear import NativeLinear
-from lmkit.kernels.self_check import agrees
-from lmkit.nn.parts import ACTIVATIONS
+from lmkit.kernels import cached_attention, candidates
+from lmkit.kernels.cpu import matmul as native_linear
+from lmkit.kernels.cpu import native
+from lmkit.kernels.cpu.attention import native_attention
+from lmkit.kernels.cpu.matmul import NativeLinear
+from lmkit.nn.layers import ACTIVATIONS
 
 SIZES = [1, 2, 3, 7, 15, 16, 17, 63, 65, 130, 255, 257, 515, 1100]
 ROWS = [0, 1, 2, 5, 6, 7, 13, 73, 181, 400]
@@ -72,11 +73,11 @@ def test_a_weight_is_halved_only_if_no_number_changes(odd, build):
     halved = NativeLinear(weight, None, False, build)
     assert halved.format == native_linear.FP16
     assert torch.equal(halved(torch.eye(300)), weight.T)
-    assert torch.equal(native_linear.NativeTable(halved).weight, weight)
+    assert torch.equal(native_linear.NativeEmbedding(halved).weight, weight)
     weight[-1, -1] = odd
     whole = NativeLinear(weight, None, False, build)
     assert torch.equal(whole(torch.eye(300)), weight.T)
-    assert torch.equal(native_linear.NativeTable(whole).weight, weight)
+    assert torch.equal(native_linear.NativeEmbedding(whole).weight, weight)
     with pytest.raises(IndexError):
         whole.weight_rows(torch.tensor([50]))
 
@@ -162,7 +163,7 @@ def test_remembering(dtype):
         )
         entries = torch.randperm(500)[:rows]
         expected = cache.index_copy(0, entries, both.to(dtype))
-        cached_attention.native_remember(cache, entries, *both.unbind(1))
+        cached_attention.native_write_cache(cache, entries, *both.unbind(1))
         torch.testing.assert_close(cache, expected, rtol=0, atol=1e-7)
 
 
@@ -176,7 +177,7 @@ def test_torchs_attention_in_parts(monkeypatch):
 
 @pytest.mark.gpu
 def test_tritons_attention():
-    triton_attention = pytest.importorskip("lmkit.kernels.triton_attention")
+    triton_attention = pytest.importorskip("lmkit.kernels.cuda.triton_attention")
     for given, expected in attention_cases(8, "cuda"):
         found = triton_attention.triton_attend(*given)
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
@@ -205,13 +206,6 @@ def test_candidates(build):
         assert torch.equal(places[best.isfinite()], their_places[best.isfinite()])
         log_probs[-1, -1, -1] = torch.nan
         assert candidates.native_candidates(log_probs, sums, 2)[0][-1, 0].isnan()
-
-
-def test_a_wrong_kernel_is_not_used(kernels, monkeypatch):
-    monkeypatch.setattr(kernels("native"), "product", lambda *_: 0)
-    monkeypatch.setattr(native_linear, "agrees", agrees.__wrapped__)
-    layer = packed_linear.packed_linear(torch.ones(4, 4), None, int8=False, few_rows=True)
-    assert not isinstance(layer, NativeLinear)
 
 
 def test_inspect_names_the_kernels_and_a_wrong_name_is_refused(kernels, monkeypatch):

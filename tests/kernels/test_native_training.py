@@ -5,13 +5,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lmkit.kernels import linear, native
+from lmkit.kernels import linear
 from lmkit.kernels.activations import activate
+from lmkit.kernels.cpu.attention import native_attention
+from lmkit.kernels.cpu.matmul import native_matmul
 from lmkit.kernels.muon import Muon, roughly_orthogonal
-from lmkit.kernels.native_attention import native_attention
-from lmkit.kernels.native_linear import native_product
 from lmkit.kernels.rotary import rotated_qkv
-from lmkit.nn.parts import ACTIVATIONS
+from lmkit.nn.layers import ACTIVATIONS
 from tests.kernels.test_native import build, draws, same_threads_afterwards
 from tests.support import assert_agree, leaves
 
@@ -22,9 +22,9 @@ SIZES = [1, 2, 15, 17, 64, 181, 257, 400]
 def test_products(build):
     for rows, inputs, outputs in draws(40, SIZES, SIZES, SIZES):
         x, weight, bias = given = leaves((rows, inputs), (outputs, inputs), (outputs,))
-        ours = linear._WithGradient.apply(x, weight / 20, bias, native_product)
+        ours = linear._WithGradient.apply(x, weight / 20, bias, native_matmul)
         assert_agree(ours, F.linear(x, weight / 20, bias), given)
-        total = native_product(x, weight / 20, total=torch.ones(rows, outputs))
+        total = native_matmul(x, weight / 20, total=torch.ones(rows, outputs))
         torch.testing.assert_close(total, 1 + x @ weight.T / 20, rtol=1e-4, atol=1e-4)
 
 
@@ -82,13 +82,13 @@ def test_attention_drops_the_same_weights_in_both_passes(build):
     assert_agree(ours, plain_attention(qkv, lengths, False, kept), qkv)
 
 
-def test_muon_takes_the_same_step_with_either_product(build):
+def test_muon_takes_the_same_step_with_either_matmul(build, kernels):
     found = []
-    for is_native in (True, False):
+    for _ in range(2):
         weights = leaves((40, 90), (90, 40))
         sum(weight.sin().sum() for weight in weights).backward()
-        with native.in_training(is_native):
-            Muon(weights, lr=1.0).step()
+        Muon(weights, lr=1.0).step()
+        kernels("torch")
         found.append(weights)
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
 

@@ -99,7 +99,7 @@ def test_the_host_looks_in_on_a_search_once_in_eight_steps(folder, cli):
     command = "generate --model models/gpt2 --input one.txt --min-len 16 --max-len 16"
     write_lines(folder / "one.txt", ["the"])
     sabotage = (
-        "import lmkit.inference.search as x; right = x._sampled\n"
+        "import lmkit.generation.beam_search as x; right = x._sampled\n"
         "x._sampled = lambda y, *rest: right(y + 0 * y.max().item(), *rest)"
     )
     commands = {"replayed": command, "asking": f"{command} --sampling"}
@@ -113,7 +113,7 @@ def test_the_host_looks_in_on_a_search_once_in_eight_steps(folder, cli):
 
 def test_a_wrong_flash_kernel_is_not_used(folder):
     sabotage = (
-        "import lmkit.kernels.flash as x; right = x.flash_attention\n"
+        "import lmkit.kernels.cuda.flash_attention as x; right = x.flash_attention\n"
         "x.flash_attention = lambda qkv, spans, rate, *rest: right(qkv, spans, rate)"
     )
     run = f"{TRAINING['causal-bf16']} {DURATION} --save-dir wrong"

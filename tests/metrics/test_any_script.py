@@ -13,7 +13,7 @@ from seqeval import metrics as seqeval
 import lmkit
 from tests.support import ROOT, write_lines
 
-EXPORTS = ROOT / "tests/readers/exports"
+EXPORTS = ROOT / "tests/io/readers/exports"
 
 
 @pytest.mark.parametrize(

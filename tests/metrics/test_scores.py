@@ -16,7 +16,7 @@ import torch
 from rouge_score.rouge_scorer import RougeScorer
 
 import lmkit
-from lmkit.readers.datasets import DATASETS
+from lmkit.io.readers.datasets import DATASETS
 from lmkit.registry import metrics
 from tests.peers import random_peer
 from tests.support import sentences, write_lines

@@ -6,20 +6,19 @@ import pytest
 import torch
 
 import lmkit
-from lmkit.loading.locate import load_bundle
-from lmkit.models.digests import digest_of
+from lmkit.checkpoints.loading import load_bundle
 from tests.peers import random_peer
 from tests.support import write_lines
 
 
 @pytest.mark.parametrize("family", ["gpt", "bert", "bart"])
 def test_every_weight_counts_and_each_third_of_a_fused_one(family, pretrained):
-    model = load_bundle(str(pretrained(family))).model
-    seen = {digest_of(model)}
-    for name, weight in model.state_dict().items():
+    bundle = load_bundle(str(pretrained(family)))
+    seen = {bundle.digest()}
+    for name, weight in bundle.model.state_dict().items():
         for part in () if name.startswith("pooler.") else weight.chunk(3):
             part += 1
-            digest = digest_of(model)
+            digest = bundle.digest()
             assert digest not in seen, name
             seen.add(digest)
 

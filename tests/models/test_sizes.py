@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModel
 
-from lmkit.loading.locate import load_bundle
+from lmkit.checkpoints.loading import load_bundle
 from lmkit.models.building import family_of, skeleton
 from lmkit.registry import architectures
 
@@ -58,9 +58,9 @@ def test_successors_have_their_papers_counts_and_exactly_transformers(name, mill
     ],
 )
 def test_a_successor_pretrains_with_its_papers_noise(family, options, pretrained):
-    trained_for = load_bundle(str(pretrained(family))).trained_for
-    assert trained_for.options.items() >= options.items()
-    assert ("sentence" in trained_for.heads) == (family == "albert")
+    metadata = load_bundle(str(pretrained(family))).metadata
+    assert metadata.options.items() >= options.items()
+    assert ("sentence" in metadata.heads) == (family == "albert")
 
 
 @pytest.mark.parametrize("family", ["gpt", "bert", "bart", "albert", "deberta", "modernbert"])

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from lmkit.inference.cache import Prefill, StepPlan, Stream
-from lmkit.nn.attention import AttentionRule, WholeSequences
-from lmkit.nn.packed import NEVER_A_KEY, Packed
+from lmkit.data.chunks import Stream
+from lmkit.generation.kv_cache import DecodeAttention, PrefillAttention
+from lmkit.nn.attention import AttentionRule, PackedAttention
+from lmkit.nn.packed import NEVER_A_KEY, PackedTokens
 from tests.support import assert_agree, leaves
 
 SLOPES = torch.tensor([0.3, -0.1])[:, None, None]
@@ -48,7 +49,10 @@ def test_whole_sequences(order, rate, build, rule, monkeypatch, kernels):
     # With dropout the other kernel runs; it must agree too, if nothing is in fact dropped.
     monkeypatch.setattr("lmkit.kernels.attention.dropout", lambda x, rate: x)
     lengths = [3, 200, 1, 17, 190, 17, 60]
-    tokens, owner = Packed.of([[0] * size for size in lengths]), np.repeat(np.arange(7), lengths)
+    tokens, owner = (
+        PackedTokens.of([[0] * size for size in lengths]),
+        np.repeat(np.arange(7), lengths),
+    )
     positions = tokens.positions.numpy()
     as_query = as_key = positions * (order == "causal")
     if order == "ranked":
@@ -56,7 +60,7 @@ def test_whole_sequences(order, rate, build, rule, monkeypatch, kernels):
         as_key = np.where(positions % 5 == 3, NEVER_A_KEY, as_query)
         tokens = replace(tokens, ranks=np.stack([as_query, as_key]))
     (qkv,) = leaves((len(owner), 3, 2, 4))
-    plan = WholeSequences(tokens, order == "causal")
+    plan = PackedAttention(tokens, order == "causal")
     assert len(plan.padding.rows) > 1
     visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
     ours = plan.attend(0, *qkv.unbind(1), *asked(rate, **rule))
@@ -72,7 +76,7 @@ def test_a_window_scores_pairs_in_proportion_to_the_length(monkeypatch):
 
     monkeypatch.setattr("lmkit.nn.attention.attention", counting)
     for length in (1024, 8192):
-        plan = WholeSequences(Packed.of([[0] * length]), False)
+        plan = PackedAttention(PackedTokens.of([[0] * length]), False)
         plan.attend(0, *torch.zeros(3, length, 2, 4), AttentionRule(0, window=64))
     assert pairs == [1024 * 192, 8192 * 192]
 
@@ -85,7 +89,9 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
     beams, lengths, cache = 3, [7, 2, 4], [torch.zeros(200, 2, 2, 4)]
     prompts, free = torch.randn(sum(lengths), 3, 2, 4), torch.randperm(199) + 1
     first, free = free.tensor_split([len(prompts)])
-    prefill = Prefill(Packed.of([[0] * size for size in lengths]), True, None, cache, first)
+    prefill = PrefillAttention(
+        PackedTokens.of([[0] * size for size in lengths]), True, None, cache, first
+    )
     prefill.attend(0, *prompts.unbind(1), *asked(0, **rule))
     entries = torch.nn.utils.rnn.pad_sequence(first.split(lengths), True, padding_side="left")
     entries = entries.repeat_interleave(beams, 0)
@@ -93,7 +99,7 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
     for step in range(14):
         new, (fresh, free) = torch.randn(len(pasts), 3, 2, 4), free.tensor_split([len(pasts)])
         entries = torch.cat([entries, fresh[:, None]], 1)
-        plan = StepPlan(cache, [Stream(entries, entries[:0], fresh)])
+        plan = DecodeAttention(cache, [Stream(entries, entries[:0], fresh)])
         ours = plan.attend(0, *new.unbind(1), *asked(0, **rule))
         pasts = [torch.cat([past, each[None]]) for past, each in zip(pasts, new, strict=True)]
         expected = [

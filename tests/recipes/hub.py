@@ -111,7 +111,7 @@ def save_labelled(stem, rows, columns, label, classes):
 
 
 def publish(samples, root):
-    for part in (_classification, _choices, _spans, _texts, _corpora):
+    for part in (_classification, _choices, _offsets, _texts, _corpora):
         part(samples, root)
 
 
@@ -165,7 +165,7 @@ def _questions(path):
     return [(x["context"], entry) for x in article["paragraphs"] for entry in x["qas"]]
 
 
-def _spans(samples, root):
+def _offsets(samples, root):
     for split, own in (("train", "train"), ("validation", "dev")):
         for version, folder in (("1.1", "squad/plain_text"), ("2.0", "squad_v2/squad_v2")):
             rows = [

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants, hf_hub_download
 
-from lmkit.readers.corpus import read_corpus
-from lmkit.readers.datasets import DATASETS
-from lmkit.readers.hub_sets import BY_HAND, HUB_SETS
-from lmkit.readers.inputs import Inputs, ReadOptions
+from lmkit.io.readers.corpus import read_corpus
+from lmkit.io.readers.datasets import DATASETS
+from lmkit.io.readers.hub_sets import BY_HAND, HUB_SETS
+from lmkit.io.readers.inputs import Inputs, ReadOptions
 from lmkit.tasks.schema import schema_of
 from tests.support import SMALL, logged
 

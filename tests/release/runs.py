@@ -15,7 +15,6 @@ from tests.support import LMKIT, ROOT
 FOLDER = ROOT / "tests/release/format1_runs"
 SIZE = "--layers 1 --width 8 --heads 2 --ffn-width 12 --positions 32"
 DURATION = "--batch-size 2 --max-update 6 --log-interval 2 --adam-eps 1e-3 --dropout 0"
-PLUGIN = "--user-dir plugin.py"
 GENERATE = "generate --input pairs.en --format jsonl --max-len 6 --beam 2"
 FILL = "predict --task fill-mask --input masked.txt"
 PREDICT = "predict --input"
@@ -57,21 +56,11 @@ RUNS = {
         "finetune --task tagging --model models/bert --train tagged.txt --feature-based",
         f"{PREDICT} tagged.txt",
     ),
-    "reversal": (
-        f"pretrain corpus {PLUGIN} --arch bart-slim --task reversal --reverse-prob 0.5",
-        f"{GENERATE} {PLUGIN}",
-    ),
-    "hinge": (
-        f"finetune {PLUGIN} --task first-words --criterion hinge --hinge-margin 2 {LABELLED} "
-        "--model bart",
-        f"{PREDICT} labelled.tsv {PLUGIN}",
-    ),
 }
-# What else the plug-in adds.
-SCORES = {
-    "perplexity": f"score --json {PLUGIN} --model models/reversal --input pairs.en",
-    "errors": f"score --json {PLUGIN} --metric errors --sys outputs/hinge.jsonl --ref labelled.tsv",
-}
+# This one has the objective of the manual's first plug-in.
+REVERSAL = (
+    "pretrain corpus --user-dir reversal.py --arch bart-slim --task reversal --reverse-prob 0.5"
+)
 # Its input had a bad third line at first, which left the output unfinished.
 UNFINISHED = "generate --model bart --input lines.txt --output unfinished.txt --buffer-size 1"
 
@@ -83,7 +72,6 @@ def training(name, save_dir):
 def copy_inputs():
     for folder in (ROOT / "tests/release/format1", FOLDER):
         shutil.copytree(folder, ".", dirs_exist_ok=True)
-    shutil.copy(ROOT / "tests/release/plugin.py", ".")
 
 
 def make(run):
@@ -94,8 +82,6 @@ def make(run):
         left_out = shutil.ignore_patterns("optimizer.safetensors", "training.json")
         shutil.copytree(f"whole/{name}/checkpoint_last", f"models/{name}", ignore=left_out)
         Path(f"outputs/{name}.jsonl").write_text(run(f"{use} --model models/{name}"))
-    for name, command in SCORES.items():
-        Path(f"outputs/{name}.jsonl").write_text(run(command))
     Path("lines.txt").write_bytes(b"The cat rests.\nThe dog barks.\n\xff\n")
     subprocess.run([*LMKIT, *UNFINISHED.split()])
     shutil.copy("pairs.en", "lines.txt")

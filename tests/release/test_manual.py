@@ -1,21 +1,20 @@
-"""The manual's examples run as they are written, on made-up files and with tiny models."""
+"""The examples of today's manual, and of each release's, run as written, with tiny models."""
 
 import json
 import re
-import shlex
 import shutil
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 import lmkit
-from tests.release.interface import command_of
+from tests.reference import command_of
+from tests.release.pages import MANUALS, PATHS, blocks, commands, examples_to_run
 from tests.release.runs import FOLDER
 from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES += [ROOT / "recipes/README.md", ROOT / "CHANGELOG.md"]
 PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
 # The pages that are run, and what each takes for granted. Others need fairseq's files or hours.
 BEFOREHAND = {
@@ -40,16 +39,6 @@ STAND_INS = {
     "gpt2": "gpt",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
 }
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
-
-
-def commands(page):
-    text = "".join(blocks(page, "sh")).replace("\\\n", " ").replace("| lmkit", "\nlmkit")
-    found = re.findall(r"^(?:lmkit|torchrun .* lmkit_cli) (.*)", text, re.M)
-    return [shlex.split(line, comments=True) for line in found if "--user-dir" not in line]
 
 
 def anchors(page):
@@ -106,30 +95,39 @@ def run(cli, files, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", BEFOREHAND)
-def test_shell_examples(name, run):
-    examples = commands(next(page for page in PAGES if page.name == name))
+@pytest.mark.parametrize(("manual", "name"), examples_to_run(BEFOREHAND, commands))
+def test_shell_examples(manual, name, run):
+    examples = commands(MANUALS[manual][name])
     assert examples
     for words in [*map(str.split, BEFOREHAND[name]), *examples]:
         run(words)
 
 
-def test_python_example(files, cli, capsys):
+@pytest.mark.parametrize(
+    ("manual", "name"), examples_to_run(["api.md"], lambda page: blocks(page, "python"))
+)
+def test_python_example(manual, name, files, cli, capsys):
     cli("finetune --task classification --model gpt2 --train new.csv --max-epoch 1 --save-dir clf")
     shutil.copy("highlights.txt", "summaries.txt")
-    (example,) = blocks(ROOT / "docs/api.md", "python")
+    (example,) = blocks(MANUALS[manual][name], "python")
     exec(example.replace("max_update=1000", "max_update=2, positions=32"), {})
     assert capsys.readouterr().out == "100.0\n"
     assert all(f"`{name}" in (ROOT / "docs/api.md").read_text() for name in lmkit.__all__)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_flags_and_links_exist(page):
-    for name, *words in commands(page):
-        known = {
-            flag for each in command_of(name).params for flag in each.opts + each.secondary_opts
-        }
-        assert {word for word in words if word.startswith("--")} <= known
+@cache
+def flags_of(name):
+    return {flag for each in command_of(name).params for flag in each.opts + each.secondary_opts}
+
+
+@pytest.mark.parametrize("manual", MANUALS)
+def test_every_flag_that_it_shows_exists(manual):
+    for name, *words in (each for page in MANUALS[manual].values() for each in commands(page)):
+        assert {word for word in words if word.startswith("--")} - {"--help"} <= flags_of(name)
+
+
+@pytest.mark.parametrize("page", PATHS, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_exist(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists()

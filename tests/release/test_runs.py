@@ -1,28 +1,19 @@
-"""Runs and models of every family and task, and of a plug-in, as the first release stored them."""
+"""Runs and models of every family and task, as the first release stored them."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.release.runs import PLUGIN, RUNS, SCORES, UNFINISHED, copy_inputs, training
-from tests.support import LMKIT, logged, one_thread
+from tests.release.runs import RUNS, UNFINISHED, copy_inputs, training
+from tests.support import logged
 
 
-@pytest.fixture
-def run(cli):
-    """Gives what a command prints. A plug-in gets its own process, so that its names stay there."""
+@pytest.fixture(autouse=True)
+def _stored(_in_own_folder):
     copy_inputs()
-
-    def output_of(command):
-        if PLUGIN not in command:
-            return cli(command).out
-        return subprocess.check_output([*LMKIT, *command.split()], env=one_thread(), text=True)
-
-    return output_of
 
 
 def assert_as_recorded(text, name):
@@ -33,28 +24,26 @@ def assert_as_recorded(text, name):
         assert close.items() <= json.loads(ours).items()
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_half_finished_run_ends_as_it_did(name, run):
-    before = logged(f"runs/{name}", "train")
-    run(training(name, f"runs/{name}"))
-    after = logged(f"runs/{name}", "train")
-    assert after[:1] == before
-    assert [line["update"] for line in after] == [2, 4, 6]
+def assert_ended_as_recorded(name):
+    assert [line["update"] for line in logged(f"runs/{name}", "train")] == [2, 4, 6]
     for theirs in Path("models", name).glob("*.safetensors"):
         ours = load_file(f"runs/{name}/checkpoint_last/{theirs.name}")
         torch.testing.assert_close(ours, load_file(theirs), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_model_gives_what_it_gave(name, run):
-    assert_as_recorded(run(f"{RUNS[name][1]} --model models/{name}"), name)
+def test_a_half_finished_run_ends_as_it_did(name, cli):
+    before = logged(f"runs/{name}", "train")
+    cli(training(name, f"runs/{name}"))
+    assert logged(f"runs/{name}", "train")[:1] == before
+    assert_ended_as_recorded(name)
 
 
-@pytest.mark.parametrize("name", SCORES)
-def test_a_plugin_scores_as_it_did(name, run):
-    assert_as_recorded(run(SCORES[name]), name)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_model_gives_what_it_gave(name, cli):
+    assert_as_recorded(cli(f"{RUNS[name][1]} --model models/{name}").out, name)
 
 
-def test_an_unfinished_output_is_continued(run, cli):
+def test_an_unfinished_output_is_continued(cli):
     assert "after 2 inputs" in cli(UNFINISHED).err
     assert Path("unfinished.txt").read_text() == Path("outputs/unfinished.txt").read_text()

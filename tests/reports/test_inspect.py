@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import lmkit
-from lmkit.training.feed import Feed
+from lmkit.training.data_loader import DataLoader
 from tests.support import SMALL, write_lines
 
 
@@ -13,9 +13,9 @@ def test_examples_are_the_first_ones_of_a_run(corpus, cli, monkeypatch):
     shown = [
         line.split()[1:] for line in cli("inspect", corpus, options).lines if "encoder" in line
     ]
-    original, batches = Feed._built, []
+    original, batches = DataLoader._built, []
     monkeypatch.setattr(
-        Feed, "_built", lambda *given: batches.append(original(*given)) or batches[-1]
+        DataLoader, "_built", lambda *given: batches.append(original(*given)) or batches[-1]
     )
     cli("pretrain", corpus, options, SMALL, "--batch-size 3 --max-update 1")
     tokenizer = lmkit.data.store.DataFolder(corpus).tokenizer

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lmkit.loading.locate import load_tokenizer
+from lmkit.checkpoints.loading import load_tokenizer
 from tests.serving.server import serving
 
 pytestmark = pytest.mark.xdist_group("serving")

@@ -171,7 +171,7 @@ def test_metrics_count_requests_and_tokens(guarded):
 
 
 def test_sigterm_finishes_the_requests_in_flight_and_a_fault_stays_out_of_the_log(models):
-    sabotage = "import lmkit.tasks.features as f; f.Features.predict = lambda _, x, e: {}[SECRET]"
+    sabotage = "import lmkit.registry as r; r.tasks['features'].predict = lambda *_: {}[SECRET]"
     program = f"SECRET = {SECRET!r}\n{sabotage}\nfrom lmkit_cli.main import start; start()"
     with (
         serving(

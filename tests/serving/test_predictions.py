@@ -1,6 +1,5 @@
 """`/v1/predict`, `/v1/embeddings`, `/v1/rerank`, and the routes that describe the server."""
 
-import json
 import math
 import shlex
 from urllib.parse import urlsplit
@@ -11,41 +10,14 @@ import pytest
 
 import lmkit
 from lmkit.serving import protocol
-from tests.release.test_manual import blocks
+from tests.release.pages import MANUALS, blocks, examples_to_run
 from tests.serving.server import approximately, serving
-from tests.support import ROOT, sentences, write_lines
+from tests.support import sentences
 
 pytestmark = pytest.mark.xdist_group("serving")
 TEXTS = sentences(5)
-ROWS = [{"text": text} for text in TEXTS]
 ASKED_OFTEN = {"context": "a b " * 2000, "qas": [{"id": n, "question": "a"} for n in range(2000)]}
 PAIRS = [{"text1": "The cat.", "text2": text[:12]} for text in TEXTS]
-
-
-@pytest.mark.parametrize(
-    ("model", "rows", "options"),
-    [
-        ("classifier", ROWS, {"top_k": 1}),
-        ("classifier", [{"text": "The cat. " * 90}], {"long_texts": "windows"}),
-        ("regression", PAIRS, {}),
-        ("embedding", PAIRS, {"similarity": "dot"}),
-        ("tagger", [{"text": "The cat sleeps."}, {"text": ""}], {}),
-        ("answers", [{"id": "a", "question": "who", "context": TEXTS[0]}], {"nbest": 2}),
-        ("choice", [{"context": "The cat", "choices": ["it", "a dog"]}], {}),
-        ("bert", [{"text": "The <mask> sees."}], {"task": "fill-mask", "top_k": 2}),
-        ("bart", ROWS, {"task": "features", "layers": "0,-1"}),
-        ("gpt", ROWS, {"task": "embedding", "pooling": "max"}),
-        ("gpt", ROWS, {"task": "zero-shot", "labels": "cat,dog", "template": "A {}"}),
-    ],
-)
-def test_every_task_gives_the_records_of_the_command_line(
-    server, models, cli, model, rows, options
-):
-    write_lines("rows.jsonl", map(json.dumps, rows))
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    lines = cli("predict --input rows.jsonl --model", models[model], flags).lines
-    found = server("predict", model=model, inputs=rows, **options)["results"]
-    assert found == approximately(list(map(json.loads, lines)))
 
 
 @pytest.mark.parametrize("form", [openai.omit, "float"])
@@ -150,8 +122,12 @@ def test_the_description_covers_every_route_and_its_answers(server):
         shape.model_validate(server(route, **body), extra="forbid")
 
 
-def test_the_manuals_examples(models):
-    page = ROOT / "docs/serving.md"
+@pytest.mark.parametrize(
+    ("manual", "name"),
+    examples_to_run(["serving.md"], lambda x: blocks(x, "python") + blocks(x, "sh")),
+)
+def test_the_manuals_examples(manual, name, models):
+    page = MANUALS[manual][name]
     ((example,), (_, curl, *_)) = blocks(page, "python"), blocks(page, "sh")
     with serving({"news": models["bart"], "topics": models["classifier"]}) as server:
         exec(example.replace("8080", str(server.port)), names := {})

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import lmkit
-from lmkit.loading.locate import load_bundle
+from lmkit.checkpoints.loading import load_bundle
 from tests.support import logged, sentences, weights_of, write_lines
 
 

@@ -1,7 +1,6 @@
 """Each later family does each task, from a folder that transformers saved."""
 
 import json
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,6 @@ import pytest
 
 import lmkit
 from lmkit.criteria.base import token_losses
-from lmkit.loading.runner import Runner
-from lmkit.options import UserOptions
 from tests.peers import SUCCESSORS, random_peer
 from tests.support import assert_same_weights, logged, write_lines
 
@@ -118,12 +115,11 @@ def test_an_encoder_writes_with_its_cache_as_it_scores_whole_texts(kind):
     random_peer(kind, Path("model"))
     train = write_lines("pairs.csv", ["source,target", "w5,w6"])
     run = lmkit.finetune(model="model", task="seq2seq", train=train, max_update=1)
-    runner = Runner(UserOptions({"model": run}))
-    engine, sources = runner.build_engine(generating=True), runner.encode_inputs(TEXTS[-1:])
-    search = runner.search_settings(UserOptions({"beam": 2, "min_len": 10, "max_len": 10}))
-    (((_, written),),) = runner.generate_from_ids(sources, [0], search, engine, Counter())
-    examples = runner.task.scored(sources, [np.array(written.tokens[:10])])
-    (losses,) = engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
+    model = lmkit.load(run)
+    config = model.generation_config({"beam": 2, "min_len": 10, "max_len": 10})
+    (((_, written),),) = (generation := model.generation(TEXTS[-1:], config)).run()
+    examples = model.task.scored(generation.ids, [np.array(written.tokens[:10])])
+    (losses,) = model.engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
     assert written.score * 11 == pytest.approx(-losses[:10].sum(), abs=1e-3)
     in_bf16 = lmkit.load(run, precision="bf16").generate(TEXTS[0], max_len=1, beam=1)
     assert in_bf16 == lmkit.load(run).generate(TEXTS[0], max_len=1, beam=1)

@@ -11,9 +11,8 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 
 import lmkit
-from lmkit.criteria.base import Outputs
 from lmkit.criteria.in_batch import InBatch, InBatchOptions
-from lmkit.tasks.few_shot import logistic_regression
+from lmkit.tasks.finetuning.few_shot import logistic_regression
 from tests.support import ANIMALS, COLOURS, assert_same_weights, logged, weights_of, write_lines
 
 TEXTS = ["The striker scored twice in the final.", "Shares fell after the bank's report."]
@@ -92,7 +91,7 @@ def test_repeated_texts_are_no_negatives():
         for a, x in zip(texts[:, 0], allowed, strict=True)
     ]
     batch = SimpleNamespace(size=4, labels=texts.flatten())
-    found = InBatch(InBatchOptions()).term_sums(Outputs(None, None, table[texts]), batch)
+    found = InBatch(InBatchOptions(), lambda *_: table[texts])(None, None, batch)
     torch.testing.assert_close(found["nll_loss"], -sum(row.log_softmax(0)[0] for row in rows))
 
 

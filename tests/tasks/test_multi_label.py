@@ -11,7 +11,7 @@ from sklearn.metrics import classification_report, f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
 import lmkit
-from lmkit.tasks.multi_label import threshold_for_f1
+from lmkit.tasks.finetuning.multi_label import threshold_for_f1
 from tests.support import logged, sentences, write_lines
 
 NAMES = ["cat", "dog", "near"]

@@ -10,7 +10,7 @@ from lmkit.data.chunks import Corpus
 from lmkit.data.examples import NO_TARGET, Batch, Example
 from lmkit.data.store import DataFolder
 from lmkit.models.draft import Draft
-from lmkit.options import UserOptions
+from lmkit.options import resolve
 from lmkit.registry import architectures, tasks
 from tests.support import SMALL, logged, write_lines
 
@@ -31,9 +31,7 @@ def set_up(folder, arch, name, **options):
     bundle = Draft.new(
         replace(architectures[arch].config, width=16, heads=2, ffn_width=16), data.tokenizer
     )
-    task = tasks[name](
-        UserOptions({"tokens_per_sample": 48} | options).take(tasks[name].Options), bundle
-    )
+    task = tasks[name](resolve(tasks[name].Options, {"tokens_per_sample": 48} | options), bundle)
     task.prepare(columns := data.open("train"))
     bundle.use_heads(task.heads())
     bundle.model.eval()

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 import transformers
 
 import lmkit
-from lmkit.criteria import detection, distillation
+from lmkit.criteria import distillation
+from lmkit.criteria import replaced_token_detection as detection
 from tests.support import SMALL, assert_same_weights, logged, sentences, weights_of, write_lines
 from tests.tasks.test_every_family import ROWS
 
@@ -52,7 +53,7 @@ def test_the_detectors_loss_leaves_the_generator_alone(corpus, cli):
 
 
 def test_replacements_are_drawn_from_the_generators_probabilities(pretrained):
-    model = lmkit.loading.locate.load_bundle(str(pretrained("bert"))).model
+    model = lmkit.checkpoints.loading.load_bundle(str(pretrained("bert"))).model
     torch.manual_seed(0)
     state = torch.randn(1, 48)
     drawn = detection._sampled(model, state.expand(40_000, -1))

@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import load_file
 
 import lmkit
+from lmkit.checkpoints.loading import load_bundle, load_tokenizer
 from lmkit.data.cooccurrence import alignment_counts
 from lmkit.data.store import DataFolder, Ragged
-from lmkit.loading.locate import load_bundle, load_tokenizer
-from lmkit.tasks.translation import Translation, TranslationOptions
+from lmkit.tasks.finetuning.translation import Translation, TranslationOptions
 from tests.support import weights_of, write_lines
 
 PAIRS = {

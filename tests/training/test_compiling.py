@@ -8,10 +8,10 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import lmkit
-from lmkit.kernels import devices
-from lmkit.loading.locate import load_bundle
+from lmkit.checkpoints.loading import load_bundle
 from lmkit.nn.block import Block
-from lmkit.nn.packed import Packed
+from lmkit.nn.packed import PackedTokens
+from lmkit.runtime import devices
 from lmkit.training import compiling, defaults, parallel
 from tests.support import SMALL, set_cpu_traits
 
@@ -22,7 +22,7 @@ def test_each_kind_of_block_is_one_graph_for_batches_of_any_length(
 ):
     run = lmkit.pretrain(corpus, arch=arch, layers=3, width=32, heads=2, max_update=1, batch_size=2)
     model = load_bundle(str(run)).model.to("meta", torch.bfloat16).train().requires_grad_()
-    monkeypatch.setitem(devices._TRAITS, "meta", devices.Traits())
+    monkeypatch.setitem(devices._TRAITS, "meta", devices.DeviceTraits())
     monkeypatch.setattr("lmkit.nn.attention.has_flash", lambda device: True)
     counter = CompileCounterWithBackend("aot_eager")
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter, fullgraph=True))
@@ -31,7 +31,7 @@ def test_each_kind_of_block_is_one_graph_for_batches_of_any_length(
 
     def packed(lengths):
         ids = torch.empty(sum(lengths), dtype=torch.int64, device="meta")
-        return Packed(
+        return PackedTokens(
             ids=ids, positions=ids.clone(), segments=ids.clone(), lengths=np.array(lengths)
         )
 

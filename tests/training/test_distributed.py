@@ -29,7 +29,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 # Several runs share one start of the workers, since starting takes most of the time.
 DRIVER = """
 import json, os, sys, lmkit
-from lmkit.tasks.masked_lm import MaskedLm
+from lmkit.tasks.pretraining.masked_lm import MaskedLm
 from lmkit.registry import register_task
 
 @register_task("partly-frozen")

@@ -13,9 +13,9 @@ import torch
 
 import lmkit
 from lmkit.data.examples import Examples
-from lmkit.inference.engine import Engine
-from lmkit.training import save_folder
-from lmkit.training.stepper import Stepper
+from lmkit.engine.engine import Engine
+from lmkit.training import run_folder as save_folder
+from lmkit.training.train_step import TrainStep
 from tests.support import (
     LMKIT,
     SMALL,
@@ -199,9 +199,9 @@ def test_resuming_builds_no_earlier_batch(corpus, cli, monkeypatch):
     command = ("pretrain", corpus, "--arch bart-tiny", RUN, "--batch-size 2")
     cli(*command, "--max-update 30")
     built = []
-    original = lmkit.training.feed.Feed._built
+    original = lmkit.training.data_loader.DataLoader._built
     monkeypatch.setattr(
-        "lmkit.training.feed.Feed._built",
+        "lmkit.training.data_loader.DataLoader._built",
         lambda feed, plan: built.append(plan) or original(feed, plan),
     )
     cli(*command, "--max-update 31")
@@ -253,7 +253,7 @@ def test_other_changes_are_honoured(corpus, cli, monkeypatch):
     assert "--batch-size was 2 and is now 5" in result.err
     first, second = logged("checkpoints", "train")
     assert (second["lr"], second["tokens"] - first["tokens"]) == (0.0123, 3 * 5 * 32)
-    monkeypatch.setattr(Stepper, "update", None)
+    monkeypatch.setattr(TrainStep, "update", None)
     cli(*command, "--max-update 6 --batch-size 5 --lr 0.0123")
 
 

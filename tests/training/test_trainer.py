@@ -12,14 +12,14 @@ from lmkit.criteria.cross_entropy import CrossEntropy
 from lmkit.kernels.dropout import dropout
 from lmkit.models.bundle import Bundle
 from lmkit.nn.block import FeedForward
-from lmkit.tasks.roles import Trainable
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions
-from lmkit.training.parallel import Objective
-from lmkit.training.stepper import Stepper
+from lmkit.training.parallel import ModelWithLoss
+from lmkit.training.train_step import TrainStep
 from tests.support import (
     SMALL,
     assert_same_weights,
+    keep_all_states,
     logged,
     sentences,
     snapshot,
@@ -83,14 +83,14 @@ def test_mixed_precision_follows_fp32(precision, pretrain):
 
 def spoil(monkeypatch, calls):
     """Make the loss infinite in these training steps."""
-    original, seen = CrossEntropy.term_sums, []
+    original, seen = CrossEntropy.__call__, []
 
     def spoiled(self, *arguments):
         seen.extend([None] * torch.is_grad_enabled())
         factor = math.inf if torch.is_grad_enabled() and len(seen) in calls else 1
         return {name: total * factor for name, total in original(self, *arguments).items()}
 
-    monkeypatch.setattr(CrossEntropy, "term_sums", spoiled)
+    monkeypatch.setattr(CrossEntropy, "__call__", spoiled)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
@@ -119,20 +119,20 @@ def test_lasting_bad_gradients_stop_the_run_and_keep_the_good_checkpoint(
 def test_weights_that_overflow_never_replace_the_good_checkpoint(pretrain, cli, monkeypatch):
     """Validation cannot notice a weight that it does not read, and a run may have none."""
     pretrain("--max-update 1 --batch-size 4")
-    before, original = snapshot("checkpoints/checkpoint_last"), Stepper.update
+    before, original = snapshot("checkpoints/checkpoint_last"), TrainStep.update
 
     def overflowing(self, *arguments, **options):
         figures = original(self, *arguments, **options)
         self._objective.model.stack.positions.weight.data[-1] = math.inf
         return figures
 
-    monkeypatch.setattr(Stepper, "update", overflowing)
+    monkeypatch.setattr(TrainStep, "update", overflowing)
     assert "weights are not finite" in pretrain("--max-update 2 --batch-size 4", runner=cli.fails)
     assert snapshot("checkpoints/checkpoint_last") == before
 
 
 def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
-    monkeypatch.setattr("lmkit.training.stepper._STEADY_UPDATES_BEFORE_DOUBLING", 1)
+    monkeypatch.setattr("lmkit.training.train_step._STEADY_UPDATES_BEFORE_DOUBLING", 1)
     pretrain("--max-update 25 --batch-size 2 --precision fp16")
     lines = logged("checkpoints", "train")
     assert 0 < lines[-1]["skipped"] < 20
@@ -150,32 +150,32 @@ def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
 )
 def test_running_out_of_memory_gives_advice_that_works(options, advice, pretrain, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Objective, "forward", lambda *_: torch.empty(1 << 50))
+        patch.setattr(ModelWithLoss, "forward", lambda *_: torch.empty(1 << 50))
         assert advice in pretrain("--max-update 1", options, runner=cli.fails)
     pretrain("--max-update 1", advice)
 
 
 def test_dropout_is_off_for_the_last_tenth_of_denoising(pretrain, monkeypatch):
-    original, modes = Objective.forward, []
+    original, modes = ModelWithLoss.forward, []
 
     def watched(self, *arguments):
         modes.extend([any(module.training for module in self.modules())] * torch.is_grad_enabled())
         return original(self, *arguments)
 
-    monkeypatch.setattr(Objective, "forward", watched)
+    monkeypatch.setattr(ModelWithLoss, "forward", watched)
     pretrain("--max-update 20 --batch-size 2")
     assert modes == [True] * 18 + [False] * 2
 
 
 def test_each_micro_batch_of_each_update_and_seed_has_its_own_dropout(pretrain, monkeypatch):
-    original, masks = Objective.forward, set()
+    original, masks = ModelWithLoss.forward, set()
 
     def watched(self, *arguments):
         if torch.is_grad_enabled():
             masks.add(tuple(dropout(torch.ones(64), 0.5).tolist()))
         return original(self, *arguments)
 
-    monkeypatch.setattr(Objective, "forward", watched)
+    monkeypatch.setattr(ModelWithLoss, "forward", watched)
     for seed in (1, 2):
         pretrain(f"--max-update 3 --batch-size 2 --update-freq 2 --seed {seed} --save-dir {seed}")
     assert len(masks) == 3 * 2 * 2
@@ -323,7 +323,7 @@ def test_skipping_unread_rows_in_the_last_block_changes_nothing(task, corpus, cl
     monkeypatch.setattr(FeedForward, "forward", lambda *a: rows.append(len(a[1])) or forward(*a))
     cli(*command, "--save-dir few")
     few = sum(rows)
-    monkeypatch.setattr(Trainable, "has_own_criterion", False)
+    keep_all_states(monkeypatch)
     cli(*command, "--save-dir all")
     assert few < sum(rows) / 4
     assert_same_weights("few", "all", 1e-6)
@@ -336,7 +336,7 @@ def test_gpu_is_not_waited_for_inside_an_update(arch, pretrain, monkeypatch):
         return lambda *given: torch.cuda.set_sync_debug_mode(mode) or function(*given)
 
     # From an update's first forward pass until its gradient's norm is read, a wait is an error.
-    monkeypatch.setattr(Stepper, "_seed_dropout", switching(Stepper._seed_dropout, "error"))
+    monkeypatch.setattr(TrainStep, "_seed_dropout", switching(TrainStep._seed_dropout, "error"))
     monkeypatch.setattr(torch.Tensor, "tolist", switching(torch.Tensor.tolist, "default"))
     pretrain(f"--arch {arch} --device cuda --max-update 3 --batch-size 4 --update-freq 2")
     assert len(logged("checkpoints", "train")) == 3
@@ -361,10 +361,10 @@ def test_training_goes_on_during_a_write_which_holds_its_own_update(corpus, cli,
     )
     command += ("--batch-size 2 --warmup-updates 0 --save-interval 0",)
     cli(*command, "--max-update 2 --save-dir short")
-    update, save, has_gone_on = Stepper.update, Bundle.save, threading.Event()
+    update, save, has_gone_on = TrainStep.update, Bundle.save, threading.Event()
 
-    def noting(stepper, wanted, state, dropout):
-        figures = update(stepper, wanted, state, dropout)
+    def noting(train_step, wanted, state, dropout):
+        figures = update(train_step, wanted, state, dropout)
         if state.update == 3:
             has_gone_on.set()
         return figures
@@ -373,7 +373,7 @@ def test_training_goes_on_during_a_write_which_holds_its_own_update(corpus, cli,
         assert has_gone_on.wait(60)
         save(*given)
 
-    monkeypatch.setattr(Stepper, "update", noting)
+    monkeypatch.setattr(TrainStep, "update", noting)
     monkeypatch.setattr(Bundle, "save", late)
     cli(*command, "--max-update 3 --save-interval-updates 2 --keep-checkpoints 2")
     torch.testing.assert_close(

@@ -88,8 +88,8 @@ class Albert(Bert):
     def input_projection(self) -> nn.Module:
         return self.linear(self.table_width, self.config.width)
 
-    def blocks(self, depth: int, reads_source: bool) -> list[Block]:
-        return super().blocks(min(self.config.groups, depth), reads_source)
+    def blocks(self, depth: int, has_cross_attention: bool) -> list[Block]:
+        return super().blocks(min(self.config.groups, depth), has_cross_attention)
 
 
 register_architecture("albert-base", "albert")(Architecture(ALBERT))

@@ -123,7 +123,7 @@ class Bart(Family):
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:
         source = (template := self.template(tokenizer)).fill(texts)
         read = len(source) - len(template.closing)
-        return Sequence(self.decoder_input(tokenizer, source), source=source, read=read)
+        return Sequence(self.decoder_input(tokenizer, source), source=source, pooled_position=read)
 
 
 class OpensWithPadding(Bart):

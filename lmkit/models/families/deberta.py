@@ -9,20 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.devices import constant, to_device
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.models.families.bert import BERT_BLOCK, BertLayout, BertLike
 from lmkit.models.family import named_layers
 from lmkit.models.hf_layout import HfLayout
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
-from lmkit.nn.attention import AttentionRule, Bias, Plan
+from lmkit.nn.attention import AttentionPlan, AttentionRule, Bias
 from lmkit.nn.block import Block, SelfAttention
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.packed import Packed
+from lmkit.nn.packed import PackedTokens
 from lmkit.nn.positions import at_distances
 from lmkit.options import option
 from lmkit.registry import register_architecture, register_family
+from lmkit.runtime.devices import constant, to_device
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Relations(NamedTuple):
     """The part of the table that a batch can reach."""
     rows: Tensor
     """The row of `vectors` for each distance, as `at_distances` takes it."""
-    tokens: Packed
+    tokens: PackedTokens
 
 
 class RelativePositions(nn.Embedding):
@@ -78,7 +78,7 @@ class RelativePositions(nn.Embedding):
         self.reach, self.buckets, self.longest = reach, config.buckets, config.positions
         self.norm = family.norm(config.width) if config.table_norm else nn.Identity()
 
-    def forward(self, tokens: Packed) -> Relations:  # type: ignore[override]
+    def forward(self, tokens: PackedTokens) -> Relations:  # type: ignore[override]
         furthest = int(tokens.lengths.max()) - 1 if tokens.in_order else self.longest
         middle, settings = (
             max(furthest, self.longest),
@@ -147,7 +147,7 @@ class ConvolvingBlock(Block):
     """The first block of v2's largest models adds a convolution of its input to its output."""
 
     def __init__(self, family: "Deberta") -> None:
-        super().__init__(family, 0, False)
+        super().__init__(family.self_attention(0), None, family.feed_forward())
         config = family.config
         self.margin, self.causal = config.convolution // 2, config.causal
         self.convolution = nn.Conv1d(config.width, config.width, config.convolution)
@@ -155,7 +155,7 @@ class ConvolvingBlock(Block):
         self.activation = nn.GELU() if config.convolution_activation == "gelu" else nn.Tanh()
 
     def forward(
-        self, x: Tensor, positions: Relations, plan: Plan, layer: int, rows: Tensor | None
+        self, x: Tensor, positions: Relations, plan: AttentionPlan, layer: int, rows: Tensor | None
     ) -> Tensor:
         lengths = positions.tokens.lengths
         if self.causal or positions.tokens.ranks is not None:
@@ -267,8 +267,8 @@ class Deberta(BertLike):
             return DisentangledAttention(self, self.attention_rule(layer))
         return super().self_attention(layer)
 
-    def blocks(self, depth: int, reads_source: bool) -> list[Block]:
-        blocks = super().blocks(depth, reads_source)
+    def blocks(self, depth: int, has_cross_attention: bool) -> list[Block]:
+        blocks = super().blocks(depth, has_cross_attention)
         return [ConvolvingBlock(self), *blocks[1:]] if self.config.convolution else blocks
 
     def classifier_head(self, outputs: int) -> nn.Module:

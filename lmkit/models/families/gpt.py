@@ -139,7 +139,7 @@ class Gpt(Family):
         ids = self.template(tokenizer).fill(texts)
         if not len(ids):
             ids = joined(tokenizer.ids.get("eos", 0))
-        return Sequence(ids, targets=joined(ids[1:], NO_TARGET), read=len(ids) - 1)
+        return Sequence(ids, targets=joined(ids[1:], NO_TARGET), pooled_position=len(ids) - 1)
 
 
 register_architecture("gpt", "gpt1", "gpt-1", "openai-gpt")(Architecture(GPT))

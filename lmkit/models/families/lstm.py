@@ -10,7 +10,7 @@ from lmkit.kernels.dropout import Dropout
 from lmkit.models.families.gpt import GPT, Gpt
 from lmkit.models.sizes import Architecture, resized
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.packed import Packed
+from lmkit.nn.packed import PackedTokens
 from lmkit.nn.parts import Parts
 from lmkit.nn.recurrent import Lstm
 from lmkit.registry import register_architecture, register_family
@@ -40,7 +40,7 @@ class _Recurrence(nn.Module):
         self.projection = parts.linear(config.ffn_width, config.width)
         self.norm = parts.norm(config.width)
 
-    def forward(self, x: Tensor, tokens: Packed, *_: Any) -> Tensor:
+    def forward(self, x: Tensor, tokens: PackedTokens, *_: Any) -> Tensor:
         states = self.dropout(self.lstm.over(x, tokens.lengths))
         return self.norm(self.projection(states).to(x.dtype))
 

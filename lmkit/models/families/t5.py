@@ -15,7 +15,7 @@ from lmkit.models.family import Family
 from lmkit.models.hf_layout import HfLayout
 from lmkit.models.model import SingleStack, VocabularyHead
 from lmkit.nn.attention import AttentionRule
-from lmkit.nn.block import DistanceBiasedAttention, FeedForward, SelfAttention, SourceAttention
+from lmkit.nn.block import CrossAttention, DistanceBiasedAttention, FeedForward, SelfAttention
 from lmkit.nn.config import ModelConfig
 from lmkit.nn.norms import RmsNorm
 from lmkit.nn.positions import BucketedDistances
@@ -227,8 +227,8 @@ class T5Family(OpensWithPadding):
     def self_attention(self, layer: int) -> SelfAttention:
         return DistanceBiasedAttention(self, self.attention_rule(layer))
 
-    def source_attention(self) -> nn.Module:
-        return SourceAttention(self, self.attention_rule(0))
+    def cross_attention(self) -> nn.Module:
+        return CrossAttention(self, self.attention_rule(0))
 
     def feed_forward(self) -> nn.Module:
         return FeedForward(self, self.config.gated)

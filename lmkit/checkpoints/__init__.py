@@ -1,0 +1,1 @@
+"""Loads and saves models: lmkit's own folders, Hugging Face's and fairseq's."""

@@ -1,0 +1,1 @@
+"""Import of fairseq's checkpoints, dictionaries and data folders."""

@@ -1,0 +1,185 @@
+"""Writes a bundle as a folder that transformers and CTranslate2's converter load."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from lmkit.checkpoints.hf.generation import export_generation
+from lmkit.checkpoints.hf.sentence_transformers import export_cross_encoder, export_embedding
+from lmkit.checkpoints.hf.tokenizer_export import export_tokenizer
+from lmkit.checkpoints.tensor_files import save_tensors
+from lmkit.errors import LmkitError
+from lmkit.io.files import write_json
+from lmkit.models.bundle import Bundle
+from lmkit.models.family import Template
+from lmkit.models.heads import DETECTION, PROJECTIONS
+from lmkit.models.hf_layout import HfLayout
+from lmkit.progress import log
+from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.multi_label import MultiLabelState
+from lmkit.tasks.finetuning.regression import RegressionState
+from lmkit.tasks.finetuning.span_qa import SpanQaState
+from lmkit.tasks.finetuning.tagging import TaggingState
+from lmkit.tasks.generative import GenerativeState
+
+_TASK_CLASSES = {
+    "classification": "ForSequenceClassification",
+    "regression": "ForSequenceClassification",
+    "multi-label": "ForSequenceClassification",
+    "tagging": "ForTokenClassification",
+    "span-qa": "ForQuestionAnswering",
+    "multiple-choice": "ForMultipleChoice",
+    "embedding": "Model",
+}
+_PROBLEM_TYPES = {"regression": "regression", "multi-label": "multi_label_classification"}
+# These do not change what a model's stacks compute, or are refused in other words.
+_UNCHECKED = ("lora_", "source_", "separators", "output_layers")
+
+
+def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
+    """`symmetric` says that the model reads each pair in both orders."""
+    config = bundle.config
+    if not bundle.family.hf_layouts:
+        raise LmkitError(f"the family {config.family} does not say how transformers stores it")
+    layout = min(bundle.family.hf_layouts, key=lambda each: len(_lost_settings(bundle, each)))
+    if reason := _obstacle(bundle, layout, symmetric):
+        raise LmkitError(f"transformers has no counterpart of this model: {reason}")
+    settings, weights = (
+        _settings(bundle, layout),
+        _weights(bundle, layout.for_model(config, bundle.metadata.task)),
+    )
+    write_json(folder / "config.json", settings)
+    save_tensors(weights, folder / "model.safetensors")
+
+    template = bundle.family.template(bundle.tokenizer)
+    if bundle.metadata.generation:
+        write_json(folder / "generation_config.json", export_generation(bundle))
+        if not config.decoder_layers:
+            # A prompt ends where the target begins.
+            template = Template(template.opening, [], template.between)
+    if bundle.metadata.task == "causal-lm":
+        opening = bundle.metadata.generation.get("opening_token")
+        template = Template([] if opening is None else [opening], [], [])
+    elif bundle.metadata.options.get("add_bos") is False:
+        template = Template([], template.between, template.closing)
+    export_tokenizer(bundle, template, layout, folder)
+    if bundle.metadata.task == "embedding":
+        export_embedding(bundle, folder)
+        if not bundle.family.is_encoder:
+            log.warning("if lmkit loads this export, it needs --task embedding and --pooling again")
+    elif prompt := SequenceState.of(bundle).prompt:
+        export_cross_encoder(prompt, folder)
+    for difference in _differences(bundle):
+        log.warning("transformers will %s", difference)
+
+
+def _differences(bundle: Bundle) -> Iterator[str]:
+    """What lmkit does around the model, and the export cannot make transformers do."""
+    options = bundle.metadata.options
+    if options.get("long_texts") == "windows":
+        yield "cut a long text, which this model reads in windows"
+    if TaggingState.of(bundle).words:
+        yield "not split raw text into words as this tagger learned to; give it lists of words"
+    if options.get("context") == "document":
+        yield "show this tagger one sentence at a time, and not its document"
+    if thresholds := ", ".join(f"{each:.3f}" for each in MultiLabelState.of(bundle).thresholds):
+        yield f"not apply the labels' thresholds, which are {thresholds}"
+    if (null := options.get("null_threshold") or SpanQaState.of(bundle).null_threshold) is not None:
+        yield f"not apply the threshold for giving no answer, which is {null}"
+    if prompt := SequenceState.of(bundle).prompt:
+        yield f"not put the prompt {prompt!r} before a text; sentence-transformers will"
+    if GenerativeState.of(bundle).markers:
+        yield (
+            "leave out of its outputs the special tokens that this model learned to write, unless "
+            "skip_special_tokens is off"
+        )
+    start = bundle.family.zero_token(bundle.tokenizer)
+    if start is not None and bundle.model.embedding.weight[start].any():
+        yield (
+            "agree with lmkit, but CTranslate2 will not: it starts from a vector of zeros, and "
+            "this model's has drifted in tuning"
+        )
+
+
+def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
+    """Those that would not come back from their config.json as they went in."""
+    back = layout.imported_settings(layout.exported_settings(bundle.config, bundle.tokenizer.ids))
+    unchecked = (*_UNCHECKED, *layout.settings_outside_config)
+    checked = (name for name in back if not (name.startswith(unchecked) or "dropout" in name))
+    ours = asdict(bundle.config)
+    return [f"{name} = {ours[name]}" for name in checked if back[name] != ours[name]]
+
+
+def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
+    config, metadata, is_encoder = bundle.config, bundle.metadata, bundle.family.is_encoder
+    lost, options, task = _lost_settings(bundle, layout), metadata.options, metadata.task
+    pools_one = options.get("pooling") == "cls"
+    reads_one = pools_one or "classifier" in metadata.heads
+    other_heads = metadata.heads.keys() - {"vocabulary", "sentence", *DETECTION}
+    lacking = _TASK_CLASSES.keys() - layout.tasks
+    obstacles = {
+        f"their {layout.model_type} cannot store {' or '.join(lost)}": lost,
+        "its sources have a vocabulary of their own": config.source_vocab_size,
+        "it has a BiLSTM": "bilstm" in metadata.heads,
+        "it reads pairs in both orders; fine-tune with --no-symmetric": symmetric,
+        "it writes with two-stream attention": metadata.generation.get("query_token") is not None,
+        "its decoder reads the source as a prefix": options.get("source_as_prefix"),
+        "it is read at its last token": is_encoder and config.causal and reads_one,
+        "it pools at its last token": pools_one and not is_encoder,
+        f"their {layout.model_type} has no head for {task}": task in lacking,
+        f"their {layout.model_type} has no such head for predicting tokens": is_encoder
+        and task not in _TASK_CLASSES
+        and "vocabulary" in metadata.heads
+        and "heads.vocabulary" not in layout.heads,
+        f"it has the heads of --task {task}": task not in _TASK_CLASSES and other_heads,
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
+    if ending := _TASK_CLASSES.get(str(bundle.metadata.task)):
+        return ending
+    if "vocabulary" not in bundle.metadata.heads:
+        return "Model"
+    if bundle.config.causal or bundle.config.decoder_layers:
+        return layout.lm_class_suffix
+    keeps_sentences = "heads.sentence" in layout.heads and "sentence" in bundle.metadata.heads
+    return "ForPreTraining" if keeps_sentences else "ForMaskedLM"
+
+
+def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
+    metadata, ending = bundle.metadata, _class_ending(bundle, layout)
+    name = layout.class_prefix + (layout.body_class_suffix if ending == "Model" else ending)
+    theirs: dict[str, Any] = {"architectures": [name], "model_type": layout.model_type}
+    theirs |= layout.exported_settings(bundle.config, bundle.tokenizer.ids)
+    labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(metadata.task))
+    if labels := metadata.labels or labels:
+        theirs["id2label"] = dict(enumerate(labels))
+        theirs["label2id"] = {label: number for number, label in enumerate(labels)}
+    problem = _PROBLEM_TYPES.get(str(metadata.task))
+    return theirs | ({"problem_type": problem} if problem else {})
+
+
+def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
+    metadata, ours = bundle.metadata, bundle.model.state_dict()
+    theirs: dict[str, Tensor] = {}
+    if metadata.task == "regression":
+        mean, deviation = RegressionState.of(bundle).scale
+        head = "heads.classifier.output."
+        ours[head + "weight"] = ours[head + "weight"] * deviation
+        ours[head + "bias"] = ours[head + "bias"] * deviation + mean
+    unused = [f"heads.{name}." for name in ("pair", *DETECTION, *PROJECTIONS)]
+    unused += ["heads.sentence."] * ("heads.sentence" not in layout.heads)
+    unused += ["heads.vocabulary.", "heads.sentence."] * (metadata.task in _TASK_CLASSES)
+    ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
+    is_bare = _class_ending(bundle, layout) == "Model"
+    prefix = "" if is_bare else layout.prefix
+    for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():
+        names = layout.names(name)
+        tensor = tensor.T if layout.is_transposed(name, tensor.ndim) else tensor
+        for each, part in zip(names, tensor.chunk(len(names)), strict=True):
+            theirs[each if name.startswith("heads.") else prefix + each] = part.clone()
+    return (layout.idle_weights(bundle.config) if is_bare else {}) | theirs

@@ -1,0 +1,143 @@
+"""Turns a Hugging Face model into a bundle, without transformers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from lmkit.checkpoints.hf.files import HfFiles
+from lmkit.checkpoints.hf.generation import import_generation
+from lmkit.checkpoints.hf.peft_adapters import with_adapter
+from lmkit.checkpoints.hf.sentence_transformers import import_projection
+from lmkit.checkpoints.hf.settings import HfSettings
+from lmkit.checkpoints.hf.tasks import fine_tuned_for
+from lmkit.checkpoints.hf.tokenizer import (
+    TOKENIZER_SETTINGS,
+    import_framing,
+    import_tokenizer,
+    marks_second_text,
+    tokenizer_class,
+)
+from lmkit.checkpoints.model_folder import assemble_bundle
+from lmkit.checkpoints.tensor_files import LazyTensors
+from lmkit.errors import LmkitError
+from lmkit.models.building import checked_config, family_of, initialise, skeleton
+from lmkit.models.bundle import Bundle, Metadata
+from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.models.model import Model
+from lmkit.nn.config import ModelConfig
+from lmkit.progress import log
+
+_SEGMENTS = "stack.segments.weight"
+
+
+def import_bundle(files: HfFiles) -> Bundle:
+    kind = files.config.get("model_type")
+    if not (layout := hf_layouts(files.architecture).get(str(kind))):
+        raise LmkitError(
+            f"{files.name} is of the type {kind!r}; lmkit reads {', '.join(hf_layouts())}. "
+            "A plug-in can add a type: see docs/plugins.md"
+        )
+    try:
+        config = _config(files.config, layout)
+        generation = import_generation(files, config, layout)
+        metadata = fine_tuned_for(files, family_of(config))
+    except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
+        raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
+    tokenizer, tensors = import_tokenizer(files), with_adapter(files, files.weights())
+    beside = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
+    inferred = layout.inferred_settings(tokenizer, beside | generation, tensors)
+    config, task = replace(config, **inferred), metadata.task if metadata else None
+    theirs = _TheirWeights(files.name, tensors, layout.for_model(config, task))
+    projection = import_projection(files, metadata) if metadata else {}
+    if metadata is None or task == "embedding":
+        usual = layout.published_task or family_of(config).objective
+        metadata = metadata or Metadata(usual, generation=generation)
+        # An embedding model may have kept the head that fills masks.
+        metadata.heads |= {
+            name: outputs
+            for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
+            if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
+        }
+    weights = theirs.for_model(skeleton(config, metadata.heads), projection)
+    reads_pairs = metadata.heads.keys() & {"classifier", "span"}
+    if reads_pairs and _SEGMENTS in weights and not marks_second_text(files):
+        # It was tuned with the first segment's vector at every token.
+        read = weights.readers[_SEGMENTS]
+        weights.readers[_SEGMENTS] = lambda: (table := read())[:1].expand_as(table)
+    bundle = assemble_bundle(config, weights, tokenizer, metadata, files.name)
+    import_framing(files, bundle)
+    files.report_unapplied()
+    if files.origin:
+        log.info("using %s", files.origin)
+    return replace(bundle, origin=files.origin, has_new_pooler=theirs.has_new_pooler)
+
+
+def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
+    fixed = {"add_cross_attention": False, "quantization_config": None, **layout.fixed}
+    theirs.applied.update(layout.idle_settings)
+    for name, allowed in fixed.items():
+        if theirs.get(name) not in (None, allowed):
+            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+    config = checked_config(layout.imported_settings(theirs))
+    # lmkit has one rate for the embeddings and the branches.
+    if theirs.get("embd_pdrop", config.dropout) != config.dropout:
+        theirs.disown("embd_pdrop")
+    return config
+
+
+class _TheirWeights:
+    def __init__(self, origin: str, tensors: Mapping[str, Tensor], layout: HfLayout) -> None:
+        self._origin, self._layout, self._tensors = origin, layout, tensors
+        self._stored: dict[str, str] = {}
+        self.has_new_pooler = False
+        for stored in self._tensors:
+            name = stored.removeprefix(layout.prefix)
+            for old, new in layout.respellings.items():
+                name = name.replace(old, new)
+            self._stored[name] = stored
+        for name in layout.weights_we_lack:
+            if name in self._tensors and self._tensors[name].any():
+                raise LmkitError(f"{origin} has a {name}, which lmkit has no place for")
+
+    def _names(self, ours: str) -> list[str]:
+        return [name.removeprefix(self._layout.prefix) for name in self._layout.names(ours)]
+
+    def _missing(self, ours: str) -> list[str]:
+        try:
+            return [name for name in self._names(ours) if name not in self._stored]
+        except KeyError:
+            return [ours]
+
+    def has_all(self, part: str, model: torch.nn.Module) -> bool:
+        needed = model.state_dict().keys() - self._layout.weights_they_may_lack
+        return not any(self._missing(name) for name in needed if name.startswith(part))
+
+    def for_model(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
+        """Exactly its weights, under its names. Those `given` come from other files."""
+        slots, config = model.state_dict(), model.config
+        zeros = filter(self._missing, slots.keys() & self._layout.weights_they_may_lack)
+        made = given | {name: torch.zeros(slots[name].shape) for name in zeros}
+        if "classifier" not in model.heads and not self.has_all("pooler.", model):
+            # Models for masked LM, tagging and questions are published without BERT's pooler.
+            log.info("%s has no pooler; a task that needs one gets a new one", self._origin)
+            with torch.random.fork_rng([]):
+                torch.manual_seed(0)
+                initialise(model.pooler, family_of(config))
+            made |= model.pooler.state_dict(prefix="pooler.")
+            self.has_new_pooler = True
+        for stack, depth in (("encoder", config.layers), ("stack", len(model.stack.blocks))):
+            if not self._missing(f"{stack}.blocks.{depth}.attention.norm.weight"):
+                raise LmkitError(f"{self._origin} has more layers than its config.json states")
+        if missing := [each for name in slots if name not in made for each in self._missing(name)]:
+            raise LmkitError(f"{self._origin} lacks {len(missing)} weights, such as {missing[0]}")
+        readers = {name: partial(self._read, name) for name in slots}
+        return LazyTensors(readers | {name: tensor.clone for name, tensor in made.items()})
+
+    def _read(self, ours: str) -> Tensor:
+        parts = [self._tensors[self._stored[name]] for name in self._names(ours)]
+        if len({part.shape for part in parts}) > 1:
+            raise LmkitError(f"{self._origin}: the parts of {ours} differ in shape")
+        return self._layout.imported_weight(ours, torch.cat(parts) if parts[1:] else parts[0])

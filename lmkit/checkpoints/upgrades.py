@@ -1,0 +1,67 @@
+"""All that lmkit knows of earlier releases: what their files lack, and what their runs relied on.
+
+A run's `edition` is the number of the release that began it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from lmkit.data.examples import Examples
+from lmkit.models.bundle import Bundle, hash_tensors
+from lmkit.nn.config import ModelConfig
+from lmkit.runtime.lazy_weights import values_of
+
+EDITION = 3
+
+
+def upgrade_metadata(saved: dict[str, Any], config: ModelConfig) -> dict[str, Any]:
+    """Releases 1 and 2 did not note --fast, but it leaves these three parts in a model."""
+    return {"fast": config.rotary and config.gated_ffn and config.pre_norm} | saved
+
+
+def upgrade_training_state(saved: dict[str, Any]) -> dict[str, Any]:
+    return {"edition": 1} | saved
+
+
+def digests_of(bundle: Bundle, as_lora_base: bool = False) -> Iterator[str]:
+    """Each digest that a stored file may have for this model, starting with today's.
+
+    Release 1 hashed the last row of each matrix in the stack. Release 2 added a sample of rows.
+    """
+    yield bundle.digest()
+    stack, weights = (x.state_dict(keep_vars=True) for x in (bundle.model.stack, bundle.model))
+    last_rows = hash_tensors(values_of(x)[-1] for x in stack.values() if x.ndim > 1)[:16]
+    left_out = ("pooler.", "heads.") if as_lora_base else ("pooler.",)
+    kept = (values_of(weights[name]) for name in sorted(weights) if not name.startswith(left_out))
+    yield last_rows + hash_tensors(x[:: max(len(x) // 8, 1)] for x in kept)[:16]
+    yield last_rows
+
+
+def defaults_of_run(record: Mapping[str, Any], edition: int) -> dict[str, Any]:
+    """The defaults that a run began with and has to keep, where today's differ."""
+    if edition >= EDITION:
+        return {}
+    settings = record["settings"]
+    kept = {"lr": settings["lr"], "embedding_lr_scale": settings.get("embedding_lr_scale", 1.0)}
+    if record["identity"].get("criterion") == "triplet":
+        kept["criterion"] = "triplet"
+    return kept | ({"fewest_updates": 0} if edition == 1 else {})
+
+
+def in_order_of_edition(examples: Examples, edition: int) -> Examples:
+    """Release 1 shuffled an array of all the examples, however many they were."""
+    return replace(examples, sizes=examples.sizes[:]) if edition == 1 else examples
+
+
+def best_logged_validation(
+    lines: Iterable[dict[str, Any]], metric: str, update: int, best: float | None
+) -> dict[str, Any] | None:
+    """The log line of checkpoint_best, which releases 1 and 2 did not store beside it.
+
+    `best` is the score as of checkpoint_last's `update`. Of equal scores they kept the first.
+    """
+    scored = (line for line in lines if line.get(metric) is not None)
+    candidates = [line for line in scored if line["update"] > update or line[metric] == best]
+    sign = -1 if metric.endswith("loss") else 1
+    return max(candidates, key=lambda line: sign * line[metric], default=None)

@@ -1,0 +1,144 @@
+"""The engine: it batches inputs, and puts them through a model's queues."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.data.batching import BatchSize, by_length
+from lmkit.data.examples import Examples
+from lmkit.engine.caller import Caller
+from lmkit.engine.forward_queue import ForwardJob, ForwardQueue, Read
+from lmkit.generation.decoder import Decoder
+from lmkit.generation.requests import Hypothesis, Request
+from lmkit.generation.running_batch import RunningBatch
+from lmkit.generation.scheduler import Capacity, Scheduler
+from lmkit.kernels.cpu.matmul import FREE_ROWS, NativeLinear
+from lmkit.models.model import Model
+from lmkit.options import option
+from lmkit.runtime.devices import Placement
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class InferenceBatchOptions:
+    """Batches"""
+
+    batch_size: int | None = option(
+        None,
+        "Most inputs at once. Default: what suits the device.",
+        aliases=("--max-sentences",),
+        minimum=1,
+    )
+    max_tokens: int | None = option(None, "Most input tokens at once.", minimum=1)
+
+
+@dataclass(frozen=True)
+class CacheOptions:
+    """Batches"""
+
+    cache_memory: float | None = option(
+        None,
+        "Gigabytes for the keys and values of generation. Default: what suits the device.",
+        minimum=1e-9,
+        maximum=1e6,
+    )
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Runs a model or an ensemble for a task. Copies with another `caller` share the queues."""
+
+    models: list[Model]
+    placement: Placement
+    forward_queue: ForwardQueue
+    scheduler: Scheduler | None
+    """The queue of generation, if the models generate."""
+    logits: list[Callable[[Tensor], Tensor]]
+    """For each model that generates, its way from hidden states to logits."""
+    caller: Caller = field(default_factory=Caller)
+
+    @classmethod
+    def of(
+        cls,
+        models: list[Model],
+        placement: Placement,
+        logits: list[Callable[[Tensor], Tensor]],
+        limits: InferenceBatchOptions = InferenceBatchOptions(),
+        cache: CacheOptions = CacheOptions(),
+    ) -> Self:
+        per_pass = BatchSize(limits.batch_size, limits.max_tokens)
+        if not (limits.batch_size or limits.max_tokens):
+            per_pass = BatchSize(None, placement.traits.tokens_per_pass)
+        scheduler = _scheduler(models, logits, placement, limits, cache) if logits else None
+        return cls(models, placement, ForwardQueue(models, placement, per_pass), scheduler, logits)
+
+    def outputs(
+        self, examples: Examples, read: Read, layers: tuple[int, ...] = ()
+    ) -> list[np.ndarray]:
+        """What `read` makes of each example's hidden states, averaged over the models."""
+
+        def forward(indices: np.ndarray) -> list[np.ndarray]:
+            job = ForwardJob(examples, indices, read, layers)
+            # A batch at a time, so that a long input holds up a short one for one pass at most.
+            self.caller.wait(self.forward_queue, [job])
+            return job.outputs
+
+        self.caller.admit_examples(examples)
+        batches = by_length(examples.sizes, self.forward_queue.limits)
+        return _in_order(batches, self.caller.map(forward, batches))
+
+    def generate(
+        self, requests: list[Request], on_done: Callable[[int], None] | None = None
+    ) -> list[list[Hypothesis]]:
+        """Each request's hypotheses, the best first. `on_done` gets counts of finished ones."""
+
+        def search(indices: np.ndarray) -> list[list[Hypothesis]]:
+            assert self.scheduler
+            self.caller.wait(self.scheduler, [requests[index] for index in indices], on_done)
+            return [requests[index].outputs for index in indices]
+
+        # The longest come first, so that the batch does not end with one of them alone.
+        order = np.argsort([-request.prompt.size for request in requests], kind="stable")
+        size = len(order) + 1
+        if self.caller.shards_work and requests:
+            size = max(self.placement.traits.max_beams // requests[0].config.width, 1)
+        shards = [order[start : start + size] for start in range(0, len(order), size)]
+        return _in_order(shards, self.caller.map(search, shards))
+
+
+def _scheduler(
+    models: list[Model],
+    logits: list[Callable[[Tensor], Tensor]],
+    placement: Placement,
+    limits: InferenceBatchOptions,
+    cache: CacheOptions,
+) -> Scheduler:
+    traits, is_limited = placement.traits, limits.batch_size or limits.max_tokens
+    dtype = torch.float16 if placement.precision == "int8" else placement.dtype
+    decoders = [Decoder(*x, placement.device, dtype) for x in zip(models, logits, strict=True)]
+    size = sum(decoder.bytes_per_entry for decoder in decoders)
+    entries = traits.cache_share * placement.memory() / size
+    if cache.cache_memory:
+        entries = 1e9 * cache.cache_memory / size
+    elif not is_limited:
+        entries = min(entries, traits.cached_tokens)
+    beams = math.inf if is_limited else traits.max_beams
+    capacity = Capacity(
+        limits.batch_size or math.inf, beams, limits.max_tokens or math.inf, int(entries)
+    )
+    is_native = any(isinstance(part, NativeLinear) for part in models[0].modules())
+    batch = RunningBatch(decoders, placement.device, FREE_ROWS if is_native else 1)
+    return Scheduler(batch, placement, capacity)
+
+
+def _in_order(batches: list[np.ndarray], found: Iterable[list[T]]) -> list[T]:
+    results: dict[int, T] = {}
+    for indices, outputs in zip(batches, found, strict=True):
+        results.update(zip(indices.tolist(), outputs, strict=True))
+    return [results[index] for index in range(len(results))]

@@ -1,0 +1,142 @@
+"""The queue of a model's forward passes. Small batches of several callers share one pass."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.data.batching import BatchSize
+from lmkit.data.examples import Batch, Example, Examples
+from lmkit.errors import not_numbers
+from lmkit.generation.requests import Job
+from lmkit.kernels.cpu.packed_linear import Fp32Linear, rows_to_add
+from lmkit.models.model import Model
+from lmkit.progress import log
+from lmkit.runtime.devices import Placement, in_fp32, to_host
+from lmkit.runtime.memory import is_out_of_memory
+
+Read = Callable[[Model, Tensor, Batch], Iterable[Tensor]]
+"""Makes a tensor for each of a batch's examples from the model's hidden states."""
+
+_LOCK_TIMEOUT = 0.01
+
+
+class ForwardJob(Job):
+    """One caller's batch. Its `outputs` are what `read` makes of each example's states."""
+
+    def __init__(
+        self, examples: Examples, indices: np.ndarray, read: Read, layers: tuple[int, ...]
+    ) -> None:
+        self.examples = [examples.example(0, 0, index) for index in indices.tolist()]
+        self.sparse, self.tokens = examples.sparse, int(examples.sizes[indices].sum())
+        self.read, self.layers = read, layers
+        first = self.examples[0].sequences[0]
+        self.kind = (layers, first.ranks is None, first.source is None)
+        """Only jobs of one kind can share a pass."""
+        self.outputs: list[np.ndarray] = []
+
+
+class ForwardQueue:
+    """Threads may share it. Whoever waits for a result runs the next pass for everyone."""
+
+    def __init__(self, models: list[Model], placement: Placement, limits: BatchSize) -> None:
+        self._models, self._placement, self.limits = models, placement, limits
+        self._pads_rows = any(isinstance(part, Fp32Linear) for part in models[0].modules())
+        self._waiting: deque[ForwardJob] = deque()
+        self._turn = threading.Lock()
+
+    def submit(self, *jobs: ForwardJob) -> None:
+        self._waiting.extend(jobs)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    @property
+    def length(self) -> int:
+        return sum(len(job.examples) for job in self._waiting.copy())
+
+    def advance(self) -> int:
+        """Makes one pass, unless another thread does, and returns the number of examples in it."""
+        if not self._turn.acquire(timeout=_LOCK_TIMEOUT):
+            return 0
+        try:
+            jobs = self._next_jobs()
+            if len(jobs) < 2 or not self._run_together(jobs):
+                for job in jobs:
+                    self._run_alone(job)
+            while self._waiting and self._waiting[0].is_done:
+                self._waiting.popleft()
+            return sum(len(job.examples) for job in jobs)
+        finally:
+            self._turn.release()
+
+    def _next_jobs(self) -> list[ForwardJob]:
+        """The oldest job, and each later one that still fits in its pass."""
+        jobs: list[ForwardJob] = []
+        examples, tokens = self.limits.examples or math.inf, self.limits.tokens or math.inf
+        for job in self._waiting.copy():
+            fits = len(job.examples) <= examples and job.tokens <= tokens
+            if not job.is_done and (not jobs or (fits and job.kind == jobs[0].kind)):
+                jobs.append(job)
+                examples, tokens = examples - len(job.examples), tokens - job.tokens
+        return jobs
+
+    def _run_together(self, jobs: list[ForwardJob]) -> bool:
+        try:
+            found = iter(self._forward(jobs, [job.examples for job in jobs]))
+        except Exception:  # Each then runs alone, so that only the one at fault fails.
+            return False
+        for job in jobs:
+            job.outputs, job.is_done = list(islice(found, len(job.examples))), True
+        return True
+
+    def _run_alone(self, job: ForwardJob) -> None:
+        try:
+            job.outputs, job.is_done = self._forward_or_split(job, job.examples), True
+        except Exception as error:
+            job.fail(error)
+
+    def _forward_or_split(self, job: ForwardJob, examples: list[Example]) -> list[np.ndarray]:
+        """One pass, or several if it does not fit in memory."""
+        try:
+            return self._forward([job], [examples])
+        except (RuntimeError, MemoryError) as error:
+            if len(examples) == 1 or not is_out_of_memory(error):
+                raise
+        # Outside the handler, which holds on to the failed attempt's tensors.
+        log.warning("out of memory with %d inputs at once; halving the batch", len(examples))
+        half = (len(examples) + 1) // 2
+        parts = (examples[:half], examples[half:])
+        return [each for part in parts for each in self._forward_or_split(job, part)]
+
+    @torch.no_grad()
+    def _forward(self, jobs: list[ForwardJob], parts: list[list[Example]]) -> list[np.ndarray]:
+        """The outputs for these examples of each job, end to end, averaged over the models."""
+        device, sparse = self._placement.device, all(job.sparse for job in jobs)
+        whole, *others = batches = [Batch.of(part, sparse).to(device) for part in parts]
+        if others:
+            unlabelled = [Example(each.sequences) for part in parts for each in part]
+            whole = Batch.of(unlabelled, sparse).to(device)
+        sizes, by_model = [len(batch.tokens.ids) for batch in batches], []
+        is_filled = self._pads_rows and whole.source is None
+        tokens = whole.tokens.with_filler(rows_to_add(sum(sizes)) * is_filled)
+        for model in self._models:
+            with self._placement.autocast():
+                states = model(tokens, whole.source, jobs[0].layers)[: sum(sizes)].float()
+            with in_fp32(device):
+                each = zip(jobs, states.split(sizes), batches, strict=True)
+                by_model.append(
+                    [x for job, own, batch in each for x in job.read(model, own, batch)]
+                )
+        sums = (sum(others, first.float()) for first, *others in zip(*by_model, strict=True))
+        found = [values / len(by_model) for values in to_host(list(sums))]
+        # Minus infinity is how a task marks padding.
+        if not all((values < np.inf).all() for values in found):
+            raise not_numbers()
+        return found

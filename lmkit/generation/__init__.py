@@ -1,0 +1,1 @@
+"""Beam search and sampling, logits processors, the KV cache and the scheduler."""

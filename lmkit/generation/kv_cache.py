@@ -1,0 +1,162 @@
+"""The keys and values of running requests, and the attention plans that fill and read them.
+
+An entry holds one token's keys and values, of a source or of an output, and never moves. A beam is
+a list of entry numbers, so nothing is copied when beams branch or a request leaves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.kernels.cached_attention import BLANK, attend, write_cache
+from lmkit.nn.attention import AttentionRule, Bias, EncodedSource, PackedAttention, Projection
+from lmkit.nn.packed import PackedTokens
+from lmkit.nn.positions import DistanceBias
+
+SCRATCH = BLANK + 1
+"""The entry that a step's spare rows write to."""
+RESERVED = SCRATCH + 1
+_FREE, _NOBODY = 0, -1
+
+
+class CacheAllocator:
+    """Who has which entry. The members of an ensemble number theirs alike."""
+
+    def __init__(self) -> None:
+        self._owners = np.full(RESERVED, _NOBODY)
+        self.used = 0
+
+    @property
+    def size(self) -> int:
+        return len(self._owners) - RESERVED
+
+    def grow(self, size: int) -> None:
+        self._owners = np.pad(self._owners, (0, size - self.size), constant_values=_FREE)
+
+    def take(self, owners: np.ndarray) -> np.ndarray:
+        """An entry for each. The lowest go first, so that memory is touched only when needed."""
+        entries = np.flatnonzero(self._owners[: RESERVED + self.used + owners.size] == _FREE)[
+            : owners.size
+        ]
+        self._owners[entries] = owners.ravel()
+        self.used += owners.size
+        return entries.reshape(owners.shape)
+
+    def give_back(self, entries: np.ndarray) -> None:
+        self._owners[entries] = _FREE
+        self.used -= entries.size
+
+    def release(self, owners: list[int]) -> None:
+        self.give_back(np.flatnonzero(np.isin(self._owners, owners)))
+
+    def highest(self) -> int:
+        return int(np.flatnonzero(self._owners)[-1])
+
+
+class PrefillAttention(PackedAttention):
+    """Reads prompts in one pass, and keeps each token's keys and values in its entry."""
+
+    def __init__(
+        self,
+        tokens: PackedTokens,
+        causal: bool,
+        source: EncodedSource | None,
+        cache: list[Tensor],
+        entries: Tensor,
+    ) -> None:
+        super().__init__(tokens, causal, source)
+        self._cache, self._entries = cache, entries
+
+    def attend(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
+    ) -> Tensor:
+        write_cache(self._cache[layer], self._entries, key, value)
+        return super().attend(layer, query, key, value, rule, bias)
+
+
+class QueryRows(NamedTuple):
+    """Rows that are ordered by request and then by beam."""
+
+    entries: Tensor
+    """(rows, length)"""
+    sources: Tensor
+    """(requests, length)"""
+    fresh: Tensor | None
+    """The last of each row's entries. None for the queries of two-stream attention."""
+
+
+class DecodeAttention:
+    """The plan for one step, whose rows are those of the streams in turn."""
+
+    def __init__(self, cache: list[Tensor], row_groups: list[QueryRows]) -> None:
+        self._cache, self._row_groups = cache, row_groups
+        self._sizes = [len(query_rows.entries) for query_rows in row_groups]
+        self._biases: dict[tuple[int, int | None, Bias | None], Tensor] = {}
+
+    def attend(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: AttentionRule,
+        bias: Bias | None = None,
+    ) -> Tensor:
+        cache, parts = self._cache[layer], []
+        for query_rows, q, k, v in zip(
+            self._row_groups, *map(self._split, (query, key, value)), strict=True
+        ):
+            if query_rows.fresh is not None:
+                write_cache(cache, query_rows.fresh, k, v)
+            added = None
+            if bias or rule.window is not None:
+                added = self._added(query_rows, q, cache, rule.window, bias)
+            parts.append(attend(q, cache, query_rows.entries, rule.scale, added))
+        return _joined(parts)
+
+    def cross_attend(
+        self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
+    ) -> Tensor:
+        row_groups = zip(self._row_groups, self._split(query), strict=True)
+        return _joined(
+            [attend(q, self._cache[layer], x.sources, rule.scale) for x, q in row_groups]
+        )
+
+    def _split(self, x: Tensor) -> tuple[Tensor, ...]:
+        return x.split(self._sizes) if len(self._sizes) > 1 else (x,)
+
+    def _added(
+        self,
+        query_rows: QueryRows,
+        query: Tensor,
+        cache: Tensor,
+        window: int | None,
+        bias: Bias | None,
+    ) -> Tensor:
+        """(rows or 1, heads or 1, length)"""
+        if (key := (id(query_rows), window, bias)) in self._biases:
+            return self._biases[key]
+        ahead = query_rows.fresh is None
+        distances = torch.arange(
+            1 - query_rows.entries.size(1) - ahead, 1 - ahead, device=query.device
+        )
+        distances = distances.view(1, 1, 1, -1)
+        added = torch.where(distances < -(window or 0), 0.0 if window is None else -torch.inf, 0.0)
+        if isinstance(bias, DistanceBias):
+            added = added + bias.at(distances)
+        elif bias:
+            keys = cache[:, 0][query_rows.entries].transpose(1, 2).to(query.dtype)
+            return (added + bias(query[:, :, None], keys, distances))[:, :, 0]
+        return self._biases.setdefault(key, added[:, :, 0].contiguous())
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]

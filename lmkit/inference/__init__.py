@@ -1,1 +1,0 @@
-"""Inference: search, its rules and its cache, and running a model over many inputs."""

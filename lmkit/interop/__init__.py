@@ -1,1 +1,0 @@
-"""Other toolkits' models, data folders, flags and output lines."""

@@ -1,0 +1,154 @@
+"""Sets systems' outputs beside their references, and refuses files that do not belong together."""
+
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lmkit.errors import LmkitError
+from lmkit.io.readers.column_names import folded
+from lmkit.io.readers.datasets import NO_CONSENSUS
+from lmkit.io.readers.inputs import ReadOptions
+from lmkit.io.readers.lines import name_of
+from lmkit.io.readers.results import Row, Tags, read_results
+from lmkit.io.readers.values import brief
+from lmkit.progress import log
+
+
+class Aligned(NamedTuple):
+    systems: list[list[Any]]
+    references: list[list[Any]]
+    """Those for each output."""
+    rows: list[tuple[int, Row, Row]]
+    """If asked for: each output's number from 1, its row, and that of its first reference."""
+
+
+def read_aligned(
+    kind: str, sys: tuple[str, ...], ref: tuple[str, ...], reading: ReadOptions, with_rows: bool
+) -> Aligned:
+    own_rows: list[Row] = []
+    gold_rows: list[Row] = []
+    golds = [
+        read_results(name, kind, reading, True, gold_rows if with_rows else None) for name in ref
+    ]
+    systems = [
+        read_results(name, kind, reading, False, own_rows if with_rows else None) for name in sys
+    ]
+    if not golds[0]:
+        raise LmkitError(f"{ref[0]} holds no references")
+    if kind == "answer":
+        answers: dict[str, list[str]] = {}
+        for identifier, texts in chain.from_iterable(gold.items() for gold in golds):
+            answers.setdefault(identifier, []).extend(texts)
+        ordered = [_by_id(name, each, answers) for name, each in zip(sys, systems, strict=True)]
+        return Aligned(ordered, list(answers.values()), [])
+    if kind == "hits":
+        judged: dict[str, dict[str, float]] = {}
+        for query, grades in chain.from_iterable(gold.items() for gold in golds):
+            judged.setdefault(query, {}).update(grades)
+        found = [_by_id(name, each, judged) for name, each in zip(sys, systems, strict=True)]
+        return Aligned(found, [[grades] for grades in judged.values()], [])
+    # One file can be both, and be read in two ways.
+    names = [*sys, *(f"{name} as --ref" if name in sys else name for name in ref)]
+    files = dict(zip(names, [*systems, *golds], strict=True))
+    trim_blank_ends(files)
+    require_equal(files)
+    log.info("read %s records of each file", f"{len(golds[0]):,}")
+    references = [list(each) for each in zip(*golds, strict=True)]
+    if kind == "tags":
+        for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
+            require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
+            _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
+    rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
+    aligned = Aligned(systems, references, rows)
+    if kind == "labels":
+        return _in_one_spelling(aligned)
+    if kind == "value":
+        return _with_values_only(aligned, sys, ref[0])
+    return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
+    """A system may respell a word here and there, but not every word that has a letter."""
+    texts = {name: each.words for name, each in files.items() if each.words}
+    places = zip(*texts.values(), strict=True)
+    agree = [len(set(map(folded, x))) == 1 for x in places if any(map(str.isalpha, "".join(x)))]
+    if len(agree) > 1 and not any(agree):
+        shown = " and ".join(f"{name} has {brief(' '.join(x))}" for name, x in texts.items())
+        raise LmkitError(f"sentence {number} differs between the files: {shown}")
+
+
+def trim_blank_ends(files: dict[str, list[Any]]) -> None:
+    """Drop the blank lines after the last line on which any file has something."""
+
+    def filled(rows: list[Any]) -> int:
+        blank = takewhile(lambda x: isinstance(x, str) and not x.strip(), reversed(rows))
+        return len(rows) - len(list(blank))
+
+    end = max(map(filled, files.values())) or min(map(len, files.values()))
+    for rows in files.values():
+        del rows[end:]
+
+
+def _with_values_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
+    for name, outputs in zip(sys, aligned.systems, strict=True):
+        if "" in outputs:
+            raise LmkitError(f"{name}: record {outputs.index('') + 1} has no number")
+    return _only(aligned, [n for n, golds in enumerate(aligned.references) if "" not in golds], ref)
+
+
+def _only(aligned: Aligned, kept: list[int], ref: str) -> Aligned:
+    if not kept:
+        raise LmkitError(f"{ref} holds no labels")
+    if left_out := len(aligned.references) - len(kept):
+        log.warning("%d rows of %s have no label, and are not scored", left_out, ref)
+    return Aligned(
+        [[outputs[number] for number in kept] for outputs in aligned.systems],
+        [aligned.references[number] for number in kept],
+        [aligned.rows[number] for number in kept if aligned.rows],
+    )
+
+
+def _in_one_spelling(aligned: Aligned) -> Aligned:
+    spelling: dict[str, str] = {}
+
+    def respelled(lists: list[list[str]]) -> list[list[str]]:
+        return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
+
+    references = list(map(respelled, aligned.references))
+    return Aligned(list(map(respelled, aligned.systems)), references, aligned.rows)
+
+
+def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
+    spelling: dict[str, str] = {}
+    references = [
+        [spelling.setdefault(folded(g), g) for g in golds] for golds in aligned.references
+    ]
+    labels = set(spelling.values())
+    unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
+    kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
+    systems = [[spelling.get(folded(label), label) for label in each] for each in aligned.systems]
+    for name, outputs in zip(sys, systems, strict=True):
+        if kept and len(set(outputs)) > 1 and not labels & set(outputs):
+            raise LmkitError(
+                f"{name} has labels such as {outputs[0]!r}, "
+                f"but {ref} has {references[kept[0]][0]!r}"
+            )
+    return _only(Aligned(systems, references, aligned.rows), kept, ref)
+
+
+def _by_id(name: str, outputs: dict[str, Any], answers: dict[str, Any]) -> list[Any]:
+    if missing := len(answers.keys() - outputs.keys()):
+        log.warning(
+            "%s has no answer for %d of %d questions; those score 0", name, missing, len(answers)
+        )
+    if extra := len(outputs.keys() - answers.keys()):
+        log.warning("%s answers %d questions that are not in the references", name, extra)
+    return [outputs.get(identifier) for identifier in answers]
+
+
+def require_equal(files: dict[str, Any], what: str = "records") -> None:
+    if len({len(each) for each in files.values()}) > 1:
+        sizes = " and ".join(
+            f"{name_of(Path(name))} has {len(each):,}" for name, each in files.items()
+        )
+        raise LmkitError(f"the files must have equally many {what}, but {sizes}")

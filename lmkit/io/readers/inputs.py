@@ -1,0 +1,184 @@
+"""The options that say where a user's files are and how to read them."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
+
+from lmkit.errors import LmkitError
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.hub import fetch, is_on_hub
+from lmkit.io.readers.hub_sets import hub_set
+from lmkit.io.readers.lines import COMPRESSED, find_files, suffix_of
+from lmkit.io.readers.parquet import is_parquet
+from lmkit.io.readers.spreadsheets import is_spreadsheet
+from lmkit.options import option
+from lmkit.text.words import WordSplitter
+
+EMPTY_ROWS = "empty rows skipped"
+SPLITS = ("train", "valid", "test")
+Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "jsonl"]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """Input files"""
+
+    train: tuple[str, ...] = option((), "Training file or folder. Repeatable.")
+    valid: tuple[str, ...] = option((), "Validation file or folder. Repeatable.")
+    test: tuple[str, ...] = option((), "Test file or folder. Repeatable.")
+    trainpref: tuple[str, ...] = option((), "Parallel training files PREFIX.SOURCE and .TARGET.")
+    validpref: tuple[str, ...] = option((), "The same for validation.")
+    testpref: tuple[str, ...] = option((), "The same for testing.")
+    backtranslated: tuple[str, ...] = option(
+        (), "Like --trainpref, for pairs whose sources were generated."
+    )
+    source_lang: str | None = option(
+        None, "Suffix of the source files, or their column.", aliases=("-s",)
+    )
+    target_lang: str | None = option(None, "The same for the targets.", aliases=("-t",))
+
+
+@dataclass(frozen=True)
+class EncodingOptions:
+    """Reading"""
+
+    encoding: str = option("utf-8", "Encoding of the files, or auto to guess it file by file.")
+    input_format: Literal["lines", "csv", "tsv", "jsonl"] | None = option(
+        None, "Default: what a file's suffix says, or else its first line."
+    )
+
+
+@dataclass(frozen=True)
+class ReadOptions(EncodingOptions):
+    """Reading"""
+
+    dataset: str | None = option(
+        None, "A public set, such as glue/mrpc, which is fetched if no files are named."
+    )
+    layout: Layout = option("auto", "How a corpus marks its documents; see docs/data.md.")
+    text_column: tuple[str, ...] = option((), "Name, or position from 1. Twice for a pair.")
+    label_column: str | None = option(None, "Name or position of the labels.")
+    label_separator: str | None = option(
+        None,
+        "Stands between a cell's labels; none if nothing does. Default: a comma in multi-label.",
+    )
+    source_column: tuple[str, ...] = option(
+        (), "Name or position of the source; several are joined."
+    )
+    target_column: str | None = option(None, "Name or position of the target text.")
+    header: bool | None = option(
+        None, "A table starts with column names. Default: yes, unless given columns by position."
+    )
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """Reading"""
+
+    split: Literal["train", "valid", "test"] | None = option(
+        None, "Fetch this part of the --dataset, in the place of a file."
+    )
+
+
+@dataclass
+class Inputs:
+    """One split's files. Readers tally here what they saw and dropped."""
+
+    options: ReadOptions
+    names: tuple[str, ...] = ()
+    parallel: tuple[tuple[Path, Path], ...] = ()
+    answers: Literal["needed", "unplaced", "optional", "ignored"] = "needed"
+    """Training needs them; scoring needs them but not their place in a context. A test set may
+    have none. Prediction keeps every record, and reads no answers."""
+    trained_columns: tuple[str, ...] = ()
+    """Text columns that a model was trained on, to be looked for first."""
+    backtranslated: tuple[tuple[Path, Path], ...] = ()
+    rows: list[dict[str, Any]] | None = None
+    """In the place of files: the inputs of a Python program."""
+    split_words: Callable[[str], list[str]] = field(default_factory=WordSplitter)
+    counts: Counter[str] = field(default_factory=Counter)
+    layouts: Counter[str] = field(default_factory=Counter)
+    """How many files of a corpus were read in each way."""
+    line: int = 0
+    """Where the latest row of a table starts."""
+    row: tuple[list[str], list[Any]] | None = None
+    """Its names and its cells. None while plain lines are read."""
+
+    def __post_init__(self) -> None:
+        self.files = find_files(self.names) if self.rows is None else [Path("the inputs")]
+
+    def suffix(self, path: Path) -> str:
+        """The user's word comes before the file's name."""
+        return f".{form}" if (form := self.options.input_format) else suffix_of(path)
+
+    def has_rows_only(self, path: Path) -> bool:
+        """Such a table cannot be read as lines."""
+        return self.rows is not None or is_parquet(path) or is_spreadsheet(path)
+
+    @property
+    def place(self) -> dict[str, int]:
+        """For the latest row's result. After a skipped row, its order no longer tells its place."""
+        return {"line": self.line} if self.counts[EMPTY_ROWS] else {}
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.files, *chain(*self.parallel, *self.backtranslated)]
+
+    def __str__(self) -> str:
+        return ", ".join([*self.names, *(str(path) for pair in self.parallel for path in pair)])
+
+
+def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
+    """The inputs of each split that was named. A missing file fails here, before any work."""
+    source, target = files.source_lang, files.target_lang
+    if target and not source:
+        raise LmkitError("-t needs -s")
+    if files.backtranslated and not (target and (files.train or files.trainpref)):
+        raise LmkitError("--backtranslated goes with -s, -t and real training pairs")
+    if source and target and not (options.source_column or options.target_column):
+        if files.train or files.valid or files.test:
+            options = replace(options, source_column=(source,), target_column=target)
+    elif source and not (files.trainpref or files.validpref or files.testpref):
+        raise LmkitError("-s goes with --trainpref, --validpref or --testpref")
+    found = {}
+    for split in SPLITS:
+        names = getattr(files, split)
+        prefixes = [part for given in getattr(files, f"{split}pref") for part in given.split(",")]
+        if source and target:
+            parallel = tuple((_side(each, source), _side(each, target)) for each in prefixes)
+        else:
+            parallel = ()
+            names += tuple(str(_side(each, source)) if source else each for each in prefixes)
+        if names or parallel:
+            found[split] = Inputs(
+                options, names, parallel, "optional" if split == "test" else "needed"
+            )
+    if source and target and files.backtranslated:
+        found["train"].backtranslated = tuple(
+            (_side(each, source), _side(each, target)) for each in files.backtranslated
+        )
+    return found
+
+
+def or_from_hub(files: FileOptions, options: ReadOptions, splits: tuple[str, ...]) -> FileOptions:
+    """Where a --dataset is given no files, those of the `splits` that the hub has of it."""
+    named = (getattr(files, split + ending) for split in SPLITS for ending in ("", "pref"))
+    if not options.dataset or any(named):
+        return files
+    found, languages = hub_set(options.dataset, "--train"), dataset_of(options.dataset).languages
+    chosen: dict[str, Any] = {x: (found.address(x),) for x in splits if x in found.files}
+    if languages and not (files.source_lang or files.target_lang):
+        chosen["source_lang"], chosen["target_lang"] = languages
+    return replace(files, **chosen)
+
+
+def _side(prefix: str, language: str) -> Path:
+    if is_on_hub(prefix):
+        return fetch(f"{prefix}.{language}", ("", *COMPRESSED))[0]
+    for compression in ("", *COMPRESSED):
+        if (path := Path(f"{prefix}.{language}{compression}")).exists():
+            return path
+    raise LmkitError(f"{prefix}.{language} does not exist")

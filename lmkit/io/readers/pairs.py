@@ -1,0 +1,135 @@
+"""Reads sources with their targets: parallel files, tables, news stories and dialogues."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+from lmkit.errors import LmkitError
+from lmkit.io.readers.column_names import SOURCES, TARGETS, Names
+from lmkit.io.readers.datasets import dataset_name, dataset_of
+from lmkit.io.readers.inputs import Inputs, ReadOptions
+from lmkit.io.readers.lines import as_texts, name_of, read_lines, suffix_of
+from lmkit.io.readers.records import Pair
+from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
+from lmkit.io.readers.values import list_at, texts_at
+
+_TURN_BREAK = " | "
+_SENTENCE_ENDS = tuple(".!?…'\"`’”)")
+
+
+def read_pairs(inputs: Inputs) -> Iterator[Pair]:
+    options = inputs.options
+    every: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
+    for paths in [*every, *inputs.backtranslated]:
+        rows: Iterable[Iterable[str]]
+        if isinstance(paths, Path):
+            rows = _own_layout(paths, options) or _columns(paths, inputs)
+        else:
+            rows = _side_by_side(list(paths), options.encoding)
+        made = paths in inputs.backtranslated
+        for source, target in rows:
+            # A test set keeps its empty lines, so that outputs stay beside their references.
+            if (source.strip() and target.strip()) or inputs.answers != "needed":
+                inputs.counts["back-translated pairs" if made else "pairs"] += 1
+                yield Pair(source.strip(), target.strip(), made)
+            else:
+                inputs.counts["dropped for an empty side"] += 1
+
+
+def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
+    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line.
+
+    `first` are columns to look for before the usual ones.
+    """
+    options = inputs.options
+    role = _roles(inputs)[targets]
+    if targets:
+        role = ColumnRole(role.flag, role.chosen, (*first, *role.usual, ("text",)))
+    for path in inputs.files:
+        if pairs := _own_layout(path, options):
+            yield from (pair[targets] for pair in pairs)
+        elif isinstance(table := table_or_lines(path, inputs, role), Table):
+            yield from (_joined(cells) for _, (cells,) in table.read(role))
+        else:
+            yield from table
+
+
+def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole]:
+    options = inputs.options
+    sides = [(name,) for name in dataset_of(options.dataset).languages]
+    usual = (*filter(None, [inputs.trained_columns]), *sides[:1], *SOURCES)
+    source = ColumnRole(
+        "--source-column", options.source_column, usual, asks="texts", is_joined=True
+    )
+    return source, ColumnRole("--target-column", options.target_column, (*sides[1:], *TARGETS))
+
+
+def _joined(cells: list[str]) -> str:
+    return " ".join(filter(None, map(str.strip, cells))) if cells[1:] else cells[0]
+
+
+def _columns(path: Path, inputs: Inputs) -> Iterator[tuple[str, str]]:
+    for _, (source, (target,)) in Table(path, inputs).read(*_roles(inputs)):
+        yield _joined(source), target
+
+
+def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
+    if suffix_of(path) == ".story":
+        return _story(path, options.encoding)
+    if options.dataset and dataset_name(options.dataset) == "convai2":
+        return (_personas if suffix_of(path) == ".json" else _dialogues)(path, options.encoding)
+    return None
+
+
+def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """An article, then each highlight after a line that says @highlight."""
+    lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
+    first = lines.index("@highlight") if "@highlight" in lines else len(lines)
+    # Highlights have no full stops, without which ROUGE could not find the sentences.
+    marked = (line for line in lines[first:] if line != "@highlight")
+    highlights = [line if line.endswith(_SENTENCE_ENDS) else f"{line}." for line in marked]
+    yield " ".join(lines[:first]), " ".join(highlights)
+
+
+def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """ParlAI's numbered lines. A reply's source is the persona and all that was said before."""
+    history: list[str] = []
+    for count, line in enumerate(read_lines(path, encoding), 1):
+        number, _, text = line.strip().partition(" ")
+        if not number:
+            continue
+        if not number.isdecimal():
+            raise LmkitError(
+                f"{name_of(path)}, line {count}: a ConvAI2 line starts with its number"
+            )
+        if int(number) == 1:
+            history = []
+        said, tab, rest = text.partition("\t")
+        history.append(said)
+        if tab:
+            reply = rest.partition("\t")[0]
+            yield _TURN_BREAK.join(history), reply
+            history.append(reply)
+
+
+def _personas(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
+    """The hub's copy of those dialogues. A turn's true reply is the last of its candidates."""
+    for where, row in Table(path, Inputs(ReadOptions(encoding))).rows():
+        persona = [f"your persona: {line}" for line in texts_at(row, "personality", where)]
+        for turn in list_at(row, "utterances", where):
+            said = _TURN_BREAK.join([*persona, *texts_at(turn, "history", where)])
+            yield said, "".join(texts_at(turn, "candidates", where)[-1:])
+
+
+def _side_by_side(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]:
+    """Files of unequal length are refused with each count."""
+    rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
+    for count, row in enumerate(rows):
+        # Blank lines at the end of one file are no lines of text.
+        if None in row and any(map(str.strip, filter(None, row))):
+            columns = zip(row, *rows, strict=True)
+            counts = [count + sum(line is not None for line in column) for column in columns]
+            sizes = [f"{name_of(path)} has {n:,}" for path, n in zip(paths, counts, strict=True)]
+            raise LmkitError(f"the files must have equally many lines, but {' and '.join(sizes)}")
+        if None not in row:
+            yield row

@@ -1,0 +1,136 @@
+"""Reads what `score` compares: a system's outputs, or references, by the kind of metric."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lmkit.errors import LmkitError
+from lmkit.io.readers.choices import choices_in, is_multiple_choice
+from lmkit.io.readers.column_names import PREDICTED, WRITTEN
+from lmkit.io.readers.conll import has_entity_columns, has_lines_of_tags
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.inputs import Inputs, ReadOptions
+from lmkit.io.readers.label_sets import read_label_sets
+from lmkit.io.readers.labelled import as_number, label_role
+from lmkit.io.readers.labels import one_label
+from lmkit.io.readers.lines import STDIN, name_of
+from lmkit.io.readers.pairs import read_side
+from lmkit.io.readers.questions import read_questions
+from lmkit.io.readers.records import Tagged
+from lmkit.io.readers.retrieval import read_hits, read_judgements
+from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
+from lmkit.io.readers.tag_schemes import as_bio
+from lmkit.io.readers.tagged import SNIFFED_LINES, read_tagged
+from lmkit.io.readers.values import text_at
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+
+class Tags(list[str]):
+    """A sentence's tags, with its words if the file has any."""
+
+    def __init__(self, record: Tagged) -> None:
+        super().__init__(as_bio(record.tags or ()))
+        self.words = () if record.words == record.tags else record.words
+
+
+def read_results(
+    name: str, kind: str, options: ReadOptions, gold: bool, rows: list[Row] | None = None
+) -> Any:
+    """A list in the file's order; for answers and hits, a dictionary by id.
+
+    Options that name columns or a data set describe the references alone. `rows` receives the
+    whole row of each label, or of each sentence's tags.
+    """
+    # lmkit's own JSON is never ambiguous.
+    form: Any = (
+        "lines" if options.input_format == "lines" and not (gold or first_field(name)) else None
+    )
+    inputs = Inputs(options if gold else ReadOptions(options.encoding, form), (name,))
+
+    def noting(items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            if rows is not None:
+                words = {"words": item.words} if isinstance(item, Tagged) else {}
+                rows.append(dict(zip(*inputs.row or ((), ()), strict=False)) | words)
+            yield item
+
+    if kind == "text":
+        return list(
+            read_side(inputs, targets=True, first=() if gold else (*WRITTEN, ("text", "score")))
+        )
+    if kind == "tags":
+        return list(map(Tags, noting(read_tagged(inputs, needs_words=False))))
+    if kind == "labels":
+        return [labels for *_, labels in noting(read_label_sets(inputs, False, gold))]
+    if kind == "hits":
+        return (read_judgements if gold else read_hits)(inputs)
+    if kind == "answer" and gold:
+        return {
+            each.id: [text for text, _ in each.answers or ()]
+            for each in read_questions(replace(inputs, answers="unplaced"))
+        }
+    if kind == "answer":
+        return dict(chain.from_iterable(_answers(Table(path, inputs)) for path in inputs.files))
+    cells = chain.from_iterable(_cells(path, inputs, kind, gold) for path in inputs.files)
+    dataset = dataset_of(options.dataset)
+    labels = [
+        (where, dataset.own_label(one_label(cell, where, options.label_separator)))
+        for where, cell in noting(cells)
+    ]
+    if gold and labels[1:] and {label for _, label in labels} == {"-1"}:
+        raise LmkitError(f"{name} holds no labels, as -1 in every row stands for none")
+    return [as_number(x, where) if kind == "value" and x else x for where, x in labels]
+
+
+def first_field(name: str) -> str:
+    """What a file of `predict`'s holds, by its first field after any id. It reads no input away.
+
+    Columns of entity tags count as `words`, which is a tagger's first field.
+    """
+    start = b""
+    if Path(name) == STDIN:
+        start = getattr(sys.stdin.buffer, "peek", bytes)(1)
+    elif Path(name).is_file():
+        with suppress(OSError), Path(name).open("rb") as file:
+            start = file.read(1 << 14)
+    if found := re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start):
+        return found[1].decode()
+    lines = start.decode("utf-8-sig", "replace").replace("\r", "").split("\n")[:-1]
+    if lines and re.fullmatch(r"\S+\s+Q0(\s+\S+){4}", lines[0]):
+        return "hits"
+    head = lines[:SNIFFED_LINES]
+    return "words" if has_entity_columns(head) or has_lines_of_tags(head) else ""
+
+
+def _answers(table: Table) -> Iterator[tuple[str, str]]:
+    if table.has("id", "answer"):
+        roles = (ColumnRole("", name, ()) for name in ("id", "answer"))
+        yield from ((identifier, answer) for _, ((identifier,), (answer,)) in table.read(*roles))
+        return
+    for where, row in table.rows():
+        if not table.is_keyed:
+            raise LmkitError(f"{where}: expected JSON that gives an answer for each question id")
+        yield from ((identifier, text_at(row, identifier, where)) for identifier in row)
+
+
+def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[str, Any]]:
+    role = label_role(inputs, optional=False)
+    # One file may hold both the references and a system's outputs, as with --keep-column.
+    usual = (*role.usual, *PREDICTED) if gold else (*PREDICTED, (kind,), *role.usual)
+    role = replace(role, usual=usual, asks=None)
+    table = table_or_lines(path, inputs, role)
+    if not isinstance(table, Table):
+        yield from (
+            (f"{name_of(path)}, line {number}", line) for number, line in enumerate(table, 1)
+        )
+    elif is_multiple_choice(table) and (gold or not table.has("choice")):
+        yield from ((name_of(path), str(each.answer)) for each in choices_in(table, inputs))
+    else:
+        yield from ((where, cells[0]) for where, (cells,) in table.read(role))

@@ -1,0 +1,1 @@
+"""lmkit's own C++ kernels, and oneDNN's."""

@@ -1,0 +1,80 @@
+"""Attention over packed sequences on lmkit's own kernel, with dropout and with its gradient."""
+
+import ctypes
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lmkit.kernels.cpu import native
+from lmkit.kernels.dropout import draw_seed
+
+
+class _Job(ctypes.Structure):
+    """sequences.cpp has the same fields."""
+
+    _fields_ = [
+        (name, kind)
+        for kind, names in (
+            (ctypes.c_void_p, "query_edges key_edges"),
+            (ctypes.c_int64, "sequences longest heads width is_causal seed"),
+            (ctypes.c_float, "scale rate"),
+            (ctypes.c_void_p, "queries keys values"),
+            (ctypes.c_int64, "query_stride key_stride value_stride"),
+            (ctypes.c_void_p, "results grad_queries grad_keys grad_values"),
+        )
+        for name in names.split()
+    ]
+
+
+def native_attention(
+    qkv: Iterable[Tensor],
+    lengths: tuple[np.ndarray, np.ndarray],
+    rate: float = 0.0,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """(rows, heads, head width) in and out. `lengths` are the queries' and the keys'.
+
+    Without dropout, no sequence's result depends on another sequence.
+    """
+    query, key, value = map(native.in_rows, qkv)
+    edges = np.pad(np.cumsum(lengths, 1, np.int64), ((0, 0), (1, 0)))
+    assert len(query) == edges[0, -1]
+    assert key.shape == value.shape == (edges[1, -1], *query.shape[1:])
+    assert query.dtype == key.dtype == value.dtype == torch.float32
+    assert not causal or np.array_equal(*lengths)
+    settings = (len(lengths[1]), int(lengths[1].max()), *query.shape[1:], causal)
+    settings += (draw_seed() if rate else 0, scale or query.size(2) ** -0.5, rate)
+    return _Attention.apply(query, key, value, edges, settings)
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> Tensor:
+        *qkv, ctx.edges, ctx.settings = given
+        ctx.save_for_backward(*qkv)
+        _run(ctx, qkv, result := qkv[0].new_empty(qkv[0].shape))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad_result: Tensor) -> tuple[Tensor | None, ...]:
+        qkv = ctx.saved_tensors
+        gradients = [x.new_empty(x.shape) for x in qkv]
+        _run(ctx, qkv, grad_result.contiguous(), *gradients)
+        return *gradients, None, None
+
+
+def _run(ctx: Any, qkv: list[Tensor], *results: Tensor) -> None:
+    job = _Job(
+        *(each.ctypes.data for each in ctx.edges),
+        *ctx.settings,
+        *(x.data_ptr() for x in qkv),
+        *(x.stride(0) for x in qkv),
+        *(x.data_ptr() for x in results),
+    )
+    kernels: Any = native.library()
+    if not kernels.attend_within_sequences(ctypes.addressof(job), torch.get_num_threads()):
+        raise MemoryError

@@ -1,0 +1,170 @@
+"""Stand-ins for linear layers in inference, with their weights in a CPU kernel's own layout."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from lmkit.kernels.activations import name_of
+from lmkit.kernels.cpu import native
+from lmkit.kernels.cpu.matmul import NativeLinear
+from lmkit.kernels.linear import (
+    KERNEL_IS_MISSING,
+    TYPICAL_ROWS,
+    Linear,
+    has_onednn,
+    onednn_linear,
+    pack_for_onednn,
+)
+from lmkit.runtime.lazy_weights import values_of
+
+# Quantising takes several passes, which are cheap only while the numbers stay in the cache.
+_NUMBERS_PER_PASS = 1 << 19
+
+Matmul = Callable[[Tensor], Tensor]
+
+
+def _row_step(rows: int) -> int:
+    """oneDNN keeps about a megabyte for each shape that it meets, so shapes come in steps of 3%."""
+    return 1 << max(rows.bit_length() - 6, 0)
+
+
+def rows_to_add(rows: int) -> int:
+    """With so many more, no layer has to copy its input to reach one of those shapes."""
+    return -rows % _row_step(rows)
+
+
+def _in_few_shapes(matmul: Matmul, x: Tensor) -> Tensor:
+    extra = rows_to_add(len(x))
+    return matmul(torch.cat([x, x[:extra]]))[: len(x)] if extra else matmul(x)
+
+
+class GeluInPlace(nn.Module):
+    """torch's exact GELU is oneDNN's too. A block has no other use for the input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        odd = len(x) % _row_step(len(x)) if x.is_cpu else 0
+        for part in x.split([len(x) - odd, odd]) if odd else [x]:
+            torch.ops.aten.gelu_(part)
+        return x
+
+
+class Fp32Linear(nn.Module):
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self._weight = pack_for_onednn(weight)
+        self._bias = None if bias is None else bias.detach().clone()
+        self.then = ("none", "")
+
+    def forward(self, x: Tensor) -> Tensor:
+        matmul = partial(onednn_linear, weight=self._weight, bias=self._bias, then=self.then)
+        return _in_few_shapes(matmul, x)
+
+
+def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
+    """Makes the layer apply the activation too, if its kernel can."""
+    name = "gelu" if isinstance(activation, GeluInPlace) else name_of(activation)
+    if name and isinstance(layer, NativeLinear):
+        layer.activation = name
+    elif name in ("gelu", "gelu-tanh") and isinstance(layer, Fp32Linear):
+        layer.then = ("gelu", "none" if name == "gelu" else "tanh")
+    else:
+        return False
+    return True
+
+
+def onednn_int8(weight: Tensor, scales: Tensor) -> Matmul:
+    """The product with an int8 weight, of rows that lie within 127 of zero and are rounded."""
+    # The kernel ignores strides, and GPT's published weights are transposed views.
+    packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), [TYPICAL_ROWS, weight.size(1)])
+    zeros = torch.zeros(len(weight), dtype=torch.long)
+
+    def matmul(x: Tensor) -> Tensor:
+        # Flipping the sign bit adds 128, and is cheaper than a cast to unsigned.
+        unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(128)
+        return torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+    return partial(_in_few_shapes, matmul)
+
+
+@functools.cache
+def safe_levels() -> int:
+    """The largest integer weight that is safe, or 0. Without VNNI, pairs of products saturate."""
+    ones = torch.ones(32, 64, device="cpu")
+    with suppress(*KERNEL_IS_MISSING):
+        for levels in (127, 63):
+            matmul = onednn_int8((levels * ones).to(torch.int8), torch.ones(32, device="cpu"))
+            if (matmul(127 * ones) == 64 * 127 * levels).all():
+                return levels
+    return 0
+
+
+class Int8Linear(nn.Module):
+    """A linear layer in 8-bit integers, with a scale for each output and for each input row.
+
+    A row's own scale keeps its outliers from blurring the other rows of its batch.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        weight = weight.detach()
+        scales = _largest(weight) / safe_levels()
+        self._kernel = onednn_int8((weight / scales).round_().to(torch.int8), scales[:, 0])
+        self._bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if len(x) > (rows := max(_NUMBERS_PER_PASS // max(x.size(1), len(self._bias)), 256)):
+            result = x.new_empty(len(x), len(self._bias))
+            for part, place in zip(x.split(rows), result.split(rows), strict=True):
+                self._matmul(part, place)
+            return result
+        return self._matmul(x, None) if len(x) else x.new_zeros(0, len(self._bias))
+
+    def _matmul(self, x: Tensor, place: Tensor | None) -> Tensor:
+        scales = _largest(x) / 127
+        matmul = self._kernel(x * scales.reciprocal())
+        return torch.addcmul(self._bias, matmul, scales, out=matmul if place is None else place)
+
+
+def _largest(x: Tensor) -> Tensor:
+    return torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True)).clamp_(min=1e-30)
+
+
+def has_int8() -> bool:
+    return bool(native.library() or safe_levels())
+
+
+def packed_linear(
+    weight: Tensor, bias: Tensor | None, int8: bool, few_rows: bool
+) -> nn.Module | None:
+    """A faster stand-in for a linear layer, if this machine has one."""
+    if not (weight.is_cpu and weight.dtype == torch.float32):
+        return None
+    # For many rows, oneDNN has kernels for units that lmkit's do not use, such as AMX or Arm's.
+    build = native.chosen_build()
+    is_own_ground = (
+        few_rows or build == "avx2" or (not safe_levels() if int8 else build != "portable")
+    )
+    if is_own_ground and (kernels := native.library()):
+        return NativeLinear(weight, bias, int8, kernels)
+    if int8:
+        return Int8Linear(weight, bias)
+    return Fp32Linear(weight, bias) if has_onednn() else None
+
+
+def pack_linear_layers(model: nn.Module, int8: bool = False, few_rows: bool = False) -> None:
+    """Replace a model's linear layers, one at a time so that no second copy builds up."""
+    for name in [name for name, _ in model.named_modules() if name]:
+        layer = model.get_submodule(name)
+        if isinstance(layer, nn.GELU) and layer.approximate == "none" and ".blocks." in name:
+            model.set_submodule(name, GeluInPlace())
+        # A head's few products cost nothing, and decide the answer.
+        elif isinstance(layer, Linear):
+            weight, bias = values_of(layer.weight), values_of(layer.bias)
+            if faster := packed_linear(weight, bias, int8 and ".blocks." in name, few_rows):
+                model.set_submodule(name, faster)

@@ -1,0 +1,1 @@
+"""FlashAttention, Triton's attention and CUDA graphs."""

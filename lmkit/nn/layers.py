@@ -1,0 +1,42 @@
+"""The plain layers that a block is built from."""
+
+from collections.abc import Callable
+from functools import partial
+
+from torch import nn
+
+from lmkit.kernels.linear import Linear
+from lmkit.nn.config import ModelConfig
+from lmkit.nn.norms import LayerNorm
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu-tanh": partial(nn.GELU, approximate="tanh"),
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+}
+
+
+class Layers:
+    """Makes linear layers, norms and activations for a configuration."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+
+    @property
+    def table_width(self) -> int:
+        """Of the vectors for tokens, positions and segments."""
+        return self.config.width
+
+    @property
+    def head_width(self) -> int:
+        return self.config.width // self.config.heads
+
+    def linear(self, inputs: int, outputs: int) -> nn.Module:
+        return Linear(inputs, outputs)
+
+    def activation(self) -> nn.Module:
+        return ACTIVATIONS[self.config.activation]()
+
+    def norm(self, width: int) -> nn.Module:
+        return LayerNorm(width, self.config.norm_eps)

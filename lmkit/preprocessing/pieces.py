@@ -1,0 +1,184 @@
+"""Work that any number of processes share through a folder, and that outlasts a kill.
+
+The work is a list of units, such as files, and a unit is read into pieces. A process takes a piece
+by locking its name. The system drops the locks of one that dies, so no one has to hand work out.
+"""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from lmkit import progress
+from lmkit.data.store import Columns, Ragged
+from lmkit.io.files import read_json, write_json, writing_durably
+from lmkit.runtime.environment import environment
+
+Encode = Callable[[list[Any]], Columns]
+_encode: Encode
+"""That of the process which forked this one."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    read: Callable[[dict[str, Any]], Iterator[list[Any]]]
+    """Gives the same pieces each time. At its end, it puts its tallies into its argument."""
+
+
+class Pieces:
+    def __init__(self, folder: Path, encode: Encode, processes: int) -> None:
+        self._folder, self._encode, self._processes = folder, encode, processes
+        self._under_way: deque[tuple[Future[None], filelock.BaseFileLock]] = deque()
+        self._submit: Any = None
+        self._stack = ExitStack()
+
+    def complete(self, units: list[Unit], on_piece: Callable[[int], None]) -> None:
+        """Takes the units that no one else is reading, and then helps with the rest."""
+        try:
+            with self._stack:
+                for unit in units:
+                    if self._missing(unit) and (lock := self._claim(self._folder / unit.name)):
+                        try:
+                            self._work_on(unit, on_piece)
+                        finally:
+                            lock.release()
+                self._wait_for_own(0)
+                while left := [unit for unit in units if self._missing(unit)]:
+                    for unit in left:
+                        self._help_with(unit, on_piece)
+        except BrokenProcessPool:
+            raise OSError(
+                "a process that tokenises was killed, perhaps for lack of memory"
+            ) from None
+        finally:
+            self._submit = None
+            while self._under_way:
+                self._under_way.pop()[1].release()
+
+    def summary(self, unit: Unit) -> dict[str, Any]:
+        return read_json(self._folder / f"{unit.name}.json")
+
+    def columns(self, unit: Unit) -> Iterator[Columns]:
+        for path in self._paths(unit):
+            with np.load(path) as arrays:
+                names = [name for name in arrays if not name.endswith(".idx")]
+                yield {
+                    name: Ragged(arrays[name], arrays[f"{name}.idx"])
+                    if f"{name}.idx" in arrays
+                    else arrays[name]
+                    for name in names
+                }
+
+    def _paths(self, unit: Unit) -> list[Path]:
+        return [self._path(unit, number) for number in range(self.summary(unit)["pieces"])]
+
+    def _path(self, unit: Unit, number: int) -> Path:
+        return self._folder / f"{unit.name}-{number}.npz"
+
+    def _is_read(self, unit: Unit) -> bool:
+        return (self._folder / f"{unit.name}.json").exists()
+
+    def _missing(self, unit: Unit) -> bool:
+        return not (self._is_read(unit) and all(map(Path.exists, self._paths(unit))))
+
+    def _claim(self, path: Path) -> filelock.BaseFileLock | None:
+        try:
+            return _lock_of(path).acquire(timeout=0).lock
+        except filelock.Timeout:
+            return None
+
+    def _help_with(self, unit: Unit, on_piece: Callable[[int], None]) -> None:
+        for path in self._paths(unit) if self._is_read(unit) else ():
+            if not path.exists():
+                with _lock_of(path):
+                    pass
+        if self._missing(unit):
+            # Whoever took the unit has said what there is to say about its files.
+            with progress.quiet():
+                self._work_on(unit, on_piece)
+            self._wait_for_own(0)
+
+    def _work_on(self, unit: Unit, on_piece: Callable[[int], None]) -> None:
+        summary: dict[str, Any] = {"pieces": 0}
+        for records in unit.read(summary):
+            path = self._path(unit, summary["pieces"])
+            summary["pieces"] += 1
+            if not path.exists() and (lock := self._claim(path)):
+                self._start(records, path, lock)
+                on_piece(len(records))
+        with filelock.FileLock(self._folder / "summaries.lock"):
+            write_json(self._folder / f"{unit.name}.json", summary)
+
+    def _start(self, records: list[Any], path: Path, lock: filelock.BaseFileLock) -> None:
+        if self._submit is None and self._processes > 1 and hasattr(os, "fork"):
+            pool: Any = self._stack.enter_context(_forked(self._encode, self._processes))
+            self._submit = partial(pool.submit, _store_as_forked)
+        elif self._submit is None:
+            pool = self._stack.enter_context(ThreadPoolExecutor(1))
+            self._submit = partial(pool.submit, _store, self._encode)
+        self._under_way.append((self._submit(records, path), lock))
+        self._wait_for_own(self._processes)
+
+    def _wait_for_own(self, allowed: int) -> None:
+        while len(self._under_way) > allowed:
+            self._under_way[0][0].result()
+            self._under_way.popleft()[1].release()
+
+
+def _lock_of(path: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(f"{path}.lock")
+
+
+@contextmanager
+def _forked(encode: Encode, processes: int) -> Iterator[ProcessPoolExecutor]:
+    """Forked, since a new interpreter would run the user's script again."""
+    context = multiprocessing.get_context("fork")
+    with environment(TOKENIZERS_PARALLELISM="false"):
+        pool = ProcessPoolExecutor(processes, context, _settle_in, (encode,))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _settle_in(encode: Encode) -> None:
+    global _encode
+    _encode = encode
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """Or else it would hold its parent's locks for ever."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    os._exit(1)
+
+
+def _store_as_forked(records: list[Any], path: Path) -> None:
+    _store(_encode, records, path)
+
+
+def _store(encode: Encode, records: list[Any], path: Path) -> None:
+    arrays: dict[str, Any] = {}
+    for name, column in encode(records).items():
+        is_ragged = isinstance(column, Ragged)
+        arrays |= (
+            {name: column.values, f"{name}.idx": column.offsets} if is_ragged else {name: column}
+        )
+    with writing_durably(path) as file:
+        np.savez(file, **arrays)

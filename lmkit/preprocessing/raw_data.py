@@ -1,0 +1,97 @@
+"""A user's files, and how they are to be read for a task."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+from lmkit.errors import LmkitError
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.inputs import (
+    SPLITS,
+    EncodingOptions,
+    FileOptions,
+    Inputs,
+    ReadOptions,
+    find_inputs,
+    or_from_hub,
+)
+from lmkit.io.readers.lines import require_rereadable
+from lmkit.models.languages import LanguageOptions
+from lmkit.options import Flags, given, names, refuse, resolve
+from lmkit.preprocessing.hold_out import HoldOutOptions
+from lmkit.registry import canonical, tasks
+from lmkit.tasks.catalogue import trainable_tasks
+from lmkit.tasks.finetuning.translation import StageOptions
+from lmkit.tasks.schema import TEXT, schema_of
+
+
+@dataclass(frozen=True)
+class RawData:
+    """The user's files, and the task that they are for."""
+
+    task: str
+    splits: dict[str, Inputs]
+    stage: int | None
+    """Of translation. The first gives the sources a tokenizer of their own."""
+    languages: dict[str, str]
+    """What -s and -t named."""
+    valid_fraction: float | None = None
+
+    @classmethod
+    def named_by(
+        cls,
+        flags: Flags,
+        task: str | None,
+        usual: str | None,
+        fetched: tuple[str, ...] = SPLITS,
+    ) -> "RawData":
+        """`fetched` are the splits to take of a --dataset that is given no files."""
+        reading, fraction = (
+            resolve(ReadOptions, flags),
+            resolve(HoldOutOptions, flags).valid_fraction,
+        )
+        files = or_from_hub(
+            resolve(FileOptions, flags), reading, ("train",) if fraction else fetched
+        )
+        splits = find_inputs(files, reading)
+        if not splits:
+            raise LmkitError("name the input with --train, or with --trainpref, -s and -t")
+        stage = resolve(StageOptions, flags).stage
+        task = task or ("translation" if stage else dataset_of(reading.dataset).task)
+        if not task and (files.target_lang or reading.source_column or reading.target_column):
+            task = "seq2seq"
+        if not (task := task or ("classification" if reading.label_column else usual)):
+            fitting = trainable_tasks(pretraining=False)
+            raise LmkitError(f"say with --task what these files are for: {', '.join(fitting)}")
+        task = TEXT if canonical(task) == TEXT else tasks.resolve(task)
+        task = TEXT if task in trainable_tasks(pretraining=True) else task
+        used = (*names(EncodingOptions), *schema_of(task).read_options)
+        unused = [name for name in given(flags, ReadOptions) if name not in used]
+        if files.target_lang and "source_column" not in used:
+            unused.append("target_lang")
+        if stage and task != "translation":
+            unused.append("stage")
+        refuse(unused, f"--task {task}")
+        named = {
+            name: getattr(files, name) for name in names(LanguageOptions) if getattr(files, name)
+        }
+        if fraction and "valid" in splits:
+            raise LmkitError("give --valid-fraction or validation files, not both")
+        return cls(task, splits, stage, named, fraction)
+
+    def digest(self) -> str:
+        """Changes with the files' content, and with the way in which they are read."""
+        reading = {
+            name: each for name, each in asdict(self.splits["train"].options).items() if each
+        }
+        if len(reading.get("source_column", ())) == 1:  # As stored runs have it.
+            (reading["source_column"],) = reading["source_column"]
+        reading |= {"valid_fraction": self.valid_fraction} if self.valid_fraction else {}
+        digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
+        for split, inputs in self.splits.items():
+            digest.update(b"+" * len(inputs.backtranslated))
+            require_rereadable(inputs.paths, "a run")
+            for path in inputs.paths:
+                with path.open("rb") as file:
+                    digest.update(split.encode() + hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Devices, precision, memory, signals and torchrun's workers."""

@@ -1,0 +1,67 @@
+"""Memory: needless page faults and sweeps for garbage, and running out of it."""
+
+import ctypes
+import gc
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from lmkit.runtime.environment import environment
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_HEAP_BLOCK = 32 << 20
+_KEPT_WHEN_FREE = 1 << 30
+_GC_THRESHOLD = 50_000
+
+
+def huge_pages() -> AbstractContextManager[None]:
+    """torch reads this setting as it makes its first tensor."""
+    is_possible = Path("/sys/kernel/mm/transparent_hugepage").exists()
+    return environment(
+        THP_MEM_ALLOC_ENABLE=os.environ.get("THP_MEM_ALLOC_ENABLE", int(is_possible))
+    )
+
+
+def keep_freed_memory() -> None:
+    """By default glibc gives activations back to the system, only to fault them in again.
+
+    In a virtual machine that can take half of an update's time.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_WHEN_FREE)
+
+
+@contextmanager
+def infrequent_gc() -> Iterator[None]:
+    """Making many small lists sets off sweeps, and a full one visits all of torch's objects."""
+    before = gc.get_threshold()
+    gc.set_threshold(_GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@contextmanager
+def frequent_gc() -> Iterator[None]:
+    """For a server, where garbage may hold a large request. They skip what is loaded by now."""
+    before = gc.get_threshold()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD // 25)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+        gc.unfreeze()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a RuntimeError, whose text depends on the device."""
+    signs = ("can't allocate memory", "out of memory", "bad_alloc")
+    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return said or isinstance(error, MemoryError)

@@ -1,0 +1,127 @@
+"""A classifier from a few examples of each class, after SetFit (Tunstall et al., 2022).
+
+Training draws the vectors of each class together. A light head is then fitted to those vectors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkit.data.examples import Batch, Example, Examples, LazyRandom
+from lmkit.data.store import Columns
+from lmkit.engine.engine import Engine
+from lmkit.models.bundle import Bundle
+from lmkit.models.model import Model
+from lmkit.registry import register_task
+from lmkit.tasks.common.labelled import label_numbers
+from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.classification import Classification, TopOptions
+from lmkit.tasks.finetuning.embedding import PoolingOptions, prompt_size, sequence_vectors
+
+_HEAD = "heads.probe"
+_PENALTY = 0.01
+"""On the head's squared weights, against the summed loss. It is low, as vectors have length 1."""
+
+
+@dataclass(frozen=True)
+class FewShotState(SequenceState):
+    kept = ("prompt", "skips_prompt")
+
+    skips_prompt: bool = False
+    """The prompt's tokens are left out of the pooling."""
+
+
+@register_task("few-shot")
+class FewShot(Classification):
+    Options, PredictOptions = PoolingOptions, TopOptions
+    State = FewShotState
+    state: FewShotState
+    criteria = ("in-batch",)
+    advises_few_shot = False
+
+    @classmethod
+    def default_options(cls, bundle: Bundle) -> dict[str, Any]:
+        """A sentence-embedding model, or an earlier one of this task, keeps its pooling."""
+        own = bundle.metadata.options
+        return {"pooling": own["pooling"]} if "pooling" in own else {}
+
+    @property
+    def _symmetric(self) -> bool:
+        return False
+
+    @property
+    def _in_windows(self) -> bool:
+        return False
+
+    @property
+    def reads_every_token(self) -> bool:
+        return self.options.pooling != "cls"
+
+    def training_defaults(self) -> dict[str, Any]:
+        return {"batch_size": 16, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": 1}
+
+    def heads(self) -> dict[str, int]:
+        return {"probe": len(self.labels)}
+
+    def trains(self, name: str) -> bool:
+        return not name.startswith(_HEAD)
+
+    def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        """Each text goes with another of its class. To the loss, a class is like one text."""
+        labels = np.array(label_numbers(columns, self.labels))
+        members = {label: np.flatnonzero(labels == label) for label in np.unique(labels)}
+        texts = self.inputs(columns)
+
+        def build(index: int, rng: LazyRandom) -> Example:
+            alike = members[labels[index]]
+            other = rng().choice(alike[alike != index]) if len(alike) > 1 else index
+            own, partner = (texts.build(int(each), rng).sequences for each in (index, other))
+            return Example([*own, *partner], [labels[index]] * 2)
+
+        return Examples(2 * texts.sizes, build, texts.sparse)
+
+    def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        skipped = prompt_size(self.bundle, self.state.prompt) if self.state.skips_prompt else 0
+        return F.normalize(sequence_vectors(states, batch, self.options.pooling, [skipped]))
+
+    def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        return self._vectors(model, states, batch).unflatten(0, (batch.size, -1))
+
+    def answers(
+        self, columns: Columns, engine: Engine, finish: Callable[[Tensor], Tensor]
+    ) -> list[np.ndarray]:
+        return engine.outputs(
+            self.inputs(columns),
+            lambda model, *x: finish(model.heads["probe"](self._vectors(model, *x))),
+        )
+
+    def fit_weights(self, train: Columns, engine: Engine) -> dict[str, Tensor]:
+        vectors = torch.from_numpy(np.array(engine.outputs(self.inputs(train), self._vectors)))
+        known = self.labels
+        weight, bias = logistic_regression(
+            vectors, torch.tensor(label_numbers(train, known)), len(known)
+        )
+        return {f"{_HEAD}.weight": weight, f"{_HEAD}.bias": bias}
+
+
+def logistic_regression(vectors: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """The weight and the bias. It starts from zero each time, so that a run resumes exactly."""
+    vectors = vectors.double()
+    weight = vectors.new_zeros(classes, vectors.size(1), requires_grad=True)
+    bias = vectors.new_zeros(classes, requires_grad=True)
+    solver = torch.optim.LBFGS([weight, bias], max_iter=500, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        total = F.cross_entropy(F.linear(vectors, weight, bias), labels, reduction="sum")
+        total = (total + _PENALTY / 2 * weight.square().sum()) / len(labels)
+        total.backward()
+        return total
+
+    solver.step(loss)
+    return weight.detach().float(), bias.detach().float()

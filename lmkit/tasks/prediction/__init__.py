@@ -1,0 +1,1 @@
+"""The tasks that need no training, one in each file."""

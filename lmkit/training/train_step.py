@@ -1,0 +1,146 @@
+"""The arithmetic of training: one update, and the loss of a validation set."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.amp import GradScaler
+
+from lmkit.data.batching import BatchSize, by_length
+from lmkit.data.examples import Batch, Examples
+from lmkit.runtime.distributed import Workers
+from lmkit.runtime.signals import Abandoned, StopRequest
+from lmkit.training.data_loader import PADDING, Update, shard_of
+from lmkit.training.optimizer import Optimizer, learning_rate
+from lmkit.training.options import Settings
+from lmkit.training.parallel import ModelWithLoss, Parallel, laid_out_like
+from lmkit.training.shards import Shards
+from lmkit.training.state import FIRST_LOSS_SCALE, LossMeter, State
+
+_STEADY_UPDATES_BEFORE_DOUBLING = 2000
+_SMALLEST_LOSS_SCALE = 2.0**-10
+
+
+class TrainStep:
+    def __init__(
+        self, objective: ModelWithLoss, sample: Batch, settings: Settings, workers: Workers
+    ) -> None:
+        self._objective, self._criterion, self._settings = objective, objective.criterion, settings
+        self._placement, self._workers = workers.placement, workers
+        self.terms = list(self._criterion.counts(sample))
+        self._parallel = Parallel(objective, sample, settings.scale, workers)
+        self.sharded = self._parallel.sharded
+        self.optimizer = Optimizer(objective.model, settings.optimizer)
+        self._embedding_mask: Tensor | None = None
+        self._scaler = GradScaler(
+            self._placement.device.type,
+            FIRST_LOSS_SCALE,
+            growth_interval=_STEADY_UPDATES_BEFORE_DOUBLING,
+            enabled=self._placement.dtype == torch.float16,
+        )
+
+    def keep_at_zero(self, token: int) -> None:
+        """Sets this token's vector back after each update. Tied logits give it a gradient."""
+        embedding = self._objective.model.embedding.weight
+        mask = torch.ones(embedding.shape).index_fill_(0, torch.tensor(token), 0)
+        self._embedding_mask = torch.empty_like(embedding).copy_(laid_out_like(mask, embedding))
+
+    def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
+        """Advances the state, and returns the rate and the gradient's norm."""
+        numbered = [(n, batch) for (n, _), batch in zip(update.shard, update.batches, strict=True)]
+        counts, tokens = self._counts([batch for number, batch in numbered if number != PADDING])
+        # The workers' gradients are averaged, where their sum is wanted.
+        factor, weights = self._workers.world_size, self._criterion.weights
+        weighted = counts.keys() & weights.keys()
+        scales = {name: factor * weights[name] / max(counts[name], 1) for name in weighted}
+
+        self._objective.train(dropout)
+        sums = self._no_sums()
+        for place, (number, batch) in enumerate(numbered, 1):
+            self._seed_dropout(state.update, max(number, 0))
+            with self._parallel.accumulating(place < len(numbered)):
+                used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
+                loss, terms = self._forward(self._parallel.module, batch, used)
+                self._scaler.scale(loss).backward()
+            if number != PADDING:
+                sums += terms
+
+        state.update += 1
+        state.phase, state.epoch, state.position = update.phase, update.epoch, update.position
+        state.tokens += tokens
+        rate = learning_rate(self._settings.optimizer, state.update, self._settings.updates)
+        # The update's only wait for the device.
+        *totals, norm = torch.cat([sums, self.optimizer.clip(self._scaler)[None]]).tolist()
+        self.optimizer.step(rate, skip=not math.isfinite(norm))
+        if self._embedding_mask is not None:
+            self._objective.model.embedding.weight.detach().mul_(self._embedding_mask)
+        if math.isfinite(norm):
+            state.failing = 0
+            state.recent.add(self._named(totals), counts)
+        else:
+            state.skipped += 1
+            can_cure = self._scaler.is_enabled() and self._scaler.get_scale() > _SMALLEST_LOSS_SCALE
+            state.failing += not can_cure
+        self._scaler.update(_SMALLEST_LOSS_SCALE if state.failing else None)
+        return {"lr": rate, "grad_norm": norm}
+
+    def resume(self, optimizer: Mapping[str, Tensor] | Shards, state: State) -> None:
+        self.optimizer.load(optimizer)
+        steady = min(state.steady, _STEADY_UPDATES_BEFORE_DOUBLING - 1)
+        saved = {"scale": state.loss_scale, "_growth_tracker": steady}
+        self._scaler.load_state_dict(self._scaler.state_dict() | saved)
+
+    def record_loss_scale(self, state: State) -> None:
+        if saved := self._scaler.state_dict():
+            state.loss_scale, state.steady = saved["scale"], saved["_growth_tracker"]
+
+    @torch.no_grad()
+    def losses(self, examples: Examples, stop: StopRequest) -> dict[str, float]:
+        """Every example counts once, with the same noise each time."""
+        batch = self._settings.batch
+        limits = BatchSize(None, batch.fitting_tokens) if batch.fitting_tokens else batch
+        module = self._parallel.module if self.sharded else self._objective
+        self._objective.eval()
+        sums, counts = self._no_sums(), np.zeros(len(self.terms))
+        for number, indices in shard_of(by_length(examples.sizes, limits), self._workers):
+            if any(self._workers.all_reduce([stop.signal])):
+                self._parallel.release()
+                raise Abandoned
+            built = examples.batch(0, 0, indices)
+            # A loss may draw samples.
+            self._seed_dropout(0, max(number, 0))
+            _, terms = self._forward(module, built, self._criterion.weights)
+            if number != PADDING:
+                sums += terms
+                counts += [self._criterion.counts(built)[name] for name in self.terms]
+        self._parallel.release()
+        tally = LossMeter(self._named(sums.tolist()), self._named(counts.tolist()))
+        return tally.means(self._criterion.weights)
+
+    def _forward(
+        self, module: torch.nn.Module, batch: Batch, scales: dict[str, float]
+    ) -> tuple[Tensor, Tensor]:
+        with self._placement.autocast():
+            loss, terms = module(batch.to(self._placement.device), scales)
+        return loss, torch.stack([terms[name].float() for name in self.terms])
+
+    def _counts(self, batches: list[Batch]) -> tuple[dict[str, float], int]:
+        each = [self._criterion.counts(batch) for batch in batches]
+        mine = [float(sum(counts[name] for counts in each)) for name in self.terms]
+        *totals, tokens = self._workers.all_reduce(
+            [*mine, sum(batch.input_tokens for batch in batches)]
+        )
+        return dict(zip(self.terms, totals, strict=True)), int(tokens)
+
+    def _no_sums(self) -> Tensor:
+        dtype = self._placement.traits.widest_float
+        return torch.zeros(len(self.terms), device=self._placement.device, dtype=dtype)
+
+    def _seed_dropout(self, update: int, micro_batch: int) -> None:
+        seeds = np.random.SeedSequence([self._settings.seed, update, micro_batch])
+        self._placement.seed(int(seeds.generate_state(1)[0]))
+
+    def _named(self, values: list[float]) -> dict[str, float]:
+        return dict(zip(self.terms, self._workers.all_reduce(values), strict=True))
