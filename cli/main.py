@@ -158,7 +158,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def start() -> None:
-    """As a process. Sweeping torch's objects, on import and again at exit, would take a second."""
+    """Runs as a process, with little garbage collection, which would take a second with torch."""
     # Like Ctrl-C, these let unfinished files be cleared away. `nohup` has the second ignored.
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) == signal.SIG_DFL:
@@ -171,6 +171,6 @@ def start() -> None:
             sys.stdout.flush()
         except OSError:
             _discard_output()
-        # Triton, which training may import, would list whatever is not swept as a leak.
+        # Triton, which training may import, would list whatever is not collected as a leak.
         if "triton" not in sys.modules:
             gc.freeze()

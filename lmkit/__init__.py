@@ -37,6 +37,7 @@ _HOMES = {
     "Criterion": "criteria.base",
     "Metric": "metrics.base",
     "Task": "tasks.base",
+    "TaskState": "tasks.base",
     "Pretraining": "tasks.pretraining.base",
     "SampleOptions": "tasks.pretraining.base",
     "schema_of": "tasks.schema",

@@ -71,6 +71,7 @@ def _opened(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Mapping[
 
 
 def _checked_metadata(purpose: dict[str, Any], config: ModelConfig) -> Metadata:
+    """pydantic could check the types, but would add a tenth of a second to every command."""
     saved = {"task_state" if name == "fitted" else name: x for name, x in purpose.items()}
     metadata, usual = Metadata(**saved), vars(Metadata())
     for name, value in saved.items():

@@ -99,6 +99,8 @@ def option_groups() -> list[type]:
 
 @dataclass(frozen=True)
 class GenerateConfig:
+    """The resolved options of `generate`, but for those whose defaults are the model's."""
+
     own: GenerateOptions
     reading: ReadOptions
     languages: LanguageOptions

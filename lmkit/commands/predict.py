@@ -51,6 +51,8 @@ def option_groups() -> list[type]:
 
 @dataclass(frozen=True)
 class PredictConfig:
+    """The resolved options of `predict`, but for the task's, whose defaults are the model's."""
+
     own: PredictOptions
     reading: ReadOptions
     split: SplitOptions

@@ -66,10 +66,8 @@ def preprocess(**options: Any) -> Path:
         raise LmkitError("--stage needs the model that will be trained, as --tokenizer")
     if own.tokenizer and raw.stage != 1:
         refuse(given(flags, VocabularyOptions), "a --tokenizer that is reused")
-    folder, is_shared = (
-        Path(own.destdir),
-        _is_one_of_several() if own.shared is None else own.shared,
-    )
+    folder = Path(own.destdir)
+    is_shared = _is_one_of_several() if own.shared is None else own.shared
     threads = environment(RAYON_NUM_THREADS=own.workers) if own.workers else nullcontext()
     with nullcontext() if is_shared else claiming_new_folder(folder, "--destdir"), threads:
         reused = load_tokenizer(own.tokenizer) if own.tokenizer else None

@@ -85,12 +85,10 @@ def search(**options: Any) -> None:
     """Takes the options of `lmkit search`, and writes to `output` or standard output."""
     flags = parse_flags(options, option_groups(), "search")
     config = resolve(SearchConfig, flags)
-    own, reranking, stream, reading = (
-        config.retrieval,
-        config.reranking,
-        config.stream,
-        config.reading,
-    )
+    own = config.retrieval
+    reranking = config.reranking
+    stream = config.stream
+    reading = config.reading
     # An index keeps these as they were given, since the others depend on the model.
     settings = {name: flags[name] for name in given(flags, EmbeddingOptions, SidePromptOptions)}
     if not reranking.rerank_model:

@@ -24,7 +24,7 @@ class AuxiliaryOptions:
 
 @register_criterion("auxiliary-lm")
 class AuxiliaryLm(Criterion):
-    """The language-model term is a mean within each sequence, then over sequences."""
+    """The task's loss plus a language model's, which is the mean of each sequence's mean."""
 
     Options = AuxiliaryOptions
     needs_vocabulary = True

@@ -14,6 +14,8 @@ from lmkit.registry import register_criterion
 
 @register_criterion("cross-entropy", "sentence-prediction")
 class CrossEntropy(Criterion):
+    """Cross-entropy on a batch's labels, or on its tokens if it has no labels."""
+
     @property
     def smoothing(self) -> float:
         return getattr(self.options, "label_smoothing", 0.0)
@@ -57,7 +59,7 @@ class LabelSmoothedCrossEntropy(CrossEntropy):
 
 @register_criterion("binary-cross-entropy")
 class BinaryCrossEntropy(Criterion):
-    """Each example has a yes or a no for each label."""
+    """Cross-entropy on a yes or a no for each label of each example."""
 
     def counts(self, batch: Batch) -> dict[str, int]:
         return {"nll_loss": len(batch.labels)}

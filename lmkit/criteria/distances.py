@@ -42,7 +42,7 @@ class MeanSquaredError(_PerExample):
 
 @register_criterion("cosine")
 class Cosine(_PerExample):
-    """The readout is (examples, 2, width), and the labels lie between 0 and 1."""
+    """The squared error of a pair's cosine. The readout is (examples, 2, width)."""
 
     term = "cosine_loss"
 
@@ -59,7 +59,7 @@ class TripletOptions:
 
 @register_criterion("triplet")
 class Triplet(_PerExample):
-    """The readout is (examples, 3, width): an anchor, a positive and a negative."""
+    """The triplet margin loss. The readout has an anchor, a positive and a negative a row."""
 
     Options = TripletOptions
     term = "triplet_loss"

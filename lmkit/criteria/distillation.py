@@ -67,9 +67,9 @@ class Distillation(Criterion):
 
     @property
     def weights(self) -> dict[str, float]:
-        share = self.options.teacher_weight
-        return {name: (1 - share) * x for name, x in self._own.weights.items()} | {
-            "teacher_loss": share
+        fraction = self.options.teacher_weight
+        return {name: (1 - fraction) * x for name, x in self._own.weights.items()} | {
+            "teacher_loss": fraction
         }
 
     def counts(self, batch: Batch) -> dict[str, int]:

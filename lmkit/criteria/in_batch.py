@@ -1,4 +1,4 @@
-"""Each anchor has to pick its own positive from among all the batch's texts."""
+"""The contrastive loss with in-batch negatives (InfoNCE)."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,10 @@ class InBatchOptions:
 
 @register_criterion("in-batch")
 class InBatch(Criterion):
-    """The readout is (examples, 2 or 3, width). The labels are equal for equal texts."""
+    """Each anchor has to pick its own positive from among all the batch's texts.
+
+    The readout is (examples, 2 or 3, width). The labels are equal for equal texts.
+    """
 
     Options = InBatchOptions
 
@@ -31,10 +34,8 @@ class InBatch(Criterion):
         return {"nll_loss": batch.size}
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        vectors, texts = (
-            F.normalize(self.readout(model, states, batch).float(), dim=2),
-            batch.labels.view(batch.size, -1),
-        )
+        vectors = F.normalize(self.readout(model, states, batch).float(), dim=2)
+        texts = batch.labels.view(batch.size, -1)
         anchors, positives, offered = texts[:, 0], texts[:, 1], texts[:, 1:].T.flatten()
         own = torch.arange(batch.size, device=vectors.device)
         with in_fp32(vectors.device):

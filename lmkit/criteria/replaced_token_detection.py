@@ -36,10 +36,10 @@ class Detection(Criterion):
         return {"mlm_loss": 1.0, "detection_loss": self.options.detection_weight}
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        of_tokens = dict.fromkeys(
+        token_terms = dict.fromkeys(
             ["detection_loss", "detection_accuracy", "replaced"], len(batch.tokens.ids)
         )
-        return dict.fromkeys(["mlm_loss", "nll_loss"], len(batch.targets)) | of_tokens
+        return dict.fromkeys(["mlm_loss", "nll_loss"], len(batch.targets)) | token_terms
 
     def hidden_states(self, model: Model, batch: Batch) -> Tensor:
         return model.heads["generator"](batch.tokens)

@@ -122,7 +122,7 @@ def _scheduler(
     traits, is_limited = placement.traits, limits.batch_size or limits.max_tokens
     dtype = torch.float16 if placement.precision == "int8" else placement.dtype
     decoders = [Decoder(*x, placement.device, dtype) for x in zip(models, logits, strict=True)]
-    size = sum(decoder.bytes_per_entry for decoder in decoders)
+    size = sum(decoder.cache.bytes_per_entry for decoder in decoders)
     entries = traits.cache_share * placement.memory() / size
     if cache.cache_memory:
         entries = 1e9 * cache.cache_memory / size

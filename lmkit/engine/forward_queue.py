@@ -14,7 +14,6 @@ from lmkit.data.batching import BatchSize
 from lmkit.data.examples import Batch, Example, Examples
 from lmkit.errors import not_numbers
 from lmkit.generation.requests import Job
-from lmkit.kernels.cpu.packed_linear import Fp32Linear, rows_to_add
 from lmkit.models.model import Model
 from lmkit.progress import log
 from lmkit.runtime.devices import Placement, in_fp32, to_host
@@ -42,11 +41,10 @@ class ForwardJob(Job):
 
 
 class ForwardQueue:
-    """Threads may share it. Whoever waits for a result runs the next pass for everyone."""
+    """Runs forward jobs in turn. Whoever waits for a result runs the next pass for everyone."""
 
     def __init__(self, models: list[Model], placement: Placement, limits: BatchSize) -> None:
         self._models, self._placement, self.limits = models, placement, limits
-        self._pads_rows = any(isinstance(part, Fp32Linear) for part in models[0].modules())
         self._waiting: deque[ForwardJob] = deque()
         self._turn = threading.Lock()
 
@@ -124,11 +122,9 @@ class ForwardQueue:
             unlabelled = [Example(each.sequences) for part in parts for each in part]
             whole = Batch.of(unlabelled, sparse).to(device)
         sizes, by_model = [len(batch.tokens.ids) for batch in batches], []
-        is_filled = self._pads_rows and whole.source is None
-        tokens = whole.tokens.with_filler(rows_to_add(sum(sizes)) * is_filled)
         for model in self._models:
             with self._placement.autocast():
-                states = model(tokens, whole.source, jobs[0].layers)[: sum(sizes)].float()
+                states = model(whole.tokens, whole.source, jobs[0].layers).float()
             with in_fp32(device):
                 each = zip(jobs, states.split(sizes), batches, strict=True)
                 by_model.append(

@@ -1,7 +1,8 @@
-"""One step of the one search. Greedy search is a beam of 1; sampling chooses by chance.
+"""One step of beam search. Greedy search is a beam of 1, and sampling chooses by chance.
 
-It runs on the device, keeps its shapes and never asks the host, so that it can be replayed.
+It runs on the device, keeps its shapes and never asks the host, so that a CUDA graph can hold it.
 Sequences end at the right edge of their tensors, and each step moves them one place to the left.
+requests.py follows the beams on the host: it keeps the finished hypotheses, and decides to stop.
 """
 
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def appended(paths: Tensor, latest: Tensor) -> Tensor:
 def beam_search_step(
     beams: Beams, log_probs: Tensor, step_inputs: StepInputs, config: GenerationConfig
 ) -> tuple[Beams, Candidates]:
-    """The best candidates that do not end go on. `Request.advance` makes the same choice."""
+    """Extends the beams with the best candidates that do not end, as `Request.advance` will."""
     process_logits(log_probs, beams.history, beams.inputs, step_inputs, config)
     choose = _sampled if config.sampling else _best
     alternatives = _likeliest(log_probs, config.alternatives)

@@ -1,4 +1,4 @@
-"""The keys and values of running requests, and the attention plans that fill and read them.
+"""The KV cache of running requests, and the attention plans that fill and read it.
 
 An entry holds one token's keys and values, of a source or of an output, and never moves. A beam is
 a list of entry numbers, so nothing is copied when beams branch or a request leaves.
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from lmkit.kernels.cached_attention import BLANK, attend, write_cache
-from lmkit.nn.attention import AttentionRule, Bias, EncodedSource, PackedAttention, Projection
+from lmkit.nn.attention import AttentionRule, Bias, EncodedSource, PackedAttention, Projection, Qkv
 from lmkit.nn.packed import PackedTokens
 from lmkit.nn.positions import DistanceBias
+from lmkit.nn.stack import Stack
 
 SCRATCH = BLANK + 1
 """The entry that a step's spare rows write to."""
@@ -21,8 +22,26 @@ RESERVED = SCRATCH + 1
 _FREE, _NOBODY = 0, -1
 
 
+class KvCache:
+    """One model's keys and values: for each layer, a tensor of (entries, 2, heads, head width)."""
+
+    def __init__(self, stack: Stack, device: torch.device, dtype: torch.dtype) -> None:
+        self.layers = [
+            torch.zeros(RESERVED, 2, x.heads, x.head_width, dtype=dtype, device=device)
+            for x in (block.attention for block in stack.layers())
+        ]
+        self.bytes_per_entry = sum(layer[BLANK].nbytes for layer in self.layers)
+
+    def grow(self, size: int, highest: int) -> None:
+        """Makes room for so many entries. None above the `highest` is in use."""
+        for number, layer in enumerate(self.layers):
+            larger = layer.new_empty(RESERVED + size, *layer.shape[1:])
+            larger[: highest + 1] = layer[: highest + 1]
+            self.layers[number] = larger
+
+
 class CacheAllocator:
-    """Who has which entry. The members of an ensemble number theirs alike."""
+    """Hands the cache's entries out to requests. The members of an ensemble number theirs alike."""
 
     def __init__(self) -> None:
         self._owners = np.full(RESERVED, _NOBODY)
@@ -56,7 +75,7 @@ class CacheAllocator:
 
 
 class PrefillAttention(PackedAttention):
-    """Reads prompts in one pass, and keeps each token's keys and values in its entry."""
+    """The attention plan for prompts. It writes each token's keys and values to the cache."""
 
     def __init__(
         self,
@@ -69,21 +88,13 @@ class PrefillAttention(PackedAttention):
         super().__init__(tokens, causal, source)
         self._cache, self._entries = cache, entries
 
-    def attend(
-        self,
-        layer: int,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rule: AttentionRule,
-        bias: Bias | None = None,
-    ) -> Tensor:
-        write_cache(self._cache[layer], self._entries, key, value)
-        return super().attend(layer, query, key, value, rule, bias)
+    def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
+        write_cache(self._cache[layer], self._entries, *qkv[1:])
+        return super().attend(layer, qkv, rule, bias)
 
 
 class QueryRows(NamedTuple):
-    """Rows that are ordered by request and then by beam."""
+    """Some of a step's rows, by request and then by beam, with the entries that they see."""
 
     entries: Tensor
     """(rows, length)"""
@@ -94,26 +105,16 @@ class QueryRows(NamedTuple):
 
 
 class DecodeAttention:
-    """The plan for one step, whose rows are those of the streams in turn."""
+    """The attention plan for one step, in which each row attends to the cache."""
 
     def __init__(self, cache: list[Tensor], row_groups: list[QueryRows]) -> None:
         self._cache, self._row_groups = cache, row_groups
         self._sizes = [len(query_rows.entries) for query_rows in row_groups]
         self._biases: dict[tuple[int, int | None, Bias | None], Tensor] = {}
 
-    def attend(
-        self,
-        layer: int,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rule: AttentionRule,
-        bias: Bias | None = None,
-    ) -> Tensor:
+    def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
         cache, parts = self._cache[layer], []
-        for query_rows, q, k, v in zip(
-            self._row_groups, *map(self._split, (query, key, value)), strict=True
-        ):
+        for query_rows, q, k, v in zip(self._row_groups, *map(self._split, qkv), strict=True):
             if query_rows.fresh is not None:
                 write_cache(cache, query_rows.fresh, k, v)
             added = None

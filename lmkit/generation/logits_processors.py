@@ -1,4 +1,7 @@
-"""Rules that change a step's log-probabilities, which are (requests, beams, vocabulary)."""
+"""Logits processors: penalties, bans, forced tokens, and sampling's temperature and cuts.
+
+Each changes a step's scores, which are (requests, beams, vocabulary).
+"""
 
 import math
 from typing import NamedTuple
@@ -61,7 +64,7 @@ def process_logits(
     step_inputs: StepInputs,
     config: GenerationConfig,
 ) -> None:
-    """Banned tokens get minus infinity. What is left sums to 1 only with `renormalize`."""
+    """Applies all the processors. What is left sums to 1 only with `renormalize`."""
     if not config.penalises_logits:
         apply_penalties(log_probs, history, inputs, step_inputs, config)
     if config.no_repeat_ngram:

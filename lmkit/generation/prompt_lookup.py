@@ -1,7 +1,7 @@
-"""Greedy search can check several guessed tokens in one step, each in a row of its own.
+"""Prompt lookup decoding: greedy search verifies several draft tokens in one step, a row each.
 
 A step for a few rows takes hardly longer than for one, as it waits for the weights to be read.
-Only tokens that the model itself chooses are kept, so a guess changes the time and nothing else.
+Only tokens that the model itself chooses are kept, so a draft changes the time and nothing else.
 """
 
 from typing import Any
@@ -38,7 +38,7 @@ def propose_draft_tokens(request: Request, most: int, from_source: bool) -> np.n
 def expand_for_drafts(
     beams: Beams, planned_steps: list[StepInputs], drafts: Tensor
 ) -> tuple[Beams, StepInputs]:
-    """Each request gets a row for each feed, as it would stand after so many right guesses."""
+    """A row for each draft token of each request, as it would stand if those before were right."""
     step_inputs = StepInputs(
         *(torch.stack(steps, 1).flatten(0, 1) for steps in zip(*planned_steps, strict=True))
     )

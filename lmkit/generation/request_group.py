@@ -1,4 +1,4 @@
-"""Running requests whose searches have the same form, and so fill one rectangle of beams."""
+"""Running requests with like settings, whose beams therefore fill one set of tensors."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ _SHORTEST_FIXED = 128
 
 
 def batching_key(config: GenerationConfig) -> GenerationConfig:
-    """Without the settings that only the host needs, or that a feed brings for each request."""
+    """The settings that a group shares: all but the host's, and those in `StepInputs`."""
     lengths = {"min_len": 0, "max_len": None, "min_total_len": None, "max_total_len": None}
     ending = {"max_len_a": 0.0, "lenpen": 1.0, "stop_when": "enough"}
     chance = {"seed": 0, "temperature": 1.0, "top_p": float(config.top_p >= 1)}
@@ -31,7 +31,7 @@ def batching_key(config: GenerationConfig) -> GenerationConfig:
 
 
 class RequestGroup:
-    """`beams` has a row for each of the `requests`, and may have spare rows after them."""
+    """Requests and their `beams`, which have a row for each, and may have spare rows after."""
 
     beams: Beams
 
@@ -65,7 +65,7 @@ class RequestGroup:
         self.choose_rows(np.array(kept, int))
 
     def prepare(self, steps: int, allocator: CacheAllocator, fixed: bool) -> list[StepInputs]:
-        """Makes room for so many steps, and returns their feeds. `fixed` shapes are few."""
+        """Makes room for so many steps, and returns their inputs. `fixed` shapes are few."""
         requests = self.requests
         # A spare row repeats the last request.
         rows = np.arange(_bucket(len(requests), 4) if fixed else len(requests)).clip(

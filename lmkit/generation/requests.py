@@ -1,4 +1,4 @@
-"""One input's search, as the host follows it: its beams, its finished outputs, and when to stop."""
+"""Beam search on the host: one input's open beams, its finished hypotheses, and when to stop."""
 
 import itertools
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _TICKETS = itertools.count(1)
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """An output of the search."""
+
     tokens: list[int]
     """Without the prompt; with the end token, if there is one."""
     score: float
@@ -49,7 +51,7 @@ class _Ending(NamedTuple):
 
 
 class Job:
-    """Any thread may read it, or cancel it. Only the queue that has it changes anything else."""
+    """Work in a queue. Any thread may read or cancel it; only its queue changes anything else."""
 
     is_done = False
     error: Exception | None = None
@@ -72,7 +74,7 @@ class Job:
 
 
 class Request(Job):
-    """`number` is its place in the whole input, which seeds its draws."""
+    """The search for one input. `number` is its place among all, which seeds its sampling."""
 
     def __init__(
         self, prompt: Sequence, config: GenerationConfig, number: int, positions: int

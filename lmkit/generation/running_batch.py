@@ -22,7 +22,7 @@ from lmkit.runtime.devices import to_host
 
 
 class RunningBatch:
-    """It does as it is told; the scheduler sees to it that there is room."""
+    """Takes decoding steps for the requests that the scheduler has admitted."""
 
     def __init__(self, decoders: list[Decoder], device: torch.device, free_rows: int = 1) -> None:
         """A step for `free_rows` takes about as long as for one."""
@@ -39,7 +39,7 @@ class RunningBatch:
     def grow(self, size: int) -> None:
         self._graphs.forget()
         for decoder in self._decoders:
-            decoder.grow(size, self.allocator.highest())
+            decoder.cache.grow(size, self.allocator.highest())
         self.allocator.grow(size)
 
     def add(self, requests: list[Request]) -> None:
@@ -48,10 +48,10 @@ class RunningBatch:
             by_key.setdefault(batching_key(request.config), []).append(request)
         for config, alike in by_key.items():
             group = self._groups.get(config) or RequestGroup(config, self._device)
-            group.add(alike, *self._read(alike, config.query_token is None))
+            group.add(alike, *self._prefill(alike, config.query_token is None))
             self._groups[config] = group
 
-    def _read(self, requests: list[Request], causal: bool) -> list[list[np.ndarray]]:
+    def _prefill(self, requests: list[Request], causal: bool) -> list[list[np.ndarray]]:
         """Each request's entries for its prompt and for its source. A step reads the last token."""
         prompts, tickets = [x.prompt for x in requests], [x.ticket for x in requests]
         unread = np.array([len(prompt.ids) - 1 for prompt in prompts])
@@ -63,7 +63,7 @@ class RunningBatch:
         )
         heads = [replace(x, ids=x.ids[:size]) for x, size in zip(prompts, own, strict=True)]
         for decoder in self._decoders:
-            decoder.read(heads, encoded, entries, causal)
+            decoder.prefill(heads, encoded, entries, causal)
         parts = zip(np.split(entries, own.cumsum()[:-1]), unread, strict=True)
         return [[part[:size] for part, size in parts], np.split(encoded, sources.cumsum()[:-1])]
 
@@ -107,7 +107,7 @@ class RunningBatch:
         return np.stack([np.resize(each, max(map(len, drafts))) for each in drafts])
 
     def _verify_drafts(self, group: RequestGroup, drafts: np.ndarray) -> None:
-        """One step, in which a request moves on for as long as its guesses are right."""
+        """One step, in which a request moves on for as long as its draft tokens are right."""
         planned_steps = group.prepare(rows := drafts.shape[1] + 1, self.allocator, False)
         beams, step_inputs = expand_for_drafts(group.beams, planned_steps, torch.from_numpy(drafts))
         (group.beams,), (found,) = self._step([beams], [step_inputs])

@@ -1,4 +1,4 @@
-"""Decides which requests run. They join as others finish, within limits on beams and memory."""
+"""Continuous batching: requests join as others finish, within limits on beams and memory."""
 
 import heapq
 import threading
@@ -33,7 +33,7 @@ class Capacity:
 
 
 class Scheduler:
-    """Threads may share it. It has none of its own: whoever waits for a result takes the steps."""
+    """The queue of generation. It has no thread: whoever waits for a result takes the steps."""
 
     def __init__(self, batch: RunningBatch, placement: Placement, capacity: Capacity) -> None:
         self._batch, self._placement, self._capacity = batch, placement, capacity
@@ -187,10 +187,8 @@ class Scheduler:
         for count, request in enumerate(chain(self._running, self._waiting)):
             if count >= self._most_requests or beams >= self._capacity.beams:
                 break
-            expected, beams = (
-                expected + self._expected_entries(request),
-                beams + request.config.width,
-            )
+            expected = expected + self._expected_entries(request)
+            beams = beams + request.config.width
         size = min(max(expected, 2 * needed), budget)
         self._batch.grow(size if needed <= size else needed + needed // 4)
 

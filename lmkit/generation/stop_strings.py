@@ -13,7 +13,10 @@ _NO_BYTE = 256
 
 
 class StopMatcher:
-    """A state is the longest start of a stop string with which the text so far ends."""
+    """Finds stop strings as tokens are written.
+
+    A state is the longest start of a stop string with which the text so far ends.
+    """
 
     def __init__(self, strings: tuple[str, ...], spellings: list[bytes]) -> None:
         self._stops, self._spellings = [each.encode() for each in strings], spellings

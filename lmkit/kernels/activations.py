@@ -37,10 +37,8 @@ class _Native(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, kind: int, gated: bool) -> Tensor:
         y = x.new_empty(len(x), x.size(1) // (1 + gated))
         ctx.save_for_backward(x)
-        ctx.kernels, ctx.settings = (
-            native.library(),
-            (*y.shape, kind, gated, torch.get_num_threads()),
-        )
+        ctx.kernels = native.library()
+        ctx.settings = (*y.shape, kind, gated, torch.get_num_threads())
         ctx.kernels.activate(x.data_ptr(), y.data_ptr(), *ctx.settings)
         return y
 

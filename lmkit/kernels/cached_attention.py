@@ -86,12 +86,10 @@ def native_attend(
 
 
 def native_write_cache(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> None:
-    key, value, entries, kernels = (
-        native.in_rows(key),
-        native.in_rows(value),
-        entries.contiguous(),
-        native.library(),
-    )
+    key = native.in_rows(key)
+    value = native.in_rows(value)
+    entries = entries.contiguous()
+    kernels = native.library()
     assert kernels
     assert key.shape == value.shape == (*entries.shape, *cache.shape[2:])
     kernels.write_cache(

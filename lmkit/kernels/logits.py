@@ -1,4 +1,4 @@
-"""Logits in fp32, whatever precision their product is taken in.
+"""Logits in fp32, whatever precision their matmul is taken in.
 
 GPT-2's lie near -100, where bf16 steps by 0.5, so rounding them changes which token is likeliest.
 """
@@ -38,7 +38,7 @@ def fp32_matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
             return linear(x.float(), weight, bias)
         x = x.to(weight.dtype)
         is_direct = x.is_cuda and not (torch.is_grad_enabled() and x.requires_grad)
-        if is_direct and agrees("A product with an fp32 result", x.device, _try_fp32_result):
+        if is_direct and agrees("A matmul with an fp32 result", x.device, _try_fp32_result):
             y = _with_fp32_result(x, weight)
         else:
             y = linear(x.float(), weight.float())
@@ -46,7 +46,7 @@ def fp32_matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 class Logits(nn.Module):
-    """For many steps with one table."""
+    """The output layer for generation, with its embedding made ready once for all steps."""
 
     def __init__(self, embedding: Tensor, bias: Tensor | None) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ class Muon(torch.optim.Muon):
 
 
 class QuickMuon(Muon):
-    """On a CPU it orthogonalises with two fifths of the arithmetic, then evens out the rows."""
+    """Muon that on a CPU needs two fifths of the arithmetic, and then evens out the rows."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -49,7 +49,7 @@ def _direction(momentum: Tensor) -> Tensor:
 
 
 def roughly_orthogonal(matrix: Tensor) -> Tensor:
-    """Iterates on the small Gram matrix, so that only two products have the long side."""
+    """Iterates on the small Gram matrix, so that only two matmuls have the long side."""
     is_tall = matrix.size(0) > matrix.size(1)
     x = matrix / matrix.norm().clamp(min=_TINY)
     gram = linear(x.T, x.T) if is_tall else linear(x, x)
@@ -80,7 +80,7 @@ def _on_whole(function: Callable[[Tensor], Tensor], tensor: Any) -> Tensor:
 
 
 class _AtOrthogonalising(TorchFunctionMode):
-    """Steps in where Muon casts an update to bf16, and at the products that orthogonalise it."""
+    """Steps in where Muon casts an update to bf16, and at the matmuls that orthogonalise it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -97,5 +97,5 @@ class _AtOrthogonalising(TorchFunctionMode):
             return update
         from torch.distributed.tensor import Replicate
 
-        # Gathered once, or else each of the products that follow would exchange it again.
+        # Gathered once, or else each of the matmuls that follow would exchange it again.
         return update.redistribute(placements=[Replicate()])

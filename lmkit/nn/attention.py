@@ -28,6 +28,8 @@ from lmkit.kernels.dropout import Dropout
 from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, starts_of
 from lmkit.runtime.devices import to_device, traits_of
 
+Qkv = tuple[Tensor, ...]
+"""Queries, keys and values."""
 Projection = Callable[[Tensor], Iterable[Tensor]]
 """From the source's states to its keys and its values."""
 Bias = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -59,15 +61,8 @@ class AttentionMask:
     _distances: Tensor | None = None
     _within: dict[int, Tensor] = field(default_factory=dict)
 
-    def attend(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rule: AttentionRule,
-        bias: Bias | None = None,
-    ) -> Tensor:
-        added = self.blocking_bias
+    def attend(self, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
+        (query, key, value), added = qkv, self.blocking_bias
         if self.positions and rule.window is not None:
             added = self._windowed(rule.window, query.device)
         if bias:
@@ -77,8 +72,8 @@ class AttentionMask:
 
     def _distances_on(self, device: torch.device) -> Tensor:
         if self._distances is None:
-            of_query, of_key = (to_device(each, device) for each in self.positions)
-            self._distances = of_key[:, None, None] - of_query[:, None, :, None]
+            query_side, key_side = (to_device(each, device) for each in self.positions)
+            self._distances = key_side[:, None, None] - query_side[:, None, :, None]
         return self._distances
 
     def _windowed(self, window: int, device: torch.device) -> Tensor:
@@ -90,17 +85,9 @@ class AttentionMask:
 
 
 class AttentionPlan(Protocol):
-    """Decides how a block attends. Tensors in and out are (rows, heads, head width)."""
+    """Who attends to whom, and by which kernel. Tensors are (rows, heads, head width)."""
 
-    def attend(
-        self,
-        layer: int,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rule: AttentionRule,
-        bias: Bias | None = None,
-    ) -> Tensor:
+    def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
         """Self-attention."""
 
     def cross_attend(
@@ -177,19 +164,20 @@ class SlidingWindow:
         self._window, self._extra = window, -len(owners) % _QUERIES_PER_RUN
         self._keys = _QUERIES_PER_RUN + 2 * window
         owners = np.pad(owners, (window, self._extra + window), constant_values=-1)
-        of_key = sliding_window_view(owners, self._keys)[::_QUERIES_PER_RUN, None]
-        of_query = of_key[:, 0, window : window + _QUERIES_PER_RUN, None]
+        key_side = sliding_window_view(owners, self._keys)[::_QUERIES_PER_RUN, None]
+        query_side = key_side[:, 0, window : window + _QUERIES_PER_RUN, None]
         distances = np.arange(self._keys) - window - np.arange(_QUERIES_PER_RUN)[:, None]
         near = (-window <= distances) & (distances <= (0 if causal else window))
-        self._mask = AttentionMask(as_bias((of_query == of_key) & near, tokens.ids.device))
+        self._mask = AttentionMask(as_bias((query_side == key_side) & near, tokens.ids.device))
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: AttentionRule) -> Tensor:
+    def attend(self, qkv: Qkv, rule: AttentionRule) -> Tensor:
+        query, key, value = qkv
         runs = F.pad(query, (0, 0, 0, 0, 0, self._extra)).unflatten(0, (-1, _QUERIES_PER_RUN))
         margins = (0, 0, 0, 0, self._window, self._extra + self._window)
         key, value = (
             F.pad(x, margins).unfold(0, self._keys, _QUERIES_PER_RUN).mT for x in (key, value)
         )
-        return join([self._mask.attend(runs.transpose(1, 2), key, value, rule)])[: len(query)]
+        return join([self._mask.attend((runs.transpose(1, 2), key, value), rule)])[: len(query)]
 
 
 class EncodedSource:
@@ -210,17 +198,14 @@ class EncodedSource:
         return queries, keys, [AttentionMask(as_bias(real[:, None], device)) for real in keys.real]
 
     def attend(self, query: Tensor, project: Projection, rule: AttentionRule) -> Tensor:
-        entries = project(self._states)
+        qkv, rate = (query, *project(self._states)), rule.active_rate
         if self._offsets and takes_flash(query):
-            return flash_attention(
-                [query, *entries], self._offsets, rule.active_rate, False, rule.scale
-            )
+            return flash_attention(qkv, self._offsets, rate, False, rule.scale)
         if native.kernels_for(query):
-            qkv = [query, *entries]
-            return native_attention(qkv, self._lengths, rule.active_rate, False, rule.scale)
+            return native_attention(qkv, self._lengths, rate, False, rule.scale)
         queries, keys, masks = self._rectangles
-        groups = zip(masks, queries.pad(query), *map(keys.pad, entries), strict=True)
-        return queries.unpad([mask.attend(q, k, v, rule) for mask, q, k, v in groups])
+        groups = zip(masks, queries.pad(query), *map(keys.pad, qkv[1:]), strict=True)
+        return queries.unpad([mask.attend((q, k, v), rule) for mask, q, k, v in groups])
 
 
 class PackedAttention:
@@ -261,30 +246,17 @@ class PackedAttention:
             masks.append(AttentionMask(hidden, self._causal and ranks is None, (places, places)))
         return masks
 
-    def attend(
-        self,
-        layer: int,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        rule: AttentionRule,
-        bias: Bias | None = None,
-    ) -> Tensor:
-        if self._offsets and not bias and takes_flash(query):
-            wanted = (rule.active_rate, self._causal, rule.scale, rule.window)
-            return flash_attention((query, key, value), (self._offsets, self._offsets), *wanted)
-        is_plain = not bias and rule.window is None and self._tokens.ranks is None
-        if is_plain and native.kernels_for(query):
-            wanted_natively = ((self._tokens.lengths,) * 2, rule.active_rate, self._causal)
-            return native_attention((query, key, value), *wanted_natively, rule.scale)
-        if (
-            not bias
-            and rule.window is not None
-            and (window_attention := self._sliding_window(rule.window))
-        ):
-            return window_attention.attend(query, key, value, rule)
-        groups = zip(self._masks, *map(self.padding.pad, (query, key, value)), strict=True)
-        return self.padding.unpad([mask.attend(q, k, v, rule, bias) for mask, q, k, v in groups])
+    def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
+        rate, causal, scale, window = rule.active_rate, self._causal, rule.scale, rule.window
+        if self._offsets and not bias and takes_flash(qkv[0]):
+            return flash_attention(qkv, (self._offsets, self._offsets), rate, causal, scale, window)
+        is_plain = not bias and window is None and self._tokens.ranks is None
+        if is_plain and native.kernels_for(qkv[0]):
+            return native_attention(qkv, (self._tokens.lengths,) * 2, rate, causal, scale)
+        if not bias and window is not None and (sliding := self._sliding_window(window)):
+            return sliding.attend(qkv, rule)
+        groups = zip(self._masks, *map(self.padding.pad, qkv), strict=True)
+        return self.padding.unpad([mask.attend((q, k, v), rule, bias) for mask, q, k, v in groups])
 
     def _sliding_window(self, window: int) -> SlidingWindow | None:
         """None where a mask over all pairs is needed, or is no larger."""

@@ -41,7 +41,7 @@ def _as_is(norm: nn.Module, x: Tensor) -> Tensor:
 
 
 class SelfAttention(Residual):
-    """`positions` are each token's, or what the family's `relative_positions` made of them."""
+    """Multi-head self-attention. `positions` are the tokens', or their `relative_positions`."""
 
     def __init__(self, layers: Layers, rule: AttentionRule) -> None:
         super().__init__(layers, inner := layers.config.heads * layers.head_width)
@@ -60,13 +60,12 @@ class SelfAttention(Residual):
         return type(self).position_bias is not SelfAttention.position_bias
 
     def branch(self, x: Tensor, positions: Any, plan: AttentionPlan, layer: int) -> Tensor:
-        query, key, value = self.project(x, positions)
-        bias = self.position_bias(positions)
-        return plan.attend(layer, query, key, value, self.rule, bias).flatten(1)
+        qkv = tuple(self.project(x, positions))
+        return plan.attend(layer, qkv, self.rule, self.position_bias(positions)).flatten(1)
 
 
 class RotaryAttention(SelfAttention):
-    """For `Rotations`, of whose bases it takes the one numbered `base`."""
+    """Self-attention with rotary positions, from the base numbered `base` of `Rotations`."""
 
     def __init__(self, layers: Layers, rule: AttentionRule, base: int = 0) -> None:
         super().__init__(layers, rule)
@@ -77,7 +76,7 @@ class RotaryAttention(SelfAttention):
 
 
 class DistanceBiasedAttention(SelfAttention):
-    """For `BucketedDistances`."""
+    """Self-attention with the relative position bias of `BucketedDistances`."""
 
     def position_bias(self, positions: DistanceBias) -> Bias:
         return positions
@@ -101,7 +100,7 @@ class CrossAttention(Residual):
 
 
 class FeedForward(Residual):
-    """If it is `gated`, the input has twice the outputs, and the second half scales the first."""
+    """The feed-forward layer. If it is `gated`, one half of its inner units scales the other."""
 
     def __init__(self, layers: Layers, gated: bool = False) -> None:
         super().__init__(layers, inner := layers.config.ffn_width)

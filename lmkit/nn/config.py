@@ -12,7 +12,7 @@ _MAX_WIDTH = 1 << 17
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """The defaults are BART's."""
+    """A model's architecture. The defaults are BART's."""
 
     ffn_ratio: ClassVar[float] = 4
     """How many times wider the feed-forward layer is than the states, in a resized model."""

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.runtime.devices import to_device
@@ -17,7 +16,7 @@ NEVER_A_KEY = np.iinfo(np.int32).max
 
 @dataclass(frozen=True)
 class PackedTokens:
-    """Each tensor has one entry per token.
+    """A batch of sequences with no padding. Each tensor has one entry per token.
 
     Lengths and ranks stay on the host, so that planning attention never waits for a GPU.
     """
@@ -43,19 +42,6 @@ class PackedTokens:
     @property
     def starts(self) -> np.ndarray:
         return starts_of(self.lengths)
-
-    def with_filler(self, rows: int) -> Self:
-        """With one more sequence at the end, whose states mean nothing."""
-        if not rows:
-            return self
-        return replace(
-            self,
-            ids=F.pad(self.ids, (0, rows)),
-            positions=F.pad(self.positions, (0, rows)),
-            segments=F.pad(self.segments, (0, rows)),
-            lengths=np.append(self.lengths, rows),
-            ranks=None if self.ranks is None else np.pad(self.ranks, ((0, 0), (0, rows))),
-        )
 
     def to(self, device: torch.device) -> Self:
         return replace(

@@ -12,6 +12,8 @@ from lmkit.nn.parts import Parts
 
 
 class Stack(nn.Module):
+    """An encoder or a decoder, without its token embedding."""
+
     def __init__(self, parts: Parts, depth: int, has_cross_attention: bool = False) -> None:
         super().__init__()
         config, width = parts.config, parts.table_width
@@ -37,7 +39,7 @@ class Stack(nn.Module):
         x = torch.add(added.to(x.dtype), x, alpha=self.scale)
         if self.segments is not None:
             x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
-        # The states stay as wide as the tables' numbers, whatever the products are taken in.
+        # The states stay as wide as the tables' numbers, whatever the matmuls are taken in.
         return self.input_projection(self.dropout(self.input_norm(x))).to(x.dtype)
 
     def forward(

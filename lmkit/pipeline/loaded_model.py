@@ -93,7 +93,7 @@ class LoadedModel:
         results = [[x.text for x in each] if "nbest" in flags else each[0].text for each in found]
         return results if is_several(inputs) else results[0]
 
-    def predict(self, inputs: Any, task: str | None = None, **options: Any) -> Any:
+    def predict(self, /, inputs: Any, task: str | None = None, **options: Any) -> Any:
         """What `lmkit predict` writes, for one input, or for a list, array or data frame of them.
 
         An input is a text, a tuple of texts, or a dictionary like a line of a JSON Lines file.

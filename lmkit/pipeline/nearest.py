@@ -5,7 +5,7 @@ import torch
 
 from lmkit.kernels.linear import linear
 from lmkit.runtime.devices import to_device, to_host
-from lmkit.tasks.common.similarity import DISTANCE_ORDERS
+from lmkit.tasks.finetuning.embedding import DISTANCE_ORDERS
 
 _NUMBERS_AT_ONCE = 1 << 23
 _NO_ROWS = np.zeros(0, int)

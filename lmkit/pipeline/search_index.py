@@ -31,7 +31,7 @@ Windows = Iterable[tuple[list[dict[str, Any]], np.ndarray]]
 
 
 class Index:
-    """Its files are mapped, so its size is not limited by memory."""
+    """A search index. Its files are mapped, so its size is not limited by memory."""
 
     def __init__(self, folder: Path) -> None:
         saved = read_versioned(folder / MANIFEST, FORMAT_VERSION)

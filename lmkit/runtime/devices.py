@@ -44,7 +44,7 @@ class InferenceDeviceOptions(DeviceOptions):
 
 @dataclass(frozen=True)
 class DeviceTraits:
-    """The defaults suit a CUDA device."""
+    """The sizes and choices that suit one kind of device. The defaults are for CUDA."""
 
     tokens_per_pass: int = 16384
     """Enough to keep the device busy in inference. More would only fall out of its caches."""
@@ -117,12 +117,14 @@ def traits_of(device: torch.device) -> DeviceTraits:
 
 @dataclass(frozen=True)
 class Placement:
+    """A device, and the precision that a model computes in there."""
+
     device: torch.device
     precision: str
 
     @property
     def dtype(self) -> torch.dtype:
-        """With int8, only the products inside linear layers are in integers."""
+        """With int8, only the matmuls inside linear layers are in integers."""
         return _DTYPES.get(self.precision, torch.float32)
 
     @property
@@ -134,7 +136,7 @@ class Placement:
         return traits_of(self.device)
 
     def autocast(self, for_cuda_graphs: bool = False) -> AbstractContextManager[Any]:
-        """Products are in the chosen precision. The states between them, and norms, stay fp32."""
+        """Matmuls are in the chosen precision. The states between them, and norms, stay fp32."""
         enabled = self.dtype != torch.float32
         # A graph outlives the narrow copies of weights that autocast keeps.
         keeps = not (for_cuda_graphs and self.traits.uses_cuda_graphs)
@@ -220,7 +222,7 @@ def _device(name: str | None) -> torch.device:
 
 
 def in_fp32(device: torch.device) -> AbstractContextManager[Any]:
-    """For a head, whose few products cost nothing and decide the answer."""
+    """For a head, whose few matmuls cost nothing and decide the answer."""
     return torch.autocast(device.type, enabled=False)
 
 

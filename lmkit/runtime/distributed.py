@@ -27,6 +27,8 @@ _LOST_CONTACT = ("gloo", "Connection closed by peer", "Connection reset by peer"
 
 @dataclass(frozen=True)
 class Workers:
+    """The process group, as one of its workers sees it."""
+
     placement: Placement
     rank: int = 0
     world_size: int = 1

@@ -8,7 +8,7 @@ from lmkit.runtime.devices import Placement
 
 
 def peak_rate(placement: Placement, size: int) -> float:
-    """Operations a second in the fastest of a few products of square matrices."""
+    """Operations a second in the fastest of a few matmuls of square matrices."""
     matrix, seconds = torch.ones(size, size, device=placement.device, dtype=placement.dtype), []
     for _ in range(8):
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Memory: needless page faults and sweeps for garbage, and running out of it."""
+"""The memory allocator, garbage collection, and running out of memory."""
 
 import ctypes
 import gc
@@ -37,7 +37,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def infrequent_gc() -> Iterator[None]:
-    """Making many small lists sets off sweeps, and a full one visits all of torch's objects."""
+    """Collects garbage seldom. Many small lists would set off visits to all of torch's objects."""
     before = gc.get_threshold()
     gc.set_threshold(_GC_THRESHOLD)
     try:
@@ -48,7 +48,7 @@ def infrequent_gc() -> Iterator[None]:
 
 @contextmanager
 def frequent_gc() -> Iterator[None]:
-    """For a server, where garbage may hold a large request. They skip what is loaded by now."""
+    """Collects new garbage often, as in a server it may hold a large request."""
     before = gc.get_threshold()
     gc.collect()
     gc.freeze()

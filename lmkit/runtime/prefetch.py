@@ -1,4 +1,4 @@
-"""Builds a device's inputs ahead of time, in processes of their own."""
+"""Builds a device's batches ahead of time, in processes of their own."""
 
 import pickle
 import signal

@@ -13,6 +13,8 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGUSR1")
 
 @dataclass
 class StopRequest:
+    """A signal handler that only notes the signal."""
+
     signal: int = 0
 
     def __call__(self, number: int, frame: FrameType | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
@@ -64,7 +64,7 @@ def build_app(
         if not body.stream:
             return _answer(completion.whole(), request)
         events, headers = _events(completion.chunks(), request), {"Cache-Control": "no-cache"}
-        return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+        return EventSourceResponse(events, headers=headers)
 
     @app.post("/v1/embeddings", response_model=protocol.Embeddings)
     def embeddings(body: protocol.EmbeddingRequest, request: Request) -> Response:
@@ -145,7 +145,7 @@ def _with_warnings(content: dict[str, Any], request: Request) -> bytes:
 def _events(chunks: Iterator[dict[str, Any]], request: Request) -> Iterator[bytes]:
     try:
         for chunk in chunks:
-            yield b"data: %b\n\n" % _with_warnings(chunk, request)
+            yield format_sse_event(data_str=_with_warnings(chunk, request).decode())
     except Exception as error:  # The status has been sent, so an event has to tell.
-        yield b"data: %b\n\n" % bytes(error_response(error, request.url.path).body)
-    yield b"data: [DONE]\n\n"
+        yield format_sse_event(data_str=str(error_response(error, request.url.path).body, "utf-8"))
+    yield format_sse_event(data_str="[DONE]")

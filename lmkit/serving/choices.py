@@ -13,6 +13,8 @@ _HALF_A_CHARACTER = "\ufffd"
 
 
 class StreamedChoice:
+    """One choice of a completion, and how much of it the client has been sent."""
+
     def __init__(
         self,
         index: int,
@@ -59,6 +61,7 @@ class StreamedChoice:
         return news
 
     def _read(self, tokens: list[int], is_whole: bool) -> None:
+        """Decodes each prefix: tokenizers' `DecodeStream` raises on bytes that are not UTF-8."""
         if tokens[: len(self._tokens)] != self._tokens:
             problem = "the output had to start again for lack of memory, and a tie fell otherwise"
             raise Refusal(problem, status=503)

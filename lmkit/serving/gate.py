@@ -5,6 +5,7 @@ import hmac
 import time
 
 from anyio import to_thread
+from fastapi.security.utils import get_authorization_scheme_param
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,6 +21,8 @@ _SECONDS_OF_PATIENCE = 60
 
 
 class Admission:
+    """The ASGI middleware that admits or refuses each request."""
+
     def __init__(
         self, app: ASGIApp, key: str | None, limits: Limits, metrics: Metrics, routes: set[str]
     ) -> None:
@@ -62,7 +65,8 @@ class Admission:
         return None
 
     def _check_key(self, headers: Headers) -> None:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
+        """FastAPI's `HTTPBearer` runs only after a stranger's body has been read and parsed."""
+        scheme, given = get_authorization_scheme_param(headers.get("authorization"))
         if self._key and not (
             scheme.lower() == "bearer"
             and hmac.compare_digest(given.strip().encode("latin-1"), self._key.encode())

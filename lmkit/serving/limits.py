@@ -32,7 +32,7 @@ class Limits:
 
 
 class Refusal(LmkitError):
-    """`field` is the part of the request at fault. Clients tell refusals apart by `code`."""
+    """An HTTP error. `field` is the part of the request at fault; clients go by `code`."""
 
     def __init__(
         self, message: str, field: str | None = None, status: int = 400, code: str | None = None

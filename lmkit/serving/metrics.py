@@ -7,7 +7,7 @@ _SIZES = tuple(1 << power for power in range(12))
 
 
 class Metrics:
-    """No label holds a client's text, so their number is bounded."""
+    """The Prometheus metrics. No label holds a client's text, so their number is bounded."""
 
     def __init__(self) -> None:
         self.registry = own = CollectorRegistry()

@@ -39,7 +39,7 @@ class _Watch(NamedTuple):
 
 
 class Worker:
-    """With a single thread, two models never fight over the cores. They take turns instead."""
+    """Advances all models' queues in turn, on one thread, so that none fight over the cores."""
 
     def __init__(self) -> None:
         self._queues: dict[Queue, Callable[[int], None]] = {}

@@ -1,4 +1,4 @@
-"""The updates of a run, from any point on, with this worker's batches built ahead of time."""
+"""The data loader: a run's updates from any point on, with this worker's batches built."""
 
 import math
 import os
@@ -20,6 +20,8 @@ PADDING = -1
 
 @dataclass(frozen=True)
 class Update:
+    """One worker's part of an optimiser update."""
+
     phase: int
     epoch: int
     position: int
@@ -30,7 +32,7 @@ class Update:
 
 
 def shard_of(batches: list[np.ndarray], workers: Workers) -> list[tuple[int, np.ndarray]]:
-    """Equally many for every worker, since they exchange weights or gradients as they go."""
+    """This worker's micro-batches. All get equally many, as they exchange gradients."""
     rounds = math.ceil(len(batches) / workers.world_size)
     numbers = range(workers.rank, rounds * workers.world_size, workers.world_size)
     return [(n, batches[n]) if n < len(batches) else (PADDING, batches[-1][:1]) for n in numbers]
@@ -41,7 +43,7 @@ class DataLoader:
         self, phases: list[Examples], ends: tuple[float, ...], settings: Settings, workers: Workers
     ) -> None:
         self._phases, self._settings, self._workers = phases, settings, workers
-        self._ends = [round(share * settings.updates) for share in ends]
+        self._ends = [round(fraction * settings.updates) for fraction in ends]
 
     def _plan(self, state: State) -> Iterator[Update]:
         phase, epoch, position = state.phase, state.epoch, state.position

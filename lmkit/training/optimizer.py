@@ -24,23 +24,23 @@ def learning_rate(options: OptimizerOptions, update: int, total: int) -> float:
     warmup, kind = options.warmup_updates or 0, options.lr_scheduler
     rise = min(update / warmup, 1.0) if warmup else 1.0
     # Counted from the update's start, so that the last one still has a rate above 0.
-    of_all = (update - 1) / total
-    of_rest = max(update - 1 - warmup, 0) / max(total - warmup, 1)
+    progress = (update - 1) / total
+    progress_after_warmup = max(update - 1 - warmup, 0) / max(total - warmup, 1)
     factors = {
-        "linear": 1 - of_rest,
-        "cosine": (1 + math.cos(math.pi * of_rest)) / 2,
+        "linear": 1 - progress_after_warmup,
+        "cosine": (1 + math.cos(math.pi * progress_after_warmup)) / 2,
         "inverse-sqrt": min(math.sqrt(max(warmup, 1) / update), 1.0),
         "constant": 1.0,
-        "wsd": min((1 - of_all) / options.decay_ratio, 1.0),
-        "bert": 1 - of_all if update > warmup else 1.0,
-        "gpt-linear": 1 - of_all,
-        "gpt-cosine": (1 + math.cos(math.pi * of_all)) / 2,
+        "wsd": min((1 - progress) / options.decay_ratio, 1.0),
+        "bert": 1 - progress if update > warmup else 1.0,
+        "gpt-linear": 1 - progress,
+        "gpt-cosine": (1 + math.cos(math.pi * progress)) / 2,
     }
     return (options.lr or 0.0) * rise * factors[kind or "linear"]
 
 
 class Optimizer:
-    """Frozen weights, and those that a task never uses, get no state and no decay."""
+    """AdamW, and Muon if it is chosen. Frozen and unused weights get no state and no decay."""
 
     def __init__(self, model: nn.Module, options: OptimizerOptions) -> None:
         self.options = options
@@ -52,15 +52,15 @@ class Optimizer:
             weight: muon for muon in self._parts for weight in hidden
         }
         rest = [weight for weight in self.weights.values() if weight not in self._owners]
-        tables = {w for name, w in self.weights.items() if name.endswith("embedding.weight")}
-        decayed = [w for w in rest if (w.ndim > 1 or options.decay_all) and w not in tables]
+        embeddings = {w for name, w in self.weights.items() if name.endswith("embedding.weight")}
+        decayed = [w for w in rest if (w.ndim > 1 or options.decay_all) and w not in embeddings]
         exempt = [w for w in rest if not (w.ndim > 1 or options.decay_all)]
         groups = [{"params": decayed, "weight_decay": decay}, {"params": exempt, "weight_decay": 0}]
         # A rare token's vector has few chances to move. The table decays no faster for that.
         scale = options.embedding_lr_scale
         groups.append(
             {
-                "params": [w for w in rest if w in tables],
+                "params": [w for w in rest if w in embeddings],
                 "weight_decay": decay / scale,
                 "scale": scale,
             }

@@ -39,6 +39,8 @@ class ModelWithLoss(nn.Module):
 
 
 class Parallel:
+    """A model wrapped in DDP or FSDP2, or left bare for one worker."""
+
     def __init__(
         self, objective: ModelWithLoss, sample: Batch, options: ScaleOptions, workers: Workers
     ) -> None:

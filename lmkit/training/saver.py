@@ -1,4 +1,7 @@
-"""Writes checkpoints while training goes on."""
+"""Writes checkpoints while training goes on.
+
+torch's `async_save` writes its own sharded layout, and a checkpoint has to be a model folder.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,7 +27,7 @@ _SHARE_FOR_COPIES = 0.15
 
 
 class CheckpointSaver:
-    """Every worker makes the same calls. Training waits only for the copies that are written."""
+    """Saves in a thread, so training waits only for copies. Every worker makes the same calls."""
 
     def __init__(
         self,
@@ -68,10 +71,8 @@ class CheckpointSaver:
         if update != self._update:
             self.wait()
             self._weights = {}
-            self._update, self._weights = (
-                update,
-                self._gathered(self._bundle.model.state_dict().items()),
-            )
+            self._update = update
+            self._weights = self._gathered(self._bundle.model.state_dict().items())
         return self._weights
 
     def save_model(self, name: str, update: int, keep: int = 0, best: Best | None = None) -> None:

@@ -11,15 +11,15 @@ from lmkit.training.state import State
 
 
 class FlopCounter:
-    """The operations of a forward and backward pass in products with the blocks and the table."""
+    """The operations of a forward and backward pass in matmuls with the blocks and the table."""
 
     def __init__(self, model: Model) -> None:
         blocks = model.stack.layers()
         encoder = model.encoder.layers() if isinstance(model, EncoderDecoder) else []
         parts = [part for block in blocks for part in block.children()]
-        of_source = [part.kv for part in parts if isinstance(part, CrossAttention)]
-        self._token = _per_row(blocks) - _per_row(of_source)
-        self._source_token = _per_row(encoder + of_source)
+        kv_projections = [part.kv for part in parts if isinstance(part, CrossAttention)]
+        self._token = _per_row(blocks) - _per_row(kv_projections)
+        self._source_token = _per_row(encoder + kv_projections)
         self._target = _per_row([model.embedding])
 
     def of(self, batch: Batch) -> int:
@@ -35,7 +35,7 @@ def _per_row(modules: list[nn.Module]) -> int:
 
 
 class Speedometer:
-    """Its figures cover the updates since it was last reset."""
+    """Measures throughput over the updates since it was last reset."""
 
     def __init__(self, model: Model, placement: Placement, state: State) -> None:
         self._flops, self._device, self._state = FlopCounter(model), placement.device, state

@@ -24,6 +24,8 @@ _SMALLEST_LOSS_SCALE = 2.0**-10
 
 
 class TrainStep:
+    """The forward pass, the backward pass and the optimiser's step, over micro-batches."""
+
     def __init__(
         self, objective: ModelWithLoss, sample: Batch, settings: Settings, workers: Workers
     ) -> None:

@@ -1,10 +1,13 @@
 """The manual's plug-in, in a process of its own so that its names stay there."""
 
-import re
+import json
 import subprocess
 from pathlib import Path
 
-from tests.support import LMKIT, ROOT, logged, one_thread
+import pytest
+
+from tests.release.pages import TODAY, blocks
+from tests.support import LMKIT, logged, one_thread, sentences, write_lines
 
 CRITERION = """
 import lmkit
@@ -18,7 +21,7 @@ class Doubled(CrossEntropy):
 
 
 def test_user_dir_and_entry_points(corpus, cli):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)[1]
+    example = blocks(TODAY["plugins.md"], "python")[0]
     Path("mine/tasks").mkdir(parents=True)
     Path("mine/tasks/reversal.py").write_text(example)
     Path("site/extra-1.dist-info").mkdir(parents=True)
@@ -33,6 +36,28 @@ def test_user_dir_and_entry_points(corpus, cli):
     (figures,) = logged("checkpoints", "valid")
     assert figures["loss"] == 2 * figures["nll_loss"]
     assert "--user-dir" in cli.fails("generate --input mine/tasks/reversal.py")
+
+
+def test_the_manuals_task_and_criterion_learn(pretrained):
+    (example,) = (x for x in blocks(TODAY["plugins.md"], "python") if "register_criterion" in x)
+    Path("opening.py").write_text(example)
+    for name, seed in (("train", 0), ("dev", 1)):
+        rows = [f"{text},{text.split()[1]}" for text in sentences(100, seed)]
+        write_lines(f"{name}.csv", ["text,label", *rows])
+    (shell,) = (x for x in blocks(TODAY["plugins.md"], "sh") if "opening.py" in x)
+    shell = shell.replace("\\\n", "").replace("roberta-base", str(pretrained("bert")))
+    tuning, predicting = (line.split()[1:] for line in shell.splitlines())
+    quickly = ["--lr", "3e-3", "--max-update", "80", "--save-interval", "0"]
+    subprocess.run([*LMKIT, *tuning, *quickly], env=one_thread(), check=True)
+    (figures,) = logged("checkpoints", "valid")
+    assert figures["accuracy"] > 90 > 2 * figures["majority_accuracy"]
+    assert figures["loss"] == figures["focal_loss"]
+    lines = subprocess.check_output([*LMKIT, *predicting], env=one_thread()).splitlines()
+    labels = [json.loads(line)["label"] for line in lines]
+    right = sum(
+        label == text.split()[1] for label, text in zip(labels, sentences(100, 1), strict=True)
+    )
+    assert right == pytest.approx(figures["accuracy"])
 
 
 def test_mistakes(cli):

@@ -11,6 +11,7 @@ import lmkit
 from lmkit.data.examples import Sequence
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.decoder import Decoder
+from lmkit.generation.kv_cache import KvCache
 from lmkit.generation.prompt_lookup import propose_draft_tokens
 from lmkit.generation.requests import Request
 from lmkit.generation.running_batch import RunningBatch
@@ -146,7 +147,7 @@ def test_a_newcomer_takes_the_place_of_one_that_ends(folder, monkeypatch):
 
 
 def test_the_cache_keeps_to_its_budget_and_stays_in_place(folder, monkeypatch):
-    setting, growths = Setting(folder, cache_memory=2e-4), counting(monkeypatch, Decoder, "grow")
+    setting, growths = Setting(folder, cache_memory=2e-4), counting(monkeypatch, KvCache, "grow")
     setting.scheduler.complete(setting.drawn(60), lambda count: None)
     ((decoder, size, _),) = growths
     assert 1.9e5 < size * decoder.bytes_per_entry <= 2e5
@@ -196,9 +197,9 @@ def test_a_cache_that_does_not_fit_is_made_smaller(folder, monkeypatch):
     def requests(setting):
         return [setting.request([9 + n], beam=2, max_len=8) for n in range(16)]
 
-    expected, grow = (first := Setting(folder)).alone(requests(first)), Decoder.grow
+    expected, grow = (first := Setting(folder)).alone(requests(first)), KvCache.grow
     monkeypatch.setattr(
-        Decoder, "grow", lambda x, size, top: grow(x, size if size < 100 else 1 << 40, top)
+        KvCache, "grow", lambda x, size, top: grow(x, size if size < 100 else 1 << 40, top)
     )
     (setting := Setting(folder)).scheduler.complete(found := requests(setting), lambda count: None)
     for pair in zip(found, expected, strict=True):

@@ -10,15 +10,7 @@ from lmkit.kernels.cpu import native, packed_linear
 from lmkit.kernels.dropout import dropout
 from tests.support import assert_agree, leaves, set_cpu_traits
 
-needs_onednn = pytest.mark.skipif(not linear.has_onednn(), reason="this torch has no oneDNN")
-
-
-@needs_onednn
-def test_onednn_linear():
-    inputs = leaves((37, 24), (50, 24), (50,))
-    assert_agree(
-        linear._WithGradient.apply(*inputs, linear.onednn_linear), F.linear(*inputs), inputs
-    )
+needs_onednn = pytest.mark.skipif(not packed_linear.has_onednn(), reason="this torch has no oneDNN")
 
 
 @needs_onednn
@@ -96,11 +88,8 @@ def test_onednn_meets_few_shapes_and_gives_the_same_rows(monkeypatch):
     layer, shapes = linear.Linear(8, 6), set()
     packed = packed_linear.Fp32Linear(layer.weight, layer.bias)
 
-    def watched(x, **rest):
-        shapes.add(x.shape)
-        return linear.onednn_linear(x, **rest)
-
-    monkeypatch.setattr(packed_linear, "onednn_linear", watched)
+    matmul = packed._matmul
+    monkeypatch.setattr(packed, "_matmul", lambda x: shapes.add(x.shape) or matmul(x))
     for rows in [0, 1, 63, *range(1024, 2048, 3)]:
         x = torch.randn(rows, 8)
         torch.testing.assert_close(packed_linear.GeluInPlace()(packed(x)), F.gelu(layer(x)))

@@ -22,7 +22,7 @@ SIZES = [1, 2, 15, 17, 64, 181, 257, 400]
 def test_products(build):
     for rows, inputs, outputs in draws(40, SIZES, SIZES, SIZES):
         x, weight, bias = given = leaves((rows, inputs), (outputs, inputs), (outputs,))
-        ours = linear._WithGradient.apply(x, weight / 20, bias, native_matmul)
+        ours = linear._Native.apply(x, weight / 20, bias)
         assert_agree(ours, F.linear(x, weight / 20, bias), given)
         total = native_matmul(x, weight / 20, total=torch.ones(rows, outputs))
         torch.testing.assert_close(total, 1 + x @ weight.T / 20, rtol=1e-4, atol=1e-4)

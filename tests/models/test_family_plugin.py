@@ -1,7 +1,6 @@
 """The manual's family, against transformers. It runs in processes of its own, as plug-ins do."""
 
 import json
-import re
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import torch
 import transformers
 
 from tests.peers import random_peer
-from tests.support import LMKIT, ROOT, one_thread, write_lines
+from tests.release.pages import MANUALS, blocks, examples_to_run
+from tests.support import LMKIT, one_thread, write_lines
 
 PROMPTS = [list(range(5, 25)), [9, 7], [30, 6, 6, 11, 20, 8]]
 
@@ -37,9 +37,13 @@ def assert_generates_as(peer, folder):
         assert ours["score"] == pytest.approx(theirs.sequences_scores.item(), abs=1e-4)
 
 
-def test_it_imports_trains_and_exports():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.S)
-    Path("neo.py").write_text(next(each for each in examples if "register_family" in each))
+def families_in(page):
+    return [each for each in blocks(page, "python") if "register_family" in each]
+
+
+@pytest.mark.parametrize(("manual", "name"), examples_to_run(["plugins.md"], families_in))
+def test_it_imports_trains_and_exports(manual, name):
+    Path("neo.py").write_text(*families_in(MANUALS[manual][name]))
     write_lines("prompts.txt", [" ".join(f"w{token}" for token in each) for each in PROMPTS])
     original = random_peer("gpt-neo", "original")
     assert_generates_as(original, "original")

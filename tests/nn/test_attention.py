@@ -63,7 +63,7 @@ def test_whole_sequences(order, rate, build, rule, monkeypatch, kernels):
     plan = PackedAttention(tokens, order == "causal")
     assert len(plan.padding.rows) > 1
     visible = torch.tensor((owner[:, None] == owner) & (as_key <= as_query[:, None]))
-    ours = plan.attend(0, *qkv.unbind(1), *asked(rate, **rule))
+    ours = plan.attend(0, qkv.unbind(1), *asked(rate, **rule))
     assert_agree(ours, reference(qkv, visible, tokens.positions, **rule), [qkv])
 
 
@@ -77,7 +77,7 @@ def test_a_window_scores_pairs_in_proportion_to_the_length(monkeypatch):
     monkeypatch.setattr("lmkit.nn.attention.attention", counting)
     for length in (1024, 8192):
         plan = PackedAttention(PackedTokens.of([[0] * length]), False)
-        plan.attend(0, *torch.zeros(3, length, 2, 4), AttentionRule(0, window=64))
+        plan.attend(0, torch.zeros(3, length, 2, 4).unbind(), AttentionRule(0, window=64))
     assert pairs == [1024 * 192, 8192 * 192]
 
 
@@ -92,7 +92,7 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
     prefill = PrefillAttention(
         PackedTokens.of([[0] * size for size in lengths]), True, None, cache, first
     )
-    prefill.attend(0, *prompts.unbind(1), *asked(0, **rule))
+    prefill.attend(0, prompts.unbind(1), *asked(0, **rule))
     entries = torch.nn.utils.rnn.pad_sequence(first.split(lengths), True, padding_side="left")
     entries = entries.repeat_interleave(beams, 0)
     pasts = [prompt for prompt in prompts.split(lengths) for _ in range(beams)]
@@ -100,7 +100,7 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
         new, (fresh, free) = torch.randn(len(pasts), 3, 2, 4), free.tensor_split([len(pasts)])
         entries = torch.cat([entries, fresh[:, None]], 1)
         plan = DecodeAttention(cache, [Stream(entries, entries[:0], fresh)])
-        ours = plan.attend(0, *new.unbind(1), *asked(0, **rule))
+        ours = plan.attend(0, new.unbind(1), *asked(0, **rule))
         pasts = [torch.cat([past, each[None]]) for past, each in zip(pasts, new, strict=True)]
         expected = [
             reference(x, torch.tensor(True), torch.arange(len(x)), **rule)[-1] for x in pasts

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import re
 import shlex
 import shutil
@@ -51,11 +52,26 @@ FETCHING = {
     ),
 }
 TESTED_BELOW = {"bert/glue", "bart/wmt16_ro_en"}
+# The scores that a word in a table's label stands for.
+KEYS = {x: x for x in ("accuracy", "matthews", "pearson", "spearman", "perplexity", "bertscore")}
+KEYS |= {"f1": "(unigram_)?f1", "em/": "exact_match", "exact": "exact_match"}
+KEYS |= {"rouge": "rouge(1|2|Lsum)", "ndcg": "ndcg@10"}
 
 
 def cells(path):
     rows = [line.split("\t") for line in Path(path).read_text().splitlines()]
     return {(row[0], row[1]): row[2:] for row in rows if row[1:]}
+
+
+def measured(label):
+    """The figures that a validation or `lmkit score` has found, of the kinds that a label names."""
+    logs = [*Path("out").rglob("metrics.jsonl"), *Path().glob("scores.jsonl")]
+    lines = [json.loads(line) for log in logs for line in log.read_text().splitlines()]
+    lines = [line for line in lines if line.get("split") != "train"]
+    lines += [{"perplexity": math.exp(x["nll_loss"])} for x in lines if "nll_loss" in x]
+    named = [key for word, key in KEYS.items() if word in label.lower()] or ["accuracy"]
+    fitting = (line[key] for line in lines for key in line if re.fullmatch("|".join(named), key))
+    return {f"{figure:.2f}" for figure in fitting}
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in TESTED_BELOW])
@@ -66,8 +82,10 @@ def test_a_smoke_run(name, recipe):
         assert logged(printed.partition("The model is ")[2].partition(". ")[0], "train")
         return
     (table,) = Path("out").rglob(f"{name.replace('/', '-')}.tsv")
-    assert (results := cells(table))
-    assert all(re.fullmatch(r"[-\d./]+", ours) for ours, _ in results.values())
+    results = cells(table)
+    assert results
+    for (row, column), (ours, _) in results.items():
+        assert set(ours.split("/")) <= measured(f"{row} {column}"), (row, column)
     assert table.with_suffix(".md").read_text() in printed
     is_drawn = name in ("gpt/layers", "gpt/zero_shot", "bert/updates", "bart/objectives")
     assert any(Path("out").glob("*.png")) == is_drawn

@@ -52,6 +52,18 @@ def answer(line):
     os._exit(0)
 
 
+def note_scores():
+    """Keeps what each `lmkit score` finds in scores.jsonl, for tests to compare with the tables."""
+    from lmkit.commands import score
+
+    def noting(scoring=score.score, **options):
+        with open("scores.jsonl", "a") as file:  # noqa: PTH123
+            print(json.dumps(found := scoring(**options)), file=file)
+        return found
+
+    score.score = noting
+
+
 def warm_up():
     """Does once what every call would do. Nothing here may start a thread, which a fork lacks."""
     import gc
@@ -72,6 +84,7 @@ def warm_up():
     for name in ("preprocess", "pretrain", "finetune", "predict", "generate", "score", "search"):
         with suppress(SystemExit), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             main.main([name, "--device", "none"])
+    note_scores()
     gc.freeze()
 
 

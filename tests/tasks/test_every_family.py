@@ -1,4 +1,4 @@
-"""Each later family does each task, from a folder that transformers saved."""
+"""The contract of a family: it does each task, from a folder that transformers saved."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,9 @@ import pytest
 
 import lmkit
 from lmkit.criteria.base import token_losses
-from tests.peers import SUCCESSORS, random_peer
+from lmkit.registry import families
+from tests import peers
+from tests.peers import random_peer
 from tests.support import assert_same_weights, logged, write_lines
 
 TEXTS = [" ".join(f"w{5 + (n * step) % 35}" for n in range(step + 2)) for step in (1, 2, 3, 11)]
@@ -32,10 +34,8 @@ OF_ENCODERS = [
 OF_ENCODER_DECODERS = ["denoising", "masked-seq2seq"]
 # These differ from RoBERTa and T5 only in their names and defaults.
 TWINS = ("xlm-roberta", "camembert", "mt5")
-KINDS = [
-    pytest.param(kind, marks=[pytest.mark.slow] * (kind in TWINS))
-    for kind in (*SUCCESSORS, "t5-encoder")
-]
+EVERY_KIND = (*peers.KINDS, *peers.SUCCESSORS, "t5-encoder", "lstm")
+KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind in TWINS)) for kind in EVERY_KIND]
 STEPS = {
     "max_update": 6,
     "lr": 3e-3,
@@ -47,6 +47,9 @@ STEPS = {
 
 
 def model_of(kind):
+    if kind == "lstm":  # transformers has none.
+        lmkit.preprocess(train=write_lines("t.txt", TEXTS), tokenizer=model_of("gpt2"), destdir="t")
+        return lmkit.pretrain("t", arch="lstm-tiny", width=32, max_update=1, save_dir="lstm")
     name = "T5EncoderModel" if kind == "t5-encoder" else None
     depths = {"t5": "num_decoder_layers", "mbart": "decoder_layers", "marian": "decoder_layers"}
     shallow = {depths[kind]: 1} if kind in depths else {}
@@ -65,13 +68,19 @@ def assert_learned(run):
     assert losses[-1] < losses[0], run
 
 
+def test_no_family_is_left_out():
+    assert families.entries().keys() <= set(EVERY_KIND)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_task_learns_and_runs_in_fp32_and_int8(kind):
     model = model_of(kind)
     for task, rows in ROWS.items():
+        if (kind, task) == ("lstm", "seq2seq"):
+            continue
         files = {"train": write_lines(f"{task}.jsonl", map(json.dumps, rows)), "save_dir": task}
         lora = {"lora_rank": 2, "lora_targets": "query,value,feed-forward"}
-        options = STEPS | (lora if task in ("classification", "seq2seq") else {})
+        options = STEPS | (lora if task in ("classification", "seq2seq") and kind != "lstm" else {})
         assert_learned(lmkit.finetune(model=model, task=task, **files, **options))
         found = {}
         for precision in ("fp32", "int8"):
@@ -86,14 +95,17 @@ def test_each_task_learns_and_runs_in_fp32_and_int8(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_objective_learns_or_is_refused_with_those_that_fit(kind):
-    model, has_two_stacks = model_of(kind), kind in ("mbart", "marian", "t5", "mt5")
+    model, has_two_stacks = model_of(kind), kind in ("bart", "mbart", "marian", "t5", "mt5")
     lmkit.preprocess(train=write_lines("corpus.txt", [*TEXTS, ""] * 2), tokenizer=model)
     fitting = OF_ENCODER_DECODERS if has_two_stacks else OF_ENCODERS
+    fitting = ["causal-lm"] if kind in ("gpt", "gpt2", "lstm") else fitting
     for task in fitting:
         options = STEPS | {"max_update": 15, "lr": 1e-2}
         assert_learned(lmkit.pretrain(model=model, task=task, save_dir=task, **options))
     unfit = "masked-lm" if has_two_stacks else "denoising"
-    with pytest.raises(lmkit.LmkitError, match=f"{unfit} needs .* {kind} .*: ") as refusal:
+    with pytest.raises(
+        lmkit.LmkitError, match=f"{unfit} needs .* {kind.rstrip('2')} .*: "
+    ) as refusal:
         lmkit.pretrain(model=model, task=unfit)
     assert str(refusal.value).endswith(", ".join(sorted(fitting)))
 

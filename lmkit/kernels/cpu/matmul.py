@@ -12,11 +12,11 @@ from lmkit.kernels.cpu import native
 
 FP32, FP16, INT8 = range(3)
 FREE_ROWS = 6
-"""A product for so many is one tile, and takes about as long as for one."""
+"""A matmul for so many is one tile, and takes about as long as for one."""
 
 
 class NativeLinear(nn.Module):
-    """Weights are kept in fp16 if that changes none of them. Sums are fp32 either way."""
+    """A linear layer with packed weights: int8, or fp16 if that changes none, or else fp32."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None, int8: bool, kernels: ctypes.CDLL
@@ -91,7 +91,7 @@ def native_matmul(
 ) -> Tensor:
     """`F.linear` for a weight that changes. It adds to a `total` in the place of a bias.
 
-    Several products can share the weight's `packed_weight`.
+    Several matmuls can share the weight's `packed_weight`.
     """
     kernels: Any = native.library()
     (outputs, inputs), threads = weight.shape, torch.get_num_threads()

@@ -11,18 +11,15 @@ from torch import Tensor, nn
 from lmkit.kernels.activations import name_of
 from lmkit.kernels.cpu import native
 from lmkit.kernels.cpu.matmul import NativeLinear
-from lmkit.kernels.linear import (
-    KERNEL_IS_MISSING,
-    TYPICAL_ROWS,
-    Linear,
-    has_onednn,
-    onednn_linear,
-    pack_for_onednn,
-)
+from lmkit.kernels.linear import Linear
 from lmkit.runtime.lazy_weights import values_of
 
 # Quantising takes several passes, which are cheap only while the numbers stay in the cache.
 _NUMBERS_PER_PASS = 1 << 19
+
+# oneDNN lays a weight out for an expected number of rows; the result serves any number.
+_TYPICAL_ROWS = 64
+_KERNEL_IS_MISSING = (AttributeError, RuntimeError, NotImplementedError)
 
 Matmul = Callable[[Tensor], Tensor]
 
@@ -32,18 +29,13 @@ def _row_step(rows: int) -> int:
     return 1 << max(rows.bit_length() - 6, 0)
 
 
-def rows_to_add(rows: int) -> int:
-    """With so many more, no layer has to copy its input to reach one of those shapes."""
-    return -rows % _row_step(rows)
-
-
 def _in_few_shapes(matmul: Matmul, x: Tensor) -> Tensor:
-    extra = rows_to_add(len(x))
+    extra = -len(x) % _row_step(len(x))
     return matmul(torch.cat([x, x[:extra]]))[: len(x)] if extra else matmul(x)
 
 
 class GeluInPlace(nn.Module):
-    """torch's exact GELU is oneDNN's too. A block has no other use for the input."""
+    """The exact GELU in few shapes, as it is oneDNN's too. It overwrites its input."""
 
     def forward(self, x: Tensor) -> Tensor:
         odd = len(x) % _row_step(len(x)) if x.is_cpu else 0
@@ -53,15 +45,31 @@ class GeluInPlace(nn.Module):
 
 
 class Fp32Linear(nn.Module):
+    """A linear layer on oneDNN's kernel, for where lmkit's own are missing or slower."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._weight = pack_for_onednn(weight)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
         self._bias = None if bias is None else bias.detach().clone()
         self.then = ("none", "")
+        """An activation and its variant, which is applied while the result is in the cache."""
 
     def forward(self, x: Tensor) -> Tensor:
-        matmul = partial(onednn_linear, weight=self._weight, bias=self._bias, then=self.then)
-        return _in_few_shapes(matmul, x)
+        return _in_few_shapes(self._matmul, x)
+
+    def _matmul(self, x: Tensor) -> Tensor:
+        name, variant = self.then
+        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, name, [], variant)
+
+
+@functools.cache
+def has_onednn() -> bool:
+    """Its kernels are private to torch, and so are probed before use."""
+    x = torch.arange(32.0, device="cpu").view(4, 8)
+    try:
+        return torch.equal(Fp32Linear(x, None)(x), x @ x.T)
+    except _KERNEL_IS_MISSING:
+        return False
 
 
 def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
@@ -77,9 +85,9 @@ def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
 
 
 def onednn_int8(weight: Tensor, scales: Tensor) -> Matmul:
-    """The product with an int8 weight, of rows that lie within 127 of zero and are rounded."""
+    """The matmul with an int8 weight, of rows that lie within 127 of zero and are rounded."""
     # The kernel ignores strides, and GPT's published weights are transposed views.
-    packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), [TYPICAL_ROWS, weight.size(1)])
+    packed = torch.ops.onednn.qlinear_prepack(weight.contiguous(), [_TYPICAL_ROWS, weight.size(1)])
     zeros = torch.zeros(len(weight), dtype=torch.long)
 
     def matmul(x: Tensor) -> Tensor:
@@ -96,7 +104,7 @@ def onednn_int8(weight: Tensor, scales: Tensor) -> Matmul:
 def safe_levels() -> int:
     """The largest integer weight that is safe, or 0. Without VNNI, pairs of products saturate."""
     ones = torch.ones(32, 64, device="cpu")
-    with suppress(*KERNEL_IS_MISSING):
+    with suppress(*_KERNEL_IS_MISSING):
         for levels in (127, 63):
             matmul = onednn_int8((levels * ones).to(torch.int8), torch.ones(32, device="cpu"))
             if (matmul(127 * ones) == 64 * 127 * levels).all():
@@ -163,7 +171,7 @@ def pack_linear_layers(model: nn.Module, int8: bool = False, few_rows: bool = Fa
         layer = model.get_submodule(name)
         if isinstance(layer, nn.GELU) and layer.approximate == "none" and ".blocks." in name:
             model.set_submodule(name, GeluInPlace())
-        # A head's few products cost nothing, and decide the answer.
+        # A head's few matmuls cost nothing, and decide the answer.
         elif isinstance(layer, Linear):
             weight, bias = values_of(layer.weight), values_of(layer.bias)
             if faster := packed_linear(weight, bias, int8 and ".blocks." in name, few_rows):

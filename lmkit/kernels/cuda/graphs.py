@@ -1,4 +1,4 @@
-"""Runs a step again and again. On a GPU it is captured as a CUDA graph, and then replayed."""
+"""CUDA graphs: a decoding step is captured once for each shape, and then replayed."""
 
 import functools
 import threading
@@ -15,7 +15,7 @@ from lmkit.runtime.devices import traits_of
 from lmkit.runtime.memory import is_out_of_memory
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
-"""From a state and a feed to the next state, of the same shapes, and a report. All are tensors, in
+"""From a state and inputs to the next state, of the same shapes, and a report. All are tensors, in
 any lists and tuples. It must be safe to run twice, and must neither read from nor ask the host."""
 
 _MOST_GRAPHS = 64
@@ -76,7 +76,7 @@ class _Graph:
 
 
 class CudaGraphs:
-    """Keeps a graph for each kind and shape of step that it has met lately."""
+    """Runs steps, on a GPU through a graph for each kind and shape that it has met lately."""
 
     def __init__(self, device: torch.device) -> None:
         self.has_fixed_shapes = traits_of(device).uses_cuda_graphs
@@ -90,7 +90,7 @@ class CudaGraphs:
     def run(
         self, kind: Hashable, step: Step, state: Any, all_inputs: list[Any]
     ) -> tuple[Any, list[Any]]:
-        """A step for each feed. Returns the last state, and all the reports."""
+        """A step for each of the inputs. Returns the last state, and all the reports."""
         key = self.has_fixed_shapes and (
             kind,
             *(x.shape for x in tree_leaves((state, all_inputs[0]))),

@@ -97,10 +97,8 @@ class Classification(Labelling):
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Without the scores, which would take memory for each row and each class."""
-        names, best = (
-            self.labels,
-            self.answers(columns, engine, lambda x: x.argmax(1)),
-        )
+        names = self.labels
+        best = self.answers(columns, engine, lambda x: x.argmax(1))
         return [names[int(number)] for number in best], self.references(columns)
 
     def references(self, columns: Columns) -> list[list[Any]]:

@@ -35,7 +35,6 @@ from lmkit.tasks.common.labelled import (
 )
 from lmkit.tasks.common.lengths import LengthOptions, cut_to_fit
 from lmkit.tasks.common.prompts import with_prompt
-from lmkit.tasks.common.similarity import DISTANCE_ORDERS
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,7 @@ class PromptOptions(EmbeddingOptions):
     prompt_name: str | None = option(None, "Use the model's prompt of this name, such as query.")
 
 
+DISTANCE_ORDERS = {"manhattan": 1, "euclidean": 2}
 _PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 

@@ -32,7 +32,7 @@ class RegressionState(SequenceState):
 
 @register_task("regression")
 class Regression(SequenceLevelTask):
-    """The head learns standardised values, so that prices train as well as ratings do."""
+    """Predicts a value. The head learns it standardised, so prices train as well as ratings."""
 
     State = RegressionState
     state: RegressionState

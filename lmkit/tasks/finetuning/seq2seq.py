@@ -236,9 +236,11 @@ class Seq2seq(GenerativeTask):
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         sources, targets = columns["source"], columns["target"]
         source_limit, target_limit = self._limits()
-        of_sources, of_targets = (_length_counts(columns, side) for side in ("source", "target"))
-        _report_cut(of_sources, "sources", source_limit)
-        _report_cut(of_targets, "targets", target_limit)
+        source_lengths, target_lengths = (
+            _length_counts(columns, side) for side in ("source", "target")
+        )
+        _report_cut(source_lengths, "sources", source_limit)
+        _report_cut(target_lengths, "targets", target_limit)
 
         def size_for(source: Any, target: Any) -> Any:
             source, target = np.minimum(source, source_limit), np.minimum(target, target_limit)
@@ -248,7 +250,7 @@ class Seq2seq(GenerativeTask):
                 source + target + self._template.overhead(2) - 1 + self._two_stream * (target + 1)
             )
 
-        longest = size_for(of_sources[-1, 0], of_targets[-1, 0])
+        longest = size_for(source_lengths[-1, 0], target_lengths[-1, 0])
         sizes = sizes_of(
             len(sources),
             lambda n: size_for(sources.lengths_at(n), targets.lengths_at(n)),
@@ -278,10 +280,8 @@ class Seq2seq(GenerativeTask):
         if targets is None:
             raise LmkitError("this model scores targets given inputs; name the targets with --ref")
         columns = {"source": Ragged.of(inputs, np.int64), "target": Ragged.of(targets, np.int64)}
-        examples, forced = (
-            self.examples(columns),
-            0 if self._in_one_stack else len(self._template.opening),
-        )
+        examples = self.examples(columns)
+        forced = 0 if self._in_one_stack else len(self._template.opening)
 
         def build(index: int, rng: LazyRandom) -> Example:
             """BART's <s> is given in generation, and so is no prediction."""

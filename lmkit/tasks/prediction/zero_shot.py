@@ -80,10 +80,8 @@ class ZeroShot(Task):
             columns["text"].lengths, list(map(len, self.tokenizer.encode(self._sentences)))
         )
         engine.caller.admit_tokens(int(pairs.clip(max=self.bundle.config.positions).sum()))
-        score, size = (
-            self._entailed if self._judge else self._continued,
-            max(_PAIRS_AT_ONCE // len(self._labels), 1),
-        )
+        score = self._entailed if self._judge else self._continued
+        size = max(_PAIRS_AT_ONCE // len(self._labels), 1)
         with tallying_cuts() as cuts:
             parts = [score(texts[n : n + size], engine) for n in range(0, len(texts), size)]
         report_cut_tally(cuts)

@@ -66,8 +66,8 @@ class Denoising(Pretraining, GenerativeTask):
         origins = self._noise(text, corpus.breaks(start, end) - start, rng).origins
         masks = np.flatnonzero(origins == Noised.MASK)
         source = text[origins]
-        mask, share = tokenizer["mask"], self.options.random_token_prob
-        source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, share, rng)
+        mask, fraction = tokenizer["mask"], self.options.random_token_prob
+        source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, fraction, rng)
         # Inserted masks can make the source longer than the text that it came from.
         if (excess := len(source) + self.template.overhead(1) - self.length) > 0:
             source = np.delete(source, masks[:excess])
@@ -80,7 +80,7 @@ class Denoising(Pretraining, GenerativeTask):
         return Sequence(ids, targets=target, hidden=hidden, source=self.framed(source))
 
     def _noise(self, text: np.ndarray, breaks: np.ndarray, rng: Generator) -> Noised:
-        kinds, share = self.options.noise, self.options.mask_prob
+        kinds, fraction = self.options.noise, self.options.mask_prob
         by_word = self.options.mask_whole_words
         starts_word = self.tokenizer.word_starts[text] if by_word else np.ones(len(text), bool)
         starts_word[0] = starts_word[breaks] = True
@@ -88,11 +88,11 @@ class Denoising(Pretraining, GenerativeTask):
         if "permute" in kinds:
             noised = noised.permute(breaks, rng)
         if "delete" in kinds:
-            noised = noised.delete(share, starts_word, rng)
+            noised = noised.delete(fraction, starts_word, rng)
         if "infill" in kinds:
-            noised = noised.infill(share, self.options.poisson_lambda, starts_word, rng)
+            noised = noised.infill(fraction, self.options.poisson_lambda, starts_word, rng)
         if "mask" in kinds:
-            noised = noised.mask(share, starts_word, rng)
+            noised = noised.mask(fraction, starts_word, rng)
         return noised.rotate(rng) if "rotate" in kinds else noised
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:

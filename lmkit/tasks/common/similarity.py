@@ -1,3 +1,0 @@
-"""The measures by which two embeddings are compared."""
-
-DISTANCE_ORDERS = {"manhattan": 1, "euclidean": 2}
