@@ -42,14 +42,11 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
     known = [BarColumn(None), MofNCompleteColumn(), TimeRemainingColumn()]
     unknown = [SpinnerColumn(), TextColumn("{task.completed:,}"), TimeElapsedColumn()]
     *amount, clock = known if total else unknown
-    columns: list[Any] = [
+    bar = Progress(
         TextColumn(title, markup=False),
         *amount,
         TextColumn("{task.fields[note]}"),
         clock,
-    ]
-    bar = Progress(
-        *columns,
         console=errors,
         transient=True,
         redirect_stdout=False,
@@ -102,9 +99,9 @@ def _show_table(rows: list[dict[str, Any]]) -> None:
 def _cell(value: Any, digits: int = 2) -> str:
     if isinstance(value, dict):
         return " | ".join(map(_cell, value.values()))
-    text = (
-        f"{value:.{digits}f}" if isinstance(value, float) else "-" if value is None else str(value)
-    )
+    if isinstance(value, float):
+        return f"{value:.{digits}f}"
+    text = "-" if value is None else str(value)
     return spelled_out(text).replace("\n", "\\n").replace("\t", "\\t")
 
 

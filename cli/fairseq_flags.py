@@ -35,16 +35,15 @@ _VALUES = {
     },
 }
 # How fairseq says that an option is not set.
-_UNSET = {"--max-update": "0", "--max-epoch": "0"} | dict.fromkeys(
-    (
-        "--patience",
-        "--sampling-topk",
-        "--sampling-topp",
-        "--keep-last-epochs",
-        "--keep-interval-updates",
-    ),
-    "-1",
-)
+_UNSET = {
+    "--max-update": "0",
+    "--max-epoch": "0",
+    "--patience": "-1",
+    "--sampling-topk": "-1",
+    "--sampling-topp": "-1",
+    "--keep-last-epochs": "-1",
+    "--keep-interval-updates": "-1",
+}
 # lmkit does these unasked. A flag that takes a value lists the ones that hold; "" is any.
 _IMPLIED_SWITCHES = """
     --joined-dictionary --only-source --share-all-embeddings --share-decoder-input-output-embed
@@ -98,10 +97,6 @@ _ADVICE = {
     "--sentence-avg --prefix-size --left-pad-source --power --end-learning-rate --dataset-impl "
     "--init-token --separator-token": "",
 }
-
-
-def accepted() -> set[str]:
-    return {*_SWITCHES, *_RENAMED, *_IMPLIED_SWITCHES.split(), *_IMPLIED_VALUES}
 
 
 def translate(arguments: list[str], own: Collection[str]) -> list[str]:

@@ -4,11 +4,11 @@ import hashlib
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -25,7 +25,7 @@ from lmkit.io.readers.datasets import dataset_name
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import require_rereadable
 from lmkit.io.readers.windows import in_windows
-from lmkit.preprocessing.hold_out import divided
+from lmkit.preprocessing.hold_out import Reader, divided
 from lmkit.preprocessing.pieces import Pieces, Unit
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
@@ -34,8 +34,9 @@ from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, train_tokenizer
 
-_SMALLEST_PIECE, _LARGEST_PIECE, _FEWEST_PIECES = 1 << 18, 1 << 23, 256
-"""In characters, and as a number."""
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 18, 1 << 23
+"""In characters."""
+_FEWEST_PIECES = 256
 _UNIT_BYTES = 1 << 26
 
 
@@ -59,9 +60,7 @@ def binarize(
         _working_in(folder, destination, is_shared),
     ):
         tokenizer = _tokenizer(raw, reused, new, folder)
-        size = sum(
-            path.stat().st_size for x in raw.splits.values() for path in x.paths if path.is_file()
-        )
+        size = sum(_bytes_in(path) for inputs in raw.splits.values() for path in inputs.paths)
         piece = min(max(size // _FEWEST_PIECES, _SMALLEST_PIECE), _LARGEST_PIECE)
         processes = min(processes, size // piece) if size else processes
         pieces = Pieces(folder, partial(schema.encode, tokenizer=tokenizer), max(processes, 1))
@@ -70,10 +69,7 @@ def binarize(
             for name, inputs, reads in _readers(raw)
         }
         with progress.track("tokenising") as report:
-            pieces.complete(
-                [x for units in splits.values() for x in units],
-                progress.counter(report, 0, "texts"),
-            )
+            pieces.complete(list(chain(*splits.values())), progress.counter(report, 0, "texts"))
         with filelock.FileLock(folder / "joining.lock"):
             if not (destination / MANIFEST).exists():
                 for earlier in work.glob("*.done"):
@@ -167,39 +163,23 @@ def _training_text(raw: RawData, schema: Schema, sides: int | None = None) -> It
     require_rereadable(inputs.paths, "training a tokenizer", "pass --tokenizer")
     # The second reading says what there is to say about the files.
     with progress.quiet(), progress.track("sampling text") as report:
-        for count, record in enumerate(schema.read(_afresh(inputs))):
+        for count, record in enumerate(schema.read(inputs.with_new_counts())):
             yield from schema.texts(record)[:sides]
             if count % 10_000 == 0:
                 report(count, "")
 
 
-def _afresh(inputs: Inputs) -> Inputs:
-    """With tallies of its own."""
-    own = copy(inputs)
-    own.counts, own.layouts = Counter(), Counter()
-    return own
-
-
-_Reader = Callable[[Inputs], Iterable[Any]]
-
-
-def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[_Reader]]]:
+def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[Reader]]]:
     """For each split, a reader for each unit. Only a corpus' files can be read apart."""
     for split, inputs in raw.splits.items():
         if split == "train" and raw.valid_fraction:
-            for name, own, read in divided(inputs, schema_of(raw.task), raw.valid_fraction):
-                yield name, own, [partial(_tallied, own, read)]
+            for name, read in divided(inputs, schema_of(raw.task), raw.valid_fraction).items():
+                yield name, inputs, [read]
         elif raw.task == TEXT:
             groups = in_windows(inputs.files, _bytes_in, sys.maxsize, _UNIT_BYTES)
             yield split, inputs, [partial(read_corpus, files=files) for files in groups]
         else:
             yield split, inputs, [schema_of(raw.task).read]
-
-
-def _tallied(known: Inputs, read: Callable[[], Iterable[Any]], inputs: Inputs) -> Iterable[Any]:
-    inputs.counts.update(known.counts)
-    inputs.layouts.update(known.layouts)
-    return read()
 
 
 def _bytes_in(path: Path) -> int:
@@ -209,13 +189,13 @@ def _bytes_in(path: Path) -> int:
 def _units(
     split: str,
     inputs: Inputs,
-    readers: list[_Reader],
+    readers: list[Reader],
     schema: Schema,
     tokenizer: Tokenizer,
     size: int,
 ) -> list[Unit]:
-    def read(reader: _Reader, summary: dict[str, Any]) -> Iterator[list[Any]]:
-        own = _afresh(inputs)
+    def read(reader: Reader, summary: dict[str, Any]) -> Iterator[list[Any]]:
+        own = inputs.with_new_counts()
         for number, records in enumerate(in_windows(reader(own), schema.size, sys.maxsize, size)):
             if not number:
                 _refuse_ids(records, schema, inputs, tokenizer)
@@ -256,11 +236,8 @@ def _join(
 def _join_split(
     raw: RawData, split: str, units: list[Unit], pieces: Pieces, tokenizer: Tokenizer, folder: Path
 ) -> dict[str, Any]:
-    inputs, counts, layouts = (
-        raw.splits.get(split) or raw.splits["train"],
-        Counter[str](),
-        Counter[str](),
-    )
+    inputs = raw.splits.get(split) or raw.splits["train"]
+    counts, layouts = Counter[str](), Counter[str]()
     tokens = unknown = 0
 
     def blocks() -> Iterator[Columns]:

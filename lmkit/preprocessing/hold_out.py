@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
@@ -16,6 +16,9 @@ from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import require_rereadable
 from lmkit.options import option
 from lmkit.tasks.schema import CorpusSchema, Schema
+
+Reader = Callable[[Inputs], Iterable[Any]]
+"""Yields records, and counts what it has read in its argument."""
 
 
 @dataclass(frozen=True)
@@ -123,10 +126,8 @@ def _chosen(rows: list[_Row], fraction: float) -> set[int]:
     return _held_out(rows, _groups([row.keys[:1] for row in rows]), fraction)
 
 
-def divided(
-    inputs: Inputs, schema: Schema, fraction: float
-) -> Iterator[tuple[str, Inputs, Callable[[], Iterator[Any]]]]:
-    """Each split's name, its tallies and what reads its records."""
+def divided(inputs: Inputs, schema: Schema, fraction: float) -> dict[str, Reader]:
+    """A reader of the training records, and one of those that are held out for validation."""
     require_rereadable(inputs.paths, "--valid-fraction")
     # This reading says what there is to say about the files.
     if isinstance(schema, CorpusSchema):
@@ -143,17 +144,14 @@ def divided(
         )
     progress.log.info("read %s", ", ".join(f"{n:,} {name}" for name, n in inputs.counts.items()))
 
-    def records(wanted: bool) -> Iterator[Any]:
-        read = schema.read(replace(inputs, counts=Counter(), layouts=Counter()))
+    def records(wanted: bool, own: Inputs) -> Iterator[Any]:
+        own.counts[unit] = len(held) if wanted else len(rows) - len(held)
+        own.layouts.update(inputs.layouts)
+        read = schema.read(inputs.with_new_counts())
         for number in chain.from_iterable([n] * row.records for n, row in enumerate(rows)):
             with progress.quiet():
                 record = next(read)
             if (number in held) == wanted:
                 yield record
 
-    for split, count in (("train", len(rows) - len(held)), ("valid", len(held))):
-        yield (
-            split,
-            replace(inputs, counts=Counter({unit: count})),
-            partial(records, split == "valid"),
-        )
+    return {"train": partial(records, False), "valid": partial(records, True)}

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -42,13 +42,11 @@ class Pieces:
     def __init__(self, folder: Path, encode: Encode, processes: int) -> None:
         self._folder, self._encode, self._processes = folder, encode, processes
         self._under_way: deque[tuple[Future[None], filelock.BaseFileLock]] = deque()
-        self._submit: Any = None
-        self._stack = ExitStack()
 
     def complete(self, units: list[Unit], on_piece: Callable[[int], None]) -> None:
         """Takes the units that no one else is reading, and then helps with the rest."""
         try:
-            with self._stack:
+            with _executor(self._encode, self._processes) as self._submit:
                 for unit in units:
                     if self._missing(unit) and (lock := self._claim(self._folder / unit.name)):
                         try:
@@ -64,7 +62,6 @@ class Pieces:
                 "a process that tokenises was killed, perhaps for lack of memory"
             ) from None
         finally:
-            self._submit = None
             while self._under_way:
                 self._under_way.pop()[1].release()
 
@@ -117,20 +114,11 @@ class Pieces:
             path = self._path(unit, summary["pieces"])
             summary["pieces"] += 1
             if not path.exists() and (lock := self._claim(path)):
-                self._start(records, path, lock)
+                self._under_way.append((self._submit(records, path), lock))
+                self._wait_for_own(self._processes)
                 on_piece(len(records))
         with filelock.FileLock(self._folder / "summaries.lock"):
             write_json(self._folder / f"{unit.name}.json", summary)
-
-    def _start(self, records: list[Any], path: Path, lock: filelock.BaseFileLock) -> None:
-        if self._submit is None and self._processes > 1 and hasattr(os, "fork"):
-            pool: Any = self._stack.enter_context(_forked(self._encode, self._processes))
-            self._submit = partial(pool.submit, _store_as_forked)
-        elif self._submit is None:
-            pool = self._stack.enter_context(ThreadPoolExecutor(1))
-            self._submit = partial(pool.submit, _store, self._encode)
-        self._under_way.append((self._submit(records, path), lock))
-        self._wait_for_own(self._processes)
 
     def _wait_for_own(self, allowed: int) -> None:
         while len(self._under_way) > allowed:
@@ -143,13 +131,18 @@ def _lock_of(path: Path) -> filelock.BaseFileLock:
 
 
 @contextmanager
-def _forked(encode: Encode, processes: int) -> Iterator[ProcessPoolExecutor]:
-    """Forked, since a new interpreter would run the user's script again."""
+def _executor(encode: Encode, processes: int) -> Iterator[Callable[..., Future[None]]]:
+    """Yield a function that has a piece's records encoded and saved in the background."""
+    if processes == 1 or not hasattr(os, "fork"):
+        with ThreadPoolExecutor(1) as thread:
+            yield partial(thread.submit, _store, encode)
+        return
+    # Forked, since a new interpreter would run the user's script again.
     context = multiprocessing.get_context("fork")
     with environment(TOKENIZERS_PARALLELISM="false"):
         pool = ProcessPoolExecutor(processes, context, _settle_in, (encode,))
         try:
-            yield pool
+            yield partial(pool.submit, _store_as_forked)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -176,9 +169,9 @@ def _store_as_forked(records: list[Any], path: Path) -> None:
 def _store(encode: Encode, records: list[Any], path: Path) -> None:
     arrays: dict[str, Any] = {}
     for name, column in encode(records).items():
-        is_ragged = isinstance(column, Ragged)
-        arrays |= (
-            {name: column.values, f"{name}.idx": column.offsets} if is_ragged else {name: column}
-        )
+        if isinstance(column, Ragged):
+            arrays |= {name: column.values, f"{name}.idx": column.offsets}
+        else:
+            arrays[name] = column
     with writing_durably(path) as file:
         np.savez(file, **arrays)

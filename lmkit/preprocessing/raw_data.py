@@ -39,20 +39,13 @@ class RawData:
 
     @classmethod
     def named_by(
-        cls,
-        flags: Flags,
-        task: str | None,
-        usual: str | None,
-        fetched: tuple[str, ...] = SPLITS,
+        cls, flags: Flags, task: str | None, usual: str | None, fetched: tuple[str, ...] = SPLITS
     ) -> "RawData":
         """`fetched` are the splits to take of a --dataset that is given no files."""
-        reading, fraction = (
-            resolve(ReadOptions, flags),
-            resolve(HoldOutOptions, flags).valid_fraction,
-        )
-        files = or_from_hub(
-            resolve(FileOptions, flags), reading, ("train",) if fraction else fetched
-        )
+        reading = resolve(ReadOptions, flags)
+        fraction = resolve(HoldOutOptions, flags).valid_fraction
+        fetched = ("train",) if fraction else fetched
+        files = or_from_hub(resolve(FileOptions, flags), reading, fetched)
         splits = find_inputs(files, reading)
         if not splits:
             raise LmkitError("name the input with --train, or with --trainpref, -s and -t")

@@ -87,12 +87,8 @@ def _entity_cases(
 ) -> Iterator[_Case]:
     """An entity with other edges counts twice: as one missed, and as one made up."""
     right, found = ({(a, b): kind for kind, a, b in entities(tags)} for tags in (gold, output))
-    listed = own.get("entities")
-    scores = (
-        [each.get("score") for each in listed if isinstance(each, dict)]
-        if isinstance(listed, list)
-        else []
-    )
+    listed = own["entities"] if isinstance(own.get("entities"), list) else []
+    scores = [each.get("score") for each in listed if isinstance(each, dict)]
     confidences, words = dict(zip(sorted(found), scores, strict=False)), given.get("words", ())
     for span in sorted({*right, *found}):
         origin = {"row": number, "entity": " ".join(words[slice(*span)]), "input": " ".join(words)}

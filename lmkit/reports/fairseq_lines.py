@@ -17,9 +17,8 @@ _ORDERS = range(4)
 def without_bpe(text: str, mark: str | None) -> str:
     if mark == "sentencepiece":
         return text.replace(" ", "").replace("▁", " ").strip()
-    return (
-        f"{text} ".replace("@@ " if mark == "subword_nmt" else mark, "").rstrip() if mark else text
-    )
+    mark = "@@ " if mark == "subword_nmt" else mark
+    return f"{text} ".replace(mark, "").rstrip() if mark else text
 
 
 class FairseqLines:
@@ -34,9 +33,8 @@ class FairseqLines:
 
         self._tokenizer, self._mark, self._tallies = tokenizer, mark, tallies
         self._in_words = isinstance(tokenizer.backend.model, models.WordLevel)
-        self._bleu = BLEU(
-            force=True, tokenize="none" if self._in_words else tokenizer_for(references)
-        )
+        tokenize = "none" if self._in_words else tokenizer_for(references)
+        self._bleu = BLEU(force=True, tokenize=tokenize)
 
     def lines(
         self,
@@ -74,9 +72,8 @@ class FairseqLines:
         tallies = self._tallies
         if not tallies["reflen"]:
             return []
-        matched, written = (
-            [tallies[f"{kind}{n}"] for n in _ORDERS] for kind in ("matched", "written")
-        )
+        matched = [tallies[f"matched{n}"] for n in _ORDERS]
+        written = [tallies[f"written{n}"] for n in _ORDERS]
         score = self._bleu.compute_bleu(matched, written, tallies["syslen"], tallies["reflen"])
         precisions = "/".join(f"{each:.1f}" for each in score.precisions)
         return [

@@ -33,17 +33,12 @@ def _show_sequence(report: Report, sequence: Sequence, bundle: Bundle) -> None:
         report.add("  encoder ", *spelled(source, source == mask, "noise"))
     elif sequence.hidden is not None:
         noised |= asked
-    if sequence.ranks is not None:
-        noised |= np.isin(np.arange(len(ids)), _queried(sequence))
+    if sequence.ranks is not None and sequence.positions is not None:
+        # The positions that two-stream attention asks for.
+        queried = sequence.positions[sequence.ranks[1] == NEVER_A_KEY]
+        noised |= np.isin(np.arange(len(ids)), queried)
     report.add("  input   " if source is None else "  decoder ", *spelled(ids, noised, "noise"))
     if sequence.ranks is not None:
         report.add("  ranks    ", " ".join(map(str, sequence.ranks[0])))
     if targets is not None:
         report.add("  targets ", *spelled(targets[asked], hidden[asked], "target"))
-
-
-def _queried(sequence: Sequence) -> np.ndarray:
-    """The positions that two-stream attention asks for."""
-    if sequence.ranks is None or sequence.positions is None:
-        return np.zeros(0, int)
-    return sequence.positions[sequence.ranks[1] == NEVER_A_KEY]

@@ -14,10 +14,8 @@ import regex
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """Scripts that put no spaces between words."""
 
-_UNSPACED_LETTER, _SPACED_WORD = (
-    regex.compile(UNSPACED),
-    regex.compile(rf"(?V1)[\p{{L}}--{UNSPACED}]+"),
-)
+_UNSPACED_LETTER = regex.compile(UNSPACED)
+_SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{UNSPACED}]+")
 
 # A run of letters and digits, or else one character as a reader sees it.
 _RUN = regex.compile(rf"(?:(?!{UNSPACED})\w)+")

@@ -27,12 +27,9 @@ def read_aligned(
 ) -> Aligned:
     own_rows: list[Row] = []
     gold_rows: list[Row] = []
-    golds = [
-        read_results(name, kind, reading, True, gold_rows if with_rows else None) for name in ref
-    ]
-    systems = [
-        read_results(name, kind, reading, False, own_rows if with_rows else None) for name in sys
-    ]
+    own_sink, gold_sink = (own_rows, gold_rows) if with_rows else (None, None)
+    golds = [read_results(name, kind, reading, True, gold_sink) for name in ref]
+    systems = [read_results(name, kind, reading, False, own_sink) for name in sys]
     if not golds[0]:
         raise LmkitError(f"{ref[0]} holds no references")
     if kind == "answer":
@@ -56,12 +53,13 @@ def read_aligned(
     references = [list(each) for each in zip(*golds, strict=True)]
     if kind == "tags":
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
-            require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
             _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
     rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
-        return _in_one_spelling(aligned)
+        spelling: dict[str, str] = {}
+        references = _respelled(references, spelling)
+        return Aligned([_respelled(outputs, spelling) for outputs in systems], references, rows)
     if kind == "value":
         return _with_values_only(aligned, sys, ref[0])
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
@@ -69,6 +67,7 @@ def read_aligned(
 
 def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
     """A system may respell a word here and there, but not every word that has a letter."""
+    require_equal(files, f"words in sentence {number}")
     texts = {name: each.words for name, each in files.items() if each.words}
     places = zip(*texts.values(), strict=True)
     agree = [len(set(map(folded, x))) == 1 for x in places if any(map(str.isalpha, "".join(x)))]
@@ -108,21 +107,14 @@ def _only(aligned: Aligned, kept: list[int], ref: str) -> Aligned:
     )
 
 
-def _in_one_spelling(aligned: Aligned) -> Aligned:
-    spelling: dict[str, str] = {}
-
-    def respelled(lists: list[list[str]]) -> list[list[str]]:
-        return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
-
-    references = list(map(respelled, aligned.references))
-    return Aligned(list(map(respelled, aligned.systems)), references, aligned.rows)
+def _respelled(lists: list[list[str]], spelling: dict[str, str]) -> list[list[str]]:
+    """Each label as it was first spelled. `spelling` collects those, by their folded form."""
+    return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
 
 
 def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
     spelling: dict[str, str] = {}
-    references = [
-        [spelling.setdefault(folded(g), g) for g in golds] for golds in aligned.references
-    ]
+    references = _respelled(aligned.references, spelling)
     labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]

@@ -119,14 +119,11 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
 
 def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole, ColumnRole]:
-    chosen = inputs.options.text_column[:1]
-    return (
-        ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen, asks="texts"),
-        ColumnRole("", None, () if chosen else any_one_of("question"), optional=True),
-        ColumnRole(
-            "--label-column", inputs.options.label_column, ANSWERS, inputs.answers != "needed"
-        ),
-    )
+    chosen, label = inputs.options.text_column[:1], inputs.options.label_column
+    context = ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen, asks="texts")
+    question = ColumnRole("", None, () if chosen else any_one_of("question"), optional=True)
+    answer = ColumnRole("--label-column", label, ANSWERS, optional=inputs.answers != "needed")
+    return context, question, answer
 
 
 def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
@@ -137,9 +134,7 @@ def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
             "and again for each choice"
         )
     # Answers count as the columns do: from 0 for SWAG's ending0, from 1 for Story Cloze's Quiz1.
-    first = int(
-        bool(names) and not names[0].isdecimal() and bool(re.search(r"\D1$", names[0].strip()))
-    )
+    first = 1 if names and re.search(r"\D1$", names[0].strip()) else 0
     # Each of SWAG's endings completes the same start of a sentence.
     stem = ColumnRole("", None, any_one_of("sent2"), optional=True)
     for where, cells in table.read(*_roles(inputs), stem, ColumnRole("--text-column", names, ())):

@@ -68,13 +68,9 @@ WORDS, TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tag
 _ALL = chain(
     TEXTS, LABELS, IDS, SOURCES, TARGETS, CONTEXTS, ANSWERS, PREDICTED, WRITTEN, WORDS, TAGS
 )
-KNOWN = {bare_name(name) for names in _ALL for name in names} - {
-    "positive",
-    "negative",
-    "accept",
-    "cats",
-}
-"""A row that has these is a header. Those that are left out are common labels too."""
+_COMMON_LABELS = {"positive", "negative", "accept", "cats"}
+KNOWN = {bare_name(name) for names in _ALL for name in names} - _COMMON_LABELS
+"""The names that mark a row as a header."""
 
 PLAIN_NAMES = {"text", "sentence", "source"}
 """These are hardly ever a cell of data, or the start of a sentence before a comma."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lmkit.errors import LmkitError
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.lines import name_of, suffix_of
+from lmkit.io.readers.lines import line_of, name_of, suffix_of
 from lmkit.io.readers.records import Tagged
 from lmkit.io.readers.tag_schemes import marks_entity, parts_of
 from lmkit.progress import log
@@ -16,10 +16,8 @@ from lmkit.progress import log
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _DOCUMENT = "-DOCSTART-"
 _PART_OF_SPEECH = re.compile(r"[A-Z$]{2,5}|\W+")
-_WORD_NAME, _TAG_NAME = (
-    re.compile(r"(?i)words?|tokens?"),
-    re.compile(r"(?i)(ner_?)?tags?|labels?|ner"),
-)
+_WORD_NAME = re.compile(r"(?i)words?|tokens?")
+_TAG_NAME = re.compile(r"(?i)(ner_?)?tags?|labels?|ner")
 _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"}
 
 
@@ -119,10 +117,9 @@ def is_in_columns(head: list[str], path: Path) -> bool:
 
 
 def _word_column(sample: _Sample) -> int:
-    named = [place for place, name in enumerate(sample.names) if _WORD_NAME.fullmatch(name)]
-    return (
-        named[0] if named else int(sample.is_conllu or sample.is_numbered or sample.has_tags_first)
-    )
+    if named := [place for place, name in enumerate(sample.names) if _WORD_NAME.fullmatch(name)]:
+        return named[0]
+    return int(sample.is_conllu or sample.is_numbered or sample.has_tags_first)
 
 
 def _tag_column(sample: _Sample, path: Path) -> int:
@@ -168,9 +165,9 @@ def read_columns(
     width = len(sample.rows[0]) if sample.rows else 0
     tags_from = f", and tags from column {tag % width + 1}" if has_answers and width > 1 else ""
     log.info("%s: reading words from column %d%s", name_of(path), word + 1, tags_from)
-    needed = max(
-        word + 1, *([tag + 1, word + 2 * (tag < 0), 2] if inputs.answers == "needed" else [1])
-    )
+    needed = word + 1
+    if inputs.answers == "needed":
+        needed = max(needed, 2, word + 2 if tag < 0 else tag + 1)
     rows: list[list[str]] = []
     opens = False
     for number, line in enumerate(chain(lines, [""]), 1):
@@ -193,8 +190,6 @@ def read_columns(
             continue
         width = width or len(cells)
         if len(cells) != width or width < needed:
-            raise LmkitError(
-                f"{name_of(path)}, line {number}: {len(cells)} columns, "
-                f"where {max(width, needed)} are expected"
-            )
+            problem = f"{len(cells)} columns, where {max(width, needed)} are expected"
+            raise LmkitError(f"{line_of(path, number)}: {problem}")
         rows.append(cells)

@@ -10,7 +10,7 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.column_names import DOCUMENTS
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.lines import MAX_LINE, name_of, read_lines, suffix_of
+from lmkit.io.readers.lines import MAX_LINE, first_nonblank, name_of, read_lines, suffix_of
 from lmkit.io.readers.parquet import is_parquet
 from lmkit.io.readers.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.io.readers.tables import ColumnRole, Table
@@ -43,9 +43,7 @@ def read_corpus(inputs: Inputs, files: list[Path] | None = None) -> Iterator[tup
     for path in files or inputs.files:
         layout, lines = _layout_and_lines(path, inputs)
         inputs.layouts["a table of documents" if layout == "jsonl" else f"--layout {layout}"] += 1
-        paragraphs = (
-            _row_is_document(lines, inputs) if layout == "jsonl" else _READERS[layout](lines)
-        )
+        paragraphs = _row_documents(lines, inputs) if layout == "jsonl" else _READERS[layout](lines)
         opens, separator = True, " " if layout == "lines" else "\n"
         for paragraph in paragraphs:
             if paragraph is None:
@@ -68,9 +66,9 @@ def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
     """A table's lines are its rows."""
     options, lines = inputs.options, read_lines(path, inputs.options.encoding)
     head = [] if inputs.has_rows_only(path) else _head(lines)
-    lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
+    lines = chain(head, lines)
     is_guessed = options.layout == "auto"
-    looks_like_table = inputs.suffix(path) in TABLE_SUFFIXES or is_json_object(first)
+    looks_like_table = inputs.suffix(path) in TABLE_SUFFIXES or is_json_object(first_nonblank(head))
     is_table = (is_guessed and looks_like_table and options.input_format != "lines") or (
         options.layout == "jsonl" or options.text_column or inputs.has_rows_only(path)
     )
@@ -81,10 +79,8 @@ def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
                 "its text first, as `wikiextractor --json` does for Wikipedia, or pass a --layout"
             )
         return sniff_layout(head, len(inputs.files) > 1) if is_guessed else options.layout, lines
-    table, role = (
-        Table(path, inputs, lines, MAX_LINE),
-        ColumnRole("--text-column", options.text_column, DOCUMENTS),
-    )
+    table = Table(path, inputs, lines, MAX_LINE)
+    role = ColumnRole("--text-column", options.text_column, DOCUMENTS)
     rows = ("\n".join(cells).removesuffix("\n") for _, (cells,) in table.read(role))
     head = _head(rows)
     layout = options.layout if not is_guessed else _layout_of_rows(head, path, len(table.header))
@@ -182,7 +178,7 @@ def _unwrapped(lines: Iterable[str]) -> _Paragraphs:
             paragraph = []
 
 
-def _row_is_document(rows: Iterable[str], inputs: Inputs) -> _Paragraphs:
+def _row_documents(rows: Iterable[str], inputs: Inputs) -> _Paragraphs:
     paragraphs = _READERS["wrapped" if dataset_of(inputs.options.dataset).wrapped else "files"]
     for row in rows:
         if not row.strip():

@@ -1,6 +1,6 @@
 """What `--dataset` knows of public data sets, beyond what their files say themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lmkit.errors import unknown
 
@@ -33,11 +33,11 @@ class Dataset:
 
     def own_label(self, label: str) -> str:
         """In this set's spelling. The hub's -1 is no label."""
-        names = (
-            *zip(self.labels, self.labels, strict=True),
-            *zip(self.synonyms, self.labels, strict=False),
-        )
-        return dict(names).get(label.casefold(), "" if self.task and label == "-1" else label)
+        if label.casefold() in self.synonyms:
+            return self.labels[self.synonyms.index(label.casefold())]
+        if label.casefold() in self.labels:
+            return label.casefold()
+        return "" if self.task and label == "-1" else label
 
     def metrics_for(self, task: str) -> tuple[str, ...]:
         """The metrics for validation. A tagger's follow its tags, and generating is too slow."""
@@ -51,6 +51,7 @@ _BINARY = ("0", "1")
 _ENTAILMENT = ("entailment", "not_entailment")
 _NLI = ("contradiction", "entailment", "neutral")
 _NLI_NUMBERS = ("2", "0", "1")
+_NLI_SET = Dataset("classification", ("accuracy",), _NLI, _NLI_NUMBERS)
 _PAIR = ("sentence1", "sentence2", "label")
 _CONLL_TAGS = ("O", *(f"{x}-{kind}" for kind in ("PER", "ORG", "LOC", "MISC") for x in "BI"))
 XNLI_LANGUAGES = "en fr es de el bg ru tr ar vi th zh hi sw ur".split()  # noqa: SIM905
@@ -90,14 +91,9 @@ DATASETS = {
     "glue/qnli": _glue("QNLI", labels=_ENTAILMENT, synonyms=_BINARY),
     "glue/rte": _glue("RTE", labels=_ENTAILMENT, synonyms=_BINARY),
     "glue/wnli": _glue("WNLI", synonyms=_ENTAILMENT[::-1]),
-    "glue/ax": Dataset("classification", ("accuracy",), _NLI, _NLI_NUMBERS),
-    **{
-        f"xnli/{language}": Dataset("classification", ("accuracy",), _NLI, _NLI_NUMBERS)
-        for language in XNLI_LANGUAGES
-    },
-    "snli": Dataset(
-        "classification", ("accuracy",), _NLI, _NLI_NUMBERS, columns=_PAIR, ragged=True
-    ),
+    "glue/ax": _NLI_SET,
+    **{f"xnli/{language}": _NLI_SET for language in XNLI_LANGUAGES},
+    "snli": replace(_NLI_SET, columns=_PAIR, ragged=True),
     "scitail": Dataset("classification", ("accuracy",), ("entails", "neutral"), columns=_PAIR),
     **dict.fromkeys(
         ["swag", "race", "race/middle", "race/high", "story-cloze", "dpr"],

@@ -63,11 +63,10 @@ def find_header_line(
     head: list[str], delimiters: str, names: HeaderNames
 ) -> tuple[int, str] | None:
     """The number of lines above it, and the separator that shows the names in it."""
+    lines = [line[:10_000].replace("\r", " ") for line in head]
     options = []
     for delimiter in delimiters:
-        reader = csv.reader(
-            (line[:10_000].replace("\r", " ") for line in head), delimiter=delimiter
-        )
+        reader = csv.reader(lines, delimiter=delimiter)
         rows, starts, start = [], [], 0
         with suppress(csv.Error):
             for row in reader:
@@ -78,9 +77,8 @@ def find_header_line(
         if found := find_header(rows, names):
             place, is_clear = found
             mark = delimiter if len(rows[place]) > 1 or delimiter == "\t" else ONE_COLUMN
-            options.append(
-                ((is_clear, -starts[place], names.count(rows[place])), starts[place], mark)
-            )
+            rank = is_clear, -starts[place], names.count(rows[place])
+            options.append((rank, starts[place], mark))
     return max(options, key=lambda option: option[0])[1:] if options else None
 
 

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from lmkit.errors import LmkitError
 from lmkit.io.readers.datasets import dataset_of
@@ -109,6 +110,12 @@ class Inputs:
 
     def __post_init__(self) -> None:
         self.files = find_files(self.names) if self.rows is None else [Path("the inputs")]
+
+    def with_new_counts(self) -> Self:
+        """A copy for another pass over the same files, which counts from zero."""
+        own = copy(self)
+        own.counts, own.layouts = Counter(), Counter()
+        return own
 
     def suffix(self, path: Path) -> str:
         """The user's word comes before the file's name."""

@@ -18,13 +18,13 @@ def read_label_sets(
     """Each row's place, its texts and its labels. An empty cell has none."""
     role, seen = label_role(inputs, optional=inputs.answers == "optional"), Counter[str]()
     usual = role.usual if with_texts else (("labels",), *role.usual)
-    role = replace(role, usual=(*usual, *any_one_of("tags categories topics")))
-    role = replace(role, may_be_absent=True, asks="labels" if is_gold else None)
+    usual += any_one_of("tags categories topics")
+    role = replace(role, usual=usual, may_be_absent=True, asks="labels" if is_gold else None)
     separator, has_several = inputs.options.label_separator or ",", False
     for path in inputs.files:
-        for where, (cells, *texts) in Table(path, inputs).read(
-            role, *[text_role(inputs)] * with_texts
-        ):
+        table = Table(path, inputs)
+        roles = [role, text_role(inputs)] if with_texts else [role]
+        for where, (cells, *texts) in table.read(*roles):
             labels = labels_in(cells[0], where, separator) if cells else []
             seen.update(labels)
             has_several |= len(labels) > 1

@@ -11,7 +11,7 @@ from lmkit.io.readers.column_names import IDS, LABELS, MATCHES, TEXTS
 from lmkit.io.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labels import one_label
-from lmkit.io.readers.lines import name_of
+from lmkit.io.readers.lines import line_of
 from lmkit.io.readers.records import Labelled
 from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
 from lmkit.progress import log
@@ -91,14 +91,11 @@ def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
 def _records(
     path: Path, inputs: Inputs, texts: ColumnRole, may_lack_labels: bool
 ) -> Iterator[Labelled]:
-    table = (
-        Table(path, inputs) if inputs.answers == "needed" else table_or_lines(path, inputs, texts)
-    )
+    needs_labels = inputs.answers == "needed"
+    table = Table(path, inputs) if needs_labels else table_or_lines(path, inputs, texts)
     if not isinstance(table, Table):
         for number, line in enumerate(table):
-            yield Labelled(
-                (line.strip(),), None, str(number), f"{name_of(path)}, line {number + 1}"
-            )
+            yield Labelled((line.strip(),), None, str(number), line_of(path, number + 1))
         return
     roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":
@@ -107,6 +104,4 @@ def _records(
     for number, (where, (cells, ids, *labels)) in enumerate(table.read(*roles)):
         separator = inputs.options.label_separator
         label = one_label(labels[0][0], where, separator) if labels and labels[0] else None
-        yield Labelled(
-            tuple(cell.strip() for cell in cells), label, ids[0] if ids else str(number), where
-        )
+        yield Labelled(tuple(map(str.strip, cells)), label, ids[0] if ids else str(number), where)

@@ -98,6 +98,5 @@ def _joining_mark(label: str, seen: Counter[str], is_expected: bool) -> str | No
 def report_labels(seen: Counter[str], inputs: Inputs, what: str) -> None:
     if seen:
         shown = ", ".join(f"{x[:40]} ({n:,})" for x, n in seen.most_common(_LABELS_SHOWN))
-        log.info(
-            "%s: %d %s: %s%s", inputs, len(seen), what, shown, ", ..." * (len(seen) > _LABELS_SHOWN)
-        )
+        more = ", ..." if len(seen) > _LABELS_SHOWN else ""
+        log.info("%s: %d %s: %s%s", inputs, len(seen), what, shown, more)

@@ -47,6 +47,14 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def line_of(path: Path, number: int) -> str:
+    return f"{name_of(path)}, line {number}"
+
+
+def first_nonblank(lines: Iterable[str]) -> str:
+    return next((line for line in lines if line.strip()), "")
+
+
 def within_limit(text: str, where: str, limit: int | None = None) -> str:
     if len(text) > (limit := limit or MAX_TEXT):
         raise LmkitError(f"{where}: a text of {len(text):,} characters; the limit is {limit:,}")
@@ -56,7 +64,7 @@ def within_limit(text: str, where: str, limit: int | None = None) -> str:
 def as_texts(lines: Iterable[str], path: Path) -> Iterator[str]:
     """For a file whose every line is one text."""
     for number, line in enumerate(lines, 1):
-        yield within_limit(line, f"{name_of(path)}, line {number}")
+        yield within_limit(line, line_of(path, number))
 
 
 def on_one_line(text: str) -> str:
@@ -79,21 +87,21 @@ def find_files(names: Iterable[str]) -> list[Path]:
     for name in names:
         if is_on_hub(name):
             files += fetch(name)
-            continue
-        if (path := Path(name)) != STDIN and not path.exists():
-            raise LmkitError(f"{path} does not exist")
-        if not path.is_dir() or path == STDIN:
+        elif (path := Path(name)) == STDIN:
             files.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts)
-        ]
-        if not inside:
+        elif not path.exists():
+            raise LmkitError(f"{path} does not exist")
+        elif not path.is_dir():
+            files.append(path)
+        elif inside := sorted(file for file in path.rglob("*") if _is_visible_file(file, path)):
+            files += inside
+        else:
             raise LmkitError(f"the folder {path} holds no files")
-        files += inside
     return files
+
+
+def _is_visible_file(file: Path, folder: Path) -> bool:
+    return file.is_file() and not any(part[0] == "." for part in file.relative_to(folder).parts)
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
@@ -113,8 +121,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             for line in bare.split("\r") if is_whole_file else [bare]:
                 number += 1
                 if len(line) > MAX_LINE or _NOT_TEXT.search(line):
-                    fault = _fault(line, text.encoding)
-                    raise LmkitError(f"{name_of(path)}, line {number}: {fault}")
+                    raise LmkitError(f"{line_of(path, number)}: {_fault(line, text.encoding)}")
                 if ended != "\ufeff":
                     yield line if number > 1 else line.removeprefix("\ufeff")
 
@@ -139,6 +146,7 @@ def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") 
 
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    name = name_of(path)
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             # With no name to go by, xopen tells the compression from the content.
@@ -150,16 +158,14 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
                 stream = io.BufferedReader(io.BytesIO(stream.read()))
             for start, kind in _NOT_TEXT_FILES.items():
                 if stream.peek(len(start)).startswith(start):
-                    raise LmkitError(f"{name_of(path)} is {kind}")
+                    raise LmkitError(f"{name} is {kind}")
             if (marked := identify_sig_or_bom(stream.peek(4))[0]) in ("utf_8", "utf_16", "utf_32"):
                 encoding = marked.replace("_", "-")
             elif encoding == "auto":
-                encoding = guessed_encoding(
-                    iter(partial(stream.readline, MAX_LINE), b""), name_of(path)
-                )
+                encoding = guessed_encoding(iter(partial(stream.readline, MAX_LINE), b""), name)
                 stream.seek(0)
                 if encoding != "utf-8":
-                    log.warning("%s is not UTF-8; reading it as %s", name_of(path), encoding)
+                    log.warning("%s is not UTF-8; reading it as %s", name, encoding)
             text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n")
             try:
                 yield text
@@ -168,14 +174,12 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     except LookupError:
         raise LmkitError(f"--encoding {encoding} is not a known text encoding") from None
     except UnicodeError as error:
-        raise LmkitError(
-            f"{name_of(path)} is not in {encoding} ({error}); see --encoding"
-        ) from None
+        raise LmkitError(f"{name} is not in {encoding} ({error}); see --encoding") from None
     except LmkitError:
         raise
     except Exception as error:  # Each decompressor has errors of its own.
         reason = getattr(error, "strerror", None) or f"the archive is damaged ({error})"
-        raise LmkitError(f"cannot read {name_of(path)}: {reason}") from error
+        raise LmkitError(f"cannot read {name}: {reason}") from error
 
 
 def _fault(line: str, encoding: str) -> str:

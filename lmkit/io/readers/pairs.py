@@ -1,6 +1,7 @@
 """Reads sources with their targets: parallel files, tables, news stories and dialogues."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.column_names import SOURCES, TARGETS, Names
 from lmkit.io.readers.datasets import dataset_name, dataset_of
 from lmkit.io.readers.inputs import Inputs, ReadOptions
-from lmkit.io.readers.lines import as_texts, name_of, read_lines, suffix_of
+from lmkit.io.readers.lines import as_texts, line_of, name_of, read_lines, suffix_of
 from lmkit.io.readers.records import Pair
 from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
 from lmkit.io.readers.values import list_at, texts_at
@@ -19,13 +20,12 @@ _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
 def read_pairs(inputs: Inputs) -> Iterator[Pair]:
     options = inputs.options
-    every: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
-    for paths in [*every, *inputs.backtranslated]:
+    for paths in (*inputs.parallel, *inputs.files, *inputs.backtranslated):
         rows: Iterable[Iterable[str]]
         if isinstance(paths, Path):
             rows = _own_layout(paths, options) or _columns(paths, inputs)
         else:
-            rows = _side_by_side(list(paths), options.encoding)
+            rows = _side_by_side(paths, options.encoding)
         made = paths in inputs.backtranslated
         for source, target in rows:
             # A test set keeps its empty lines, so that outputs stay beside their references.
@@ -44,7 +44,7 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     options = inputs.options
     role = _roles(inputs)[targets]
     if targets:
-        role = ColumnRole(role.flag, role.chosen, (*first, *role.usual, ("text",)))
+        role = replace(role, usual=(*first, *role.usual, ("text",)))
     for path in inputs.files:
         if pairs := _own_layout(path, options):
             yield from (pair[targets] for pair in pairs)
@@ -99,9 +99,7 @@ def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
         if not number:
             continue
         if not number.isdecimal():
-            raise LmkitError(
-                f"{name_of(path)}, line {count}: a ConvAI2 line starts with its number"
-            )
+            raise LmkitError(f"{line_of(path, count)}: a ConvAI2 line starts with its number")
         if int(number) == 1:
             history = []
         said, tab, rest = text.partition("\t")
@@ -121,7 +119,7 @@ def _personas(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
             yield said, "".join(texts_at(turn, "candidates", where)[-1:])
 
 
-def _side_by_side(paths: list[Path], encoding: str) -> Iterator[tuple[str, ...]]:
+def _side_by_side(paths: tuple[Path, Path], encoding: str) -> Iterator[tuple[str, ...]]:
     """Files of unequal length are refused with each count."""
     rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
     for count, row in enumerate(rows):

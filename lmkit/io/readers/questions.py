@@ -1,6 +1,7 @@
 """Reads questions whose answers are spans of a context: SQuAD's JSON, or a row for each."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 from lmkit.errors import LmkitError
@@ -30,9 +31,8 @@ def read_questions(inputs: Inputs) -> Iterator[Question]:
             if inputs.answers == "ignored" and "contexts" in row and "context" not in row:
                 if not (contexts := texts_at(row, "contexts", where)):
                     raise LmkitError(f"{where}: 'contexts' is empty")
-                yield Question(
-                    identifier, text_at(row, "question", where).strip(), "", None, contexts
-                )
+                question = text_at(row, "question", where).strip()
+                yield Question(identifier, question, "", None, contexts)
                 continue
             context = text_at(row, "context", where)
             answers = None if inputs.answers == "ignored" else _answers(row, context, where, inputs)
@@ -45,9 +45,7 @@ def read_questions(inputs: Inputs) -> Iterator[Question]:
 def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
     for where, row in table.rows():
         if not table.is_keyed:
-            names = [
-                bare_name(name).replace("answerstart", "answer_start") for name in table.header
-            ]
+            names = [bare_name(x).replace("answerstart", "answer_start") for x in table.header]
             cells = zip(names, row, strict=True)
             yield where, {x: unpacked(cell) if x == "answers" else cell for x, cell in cells}
         elif "detected_answers" in row:
@@ -66,13 +64,11 @@ def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
 def _from_mrqa(row: dict[str, Any], where: str) -> dict[str, Any]:
     """Only its detected answers are in the context. A span's end is its last character."""
     context = text_at(row, "context", where)
-    answers = [
-        {"text": context[start : end + 1], "answer_start": start}
-        for spans in list_at(row["detected_answers"], "char_spans", where)
-        for start, end in zip(
-            list_at(spans, "start", where), list_at(spans, "end", where), strict=False
-        )
-    ]
+    answers = []
+    for spans in list_at(row["detected_answers"], "char_spans", where):
+        starts, ends = list_at(spans, "start", where), list_at(spans, "end", where)
+        for start, end in zip(starts, ends, strict=False):
+            answers.append({"text": context[start : end + 1], "answer_start": start})
     return row | {"id": text_at(row, "qid", where), "answers": answers}
 
 
@@ -83,15 +79,11 @@ def _answers(
         # The hub's layout has a list for each field.
         texts = list_at(given, "text", where)
         starts = list_at(given, "answer_start", where) if "answer_start" in given else []
-        entries = [
-            {"text": text, "answer_start": start}
-            for text, start in zip(texts, [*starts, *[None] * len(texts)], strict=False)
-        ]
+        pairs = zip_longest(texts, starts[: len(texts)])
+        entries = [{"text": text, "answer_start": start} for text, start in pairs]
     elif "answers" in row:
-        entries = [
-            each if isinstance(each, dict) else {"text": each}
-            for each in list_at(row, "answers", where)
-        ]
+        listed = list_at(row, "answers", where)
+        entries = [each if isinstance(each, dict) else {"text": each} for each in listed]
     elif "answer" in row:
         entries = [{"text": row["answer"], "answer_start": row.get("answer_start")}]
     elif inputs.answers != "optional":

@@ -18,7 +18,7 @@ from lmkit.io.readers.inputs import Inputs, ReadOptions
 from lmkit.io.readers.label_sets import read_label_sets
 from lmkit.io.readers.labelled import as_number, label_role
 from lmkit.io.readers.labels import one_label
-from lmkit.io.readers.lines import STDIN, name_of
+from lmkit.io.readers.lines import STDIN, line_of, name_of
 from lmkit.io.readers.pairs import read_side
 from lmkit.io.readers.questions import read_questions
 from lmkit.io.readers.records import Tagged
@@ -49,10 +49,9 @@ def read_results(
     whole row of each label, or of each sentence's tags.
     """
     # lmkit's own JSON is never ambiguous.
-    form: Any = (
-        "lines" if options.input_format == "lines" and not (gold or first_field(name)) else None
-    )
-    inputs = Inputs(options if gold else ReadOptions(options.encoding, form), (name,))
+    is_plain = options.input_format == "lines" and not (gold or first_field(name))
+    own_options = ReadOptions(options.encoding, "lines" if is_plain else None)
+    inputs = Inputs(options if gold else own_options, (name,))
 
     def noting(items: Iterable[T]) -> Iterator[T]:
         for item in items:
@@ -62,9 +61,8 @@ def read_results(
             yield item
 
     if kind == "text":
-        return list(
-            read_side(inputs, targets=True, first=() if gold else (*WRITTEN, ("text", "score")))
-        )
+        first = () if gold else (*WRITTEN, ("text", "score"))
+        return list(read_side(inputs, targets=True, first=first))
     if kind == "tags":
         return list(map(Tags, noting(read_tagged(inputs, needs_words=False))))
     if kind == "labels":
@@ -127,9 +125,7 @@ def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[
     role = replace(role, usual=usual, asks=None)
     table = table_or_lines(path, inputs, role)
     if not isinstance(table, Table):
-        yield from (
-            (f"{name_of(path)}, line {number}", line) for number, line in enumerate(table, 1)
-        )
+        yield from ((line_of(path, number), line) for number, line in enumerate(table, 1))
     elif is_multiple_choice(table) and (gold or not table.has("choice")):
         yield from ((name_of(path), str(each.answer)) for each in choices_in(table, inputs))
     else:

@@ -10,7 +10,7 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.column_names import DOCUMENTS, any_one_of
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labelled import as_number
-from lmkit.io.readers.lines import name_of, read_lines
+from lmkit.io.readers.lines import line_of, name_of, read_lines
 from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
 from lmkit.io.readers.values import list_at, text_at
 
@@ -90,7 +90,7 @@ def _ranked_rows(path: Path, lines: list[str]) -> list[tuple[str, list[str]]]:
 
 def _trec_rows(path: Path, lines: list[str], width: int) -> list[tuple[str, list[str]]]:
     """None if the file is in another form. The second column is a round's number, or Q0."""
-    rows = [(f"{name_of(path)}, line {n}", x.split()) for n, x in enumerate(lines, 1) if x.strip()]
+    rows = [(line_of(path, n), x.split()) for n, x in enumerate(lines, 1) if x.strip()]
     if not (rows and len(rows[0][1]) == width and re.fullmatch(r"Q?[\d.]+", rows[0][1][1])):
         return []
     for where, cells in rows:
@@ -110,12 +110,10 @@ def read_judgements(inputs: Inputs) -> dict[str, dict[str, float]]:
 
 def _judgements(path: Path, inputs: Inputs) -> Iterator[tuple[str, str, str, str]]:
     lines = [] if inputs.has_rows_only(path) else list(read_lines(path, inputs.options.encoding))
-    if not (rows := _trec_rows(path, lines, 4)):
-        table = Table(path, inputs, lines)
-        if missing := [x[0][0] for x in _JUDGEMENTS if not any(table.has(*name) for name in x)]:
-            raise LmkitError(f"{table.name} is not in TREC's form, and has no column {missing[0]}")
-        roles = (ColumnRole("", None, names) for names in _JUDGEMENTS)
-        yield from ((where, a, b, c) for where, ((a,), (b,), (c,)) in table.read(*roles))
-        return
-    for where, cells in rows:
-        yield where, cells[0], cells[2], cells[3]
+    if rows := _trec_rows(path, lines, 4):
+        return ((where, query, document, grade) for where, (query, _, document, grade) in rows)
+    table = Table(path, inputs, lines)
+    if missing := [x[0][0] for x in _JUDGEMENTS if not any(table.has(*name) for name in x)]:
+        raise LmkitError(f"{table.name} is not in TREC's form, and has no column {missing[0]}")
+    roles = (ColumnRole("", None, names) for names in _JUDGEMENTS)
+    return ((where, a, b, c) for where, ((a,), (b,), (c,)) in table.read(*roles))

@@ -20,7 +20,7 @@ from lmkit.io.readers.dialects import (
     likeliest_delimiter,
 )
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.lines import MAX_LINE, MAX_TEXT, name_of
+from lmkit.io.readers.lines import MAX_LINE, MAX_TEXT, first_nonblank, line_of, name_of
 from lmkit.io.readers.parquet import is_parquet, parquet_rows
 from lmkit.io.readers.spreadsheets import is_spreadsheet, spreadsheet_rows
 from lmkit.progress import log
@@ -60,7 +60,7 @@ def read_rows(
         _report_titles(path, [" ".join(row) for row in rows[:start]])
         return enumerate(rows[start:], start + 1), None
     head = list(islice(lines, SNIFFED_LINES))
-    first = next((line.strip() for line in head if line.strip()), "")
+    first = first_nonblank(head).strip()
     suffix, form = inputs.suffix(path), inputs.options.input_format
     if form == "lines":
         raise LmkitError(f"{name_of(path)} has to be a table here, and not --input-format lines")
@@ -70,8 +70,7 @@ def read_rows(
             return _json_lines(path, chain(head, lines)), None
         if suffix == ".json" or is_array:
             return _json_array(path, chain(head, lines)), None
-    usual = "\t,;|" if suffix == ".tsv" else ",;\t|"
-    return _delimited(path, suffix, head, lines, "\t" if form == "tsv" else usual, names)
+    return _delimited(path, inputs, head, lines, names)
 
 
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
@@ -79,11 +78,11 @@ def parse_json(text: str, path: Path, line: int = 1) -> Any:
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
-        where = f"{name_of(path)}, line {line + error.lineno - 1}"
+        where = line_of(path, line + error.lineno - 1)
         raise LmkitError(f"{where}: not valid JSON ({error.msg})") from None
     except (RecursionError, ValueError):
         problem = "the JSON is nested too deeply, or has a number of thousands of digits"
-        raise LmkitError(f"{name_of(path)}, line {line}: {problem}") from None
+        raise LmkitError(f"{line_of(path, line)}: {problem}") from None
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:
@@ -113,14 +112,13 @@ def _rows_in(content: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _json_lines(path: Path, lines: Iterator[str]) -> Rows:
     for number, line in enumerate(lines, 1):
-        if line.strip():
-            if not isinstance(row := parse_json(line, path, number), dict):
-                raise LmkitError(f"{name_of(path)}, line {number}: expected a JSON object")
-            yield from (
-                (number, _flattened(each)) for each in (_rows_in(row) if number == 1 else [row])
-            )
-        else:
+        if not line.strip():
             yield number, []
+        elif isinstance(row := parse_json(line, path, number), dict):
+            for each in _rows_in(row) if number == 1 else [row]:
+                yield number, _flattened(each)
+        else:
+            raise LmkitError(f"{line_of(path, number)}: expected a JSON object")
 
 
 def _json_array(path: Path, lines: Iterator[str]) -> Rows:
@@ -147,14 +145,12 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
 
 
 def _delimited(
-    path: Path,
-    suffix: str,
-    head: list[str],
-    lines: Iterator[str],
-    delimiters: str,
-    names: HeaderNames,
+    path: Path, inputs: Inputs, head: list[str], lines: Iterator[str], names: HeaderNames
 ) -> tuple[Rows, str]:
-    if note := _SEPARATOR_NOTE.fullmatch(next((line for line in head if line.strip()), "")):
+    suffix = inputs.suffix(path)
+    usual = "\t,;|" if suffix == ".tsv" else ",;\t|"
+    delimiters = "\t" if inputs.options.input_format == "tsv" else usual
+    if note := _SEPARATOR_NOTE.fullmatch(first_nonblank(head)):
         head[head.index(note[0])], delimiters = "", note[1]
     start, delimiter = find_header_line(head, delimiters, names) or (0, "")
     _report_titles(path, [line.strip(delimiters) for line in head[:start]])
@@ -175,7 +171,7 @@ def _report_titles(path: Path, lines: list[str]) -> None:
 
 
 def report_title(path: Path, number: int, title: str) -> None:
-    log.warning("%s, line %d: skipping the title %r", name_of(path), number, title[:200])
+    log.warning("%s: skipping the title %r", line_of(path, number), title[:200])
 
 
 def _unquoted(path: Path, lines: Iterator[str]) -> Rows:
@@ -184,10 +180,9 @@ def _unquoted(path: Path, lines: Iterator[str]) -> Rows:
         cells = line.split("\t")
         if not warned and '""' in line and (warned := any(map(_ESCAPED.fullmatch, cells))):
             log.warning(
-                "%s, line %d: keeping quotation marks as text, though these look escaped; "
+                "%s: keeping quotation marks as text, though these look escaped; "
                 "if they are, name the file .csv",
-                name_of(path),
-                number,
+                line_of(path, number),
             )
         yield number, cells if line.strip() else []
 
@@ -203,6 +198,6 @@ def _quoted(path: Path, lines: Iterator[str], delimiter: str) -> Rows:
             yield start, [cell.replace("\0", "\r") for cell in row]
             start = reader.line_num + 1
     except csv.Error as error:
-        where = f"{name_of(path)}, line {start}"
         problem = "a cell is too long, or " * ("limit" in str(error))
-        raise LmkitError(f"{where}: {problem}the quotation marks do not pair up") from None
+        problem += "the quotation marks do not pair up"
+        raise LmkitError(f"{line_of(path, start)}: {problem}") from None

@@ -37,10 +37,8 @@ def spreadsheet_rows(path: Path) -> list[list[str]]:
     if not (filled := {name: cells for name, cells in sheets.items() if cells}):
         return []
     first, *others = filled
-    if others:
-        log.warning(
-            "%s: reading the sheet %r, and not %s", path, first, ", ".join(map(repr, others))
-        )
+    if skipped := ", ".join(map(repr, others)):
+        log.warning("%s: reading the sheet %r, and not %s", path, first, skipped)
     cells = filled[first]
     columns = sorted({column for _, column in cells})
     width = 1 + next((a for a, b in pairwise(columns) if b - a > _WIDEST_GAP), columns[-1])

@@ -82,43 +82,42 @@ class Table:
         chosen = [name for name in (*options.text_column, *single) if name]
         by_position = any(map(str.isdecimal, chosen))
         is_headed = options.header or (options.header is None and not by_position)
-        known = frozenset({*KNOWN, *map(bare_name, inputs.trained_columns)})
-        is_sought = is_headed and not by_position and (options.header or not self._dataset.columns)
-        sought = (
-            HeaderNames(known, frozenset(map(bare_name, chosen))) if is_sought else HeaderNames()
-        )
+        sought = HeaderNames()
+        if is_headed and not by_position and (options.header or not self._dataset.columns):
+            known = frozenset({*KNOWN, *map(bare_name, inputs.trained_columns)})
+            sought = HeaderNames(known, frozenset(map(bare_name, chosen)))
         lines = iter(read_lines(path, options.encoding) if lines is None else lines)
         rows, self._delimiter = read_rows(path, inputs, lines, sought)
         self._gaps: deque[int] = deque()
         rows = self._filled_rows(rows)
         head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
         self.is_keyed = bool(head) and isinstance(head[0][1], dict)
-        if is_headed and not self.is_keyed:
-            for number, title in head[: (skipped := _title_rows([row for _, row in head[:6]]))]:
+        self._header_line: int | None = None
+        if self.is_keyed:
+            self._sample = [row for _, row in head]
+            # Not every JSON object need have every key.
+            self.header: list[str] = list(dict.fromkeys(chain(*self._sample)))
+        else:
+            for _ in range(_title_rows([row for _, row in head[:6]]) if is_headed else 0):
+                number, title = head.pop(0)
                 report_title(path, number, "".join(title))
-            head = head[skipped:]
-        # Not every JSON object need have every key.
-        names = dict.fromkeys(key for _, row in head for key in row) if self.is_keyed else None
-        sample = [row for _, row in head]
-        head, rows = head[:1], chain(head[1:], rows)
-        first = head[0][1] if head else []
-        self.header: list[str] = list(names or first)
-        has_header = options.header
-        if has_header is None and not self.is_keyed:
-            unnamed = self._dataset.columns
-            has_header = not by_position
-            if len(first) == len(unnamed) and not _are_single_words(first):
-                has_header, self.header = False, list(unnamed)
-            elif main and main.may_lack_header and (implied := _implied_names(sample, main)):
-                has_header, self.header = False, implied
-        if not (has_header or self.is_keyed) and self.header == first:
-            self.header = [str(number + 1) for number in range(len(first))]
-        self._header_line = head[0][0] if has_header and head and not self.is_keyed else None
-        self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
-        self._sample = [
-            row if self.is_keyed else dict(zip(self.header, row, strict=False))
-            for row in sample[self._header_line is not None :]
-        ]
+            self.header = self._unstated_names([row for _, row in head], is_headed, main)
+            if head and not self.header:
+                self._header_line, self.header = head.pop(0)
+            self._sample = [dict(zip(self.header, row, strict=False)) for _, row in head]
+        self._rows = chain(head, rows)
+
+    def _unstated_names(
+        self, rows: list[list[str]], is_headed: bool, main: ColumnRole | None
+    ) -> list[str]:
+        """Names for the columns if the first row is data, and none if it is a header."""
+        first = rows[0] if rows else []
+        if self._inputs.options.header is None:
+            if len(first) == len(self._dataset.columns) and not _are_single_words(first):
+                return list(self._dataset.columns)
+            if main and main.may_lack_header and (implied := _implied_names(rows, main)):
+                return implied
+        return [] if is_headed else [str(number + 1) for number in range(len(first))]
 
     def _filled_rows(self, rows: Rows) -> Rows:
         for number, row in rows:
@@ -144,17 +143,16 @@ class Table:
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Each row's place, and the row as a JSON object or a list as long as the header."""
         width, previous = len(self.header), self._header_line
+        is_file = self._inputs.rows is None
         for number, row in self._rows:
             self._note_gaps(previous, number)
             self._inputs.line = previous = number
-            where = (
-                f"{self.name}, line {number}" if self._inputs.rows is None else f"input {number}"
-            )
-            if not self.is_keyed:
+            where = f"{self.name}, line {number}" if is_file else f"input {number}"
+            if self.is_keyed:
+                self._inputs.row = list(row), list(row.values())
+            else:
                 within_limit(max(row, key=len), where)
-            self._inputs.row = (
-                (list(row), list(row.values())) if self.is_keyed else (self.header, row)
-            )
+                self._inputs.row = self.header, row
             if self.is_keyed and self._was_turned_down(row, where):
                 self._inputs.counts["dropped as not accepted"] += 1
             elif self._header_line and width > 1 and row == self.header:
@@ -213,6 +211,7 @@ class Table:
             return
         located = self.locate_all(*roles)
         pairs = list(zip(roles, located, strict=True))
+        wanted = list(chain(*located))
         flagged = [(role.flag, i) for role, found in pairs for i in found if role.flag]
         if len({i for _, i in flagged}) < len(flagged):
             flags = " and ".join(dict.fromkeys(flag for flag, _ in flagged))
@@ -230,20 +229,17 @@ class Table:
         for where, row in self.rows():
             if self.is_keyed:
                 keyed = absent | row
-                row = {
-                    i: keyed[self.header[i]]
-                    if i in labels and isinstance(keyed.get(self.header[i]), list | dict)
-                    else self._text(keyed, self.header[i], where)
-                    for found in located
-                    for i in found
-                }
+                row = {i: self._cell(keyed, self.header[i], where, i in labels) for i in wanted}
             for i in numeric:
                 row[i] = _THOUSAND_OR_NOT.sub(r"\1.\2", row[i])
             yield where, [[row[i] for i in found] for found in located]
 
-    def _text(self, row: dict[str, Any], key: str, where: str) -> str:
-        """doccano, and data for embedders, put even a lone text in a list."""
+    def _cell(self, row: dict[str, Any], key: str, where: str, is_label: bool) -> Any:
+        """A JSON object's value as text. A list or an object of labels is handed on as it is."""
         cell, is_file = row.get(key), self._inputs.rows is None
+        if is_label and isinstance(cell, list | dict):
+            return cell
+        # doccano, and data for embedders, put even a lone text in a list.
         if is_file and isinstance(cell, list) and {type(x) for x in cell} == {str}:
             if cell[1:]:
                 raise LmkitError(
@@ -276,9 +272,8 @@ class Table:
         if name.isdecimal():
             return [int(name) - 1] if 1 <= int(name) <= len(self.header) else []
         exact = [i for i, each in enumerate(self.header) if each == name]
-        return exact or [
-            i for i, each in enumerate(self.header) if bare_name(each) == bare_name(name)
-        ]
+        alike = [i for i, each in enumerate(self.header) if bare_name(each) == bare_name(name)]
+        return exact or alike
 
     def _listed(self) -> str:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
@@ -302,9 +297,7 @@ def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:
 
 def _title_rows(rows: list[Any]) -> int:
     """Lone cells above a row of several short names."""
-    number = (
-        next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0) if len(rows) > 1 else 0
-    )
+    number = next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0)
     names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
     return number if _are_names(names, 3) else 0
 

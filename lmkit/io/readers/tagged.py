@@ -14,7 +14,7 @@ from lmkit.io.readers.conll import has_lines_of_tags, is_header, is_in_columns, 
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labels import report_labels
-from lmkit.io.readers.lines import as_texts, name_of, read_lines
+from lmkit.io.readers.lines import as_texts, first_nonblank, line_of, name_of, read_lines
 from lmkit.io.readers.records import Tagged
 from lmkit.io.readers.rows import TABLE_SUFFIXES, is_json_object, opens_json
 from lmkit.io.readers.tables import ColumnRole, Table
@@ -26,8 +26,6 @@ _QUOTED_CELLS = re.compile(r'"[^\t]*"(\t"[^\t]*")+|"#.*"')
 _SENTENCE_IDS = any_one_of("sentence_id sent_id sentence#")
 _WORDS_WITH_TAGS = re.compile(r"\S+\|(O|[BI]-\S+)( \S+\|(O|[BI]-\S+))*")
 """A sentence in the IOB files that spaCy converts."""
-
-
 _WORDS_WITH_SLASHES = re.compile(r"\S+/[^\s/a-z]+( \S+/[^\s/a-z]+)+")
 
 
@@ -44,16 +42,13 @@ def read_tagged(inputs: Inputs, needs_words: bool = True) -> Iterator[Tagged]:
 def _records(path: Path, inputs: Inputs, needs_words: bool) -> Iterator[Tagged]:
     lines, inputs.row = read_lines(path, inputs.options.encoding), None
     head = [] if inputs.has_rows_only(path) else list(islice(lines, SNIFFED_LINES))
-    lines, first = chain(head, lines), next((line for line in head if line.strip()), "")
+    lines, first = chain(head, lines), first_nonblank(head)
     has_columns = inputs.answers != "ignored" or inputs.options.text_column
     is_raw = inputs.options.input_format == "lines" and not has_columns
     is_table = inputs.suffix(path) in TABLE_SUFFIXES and inputs.suffix(path) != ".tsv"
     is_json = is_json_object(first) or (len(first) > 1 and opens_json(first))
-    if (
-        inputs.has_rows_only(path)
-        or is_table
-        or (not is_raw and (is_json or _has_sentence_rows(head)))
-    ):
+    looks_like_table = not is_raw and (is_json or _has_sentence_rows(head))
+    if inputs.has_rows_only(path) or is_table or looks_like_table:
         return _rows(Table(path, inputs, lines), inputs)
     if not is_raw and _WORDS_WITH_TAGS.fullmatch(first.strip()):
         return _joined_by("|", path, lines)
@@ -87,7 +82,7 @@ def _joined_by(mark: str, path: Path, lines: Iterable[str]) -> Iterator[Tagged]:
     for number, line in enumerate(lines, 1):
         if not all(mark in item for item in line.split()):
             raise LmkitError(
-                f"{name_of(path)}, line {number}: each word needs a tag, as in Ada{mark}B-PER"
+                f"{line_of(path, number)}: each word needs a tag, as in Ada{mark}B-PER"
             )
         # spaCy puts a part of speech between the bars, and a word may have a slash of its own.
         if parts := [x.split("|") if mark == "|" else x.rsplit("/", 1) for x in line.split()]:
@@ -98,9 +93,7 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
     if not table.header:
         return
     options, is_tagged = inputs.options, inputs.answers != "ignored"
-    words = ColumnRole(
-        "--text-column", options.text_column[:1], (*WORDS, *any_one_of("word token"))
-    )
+    words = ColumnRole("--text-column", options.text_column[:1], WORDS + any_one_of("word token"))
     usual = (*TAGS, *any_one_of("tag label ner spans ents entities"))
     tags = ColumnRole("--label-column", options.label_column, usual, inputs.answers != "needed")
     ids = ColumnRole("", None, _SENTENCE_IDS, optional=True)
@@ -108,11 +101,8 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
         [table.header[i] for i in table.locate(role)] for role in (words, tags, ids)
     )
     named = {str(n): tag for n, tag in enumerate(dataset_of(options.dataset).numbered_tags)}
-    split = (
-        str.split
-        if any(table.has(*x) for x in TAGS) or (tag_keys and is_tagged)
-        else inputs.split_words
-    )
+    is_pretokenized = any(table.has(*x) for x in TAGS) or (tag_keys and is_tagged)
+    split = str.split if is_pretokenized else inputs.split_words
 
     def parts() -> Iterator[tuple[str, Tagged]]:
         identifier = ""

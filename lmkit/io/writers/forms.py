@@ -66,13 +66,9 @@ def csv_lines(windows: Iterable[list[Record]], is_file: bool) -> Iterator[list[s
 
 
 def _cell(value: Any) -> str:
-    return (
-        as_json(value)
-        if isinstance(value, list | dict | np.ndarray)
-        else ""
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, list | dict | np.ndarray):
+        return as_json(value)
+    return "" if value is None else str(value)
 
 
 def _is_formula(cell: str) -> bool:

@@ -27,8 +27,9 @@ _SUFFIXES: dict[str, tuple[str, ...]] = {
     "jsonl": (".jsonl", ".ndjson"),
     "squad": (".json",),
     "glue": (".tsv",),
+    "csv": (".csv",),
+    "npy": (".npy",),
 }
-_SUFFIXES |= {"csv": (".csv",), "npy": (".npy",)}
 _TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
 
 
