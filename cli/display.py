@@ -1,4 +1,7 @@
-"""Logs and progress on standard error, results on standard output. Users' text is never markup."""
+"""The terminal's display: logs and progress on standard error, results on standard output.
+
+Users' text is never taken for markup.
+"""
 
 import logging
 import threading
@@ -70,6 +73,7 @@ def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Report]:
 
 
 def install() -> None:
+    """Show lmkit's log and progress bars on standard error."""
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     progress.show_with(_bar)

@@ -1,4 +1,4 @@
-"""fairseq's flags: which become lmkit's, which need nothing, and what replaces the others."""
+"""Translates fairseq's flags into lmkit's, and says what to use for those that have no match."""
 
 from collections.abc import Collection
 from itertools import pairwise
@@ -100,8 +100,8 @@ _ADVICE = {
 
 
 def translate(arguments: list[str], own: Collection[str]) -> list[str]:
-    """A subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
-    words = _settled([part for word in arguments for part in _parted(word, own)])
+    """Rewrite a subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
+    words = _resolve_dependent([part for word in arguments for part in _split_at_equals(word, own)])
     result, implied = [], []
     while words:
         word = words.pop(0)
@@ -129,8 +129,8 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
     return result
 
 
-def _settled(words: list[str]) -> list[str]:
-    """Deals with the flags whose meaning depends on another's."""
+def _resolve_dependent(words: list[str]) -> list[str]:
+    """Rewrite or refuse the flags whose meaning depends on another's."""
     totals = {b for a, b in pairwise(words) if a in ("--max-update", "--total-num-update")} - {"0"}
     if "--total-num-update" in words and len(totals) > 1:
         raise LmkitError("lmkit's schedule ends with the run; give --max-update alone")
@@ -145,7 +145,7 @@ def _with_value(flag: str, value: str) -> list[str]:
     return [flag, _VALUES.get(flag, {}).get(value, value)]
 
 
-def _parted(word: str, own: Collection[str]) -> list[str]:
+def _split_at_equals(word: str, own: Collection[str]) -> list[str]:
     name, equals, value = word.partition("=")
     theirs = name.startswith("--") and (name not in own or name in (*_VALUES, "--path"))
     return [name, value] if equals and theirs else [word]

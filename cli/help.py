@@ -1,4 +1,4 @@
-"""Plain help under headings. typer's boxes cut long flags short at 80 columns."""
+"""A subcommand's --help, as plain text, since typer's boxes cut long flags short at 80 columns."""
 
 from typing import Any
 
@@ -11,8 +11,10 @@ _ARGUMENTS, _MAIN = "Arguments", "Main options"
 
 
 class GroupedHelp(TyperCommand):
+    """A typer command whose help lists its options under headings."""
+
     def sections(self, ctx: Any, main: tuple[str, ...] = ()) -> Sections:
-        """The options named in `main` leave their own sections, and come first."""
+        """Each heading's options and their help. Those named in `main` come first, on their own."""
         sections: Sections = {_ARGUMENTS: [], _MAIN: []}
         places = {name: place for place, name in enumerate(main)}
         # click 8.5 drops the help that typer gives an argument.
@@ -27,7 +29,7 @@ class GroupedHelp(TyperCommand):
         return {title: records for title, records in sections.items() if records}
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """`ctx.obj` holds the command's words. With `-h` among them, the help fits on a screen."""
+        """Write the help. With `-h` among the command's words in `ctx.obj`, it fits on a screen."""
         sections = self.sections(ctx, SUBCOMMANDS[self.name or ""].main_options)
         is_brief = "-h" in ctx.obj
         for title, records in sections.items():

@@ -1,4 +1,4 @@
-"""Writing results, by one process at a time and whole or not at all; and reading JSON files."""
+"""Atomic, locked writing of files and folders, and reading of JSON files."""
 
 import json
 import os
@@ -19,20 +19,21 @@ _READING_ATTEMPTS = 200
 _LONGEST_NAME = 240
 
 
-def beside(folder: Path, role: str) -> Path:
+def hidden_sibling(folder: Path, role: str) -> Path:
+    """The hidden sibling `.NAME.ROLE` of a path."""
     folder = folder.resolve() if folder.name in ("", "..") else folder
     return folder.with_name(f".{os.fsdecode(os.fsencode(folder.name)[:_LONGEST_NAME])}.{role}")
 
 
 def current_copy(folder: Path) -> Path:
     """Where a folder's content is, even if a replacement was killed between its two renames."""
-    previous = beside(folder, "previous")
+    previous = hidden_sibling(folder, "previous")
     return previous if previous.is_dir() and not folder.exists() else folder
 
 
 def is_present(folder: Path) -> bool:
-    """A replacement may end between the first two looks."""
-    return folder.exists() or beside(folder, "previous").exists() or folder.exists()
+    """Whether the folder exists. It looks again, as a replacement may end between two looks."""
+    return folder.exists() or hidden_sibling(folder, "previous").exists() or folder.exists()
 
 
 def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
@@ -59,7 +60,7 @@ def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
 
 def recover(folder: Path, own: Names) -> None:
     """Finish or undo a `replacing(folder)`, which may have been killed."""
-    previous = beside(folder, "previous")
+    previous = hidden_sibling(folder, "previous")
     if current_copy(folder) == previous:
         previous.rename(folder)
     remove_own(previous, own)
@@ -68,7 +69,7 @@ def recover(folder: Path, own: Names) -> None:
             require_replaceable(folder / path.name, "folder", False, f"it is also in {previous}")
             path.rename(folder / path.name)
         previous.rmdir()
-    shutil.rmtree(beside(folder, "partial"), ignore_errors=True)
+    shutil.rmtree(hidden_sibling(folder, "partial"), ignore_errors=True)
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def replacing(folder: Path, own: Names = ()) -> Iterator[Path]:
     """
     folder = folder.resolve()
     recover(folder, own)
-    partial = beside(folder, "partial")
+    partial = hidden_sibling(folder, "partial")
     partial.mkdir(parents=True)
     try:
         yield partial
@@ -90,7 +91,7 @@ def replacing(folder: Path, own: Names = ()) -> Iterator[Path]:
             for path in partial.iterdir():
                 require_replaceable(folder / path.name, "folder", is_among(path, own))
             shutil.copymode(folder, partial)
-            folder.rename(beside(folder, "previous"))
+            folder.rename(hidden_sibling(folder, "previous"))
         partial.rename(folder)
     finally:
         recover(folder, own)
@@ -98,7 +99,7 @@ def replacing(folder: Path, own: Names = ()) -> Iterator[Path]:
 
 @contextmanager
 def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
-    """The system drops the lock when its process dies."""
+    """Hold a lock file, or refuse if another process has it. It is freed if its process dies."""
     require_replaceable(lock, flag, False)
     holder = filelock.FileLock(lock, timeout=0)
     with explaining_os_errors(f"write to {flag} {guarded}"):
@@ -117,11 +118,11 @@ def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
 
 
 def claimed(path: Path, flag: str) -> AbstractContextManager[None]:
-    """Refuses a second writer, by whichever name or link it comes."""
+    """Lock `path` against a second writer, by whichever name or link that comes."""
     if path.resolve() == Path.cwd():
         # The shell would be left in the folder that was replaced, and show it as empty.
         raise LmkitError(f"{flag} {path} is the current folder; run the command from outside it")
-    return locked(beside(path.resolve(), "lock"), path, flag)
+    return locked(hidden_sibling(path.resolve(), "lock"), path, flag)
 
 
 @contextmanager
@@ -141,7 +142,7 @@ def require_new_folder(folder: Path, flag: str) -> None:
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yield a name whose file takes the place of `path`, with its permissions, once it is whole."""
     path = path.resolve()
-    partial = beside(path, "partial")
+    partial = hidden_sibling(path, "partial")
     try:
         yield partial
         if path.exists():
@@ -173,7 +174,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_versioned(path: Path, supported: int) -> dict[str, Any]:
-    """A JSON file of lmkit's own, refused if a later release wrote it."""
+    """Read a JSON file of lmkit's own, and refuse it if a later release wrote it."""
     content = read_json(path)
     version = content.get("format_version")
     if not isinstance(version, int):

@@ -80,7 +80,7 @@ def _is_empty(path: Path) -> bool:
 
 
 def _status(path: Path, stream: IO[Any]) -> os.stat_result | None:
-    """A stream counts only if the shell has tied it to a file."""
+    """The `stat` of a path, or for `-` that of the file which the shell has tied to `stream`."""
     try:
         if path != STANDARD_STREAM:
             return path.stat()

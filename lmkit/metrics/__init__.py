@@ -1,1 +1,1 @@
-"""Scores, on the papers' scale of 0 to 100."""
+"""Evaluation metrics, on the papers' scale of 0 to 100."""

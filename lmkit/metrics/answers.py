@@ -30,7 +30,10 @@ def _overlap(output: list[str], gold: list[str]) -> float:
 
 @register_metric("squad")
 class Squad(Metric):
-    """A question with no references is unanswerable. An output of None is missing, and scores 0."""
+    """SQuAD's exact match and F1.
+
+    A question with no references is unanswerable. An output of None is missing, and scores 0.
+    """
 
     compares = "answer"
     keys = ("exact_match", "f1")
@@ -56,6 +59,8 @@ class Squad(Metric):
 
 @register_metric("unigram-f1")
 class UnigramF1(Metric):
+    """ConvAI2's F1 over words, against the closest reference."""
+
     keys = ("unigram_f1",)
 
     def row(self, output: str, golds: list[str]) -> list[float]:

@@ -1,4 +1,4 @@
-"""A metric takes statistics from each example, and turns any set of those into scores."""
+"""The base class of metrics, which take statistics from each example and summarise any set."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
@@ -34,7 +34,7 @@ class Metric:
         raise NotImplementedError
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        """Unless a metric says otherwise, its statistics are its scores, from 0 to 1."""
+        """The scores of a set of rows. By default, 100 times the mean of each column."""
         return dict(zip(self.keys, (100 * statistics.mean(0)).tolist(), strict=True))
 
     def notes(self) -> dict[str, str]:

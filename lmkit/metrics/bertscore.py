@@ -40,6 +40,8 @@ class BertScoreOptions:
 
 @register_metric("bertscore")
 class BertScore(Metric):
+    """F1, precision and recall of greedily matched token embeddings."""
+
     Options = BertScoreOptions
     keys = ("bertscore", "bertscore_precision", "bertscore_recall")
 
@@ -87,7 +89,7 @@ def _scores(words: slice, model: Model, states: Tensor, batch: Batch) -> Iterabl
 
 
 def _match(output: Tensor, gold: Tensor, words: slice) -> Tensor:
-    """The special tokens around the `words` can be matched, but are not themselves scored."""
+    """F1, precision and recall. Special tokens around the `words` are matched but not scored."""
     if not (len(output[words]) and len(gold[words])):
         return output.new_zeros(3)
     similarity = output @ gold.T

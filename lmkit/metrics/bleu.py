@@ -30,7 +30,7 @@ class BleuOptions:
 
 
 def tokenizer_for(references: Iterable[str]) -> str:
-    """The one of sacrebleu's that suits their script. Its `zh` splits no kana and no Thai."""
+    """The sacrebleu tokenizer for the references' script. Its `zh` splits no kana and no Thai."""
     if not is_mostly_unspaced(text := " ".join(references)):
         return "13a"
     others = regex.findall(rf"(?V1)[{UNSPACED}--\p{{Han}}]", text)
@@ -39,6 +39,8 @@ def tokenizer_for(references: Iterable[str]) -> str:
 
 @register_metric("bleu", "sacrebleu")
 class Bleu(Metric):
+    """Corpus BLEU, from each sentence's n-gram counts."""
+
     Options = BleuOptions
     keys = ("bleu",)
 

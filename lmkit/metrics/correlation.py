@@ -10,6 +10,8 @@ from lmkit.registry import register_metric
 
 @register_metric("pearson")
 class Pearson(Metric):
+    """Pearson's correlation with the mean of each example's references."""
+
     compares = "value"
     keys: ClassVar[tuple[str, ...]] = ("pearson",)
 
@@ -23,6 +25,8 @@ class Pearson(Metric):
 
 @register_metric("spearman")
 class Spearman(Pearson):
+    """Spearman's rank correlation."""
+
     keys = ("spearman",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
@@ -30,6 +34,6 @@ class Spearman(Pearson):
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """Ties share the mean of their ranks."""
+    """Each value's rank. Ties share the mean of their ranks."""
     _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
     return (sizes.cumsum() - (sizes - 1) / 2)[groups]

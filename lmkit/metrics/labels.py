@@ -1,4 +1,4 @@
-"""Metrics for classification."""
+"""Metrics for classification, with one label for each input or with any number."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _POSITIVE = ("1", "true", "yes", "positive", "pos")
 
 
 class _LabelMetric(Metric):
-    """Its statistics are each example's predicted and gold label, as numbers."""
+    """A single-label metric. Its statistics are each example's predicted and gold label ids."""
 
     compares = "label"
 
@@ -34,7 +34,7 @@ class _LabelMetric(Metric):
         number = self.numbers.setdefault
         return np.array([[number(label, len(self.numbers)) for label in pair] for pair in pairs])
 
-    def tallies(self, statistics: np.ndarray) -> tuple[np.ndarray, ...]:
+    def label_counts(self, statistics: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each label: how often it was right, predicted, and gold."""
         predicted, gold = statistics.T
         parts = (gold[predicted == gold], predicted, gold)
@@ -43,6 +43,8 @@ class _LabelMetric(Metric):
 
 @register_metric("accuracy")
 class Accuracy(_LabelMetric):
+    """The share of outputs that equal one of their references."""
+
     keys = ("accuracy",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
@@ -62,6 +64,8 @@ class F1Options:
 
 @register_metric("f1")
 class F1(_LabelMetric):
+    """F1 of the positive label, or else the macro average over all labels."""
+
     Options = F1Options
     keys = ("f1",)
 
@@ -74,7 +78,9 @@ class F1(_LabelMetric):
         return usual[0] if len(usual) == 1 and len(self.gold_labels | {*usual}) <= 2 else None
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        scores = np.array([f_score(*each) for each in zip(*self.tallies(statistics), strict=True)])
+        scores = np.array(
+            [f_score(*each) for each in zip(*self.label_counts(statistics), strict=True)]
+        )
         positive = self._positive()
         # A label that only another system, or an earlier validation, has written does not count.
         counted = self.numbers[positive] if positive else np.unique(statistics)
@@ -87,10 +93,12 @@ class F1(_LabelMetric):
 
 @register_metric("matthews", "mcc")
 class Matthews(_LabelMetric):
+    """Matthews' correlation coefficient, for any number of labels."""
+
     keys = ("matthews",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        right, predicted, gold = self.tallies(statistics)
+        right, predicted, gold = self.label_counts(statistics)
         count = float(len(statistics))
         spread = (count**2 - predicted @ predicted) * (count**2 - gold @ gold)
         covariance = right.sum() * count - predicted @ gold
@@ -98,7 +106,7 @@ class Matthews(_LabelMetric):
 
 
 class _LabelSetMetric(Metric):
-    """Its statistics are each example's predicted and gold set, as numbers."""
+    """A multi-label metric. Its statistics are the ids of each example's predicted and gold set."""
 
     compares = "labels"
 
@@ -110,7 +118,7 @@ class _LabelSetMetric(Metric):
         number = self._numbers.setdefault
         return [number(frozenset(labels), len(self._numbers)) for labels in (output, golds[0])]
 
-    def tallies(self, statistics: np.ndarray) -> list[tuple[int, int, int]]:
+    def label_counts(self, statistics: np.ndarray) -> list[tuple[int, int, int]]:
         """For each label: how often it was right, predicted, and gold."""
         sets = list(self._numbers)
         triples = [(sets[a] & sets[b], sets[a], sets[b]) for a, b in statistics.tolist()]
@@ -120,16 +128,22 @@ class _LabelSetMetric(Metric):
 
 @register_metric("micro-f1")
 class MicroF1(_LabelSetMetric):
+    """Multi-label F1 of the counts summed over all labels."""
+
     keys = ("micro_f1",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        totals = np.sum([(0, 0, 0), *self.tallies(statistics)], 0).tolist()
+        totals = np.sum([(0, 0, 0), *self.label_counts(statistics)], 0).tolist()
         return {"micro_f1": 100 * f_score(*totals)}
 
 
 @register_metric("macro-f1")
 class MacroF1(_LabelSetMetric):
+    """The mean of each label's F1, for multi-label outputs."""
+
     keys = ("macro_f1",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        return {"macro_f1": 100 * fmean([f_score(*x) for x in self.tallies(statistics)] or [0])}
+        return {
+            "macro_f1": 100 * fmean([f_score(*x) for x in self.label_counts(statistics)] or [0])
+        }

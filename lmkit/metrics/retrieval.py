@@ -17,6 +17,8 @@ def _discounted(gains: list[float]) -> float:
 
 @register_metric("retrieval")
 class Retrieval(Metric):
+    """nDCG, MRR and recall of each query's ranking."""
+
     compares = "hits"
     keys = ("ndcg@10", "mrr@10", "recall@100")
 

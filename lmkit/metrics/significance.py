@@ -1,4 +1,4 @@
-"""Whether two systems' scores differ by more than chance."""
+"""A test of whether two systems' scores differ by more than chance."""
 
 import numpy as np
 

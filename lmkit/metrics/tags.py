@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.tag_schemes import parts_of
+from lmkit.io.readers.tag_schemes import split_tag
 from lmkit.metrics.base import Metric, f_score
 from lmkit.registry import register_metric
 
 
 def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """Each one's type, start and end, by conlleval's rules."""
+    """Each entity's type, start and end, by conlleval's rules."""
     found, open_type, start = set(), None, 0
     for place, tag in enumerate([*tags, "O"]):
-        mark, kind = parts_of(tag)
+        mark, kind = split_tag(tag)
         if open_type is not None and not (mark in "IE" and kind == open_type):
             found.add((open_type, start, place))
             open_type = None
@@ -29,6 +29,8 @@ def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
 
 @register_metric("entity-f1")
 class EntityF1(Metric):
+    """Precision, recall and F1 of whole entities, as conlleval takes them."""
+
     compares = "tags"
     keys = ("precision", "recall", "f1")
     main = "f1"
@@ -53,6 +55,8 @@ class EntityF1(Metric):
 
 @register_metric("tag-accuracy")
 class TagAccuracy(Metric):
+    """The share of words that have the right tag."""
+
     compares = "tags"
     keys = ("accuracy",)
 

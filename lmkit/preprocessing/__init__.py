@@ -1,1 +1,1 @@
-"""From a user's files to a data folder."""
+"""Turns a user's files into a data folder."""

@@ -18,14 +18,14 @@ import filelock
 from lmkit import __version__, progress
 from lmkit.data.store import MANIFEST, Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
-from lmkit.io.files import beside, explaining_os_errors, replacing
+from lmkit.io.files import explaining_os_errors, hidden_sibling, replacing
 from lmkit.io.ownership import PIECES, remove_own
 from lmkit.io.readers.corpus import read_corpus
 from lmkit.io.readers.datasets import dataset_name
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import require_rereadable
 from lmkit.io.readers.windows import in_windows
-from lmkit.preprocessing.hold_out import Reader, divided
+from lmkit.preprocessing.hold_out import Reader, split_readers
 from lmkit.preprocessing.pieces import Pieces, Unit
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
@@ -48,12 +48,12 @@ def binarize(
     processes: int = 1,
     is_shared: bool = False,
 ) -> None:
-    """The folder appears whole or not at all. `new` describes any tokenizer to be trained.
+    """Write the data folder, whole or not at all. `new` describes any tokenizer to be trained.
 
     If the work `is_shared`, other processes may be doing it too. Each returns when all is done.
     """
-    schema, work = schema_of(raw.task), beside(destination.resolve(), "pieces")
-    folder = work / _identity(raw, reused, new)
+    schema, work = schema_of(raw.task), hidden_sibling(destination.resolve(), "pieces")
+    folder = work / _fingerprint(raw, reused, new)
     with (
         explaining_os_errors(f"write {destination}"),
         infrequent_gc(),
@@ -79,8 +79,8 @@ def binarize(
                 _join(raw, splits, pieces, tokenizer, destination)
 
 
-def _identity(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions) -> str:
-    """Of all that decides the pieces. What comes through a pipe is never known to be the same."""
+def _fingerprint(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions) -> str:
+    """A digest of all that decides the pieces. Input through a pipe never gets the same one."""
     files = {
         split: [
             (str(x), x.stat().st_size, x.stat().st_mtime_ns) if x.is_file() else token_hex()
@@ -101,7 +101,7 @@ def _remove_pieces(work: Path) -> None:
 
 @contextmanager
 def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[None]:
-    """Finished pieces outlast a signal, a kill or a full disk, but not a fault in the input."""
+    """Clean up pieces. They outlast a signal, a kill or a full disk, but not a faulty input."""
     if any(folder.glob("*.npz")) and not is_shared:
         log.info("continuing from the pieces in %s", folder.parent)
     folder.mkdir(parents=True, exist_ok=True)
@@ -131,15 +131,17 @@ def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[No
 def was_made_by_others(
     raw: RawData, destination: Path, reused: Tokenizer | None, new: VocabularyOptions
 ) -> bool:
-    """A job of an array may start only after the others have done all the work."""
-    mark = beside(destination.resolve(), "pieces") / f"{_identity(raw, reused, new)}.done"
+    """Whether other jobs of an array have done all the work before this one started."""
+    mark = (
+        hidden_sibling(destination.resolve(), "pieces") / f"{_fingerprint(raw, reused, new)}.done"
+    )
     return mark.exists() and (destination / MANIFEST).exists()
 
 
 def _tokenizer(
     raw: RawData, reused: Tokenizer | None, new: VocabularyOptions, folder: Path
 ) -> Tokenizer:
-    """A new one is trained once, and all use the same copy of it."""
+    """The reused tokenizer, or a new one that is trained once and shared by all processes."""
     if reused and (raw.stage != 1 or reused.source):
         return reused
     schema, kept = schema_of(raw.task), folder / "tokenizer"
@@ -173,7 +175,9 @@ def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[Reader]]]:
     """For each split, a reader for each unit. Only a corpus' files can be read apart."""
     for split, inputs in raw.splits.items():
         if split == "train" and raw.valid_fraction:
-            for name, read in divided(inputs, schema_of(raw.task), raw.valid_fraction).items():
+            for name, read in split_readers(
+                inputs, schema_of(raw.task), raw.valid_fraction
+            ).items():
                 yield name, inputs, [read]
         elif raw.task == TEXT:
             groups = in_windows(inputs.files, _bytes_in, sys.maxsize, _UNIT_BYTES)
@@ -206,7 +210,7 @@ def _units(
 
 
 def _refuse_ids(records: list[Any], schema: Schema, inputs: Inputs, tokenizer: Tokenizer) -> None:
-    """fairseq's recipes for RoBERTa and BART turn the text into GPT-2's ids first."""
+    """Refuse text that is already GPT-2's ids, as fairseq's recipes for RoBERTa and BART make."""
     words = " ".join(text for record in records[:200] for text in schema.texts(record)).split()
     if len(tokenizer) > 50_000 and len(words) > 2 and all(map(str.isdecimal, words)):
         raise LmkitError(f"{inputs} holds token ids; pass the raw text, which lmkit encodes itself")

@@ -88,7 +88,7 @@ def _groups(keys: list[tuple[Hashable, ...]]) -> list[list[int]]:
 
 
 def _held_out(rows: list[_Row], groups: list[list[int]], fraction: float) -> set[int]:
-    """The same share of each label, as far as that leaves the label an example to train on."""
+    """Choose the same share of each label's rows, as far as that leaves it one to train on."""
     left = Counter(label for row in rows for label in row.labels)
     order = [groups[n] for n in np.random.default_rng(0).permutation(len(groups))]
     by_rarest_label = defaultdict(list)
@@ -126,7 +126,7 @@ def _chosen(rows: list[_Row], fraction: float) -> set[int]:
     return _held_out(rows, _groups([row.keys[:1] for row in rows]), fraction)
 
 
-def divided(inputs: Inputs, schema: Schema, fraction: float) -> dict[str, Reader]:
+def split_readers(inputs: Inputs, schema: Schema, fraction: float) -> dict[str, Reader]:
     """A reader of the training records, and one of those that are held out for validation."""
     require_rereadable(inputs.paths, "--valid-fraction")
     # This reading says what there is to say about the files.

@@ -1,4 +1,4 @@
-"""Work that any number of processes share through a folder, and that outlasts a kill.
+"""A work queue that any number of processes share through a folder, and that outlasts a kill.
 
 The work is a list of units, such as files, and a unit is read into pieces. A process takes a piece
 by locking its name. The system drops the locks of one that dies, so no one has to hand work out.
@@ -14,7 +14,6 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,18 +32,22 @@ _encode: Encode
 
 @dataclass(frozen=True)
 class Unit:
+    """A part of the input that one process reads from start to end, such as a group of files."""
+
     name: str
     read: Callable[[dict[str, Any]], Iterator[list[Any]]]
     """Gives the same pieces each time. At its end, it puts its tallies into its argument."""
 
 
 class Pieces:
+    """A folder of tokenised shards, which this process fills along with any others."""
+
     def __init__(self, folder: Path, encode: Encode, processes: int) -> None:
         self._folder, self._encode, self._processes = folder, encode, processes
-        self._under_way: deque[tuple[Future[None], filelock.BaseFileLock]] = deque()
+        self._pending: deque[tuple[Future[None], filelock.BaseFileLock]] = deque()
 
     def complete(self, units: list[Unit], on_piece: Callable[[int], None]) -> None:
-        """Takes the units that no one else is reading, and then helps with the rest."""
+        """Make every piece: take the units that no one else is reading, then help with the rest."""
         try:
             with _executor(self._encode, self._processes) as self._submit:
                 for unit in units:
@@ -62,8 +65,8 @@ class Pieces:
                 "a process that tokenises was killed, perhaps for lack of memory"
             ) from None
         finally:
-            while self._under_way:
-                self._under_way.pop()[1].release()
+            while self._pending:
+                self._pending.pop()[1].release()
 
     def summary(self, unit: Unit) -> dict[str, Any]:
         return read_json(self._folder / f"{unit.name}.json")
@@ -114,16 +117,16 @@ class Pieces:
             path = self._path(unit, summary["pieces"])
             summary["pieces"] += 1
             if not path.exists() and (lock := self._claim(path)):
-                self._under_way.append((self._submit(records, path), lock))
+                self._pending.append((self._submit(records, path), lock))
                 self._wait_for_own(self._processes)
                 on_piece(len(records))
         with filelock.FileLock(self._folder / "summaries.lock"):
             write_json(self._folder / f"{unit.name}.json", summary)
 
     def _wait_for_own(self, allowed: int) -> None:
-        while len(self._under_way) > allowed:
-            self._under_way[0][0].result()
-            self._under_way.popleft()[1].release()
+        while len(self._pending) > allowed:
+            self._pending[0][0].result()
+            self._pending.popleft()[1].release()
 
 
 def _lock_of(path: Path) -> filelock.BaseFileLock:
@@ -135,19 +138,19 @@ def _executor(encode: Encode, processes: int) -> Iterator[Callable[..., Future[N
     """Yield a function that has a piece's records encoded and saved in the background."""
     if processes == 1 or not hasattr(os, "fork"):
         with ThreadPoolExecutor(1) as thread:
-            yield partial(thread.submit, _store, encode)
+            yield lambda records, path: thread.submit(_store, encode, records, path)
         return
     # Forked, since a new interpreter would run the user's script again.
     context = multiprocessing.get_context("fork")
     with environment(TOKENIZERS_PARALLELISM="false"):
-        pool = ProcessPoolExecutor(processes, context, _settle_in, (encode,))
+        pool = ProcessPoolExecutor(processes, context, _init_worker, (encode,))
         try:
-            yield partial(pool.submit, _store_as_forked)
+            yield lambda records, path: pool.submit(_store_as_forked, records, path)
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _settle_in(encode: Encode) -> None:
+def _init_worker(encode: Encode) -> None:
     global _encode
     _encode = encode
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -156,7 +159,7 @@ def _settle_in(encode: Encode) -> None:
 
 
 def _end_with_parent() -> None:
-    """Or else it would hold its parent's locks for ever."""
+    """Exit when the parent does, or else this process would hold its locks for ever."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     os._exit(1)

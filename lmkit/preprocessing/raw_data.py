@@ -41,7 +41,7 @@ class RawData:
     def named_by(
         cls, flags: Flags, task: str | None, usual: str | None, fetched: tuple[str, ...] = SPLITS
     ) -> "RawData":
-        """`fetched` are the splits to take of a --dataset that is given no files."""
+        """Find the files and the task from flags. `fetched` are the splits to take from the hub."""
         reading = resolve(ReadOptions, flags)
         fraction = resolve(HoldOutOptions, flags).valid_fraction
         fetched = ("train",) if fraction else fetched
@@ -73,7 +73,7 @@ class RawData:
         return cls(task, splits, stage, named, fraction)
 
     def digest(self) -> str:
-        """Changes with the files' content, and with the way in which they are read."""
+        """A hash of the files' content, and of the way in which they are read."""
         reading = {
             name: each for name, each in asdict(self.splits["train"].options).items() if each
         }

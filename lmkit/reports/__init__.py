@@ -1,1 +1,1 @@
-"""What `inspect` and `score` show."""
+"""The reports that `inspect` and `score` show, and fairseq's format for `generate`."""

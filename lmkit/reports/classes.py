@@ -1,4 +1,4 @@
-"""Scores for each label or type of entity, what is taken for what, and the worst mistakes."""
+"""The classification report: scores for each class, confusions, and the most confident errors."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ _SCORES = ("precision", "recall", "f1")
 
 
 class _Case(NamedTuple):
+    """One gold class and what was predicted for it, with the input that it came from."""
+
     gold: str
     predicted: str
     confidence: float | None
@@ -85,7 +87,7 @@ def _set_cases(
 def _entity_cases(
     gold: list[str], output: list[str], number: int, own: Row, given: Row
 ) -> Iterator[_Case]:
-    """An entity with other edges counts twice: as one missed, and as one made up."""
+    """A case for each entity. One with other edges counts twice: as missed, and as made up."""
     right, found = ({(a, b): kind for kind, a, b in entities(tags)} for tags in (gold, output))
     listed = own["entities"] if isinstance(own.get("entities"), list) else []
     scores = [each.get("score") for each in listed if isinstance(each, dict)]
@@ -97,7 +99,7 @@ def _entity_cases(
 
 
 def _highest(scores: Any) -> float | None:
-    """Another program's file may have anything under these names."""
+    """The highest score, or None: another program's file may have anything under these names."""
     try:
         return max(map(float, scores))
     except (TypeError, ValueError):

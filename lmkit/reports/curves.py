@@ -1,4 +1,4 @@
-"""Draws runs' curves, in the terminal and as a picture."""
+"""Draws runs' learning curves, in the terminal and as a picture."""
 
 import json
 import shutil
@@ -23,6 +23,8 @@ _MAKER_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
 
 @dataclass(frozen=True)
 class Curve:
+    """One figure of one run and split, by update."""
+
     name: str
     updates: np.ndarray
     values: np.ndarray
@@ -77,7 +79,7 @@ def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
 
 
 def draw_picture(path: Path, curves: list[Curve], figure: str, overwrite: bool) -> None:
-    """A picture names lmkit as its maker where its format can, so that it may be drawn again."""
+    """Save a plot. Where its format allows, it names lmkit as its maker, and may be drawn again."""
     try:
         from matplotlib.figure import Figure
     except ImportError as error:

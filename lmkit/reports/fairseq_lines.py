@@ -22,12 +22,12 @@ def without_bpe(text: str, mark: str | None) -> str:
 
 
 class FairseqLines:
-    """`tallies` gathers the statistics of BLEU, where there are references."""
+    """Formats outputs as fairseq-generate does, and adds up BLEU's statistics in `tallies`."""
 
     def __init__(
         self, tokenizer: Tokenizer, mark: str | None, tallies: Counter[str], references: list[str]
     ) -> None:
-        """Some of the `references` show their script."""
+        """`references` are a sample, whose script decides BLEU's tokenizer."""
         # Imported here, as it takes a while.
         from sacrebleu import BLEU
 

@@ -8,6 +8,8 @@ Span = tuple[str, str]
 
 @dataclass
 class Report:
+    """Lines of text, each made of spans that have a role."""
+
     lines: list[list[Span]] = field(default_factory=list)
 
     def add(self, *spans: str | Span) -> None:

@@ -23,7 +23,7 @@ _CONTINUERS = ",;:"
 
 
 def split_sentences(text: str) -> list[str]:
-    """Pieces that join to give `text` again. Space between sentences opens the later one."""
+    """Sentences that join to give `text` again. Space between two opens the later one."""
     sentences, start = [], 0
     for end in _END.finditer(text):
         if _ends_sentence(text, start, end):

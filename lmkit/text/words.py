@@ -30,6 +30,8 @@ _SHAPES = {"address": r"https?://\S+", "handle": r"[@#]\w+", "katakana": r"[\p{K
 
 @dataclass(frozen=True)
 class WordSplitter:
+    """A rule-based word tokenizer, whose rules can be learned from words that are already split."""
+
     joints: dict[str, str] = field(default_factory=dict)
     """Where a mark between two runs goes: with the word `before`, `inside` one, or `alone`."""
     words: list[str] = field(default_factory=lambda: ["'s"])
@@ -40,7 +42,7 @@ class WordSplitter:
 
     @classmethod
     def learned_from(cls, words: Iterable[str]) -> Self:
-        """An empty word stands between sentences."""
+        """Learn the rules from a corpus' words. An empty word stands between sentences."""
         seen: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         compounds, distinct = Counter[str](), set()
         for (before, word), (_, after) in pairwise(pairwise(chain([""], words, [""]))):
@@ -109,7 +111,7 @@ class WordSplitter:
 
 
 def _key(word: str) -> str:
-    """Case tells the abbreviation `No.` from a `no` that ends a sentence."""
+    """A word's form for lookup. It keeps case before a full stop, to tell `No.` from `no`."""
     word = unicodedata.normalize("NFC", word).replace("’", "'")
     return word if word.endswith(".") else word.lower()
 
@@ -127,7 +129,7 @@ def is_mostly_unspaced(text: str) -> bool:
 
 
 def whole_characters(text: str, offsets: np.ndarray) -> np.ndarray:
-    """Widens (tokens, 2) of starts and ends, which can lie between a letter and its accent."""
+    """Widen (tokens, 2) offsets to whole graphemes, lest they part a letter from its accent."""
     if text.isascii():
         return offsets
     edges = np.cumsum([0, *map(len, regex.findall(r"\X", text))])
@@ -136,7 +138,7 @@ def whole_characters(text: str, offsets: np.ndarray) -> np.ndarray:
 
 
 def word_offsets(words: Sequence[str], text: str | None) -> list[tuple[int, int]]:
-    """In the text that they were split from, or else in the words joined by spaces."""
+    """Each word's start and end in `text`, or with none in the words joined by spaces."""
     if text is None:
         starts = accumulate((len(word) + 1 for word in words), initial=0)
         return [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]

@@ -1,4 +1,4 @@
-"""Sets systems' outputs beside their references, and refuses files that do not belong together."""
+"""Aligns systems' outputs with their references, and refuses files that do not belong together."""
 
 from itertools import chain, takewhile
 from pathlib import Path
@@ -10,11 +10,13 @@ from lmkit.io.readers.datasets import NO_CONSENSUS
 from lmkit.io.readers.inputs import ReadOptions
 from lmkit.io.readers.lines import name_of
 from lmkit.io.readers.results import Row, Tags, read_results
-from lmkit.io.readers.values import brief
+from lmkit.io.readers.values import short_repr
 from lmkit.progress import log
 
 
 class Aligned(NamedTuple):
+    """The outputs of one or more systems, in the same order as their references."""
+
     systems: list[list[Any]]
     references: list[list[Any]]
     """Those for each output."""
@@ -66,13 +68,13 @@ def read_aligned(
 
 
 def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
-    """A system may respell a word here and there, but not every word that has a letter."""
+    """Refuse different sentences. A system may respell words, but not every one with a letter."""
     require_equal(files, f"words in sentence {number}")
     texts = {name: each.words for name, each in files.items() if each.words}
     places = zip(*texts.values(), strict=True)
     agree = [len(set(map(folded, x))) == 1 for x in places if any(map(str.isalpha, "".join(x)))]
     if len(agree) > 1 and not any(agree):
-        shown = " and ".join(f"{name} has {brief(' '.join(x))}" for name, x in texts.items())
+        shown = " and ".join(f"{name} has {short_repr(' '.join(x))}" for name, x in texts.items())
         raise LmkitError(f"sentence {number} differs between the files: {shown}")
 
 

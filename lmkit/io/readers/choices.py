@@ -56,7 +56,7 @@ def _choice(
     first: int = 0,
     may_be_text: bool = True,
 ) -> Choice:
-    """An answer is a number that counts from `first`, a letter, or a choice's own text."""
+    """Check and build a question. An answer is a number from `first`, a letter, or a choice."""
     choices = tuple(choice.strip() for choice in choices)
     if len(choices) < 2:
         raise LmkitError(f"{where}: a question needs at least two choices")
@@ -93,7 +93,7 @@ def _race(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
 
 def _winograd(table: Table, inputs: Inputs) -> Iterator[Choice]:
-    """Each candidate takes the place of the pronoun, where that first stands."""
+    """Winograd schemas: each candidate takes the place of the pronoun, where that first stands."""
     for where, row in table.rows():
         sentence, pronoun = (text_at(row, key, where).strip() for key in _SCHEMA[:2])
         if not (gap := re.search(rf"(?i)\b{re.escape(pronoun)}\b", sentence)):

@@ -15,7 +15,7 @@ def bare_name(name: str) -> str:
 
 
 def folded(text: str) -> str:
-    """Equal for spellings that differ only in case, or in how their accents are stored."""
+    """Case-folded and NFC-normalised text, for comparing spellings."""
     return unicodedata.normalize("NFC", text.casefold())
 
 

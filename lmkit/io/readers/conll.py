@@ -10,7 +10,7 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import line_of, name_of, suffix_of
 from lmkit.io.readers.records import Tagged
-from lmkit.io.readers.tag_schemes import marks_entity, parts_of
+from lmkit.io.readers.tag_schemes import marks_entity, split_tag
 from lmkit.progress import log
 
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -22,7 +22,7 @@ _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LS
 
 
 def _cells(line: str) -> list[str]:
-    """Only ASCII space separates: a word may be, or hold, a no-break space."""
+    """Split a line at tabs or ASCII spaces only: a word may be, or hold, a no-break space."""
     line = line.strip(" \t")
     return [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else re.split(" +", line)
 
@@ -57,7 +57,7 @@ class _Sample:
 
     @property
     def is_numbered(self) -> bool:
-        """Each row starts with its word's place in the sentence, or in the file."""
+        """Whether each row starts with its word's place in the sentence, or in the file."""
         for rows in self.sentences:
             if not all(len(row) > 1 and row[0].isdecimal() and len(row[0]) < 10 for row in rows):
                 return False
@@ -67,15 +67,15 @@ class _Sample:
 
     @property
     def has_tags_first(self) -> bool:
-        """As in MIT's corpora of queries."""
+        """Whether tags stand before their words, as in MIT's corpora of queries."""
         return set(map(len, self.rows)) == {2} and self.entity_columns() == [0]
 
     def entity_columns(self) -> list[int]:
-        """Those that mark entities, but for CoNLL's chunks of syntax."""
+        """The columns that mark entities. CoNLL's syntactic chunks do not count."""
         return [
             place
             for place, tags in enumerate(zip(*self.rows, strict=False))
-            if all(map(_is_tag, tags)) and {parts_of(x)[1] for x in tags} - {"", *_CHUNKS}
+            if all(map(_is_tag, tags)) and {split_tag(x)[1] for x in tags} - {"", *_CHUNKS}
         ]
 
 
@@ -89,7 +89,7 @@ def has_entity_columns(head: list[str]) -> bool:
 
 
 def has_lines_of_tags(head: list[str]) -> bool:
-    """Each line has a sentence's tags, and no words."""
+    """Whether each line has a sentence's tags, and no words."""
     sample = _Sample.of(head)
     cells = list(chain(*sample.rows))
     return len(sample.sentences) == 1 and len(cells) > len(sample.rows) and all(map(_is_tag, cells))
@@ -153,7 +153,7 @@ def _chosen(flag: str, name: str | None, sample: _Sample) -> int | None:
 def read_columns(
     path: Path, head: list[str], lines: Iterable[str], inputs: Inputs
 ) -> Iterator[Tagged]:
-    """`head` repeats the first of the lines."""
+    """Yield the sentences of a CoNLL file. `head` repeats the first of the `lines`."""
     sample, options, has_answers = _Sample.of(head), inputs.options, inputs.answers != "ignored"
     if head and head[0].startswith("#FORMAT=WebAnno"):
         raise LmkitError(f"{name_of(path)} is WebAnno's TSV; export it as CoNLL 2002 or 2003")

@@ -36,7 +36,7 @@ _ENDS_IN_STOP = regex.compile(r"""(?r)[\p{STerm}…][\p{Pe}\p{Pf}"'\s]*""")
 
 
 def read_corpus(inputs: Inputs, files: list[Path] | None = None) -> Iterator[tuple[str, bool]]:
-    """Each paragraph, and whether it opens a document. `files` are some of the inputs' own.
+    """Yield each paragraph, and whether it opens a document. `files` are some of the inputs'.
 
     A paragraph keeps the space or line break before it, which byte-level tokenizers encode.
     """
@@ -63,7 +63,7 @@ def sentences_in(paragraphs: Iterable[tuple[str, bool]]) -> Iterator[tuple[str, 
 
 
 def _layout_and_lines(path: Path, inputs: Inputs) -> tuple[str, Iterator[str]]:
-    """A table's lines are its rows."""
+    """A file's --layout, given or guessed, and its lines. A table's lines are its rows."""
     options, lines = inputs.options, read_lines(path, inputs.options.encoding)
     head = [] if inputs.has_rows_only(path) else _head(lines)
     lines = chain(head, lines)
@@ -96,7 +96,7 @@ def _is_markup(path: Path, text: list[str]) -> bool:
 
 
 def _layout_of_rows(head: list[str], path: Path, columns: int) -> str:
-    """The hub stores a text file, such as WikiText or BookCorpus, with a line in each row."""
+    """Guess a table's layout. The hub stores WikiText and BookCorpus with a line in each row."""
     text = [row for row in head if row.strip()]
     if not text or columns > 1 or any("\n" in row for row in text):
         return "jsonl"
@@ -140,7 +140,7 @@ def sniff_layout(head: list[str], one_of_many: bool) -> str:
 
 
 def _is_wrapped(lines: list[str], text: list[str]) -> bool:
-    """Short lines that break in the middle of sentences."""
+    """Whether the text is hard-wrapped: short lines that break in the middle of sentences."""
     continued = [line for line, following in pairwise(lines) if line and following]
     broken = sum(not _ENDS_IN_STOP.match(line) for line in continued)
     return (

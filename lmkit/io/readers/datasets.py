@@ -7,6 +7,8 @@ from lmkit.errors import unknown
 
 @dataclass(frozen=True)
 class Dataset:
+    """A public data set's task, metrics, labels and quirks of format."""
+
     task: str
     metrics: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
@@ -32,7 +34,7 @@ class Dataset:
     """The tags that the hub's numbers stand for."""
 
     def own_label(self, label: str) -> str:
-        """In this set's spelling. The hub's -1 is no label."""
+        """The label in this set's spelling. The hub's -1 is no label."""
         if label.casefold() in self.synonyms:
             return self.labels[self.synonyms.index(label.casefold())]
         if label.casefold() in self.labels:
@@ -120,7 +122,7 @@ def _letters(name: str) -> str:
 
 
 def dataset_name(given: str) -> str:
-    """Case, punctuation and the prefix `glue/` may be left out."""
+    """A set's canonical name. `given` may differ in case and punctuation, and lack `glue/`."""
     known = {_letters(name): name for name in DATASETS} | _ALIASES
     if name := known.get(_letters(given)) or known.get(f"glue{_letters(given)}"):
         return name

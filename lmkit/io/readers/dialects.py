@@ -16,7 +16,7 @@ _MOST_TITLE_ROWS = 8
 
 @dataclass(frozen=True)
 class HeaderNames:
-    """What a header is recognised by. With neither, none is looked for."""
+    """The column names that a header is recognised by. With none, no header is looked for."""
 
     known: frozenset[str] = frozenset()
     chosen: frozenset[str] = frozenset()
@@ -27,7 +27,7 @@ class HeaderNames:
 
 
 def find_header(rows: list[list[str]], names: HeaderNames) -> tuple[int, bool] | None:
-    """Its place among rows that are not empty, and whether it is beyond doubt.
+    """The header's index among rows that are not empty, and whether it is beyond doubt.
 
     Data can hold a column's name too, so a later row has to be the better header by far.
     """
@@ -62,7 +62,7 @@ def filled_cells(cells: list[str]) -> int:
 def find_header_line(
     head: list[str], delimiters: str, names: HeaderNames
 ) -> tuple[int, str] | None:
-    """The number of lines above it, and the separator that shows the names in it."""
+    """The number of lines above the header, and the delimiter that shows the names in it."""
     lines = [line[:10_000].replace("\r", " ") for line in head]
     options = []
     for delimiter in delimiters:
@@ -83,12 +83,12 @@ def find_header_line(
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:
-    """Roughly, with no regard to quoting."""
+    """Split a line into cells roughly, with no regard to quoting."""
     return [cell.strip(' "') for cell in line[:10_000].split(delimiter)]
 
 
 def likeliest_delimiter(suffix: str, head: list[str]) -> str:
-    """The one that gives the most rows an equal number of cells, as a title may mislead."""
+    """The delimiter that gives the most rows an equal number of cells, as a title may mislead."""
     if "\t" in head[0] and suffix != ".csv":
         return "\t"
     usual = "\t" if suffix == ".tsv" else ","

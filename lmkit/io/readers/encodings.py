@@ -1,4 +1,4 @@
-"""The guess behind `--encoding auto`."""
+"""Guesses a file's encoding, for `--encoding auto`."""
 
 import codecs
 from collections.abc import Iterable
@@ -24,8 +24,8 @@ _ALPHABETS = {
 _IN_WORDS = regex.compile(r"(?V1)[\p{L}--[\p{ASCII}ªºµ]]|[^\p{ASCII}\p{P}\p{Z}\p{Cf}´](?=\p{L})")
 
 
-def before_cut(last_line: bytes, follows_ascii: bool) -> str | None:
-    """Its text, if it is UTF-8 that ends inside a character.
+def decode_truncated(last_line: bytes, follows_ascii: bool) -> str | None:
+    """Decode a line of UTF-8 that may end inside a character. None if it is not UTF-8.
 
     One such byte after nothing but ASCII is as likely to be a letter of a code page.
     """
@@ -40,7 +40,7 @@ def before_cut(last_line: bytes, follows_ascii: bool) -> str | None:
 def guessed_encoding(lines: Iterable[bytes], name: str) -> str:
     sample, is_ascii = bytearray(), True
     for line in lines:
-        if b"\0" in line or before_cut(line, is_ascii) is None:
+        if b"\0" in line or decode_truncated(line, is_ascii) is None:
             sample += line
         is_ascii = is_ascii and line.isascii()
         if len(sample) > _SAMPLE:
@@ -60,19 +60,19 @@ def guessed_encoding(lines: Iterable[bytes], name: str) -> str:
     if "cp1252" in pages or len({texts[page] for page in pages}) == 1:
         return pages[0]
     # English borrows words from several languages, and old files have a few stray bytes.
-    strange = _strangers(texts["cp1252"], set(_ALPHABETS["cp1252"]) - set("þðý"))
+    strange = _count_foreign(texts["cp1252"], set(_ALPHABETS["cp1252"]) - set("þðý"))
     if not pages and 100 * strange <= len(sample):
         return "latin-1" if "\ufffd" in texts["cp1252"] else "cp1252"
     likely = " or ".join(pages or _ALPHABETS)
     raise LmkitError(f"{name} is not UTF-8, and may be in {likely}; choose with --encoding")
 
 
-def _strangers(text: str, alphabet: set[str]) -> int:
+def _count_foreign(text: str, alphabet: set[str]) -> int:
     """How many characters of its words are neither ASCII nor in the alphabet."""
     return sum(not alphabet.issuperset(each.lower()) for each in _IN_WORDS.findall(text))
 
 
 def _is_in_one_alphabet(text: str, page: str) -> bool:
-    """But for a foreign name or two."""
-    fewest = min(_strangers(text, set(each)) for each in _ALPHABETS[page].split())
-    return "\ufffd" not in text and 30 * fewest <= _strangers(text, set())
+    """Whether the text has the letters of one language, but for a foreign name or two."""
+    fewest = min(_count_foreign(text, set(each)) for each in _ALPHABETS[page].split())
+    return "\ufffd" not in text and 30 * fewest <= _count_foreign(text, set())

@@ -21,7 +21,7 @@ def is_on_hub(name: str) -> bool:
 
 
 def fetch(address: str, endings: tuple[str, ...] = ("", "/*")) -> list[Path]:
-    """In sorted order. PATH may have wildcards, and is tried with each of the `endings`."""
+    """Download and list the files. PATH may have wildcards, and is tried with each ending."""
     # Imported here, as it takes a while and most runs read local files.
     from huggingface_hub import snapshot_download
 
@@ -79,7 +79,7 @@ def _listing(repository: str, snapshot: Path) -> list[str] | None:
 
 
 def _are_all_shards(names: set[str]) -> bool:
-    """Names such as train-00003-of-00041.parquet say how many there should be."""
+    """Whether no shard is missing, by names such as train-00003-of-00041.parquet."""
     series = Counter(shard and shard.groups() for shard in map(_SHARD.fullmatch, names))
     return bool(series) and all(shard and int(shard[1]) == n for shard, n in series.items())
 

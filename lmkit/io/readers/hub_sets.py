@@ -31,6 +31,8 @@ _REVISIONS = {
 
 @dataclass(frozen=True)
 class HubSet:
+    """A data set's repository and files on the Hugging Face hub."""
+
     repository: str
     files: dict[str, str]
     """A path with wildcards for each split."""
@@ -42,7 +44,7 @@ class HubSet:
 
 
 def _parquet(repository: str, folder: str, megabytes: float, **stems: str) -> HubSet:
-    """`stems` replace the usual starts of the splits' file names. An empty one means no split."""
+    """A set of Parquet shards. `stems` replace the splits' usual prefixes; "" means no split."""
     named = {"train": "train", "valid": "validation", "test": "test"} | stems
     files = {split: f"{folder}/{stem}-*.parquet" for split, stem in named.items() if stem}
     return HubSet(repository, files, megabytes)
@@ -94,7 +96,7 @@ BY_HAND = {
 
 
 def hub_set(dataset: str, flag: str) -> HubSet:
-    """`flag` is the option that would name the user's own copy."""
+    """Look a set up, or say how to get it. `flag` is the option that names the user's own copy."""
     if (name := dataset_name(dataset)) in BY_HAND:
         raise LmkitError(f"{name} cannot be fetched: {BY_HAND[name]}. Then name them with {flag}")
     return HUB_SETS[name]

@@ -86,7 +86,7 @@ class SplitOptions:
 
 @dataclass
 class Inputs:
-    """One split's files. Readers tally here what they saw and dropped."""
+    """One split's files and how to read them, with counts of what the readers saw and dropped."""
 
     options: ReadOptions
     names: tuple[str, ...] = ()
@@ -118,16 +118,16 @@ class Inputs:
         return own
 
     def suffix(self, path: Path) -> str:
-        """The user's word comes before the file's name."""
+        """The suffix that tells a file's format. --input-format overrides the file's name."""
         return f".{form}" if (form := self.options.input_format) else suffix_of(path)
 
     def has_rows_only(self, path: Path) -> bool:
-        """Such a table cannot be read as lines."""
+        """Whether the input is a table that cannot be read as lines of text."""
         return self.rows is not None or is_parquet(path) or is_spreadsheet(path)
 
     @property
     def place(self) -> dict[str, int]:
-        """For the latest row's result. After a skipped row, its order no longer tells its place."""
+        """The latest row's line number, for its result, once a skipped row has broken the order."""
         return {"line": self.line} if self.counts[EMPTY_ROWS] else {}
 
     @property
@@ -171,7 +171,7 @@ def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
 
 
 def or_from_hub(files: FileOptions, options: ReadOptions, splits: tuple[str, ...]) -> FileOptions:
-    """Where a --dataset is given no files, those of the `splits` that the hub has of it."""
+    """Fill in the hub's addresses of the `splits`, where a --dataset is given no files."""
     named = (getattr(files, split + ending) for split in SPLITS for ending in ("", "pref"))
     if not options.dataset or any(named):
         return files

@@ -1,4 +1,4 @@
-"""Reads rows that have any number of labels."""
+"""Reads multi-label data: rows that have any number of labels."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from lmkit.io.readers.tables import Table
 def read_label_sets(
     inputs: Inputs, with_texts: bool, is_gold: bool = True
 ) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
-    """Each row's place, its texts and its labels. An empty cell has none."""
+    """Yield each row's location, its texts and its labels. An empty cell has none."""
     role, seen = label_role(inputs, optional=inputs.answers == "optional"), Counter[str]()
     usual = role.usual if with_texts else (("labels",), *role.usual)
     usual += any_one_of("tags categories topics")

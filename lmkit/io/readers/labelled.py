@@ -20,7 +20,7 @@ _EMPTY = "of them with an empty text"
 
 
 def _with_decimal_point(text: str) -> str:
-    """With one comma and no point, 1,234 could be either of two numbers, and stays as it is."""
+    """A number as `float` reads it. 1,234 could be either of two numbers, and stays as it is."""
     text = text.replace("−", "-")
     if re.fullmatch(r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})", text):
         return text.replace(",", "")
@@ -58,7 +58,7 @@ def text_role(inputs: Inputs, triplets: bool = False) -> ColumnRole:
 
 
 def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
-    """With `triplets`, the texts of a row may belong together with no label."""
+    """Yield each example. With `triplets`, the texts of a row may belong together with no label."""
     dataset, texts, width = dataset_of(inputs.options.dataset), text_role(inputs, triplets), None
     for path in inputs.files:
         for record in _records(path, inputs, texts, triplets):

@@ -7,24 +7,25 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.io.readers.column_names import folded
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.values import brief, text_at, unpacked
+from lmkit.io.readers.values import parse_literal, short_repr, text_at
 from lmkit.progress import log
 
 NO_SEPARATOR = "none"
 _NO_LABELS = ("", "NaN", "<NA>", "set()")
 """As pandas can write a missing value or an empty set. `nan` is a language's code."""
-_JOINING_MARKS, _LABELS_SHOWN = "#|;,", 12
+_JOINING_MARKS = "#|;,"
+_LABELS_SHOWN = 12
 
 
 def normal_label(label: str) -> str:
-    """Spreadsheets and data frames write the label 1 as 1.0."""
+    """Strip a label, and turn the 1.0 of spreadsheets and data frames back into 1."""
     return re.sub(r"^(-?\d+)(?:\.0+|,(?!000$)0+)$", r"\1", label.strip())
 
 
 def labels_in(cell: Any, where: str, separator: str | None) -> list[str]:
-    """An empty cell has none."""
+    """The distinct labels in a cell. An empty cell has none."""
     is_literal = separator == NO_SEPARATOR and isinstance(cell, str)
-    value = cell if is_literal else unpacked(cell)
+    value = cell if is_literal else parse_literal(cell)
     if isinstance(value, dict):
         value = _chosen(value, where)
     if not isinstance(value, list):
@@ -36,7 +37,9 @@ def labels_in(cell: Any, where: str, separator: str | None) -> list[str]:
     elif any(isinstance(each, list | tuple | dict) for each in value):
         raise _not_labels(value, where)
     elif len(set(map(str, value))) < len(value) and all(each in (0, 1) for each in value):
-        raise LmkitError(f"{where}: {brief(value)} marks labels by their places; list their names")
+        raise LmkitError(
+            f"{where}: {short_repr(value)} marks labels by their places; list their names"
+        )
     names = (normal_label(text_at({"label": each}, "label", where)) for each in value)
     return list(dict.fromkeys(name for name in names if name not in _NO_LABELS))
 
@@ -51,15 +54,15 @@ def _chosen(value: dict[Any, Any], where: str) -> Any:
 
 def _not_labels(value: Any, where: str) -> LmkitError:
     return LmkitError(
-        f"{where}: {brief(value)} is no label or list of labels, but spans, scores or the like; "
-        "save plain labels in a column, and name it with --label-column"
+        f"{where}: {short_repr(value)} is no label or list of labels, but spans, scores or the "
+        "like; save plain labels in a column, and name it with --label-column"
     )
 
 
 def one_label(cell: Any, where: str, separator: str | None) -> str:
     if len(labels := labels_in(cell, where, separator)) > 1:
         raise LmkitError(
-            f"{where}: the row has several labels, {brief(labels)}; use --task multi-label, "
+            f"{where}: the row has several labels, {short_repr(labels)}; use --task multi-label, "
             f"or --label-separator {NO_SEPARATOR} if the cell is one label"
         )
     return "".join(labels)

@@ -14,7 +14,7 @@ from charset_normalizer.utils import identify_sig_or_bom
 from xopen import xopen
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.encodings import before_cut, guessed_encoding
+from lmkit.io.readers.encodings import decode_truncated, guessed_encoding
 from lmkit.io.readers.hub import fetch, is_on_hub
 from lmkit.progress import log
 
@@ -62,7 +62,7 @@ def within_limit(text: str, where: str, limit: int | None = None) -> str:
 
 
 def as_texts(lines: Iterable[str], path: Path) -> Iterator[str]:
-    """For a file whose every line is one text."""
+    """Yield the lines of a file whose every line is one text, and refuse any that is too long."""
     for number, line in enumerate(lines, 1):
         yield within_limit(line, line_of(path, number))
 
@@ -72,7 +72,7 @@ def on_one_line(text: str) -> str:
 
 
 def as_cell(text: str) -> str:
-    """For a format whose fields end at a tab."""
+    """The text with spaces for its tabs and line breaks, to be one field of a TSV."""
     return on_one_line(text).replace("\t", " ")
 
 
@@ -121,23 +121,24 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             for line in bare.split("\r") if is_whole_file else [bare]:
                 number += 1
                 if len(line) > MAX_LINE or _NOT_TEXT.search(line):
-                    raise LmkitError(f"{line_of(path, number)}: {_fault(line, text.encoding)}")
+                    fault = _why_unreadable(line, text.encoding)
+                    raise LmkitError(f"{line_of(path, number)}: {fault}")
                 if ended != "\ufeff":
                     yield line if number > 1 else line.removeprefix("\ufeff")
 
 
 def _without_half_character(line: str, follows_ascii: bool, path: Path) -> str:
-    """`head -c` can cut a file inside its last character."""
+    """Drop an incomplete last character, such as `head -c` leaves."""
     if not _NOT_TEXT.match(line[-1]):
         return line
-    if (whole := before_cut(line.encode(errors="surrogateescape"), follows_ascii)) is None:
+    if (whole := decode_truncated(line.encode(errors="surrogateescape"), follows_ascii)) is None:
         return line
     log.warning("%s ends in the middle of a character, which is left out", name_of(path))
     return whole
 
 
 def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") -> None:
-    """A pipe would be empty the second time."""
+    """Refuse a pipe, which would be empty the second time."""
     for path in paths:
         if not path.is_file():
             advice = f"save it as a file, or {other_way}" if other_way else "save it as a file"
@@ -182,7 +183,7 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
         raise LmkitError(f"cannot read {name}: {reason}") from error
 
 
-def _fault(line: str, encoding: str) -> str:
+def _why_unreadable(line: str, encoding: str) -> str:
     if "\0" in line:
         return "a zero byte, so this is not a text file. If it is UTF-16, pass --encoding auto"
     if len(line) > MAX_LINE:

@@ -20,10 +20,11 @@ _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
 def read_pairs(inputs: Inputs) -> Iterator[Pair]:
     options = inputs.options
-    for paths in (*inputs.parallel, *inputs.files, *inputs.backtranslated):
+    real: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
+    for paths in [*real, *inputs.backtranslated]:
         rows: Iterable[Iterable[str]]
         if isinstance(paths, Path):
-            rows = _own_layout(paths, options) or _columns(paths, inputs)
+            rows = _dataset_pairs(paths, options) or _columns(paths, inputs)
         else:
             rows = _side_by_side(paths, options.encoding)
         made = paths in inputs.backtranslated
@@ -37,7 +38,7 @@ def read_pairs(inputs: Inputs) -> Iterator[Pair]:
 
 
 def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
-    """Only the sources, or only the targets. Unless it is clearly more, a file is a text a line.
+    """Yield only the sources, or only the targets. By default each line of a file is one.
 
     `first` are columns to look for before the usual ones.
     """
@@ -46,7 +47,7 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
     if targets:
         role = replace(role, usual=(*first, *role.usual, ("text",)))
     for path in inputs.files:
-        if pairs := _own_layout(path, options):
+        if pairs := _dataset_pairs(path, options):
             yield from (pair[targets] for pair in pairs)
         elif isinstance(table := table_or_lines(path, inputs, role), Table):
             yield from (_joined(cells) for _, (cells,) in table.read(role))
@@ -73,7 +74,7 @@ def _columns(path: Path, inputs: Inputs) -> Iterator[tuple[str, str]]:
         yield _joined(source), target
 
 
-def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
+def _dataset_pairs(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] | None:
     if suffix_of(path) == ".story":
         return _story(path, options.encoding)
     if options.dataset and dataset_name(options.dataset) == "convai2":
@@ -82,7 +83,7 @@ def _own_layout(path: Path, options: ReadOptions) -> Iterator[tuple[str, str]] |
 
 
 def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """An article, then each highlight after a line that says @highlight."""
+    """A CNN/DailyMail story: an article, then each highlight after a line that says @highlight."""
     lines = [line.strip() for line in read_lines(path, encoding) if line.strip()]
     first = lines.index("@highlight") if "@highlight" in lines else len(lines)
     # Highlights have no full stops, without which ROUGE could not find the sentences.
@@ -92,7 +93,7 @@ def _story(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
 
 
 def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """ParlAI's numbered lines. A reply's source is the persona and all that was said before."""
+    """ConvAI2 in ParlAI's numbered lines. A reply's source is the persona and the history."""
     history: list[str] = []
     for count, line in enumerate(read_lines(path, encoding), 1):
         number, _, text = line.strip().partition(" ")
@@ -111,7 +112,7 @@ def _dialogues(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
 
 
 def _personas(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
-    """The hub's copy of those dialogues. A turn's true reply is the last of its candidates."""
+    """ConvAI2 as the hub has it. A turn's true reply is the last of its candidates."""
     for where, row in Table(path, Inputs(ReadOptions(encoding))).rows():
         persona = [f"your persona: {line}" for line in texts_at(row, "personality", where)]
         for turn in list_at(row, "utterances", where):
@@ -120,7 +121,7 @@ def _personas(path: Path, encoding: str) -> Iterator[tuple[str, str]]:
 
 
 def _side_by_side(paths: tuple[Path, Path], encoding: str) -> Iterator[tuple[str, ...]]:
-    """Files of unequal length are refused with each count."""
+    """Zip the lines of parallel files. Files of unequal length are refused with each count."""
     rows = zip_longest(*(as_texts(read_lines(path, encoding), path) for path in paths))
     for count, row in enumerate(rows):
         # Blank lines at the end of one file are no lines of text.

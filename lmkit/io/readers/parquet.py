@@ -21,7 +21,7 @@ def is_parquet(path: Path) -> bool:
 
 
 def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
-    """The hub stores a class as its number, and the names in the file's metadata."""
+    """Yield each row, with names for the hub's class numbers, from the file's metadata."""
     try:
         import pyarrow
         from pyarrow import parquet
@@ -46,7 +46,7 @@ def _names(feature: Any) -> list[str]:
 
 
 def _named(value: Any, names: list[str]) -> Any:
-    """-1 marks a row without a label."""
+    """Replace class numbers with their names. -1 marks a row without a label."""
     if isinstance(value, list):
         return [_named(each, names) for each in value]
     return (names[value] if value >= 0 else None) if isinstance(value, int) else value

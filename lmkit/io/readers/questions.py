@@ -11,7 +11,7 @@ from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labels import normal_label
 from lmkit.io.readers.records import Question
 from lmkit.io.readers.tables import Table
-from lmkit.io.readers.values import list_at, text_at, texts_at, unpacked
+from lmkit.io.readers.values import list_at, parse_literal, text_at, texts_at
 
 
 def read_questions(inputs: Inputs) -> Iterator[Question]:
@@ -47,7 +47,7 @@ def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
         if not table.is_keyed:
             names = [bare_name(x).replace("answerstart", "answer_start") for x in table.header]
             cells = zip(names, row, strict=True)
-            yield where, {x: unpacked(cell) if x == "answers" else cell for x, cell in cells}
+            yield where, {x: parse_literal(cell) if x == "answers" else cell for x, cell in cells}
         elif "detected_answers" in row:
             yield where, _from_mrqa(row, where)
         elif "data" not in row:
@@ -62,7 +62,7 @@ def _rows(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _from_mrqa(row: dict[str, Any], where: str) -> dict[str, Any]:
-    """Only its detected answers are in the context. A span's end is its last character."""
+    """An MRQA row in SQuAD's form. Only detected answers are in the context; ends are inclusive."""
     context = text_at(row, "context", where)
     answers = []
     for spans in list_at(row["detected_answers"], "char_spans", where):

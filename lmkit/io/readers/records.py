@@ -1,10 +1,12 @@
-"""What the readers give. An answer is None where a file has none, as in test sets."""
+"""The records that readers yield. An answer is None where a file has none, as in test sets."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """One or more texts with a label or a value, for classification, regression or embedding."""
+
     texts: tuple[str, ...]
     label: str | None
     id: str
@@ -14,6 +16,8 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Pair:
+    """A source text and its target."""
+
     source: str
     target: str
     backtranslated: bool = False
@@ -21,6 +25,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Choice:
+    """A multiple-choice question. `answer` is an index into `choices`."""
+
     context: str
     question: str
     choices: tuple[str, ...]
@@ -31,6 +37,8 @@ class Choice:
 
 @dataclass(frozen=True)
 class Question:
+    """An extractive question, whose answers are spans of its context."""
+
     id: str
     question: str
     context: str
@@ -42,6 +50,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Tagged:
+    """A sentence's words, with a tag for each."""
+
     words: tuple[str, ...]
     tags: tuple[str, ...] | None
     opens_document: bool = False

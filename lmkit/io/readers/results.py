@@ -43,7 +43,7 @@ class Tags(list[str]):
 def read_results(
     name: str, kind: str, options: ReadOptions, gold: bool, rows: list[Row] | None = None
 ) -> Any:
-    """A list in the file's order; for answers and hits, a dictionary by id.
+    """Read outputs or references: a list in the file's order, or by id for answers and hits.
 
     Options that name columns or a data set describe the references alone. `rows` receives the
     whole row of each label, or of each sentence's tags.
@@ -53,7 +53,7 @@ def read_results(
     own_options = ReadOptions(options.encoding, "lines" if is_plain else None)
     inputs = Inputs(options if gold else own_options, (name,))
 
-    def noting(items: Iterable[T]) -> Iterator[T]:
+    def keeping_rows(items: Iterable[T]) -> Iterator[T]:
         for item in items:
             if rows is not None:
                 words = {"words": item.words} if isinstance(item, Tagged) else {}
@@ -64,9 +64,9 @@ def read_results(
         first = () if gold else (*WRITTEN, ("text", "score"))
         return list(read_side(inputs, targets=True, first=first))
     if kind == "tags":
-        return list(map(Tags, noting(read_tagged(inputs, needs_words=False))))
+        return list(map(Tags, keeping_rows(read_tagged(inputs, needs_words=False))))
     if kind == "labels":
-        return [labels for *_, labels in noting(read_label_sets(inputs, False, gold))]
+        return [labels for *_, labels in keeping_rows(read_label_sets(inputs, False, gold))]
     if kind == "hits":
         return (read_judgements if gold else read_hits)(inputs)
     if kind == "answer" and gold:
@@ -80,7 +80,7 @@ def read_results(
     dataset = dataset_of(options.dataset)
     labels = [
         (where, dataset.own_label(one_label(cell, where, options.label_separator)))
-        for where, cell in noting(cells)
+        for where, cell in keeping_rows(cells)
     ]
     if gold and labels[1:] and {label for _, label in labels} == {"-1"}:
         raise LmkitError(f"{name} holds no labels, as -1 in every row stands for none")
@@ -88,7 +88,7 @@ def read_results(
 
 
 def first_field(name: str) -> str:
-    """What a file of `predict`'s holds, by its first field after any id. It reads no input away.
+    """The first field after any id in a file that `predict` wrote. No input is consumed.
 
     Columns of entity tags count as `words`, which is a tagger's first field.
     """

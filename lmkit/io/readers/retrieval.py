@@ -25,12 +25,14 @@ _TREC_MARKUP = re.compile(r"(?i)\s*<(top|doc|topics?)\b[^>]*>\s*")
 
 
 class Text(NamedTuple):
+    """A query or a document, with its id if the file gives one."""
+
     text: str
     id: str | None
 
 
 def read_texts(inputs: Inputs, role: ColumnRole) -> Iterator[Text]:
-    """Several columns, such as a title and a text, are joined."""
+    """Yield queries or documents. Several columns, such as a title and a text, are joined."""
     role = replace(role, may_lack_header=True)
     for path in inputs.files:
         if not isinstance(table := table_or_lines(path, inputs, role), Table):
@@ -53,7 +55,7 @@ class Ranking(list[str]):
 
 
 def read_hits(inputs: Inputs) -> dict[str, Ranking]:
-    """With no ids of their own, queries and documents go by their places, from 0."""
+    """Each query's ranking. With no ids, queries and documents go by their places, from 0."""
     found: dict[str, Ranking] = {}
     for path in inputs.files:
         lines = list(read_lines(path, inputs.options.encoding))
@@ -71,7 +73,7 @@ def read_hits(inputs: Inputs) -> dict[str, Ranking]:
 
 
 def _trec_run(rows: list[tuple[str, list[str]]]) -> dict[str, Ranking]:
-    """trec_eval goes by the scores and then by the ids, and not by the ranks."""
+    """Rank a TREC run as trec_eval does: by the scores and then the ids, and not by the ranks."""
     found: dict[str, Ranking] = {}
     scored = ((as_number(x[4], where), x[2], x[0]) for where, x in rows)
     for _, document, query in sorted(scored, reverse=True):
@@ -81,7 +83,7 @@ def _trec_run(rows: list[tuple[str, list[str]]]) -> dict[str, Ranking]:
 
 
 def _ranked_rows(path: Path, lines: list[str]) -> list[tuple[str, list[str]]]:
-    """MS MARCO's query, document and rank, as TREC's columns. None for a file in another form."""
+    """MS MARCO's query, document and rank, as TREC's columns. Empty for a file in another form."""
     rows = [line.split("\t") for line in lines if line.strip()]
     if not all(len(cells) == 3 and cells[2].strip().isdecimal() for cells in rows):
         return []
@@ -89,7 +91,7 @@ def _ranked_rows(path: Path, lines: list[str]) -> list[tuple[str, list[str]]]:
 
 
 def _trec_rows(path: Path, lines: list[str], width: int) -> list[tuple[str, list[str]]]:
-    """None if the file is in another form. The second column is a round's number, or Q0."""
+    """A TREC file's rows, or none for another form. Column 2 is a round's number, or Q0."""
     rows = [(line_of(path, n), x.split()) for n, x in enumerate(lines, 1) if x.strip()]
     if not (rows and len(rows[0][1]) == width and re.fullmatch(r"Q?[\d.]+", rows[0][1][1])):
         return []
@@ -100,7 +102,7 @@ def _trec_rows(path: Path, lines: list[str], width: int) -> list[tuple[str, list
 
 
 def read_judgements(inputs: Inputs) -> dict[str, dict[str, float]]:
-    """TREC's four columns, or a table with a header, as BEIR has."""
+    """Each query's relevance grades, from TREC's qrels or a table with a header, as BEIR has."""
     grades: dict[str, dict[str, float]] = {}
     for path in inputs.files:
         for where, query, document, grade in _judgements(path, inputs):

@@ -41,14 +41,14 @@ def is_json_object(line: str) -> bool:
 
 
 def opens_json(line: str) -> bool:
-    """A list of objects, or an object that is spread over lines."""
+    """Whether the line starts a list of objects, or an object that is spread over lines."""
     return line.strip() in ("{", "[") or bool(re.match(r'\s*\[\s*\{\s*("|$)', line))
 
 
 def read_rows(
     path: Path, inputs: Inputs, lines: Iterator[str], names: HeaderNames
 ) -> tuple[Rows, str | None]:
-    """With the separator, if there is one."""
+    """A table's rows, and its delimiter if it has one."""
     if inputs.rows is not None or is_parquet(path):
         objects = parquet_rows(path) if inputs.rows is None else inputs.rows
         return enumerate(map(_flattened, objects), 1), None
@@ -74,7 +74,7 @@ def read_rows(
 
 
 def parse_json(text: str, path: Path, line: int = 1) -> Any:
-    """`text` starts at that line of the file."""
+    """Parse `text`, which starts at that `line` of the file. Errors name their line."""
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
@@ -86,7 +86,7 @@ def parse_json(text: str, path: Path, line: int = 1) -> Any:
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:
-    """The hub nests the two sides of a translation, and ELI5's answers, the best first."""
+    """Lift out what the hub nests: a translation's two sides, and ELI5's first and best answer."""
     if isinstance(sides := row.get("translation"), dict):
         return sides | {name: value for name, value in row.items() if name != "translation"}
     if "selftext" in row and isinstance(answers := row.get("answers"), dict):
@@ -95,7 +95,7 @@ def _flattened(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _rows_in(content: dict[str, Any]) -> list[dict[str, Any]]:
-    """An object is one row, unless it is a whole data frame as pandas' `to_json` lays it out."""
+    """The rows of a data frame that pandas' `to_json` wrote. Any other object is one row."""
     rows, names = content.get("data"), content.get("columns")
     if isinstance(rows, list) and isinstance(names, list) and all(type(x) is list for x in rows):
         return [dict(zip(map(str, names), row, strict=False)) for row in rows]

@@ -21,7 +21,7 @@ _WIDEST_GAP = 16
 
 
 def is_spreadsheet(path: Path) -> bool:
-    """Some programs give the name .xls to a file of text."""
+    """Whether both suffix and content say so, as some programs name a file of text .xls."""
     if path.suffix.lower() not in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods") or not path.is_file():
         return False
     with explaining_os_errors(f"read {path}"), path.open("rb") as file:
@@ -29,9 +29,9 @@ def is_spreadsheet(path: Path) -> bool:
 
 
 def spreadsheet_rows(path: Path) -> list[list[str]]:
-    """Those of the first sheet that is shown and has any. An empty row may be an empty list."""
+    """The rows of the first visible sheet that has any. An empty row may be an empty list."""
     try:
-        sheets = _streamed(path) if _is_mostly_empty(path) else _whole(path)
+        sheets = _streamed(path) if _is_mostly_empty(path) else _loaded(path)
     except Exception as error:  # The archive, its XML and the two libraries share no class.
         raise LmkitError(f"cannot read {path} as a spreadsheet: {error}") from error
     if not (filled := {name: cells for name, cells in sheets.items() if cells}):
@@ -52,7 +52,7 @@ def spreadsheet_rows(path: Path) -> list[list[str]]:
 
 
 def _is_mostly_empty(path: Path) -> bool:
-    """One stray cell can make a sheet span a billion, and calamine takes memory for each."""
+    """Whether a stray cell makes a sheet span far more cells than calamine has memory for."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -65,7 +65,7 @@ def _is_mostly_empty(path: Path) -> bool:
     return False
 
 
-def _whole(path: Path) -> dict[str, _Cells]:
+def _loaded(path: Path) -> dict[str, _Cells]:
     with CalamineWorkbook.from_path(path) as book:
         shown = [x.name for x in book.sheets_metadata if x.visible == SheetVisibleEnum.Visible]
         return {
@@ -74,7 +74,7 @@ def _whole(path: Path) -> dict[str, _Cells]:
 
 
 def _streamed(path: Path) -> dict[str, _Cells]:
-    """It is slower, and takes no memory for empty cells."""
+    """Read with openpyxl, which is slower than calamine but takes no memory for empty cells."""
     from openpyxl import load_workbook
 
     with path.open("rb") as file:

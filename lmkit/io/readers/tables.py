@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
-from lmkit.io.readers.datasets import dataset_of
-from lmkit.io.readers.dialects import HeaderNames, cells_of, filled_cells
-from lmkit.io.readers.doubts import (
+from lmkit.io.readers.column_checks import (
     advice_for_export,
     is_made_from,
     require_one_label_column,
     require_whole_input,
 )
+from lmkit.io.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.dialects import HeaderNames, cells_of, filled_cells
 from lmkit.io.readers.inputs import EMPTY_ROWS, Inputs
 from lmkit.io.readers.lines import as_texts, name_of, read_lines, within_limit
 from lmkit.io.readers.rows import (
@@ -62,7 +62,7 @@ class ColumnRole:
 
 
 class Table:
-    """Opens a file and looks at its first row. The rest is read once, by `read` or `rows`."""
+    """A CSV, TSV, JSON, Parquet or spreadsheet file, read once by `read` or `rows`."""
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class Table:
                 self._gaps.append(number)
 
     def _note_gaps(self, previous: int | None, number: int) -> None:
-        """Empty rows between two others move the later ones up."""
+        """Count the empty rows between two others, which move the later ones up."""
         while self._gaps and self._gaps[0] < number:
             if (gap := self._gaps.popleft()) > (previous or number):
                 if not self._inputs.counts[EMPTY_ROWS] and self._inputs.answers == "ignored":
@@ -141,7 +141,7 @@ class Table:
         return set(map(bare_name, names)) <= set(map(bare_name, self.header))
 
     def rows(self) -> Iterator[tuple[str, Any]]:
-        """Each row's place, and the row as a JSON object or a list as long as the header."""
+        """Yield each row's location, and the row: a JSON object or a list of the header's size."""
         width, previous = len(self.header), self._header_line
         is_file = self._inputs.rows is None
         for number, row in self._rows:
@@ -153,7 +153,7 @@ class Table:
             else:
                 within_limit(max(row, key=len), where)
                 self._inputs.row = self.header, row
-            if self.is_keyed and self._was_turned_down(row, where):
+            if self.is_keyed and self._is_rejected(row, where):
                 self._inputs.counts["dropped as not accepted"] += 1
             elif self._header_line and width > 1 and row == self.header:
                 log.warning("%s repeats the header, and is skipped", where)
@@ -170,8 +170,8 @@ class Table:
             else:
                 raise LmkitError(f"{where}: {len(row)} columns, where the first row has {width}")
 
-    def _was_turned_down(self, row: dict[str, Any], where: str) -> bool:
-        """Prodigy notes as `answer` whether a row's annotation was accepted."""
+    def _is_rejected(self, row: dict[str, Any], where: str) -> bool:
+        """Whether the row's annotation was not accepted, which Prodigy notes as `answer`."""
         verdict, inputs = row.get("answer"), self._inputs
         is_annotation = row.keys() & {"_input_hash", "label", "accept", "spans"}
         if inputs.answers == "ignored" or verdict not in ("reject", "ignore") or not is_annotation:
@@ -186,7 +186,7 @@ class Table:
         return True
 
     def locate_all(self, *roles: ColumnRole, others: Names = ()) -> list[list[int]]:
-        """Each role's columns. `others` are read besides. It asks about a doubtful guess."""
+        """Each role's column indices. Refuses a doubtful guess; `others` count as read too."""
         located, inputs = [self.locate(role) for role in roles], self._inputs
         used = {*others, *(self.header[i] for found in located for i in found)}
         cells = {x: [row.get(x) for row in self._sample] for x in self.header}
@@ -206,7 +206,7 @@ class Table:
         return located
 
     def read(self, *roles: ColumnRole) -> Iterator[tuple[str, list[list[Any]]]]:
-        """Each row's place, and its cells for each role."""
+        """Yield each row's location, and its cells for each role."""
         if not self.header:
             return
         located = self.locate_all(*roles)
@@ -296,7 +296,7 @@ def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:
 
 
 def _title_rows(rows: list[Any]) -> int:
-    """Lone cells above a row of several short names."""
+    """How many rows are titles: lone cells above a row of several short names."""
     number = next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0)
     names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
     return number if _are_names(names, 3) else 0
@@ -314,7 +314,7 @@ def _are_single_words(cells: list[str]) -> bool:
 
 
 def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iterator[str]:
-    """A file is plain lines, unless the user, its suffix or its first line says it is a table."""
+    """Open a table if the options, the suffix or the first line say so, and else plain lines."""
     options = inputs.options
     if inputs.has_rows_only(path):
         return Table(path, inputs, main=role)
@@ -356,7 +356,7 @@ def _delimiter_as_header(line: str, role: ColumnRole) -> str | None:
 
 
 def _is_header(line: str, below: list[str], delimiter: str, path: Path) -> bool:
-    """With a space after each comma, a header looks like prose, and the lines below have a say."""
+    """Whether `line` is a header. With spaces after its commas, the lines below have a say."""
     cells, is_sentence = cells_of(line, delimiter), line[0].isupper() and line[1:].islower()
     is_named = len(KNOWN & set(map(bare_name, cells))) > 1 or PLAIN_NAMES & set(cells)
     if f"{delimiter} " not in line or (is_named and not is_sentence):

@@ -1,4 +1,4 @@
-"""The ways in which tags mark entities: IOB1, BIO, IOE, BIOES, BILOU, BMES and their spellings."""
+"""Parses entity tags in IOB1, BIO, IOE, BIOES, BILOU, BMES and their other spellings."""
 
 import re
 import unicodedata
@@ -11,8 +11,8 @@ _FORMS = (
 )
 
 
-def parts_of(tag: str) -> tuple[str, str]:
-    """Its mark, as one of B, I, E, S and O, and its type. A bare type counts as inside."""
+def split_tag(tag: str) -> tuple[str, str]:
+    """A tag's mark, as one of B, I, E, S and O, and its type. A bare type counts as inside."""
     if tag in ("O", "o") or tag.startswith("O-"):
         return "O", ""
     found = next(filter(None, (form.fullmatch(tag) for form in _FORMS)), None)
@@ -20,12 +20,12 @@ def parts_of(tag: str) -> tuple[str, str]:
 
 
 def marks_entity(tag: str) -> bool:
-    """Whether it has both a mark and a type, which a part of speech does not."""
-    return parts_of(tag)[1] not in ("", tag)
+    """Whether a tag has both a mark and a type, which a part of speech does not."""
+    return split_tag(tag)[1] not in ("", tag)
 
 
 def as_bio(tags: tuple[str, ...]) -> tuple[str, ...]:
-    """IOB1 opens most entities with I-. With B- on every first word there is less to learn."""
+    """Convert IOB1 to BIO. With B- on every entity's first word there is less to learn."""
     tags = tuple(unicodedata.normalize("NFC", tag) for tag in tags)
     return tuple(
         f"B{tag[1:]}" if tag.startswith("I-") and before[1:] != tag[1:] else tag

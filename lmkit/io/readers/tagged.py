@@ -18,7 +18,7 @@ from lmkit.io.readers.lines import as_texts, first_nonblank, line_of, name_of, r
 from lmkit.io.readers.records import Tagged
 from lmkit.io.readers.rows import TABLE_SUFFIXES, is_json_object, opens_json
 from lmkit.io.readers.tables import ColumnRole, Table
-from lmkit.io.readers.values import text_at, texts_at, unpacked
+from lmkit.io.readers.values import parse_literal, text_at, texts_at
 
 SNIFFED_LINES = 300
 _SAVED_LIST = re.compile(r"""\s*\[\s*(['"\[{\]]|np\.|-?\d+[\s,]|\d\])""")
@@ -72,7 +72,7 @@ def _unquoted(line: str) -> str:
 
 
 def _has_sentence_rows(head: list[str]) -> bool:
-    """A TSV with a header may have a word in each row, or a whole sentence."""
+    """Whether this is a TSV with a header and a whole sentence in each row, and not a word."""
     if not (head and "\t" in head[0] and is_header(head[0].replace("text", "words"))):
         return False
     return any(len(line.rpartition("\t")[2].split()) > 1 for line in head[1:])
@@ -143,8 +143,8 @@ def _sentence(parts: list[Tagged]) -> Tagged:
 
 
 def _list_in(cell: Any) -> Any:
-    """A sentence may be `(1, 2)` or `[sic]`, and stays text."""
-    return unpacked(cell) if isinstance(cell, str) and _SAVED_LIST.match(cell) else cell
+    """The list that a cell spells, or else the cell. `(1, 2)` and `[sic]` stay text."""
+    return parse_literal(cell) if isinstance(cell, str) and _SAVED_LIST.match(cell) else cell
 
 
 def _items(

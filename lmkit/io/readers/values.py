@@ -19,7 +19,7 @@ _NUMPY = re.compile(
 """An item, and the space that stands for a comma after it; or the name of a type."""
 
 
-def unpacked(cell: Any) -> Any:
+def parse_literal(cell: Any) -> Any:
     """The list or object in a cell, as JSON, Python or NumPy spell it, or else the cell itself."""
     if not (isinstance(cell, str) and (text := cell.strip()).startswith(tuple("[{("))):
         return cell
@@ -41,7 +41,7 @@ def text_at(row: Any, key: str | int, where: str, longest: int | None = None) ->
         raise LmkitError(f"{where}: {key!r} is missing") from None
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if isinstance(value, list | tuple | dict):
-        raise LmkitError(f"{where}: {key!r} should be text or a number, not {brief(value)}")
+        raise LmkitError(f"{where}: {key!r} should be text or a number, not {short_repr(value)}")
     # Data frames mark a missing value with one that is not equal to itself.
     if value is None or (value == value) is not True:
         return ""
@@ -54,7 +54,7 @@ def text_at(row: Any, key: str | int, where: str, longest: int | None = None) ->
     return text
 
 
-def brief(value: Any) -> str:
+def short_repr(value: Any) -> str:
     return reprlib.repr(value)[:80]
 
 

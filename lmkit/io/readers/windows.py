@@ -1,4 +1,4 @@
-"""Reads inputs a window at a time."""
+"""Groups a stream of inputs into windows, the buffers that are handled together."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -15,7 +15,7 @@ def in_windows(
     size: float,
     can_start: Callable[[T], bool] | None = None,
 ) -> Iterator[list[T]]:
-    """A window ends at either limit, or later if the next item cannot start one."""
+    """Yield lists that end at `count` items or at `size`, or later at an item that `can_start`."""
     window: list[T] = []
     filled = 0.0
     for item in items:

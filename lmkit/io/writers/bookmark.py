@@ -1,4 +1,4 @@
-"""A hidden file beside an output, which says how far that is whole. It goes when the work ends."""
+"""The record of progress from which an interrupted command resumes its output."""
 
 import hashlib
 import os
@@ -16,6 +16,8 @@ FORMAT_VERSION = 1
 
 
 class Bookmark:
+    """A hidden file beside an output, which says how much is whole. It goes when the work ends."""
+
     def __init__(self, output: Path | None) -> None:
         """With no output to keep a place in, it only counts."""
         self._output = output or Path()
@@ -81,7 +83,7 @@ class Bookmark:
         self._size += len(data)
 
     def advance(self, inputs: list[Any]) -> None:
-        """Call it once these inputs' outputs are written."""
+        """Record these inputs as done. Call it once their outputs are written."""
         self._read(inputs)
         if not self._path:
             return

@@ -1,4 +1,4 @@
-"""Predictions as lines of JSON or of CSV."""
+"""Formats predictions as lines of JSON or of CSV."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def as_json(value: Any) -> str:
-    """A Parquet file's cells may be dates and the like."""
+    """One line of JSON. Dates and the like, as Parquet files have, become strings."""
     text = json.dumps(
         value,
         ensure_ascii=False,
@@ -31,7 +31,7 @@ def as_json(value: Any) -> str:
 
 
 def flat(result: Record) -> Record:
-    """For a table, which shows the chosen label's score and a column for each named value."""
+    """A result as a table's row, with the chosen label's score and a column for each value."""
     row: Record = {}
     for name, value in result.items():
         if name == "scores" and (chosen := result.get("label", result.get("choice"))) is not None:
@@ -44,7 +44,7 @@ def flat(result: Record) -> Record:
 
 
 def csv_lines(windows: Iterable[list[Record]], is_file: bool) -> Iterator[list[str]]:
-    """The first window decides the columns."""
+    """Yield each window's lines of CSV. The first window decides the columns."""
     header: list[str] = []
     has_warned = False
     for rows in windows:

@@ -11,13 +11,15 @@ _ALL = "all"
 
 
 class KeptColumns:
+    """The columns that --keep-column copies from each input into its result."""
+
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names = names
         self._seen: dict[str, str] = {}
         self._renamed: set[str] = set()
 
     def of_latest(self, inputs: Inputs, text: str) -> dict[str, Any]:
-        """An input that is no row of a table has one column, `text`."""
+        """Those of the input last read. One that is no row of a table has one column, `text`."""
         return self.of_row(*inputs.row or (["text"], [text]))
 
     def of_row(self, names: list[str], cells: list[Any]) -> dict[str, Any]:
@@ -34,7 +36,7 @@ class KeptColumns:
         return {(own := self._spelling(name, list(row))): row.get(own) for name in self._names}
 
     def beside(self, result: dict[str, Any], kept: dict[str, Any]) -> dict[str, Any]:
-        """The result's fields come first, and keep their names."""
+        """Merge kept columns into a result, whose own fields come first and keep their names."""
         joined = dict(result)
         for name, cell in kept.items():
             joined[own := _free_name(name, joined | kept) if name in result else name] = cell

@@ -1,4 +1,4 @@
-"""Where a command reads and writes, and how many inputs it answers at once."""
+"""The options for where a command reads and writes, and how many inputs it answers at once."""
 
 import math
 import sys

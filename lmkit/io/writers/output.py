@@ -34,7 +34,7 @@ _TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
 
 
 class ResultFile(ExitStack):
-    """Enter it before any work, so that a refusal comes at once."""
+    """A command's --output. Enter it before any work, so that a refusal comes at once."""
 
     def __init__(
         self, options: StreamOptions, form: str, inputs: list[Path], resumable: bool = False
@@ -71,7 +71,7 @@ class ResultFile(ExitStack):
 
     @cached_property
     def _target(self) -> TextIO:
-        """Nothing is touched before the first results."""
+        """The open output. Nothing is touched before the first results."""
         if self._name == "-":
             return sys.stdout
         if self._is_file and self._in_place and not self.bookmark.resumes:
@@ -93,7 +93,7 @@ class ResultFile(ExitStack):
         self.bookmark.note_written(text)
 
     def write_array(self, windows: Iterable[np.ndarray]) -> None:
-        """As a .npy file. Its header is written again as rows come, for which NumPy leaves room."""
+        """Write a .npy file. Its header is rewritten as rows come, for which NumPy leaves room."""
         rows = 0
         for vectors in windows:
             rows += len(vectors)
@@ -114,6 +114,6 @@ class ResultFile(ExitStack):
 
 
 def _close(file: TextIO) -> None:
-    """All has been flushed, or the failure to has been reported."""
+    """Close quietly: all has been flushed, or the failure to has been reported."""
     with suppress(OSError):
         file.close()

@@ -22,7 +22,7 @@ def shared_output(
     inputs: list[Path],
     folders: list[Path],
 ) -> Iterator[tuple[Workers, ResultFile]]:
-    """Every worker reads all the inputs. What any but the first writes is dropped.
+    """Join the workers and open the output. All read every input, and only rank 0's writes count.
 
     `folders` are the models and data that the command reads besides.
     """

@@ -1,4 +1,4 @@
-"""A guess at a table's columns has to account for the whole row. Where it may not, lmkit asks."""
+"""Checks on a guess at a table's columns. Where it may leave out one that matters, lmkit asks."""
 
 import re
 from typing import Any
@@ -37,7 +37,7 @@ def _is_prose(cells: list[Any]) -> bool:
 
 
 def is_made_from(cells: list[Any], used: Sample) -> bool:
-    """As a column is that holds each row's prompt and answer, written out for another trainer."""
+    """Whether a column repeats the `used` ones, such as a prompt and answer joined as one text."""
     rows = zip(cells, *used.values(), strict=True)
     return len(used) > 1 and all(_text(x) in _text(own) for own, *parts in rows for x in parts)
 
@@ -72,7 +72,7 @@ def require_one_label_column(table: str, unused: Sample, read: list[str]) -> Non
 
 
 def advice_for_export(names: list[str]) -> str:
-    """For the exports of other tools that are no tables."""
+    """The end of an error message, if the columns are those of a known export that is no table."""
     if {"data", "annotations"} <= {*names}:
         return ". Label Studio's full JSON is not read; export as JSON-MIN, CSV or CoNLL"
     if "paragraphs" in names:
