@@ -1,4 +1,4 @@
-"""fairseq's flags: which become lmkit's, which need nothing, and what replaces the others."""
+"""Translates fairseq's flags into lmkit's, and says what to use for those that have no match."""
 
 from collections.abc import Collection
 from itertools import pairwise
@@ -35,16 +35,15 @@ _VALUES = {
     },
 }
 # How fairseq says that an option is not set.
-_UNSET = {"--max-update": "0", "--max-epoch": "0"} | dict.fromkeys(
-    (
-        "--patience",
-        "--sampling-topk",
-        "--sampling-topp",
-        "--keep-last-epochs",
-        "--keep-interval-updates",
-    ),
-    "-1",
-)
+_UNSET = {
+    "--max-update": "0",
+    "--max-epoch": "0",
+    "--patience": "-1",
+    "--sampling-topk": "-1",
+    "--sampling-topp": "-1",
+    "--keep-last-epochs": "-1",
+    "--keep-interval-updates": "-1",
+}
 # lmkit does these unasked. A flag that takes a value lists the ones that hold; "" is any.
 _IMPLIED_SWITCHES = """
     --joined-dictionary --only-source --share-all-embeddings --share-decoder-input-output-embed
@@ -100,13 +99,9 @@ _ADVICE = {
 }
 
 
-def accepted() -> set[str]:
-    return {*_SWITCHES, *_RENAMED, *_IMPLIED_SWITCHES.split(), *_IMPLIED_VALUES}
-
-
 def translate(arguments: list[str], own: Collection[str]) -> list[str]:
-    """A subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
-    words = _settled([part for word in arguments for part in _parted(word, own)])
+    """Rewrite a subcommand's arguments in lmkit's spelling. `own` are the flags that it has."""
+    words = _resolve_dependent([part for word in arguments for part in _split_at_equals(word, own)])
     result, implied = [], []
     while words:
         word = words.pop(0)
@@ -134,8 +129,8 @@ def translate(arguments: list[str], own: Collection[str]) -> list[str]:
     return result
 
 
-def _settled(words: list[str]) -> list[str]:
-    """Deals with the flags whose meaning depends on another's."""
+def _resolve_dependent(words: list[str]) -> list[str]:
+    """Rewrite or refuse the flags whose meaning depends on another's."""
     totals = {b for a, b in pairwise(words) if a in ("--max-update", "--total-num-update")} - {"0"}
     if "--total-num-update" in words and len(totals) > 1:
         raise LmkitError("lmkit's schedule ends with the run; give --max-update alone")
@@ -150,7 +145,7 @@ def _with_value(flag: str, value: str) -> list[str]:
     return [flag, _VALUES.get(flag, {}).get(value, value)]
 
 
-def _parted(word: str, own: Collection[str]) -> list[str]:
+def _split_at_equals(word: str, own: Collection[str]) -> list[str]:
     name, equals, value = word.partition("=")
     theirs = name.startswith("--") and (name not in own or name in (*_VALUES, "--path"))
     return [name, value] if equals and theirs else [word]

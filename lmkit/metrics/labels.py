@@ -1,6 +1,8 @@
-"""Metrics for classification."""
+"""Metrics for classification, with one label for each input or with any number."""
 
+from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,11 @@ _POSITIVE = ("1", "true", "yes", "positive", "pos")
 
 
 class _LabelMetric(Metric):
-    """Its statistics are each example's predicted and gold label, as numbers."""
+    """A single-label metric. Its statistics are each example's predicted and gold label ids."""
 
     compares = "label"
 
-    def __init__(self, options: Any = None, device: str | None = None) -> None:
+    def __init__(self, options: Any = None) -> None:
         super().__init__(options)
         self.numbers: dict[str, int] = {}
         self.gold_labels: set[str] = set()
@@ -32,7 +34,7 @@ class _LabelMetric(Metric):
         number = self.numbers.setdefault
         return np.array([[number(label, len(self.numbers)) for label in pair] for pair in pairs])
 
-    def tallies(self, statistics: np.ndarray) -> tuple[np.ndarray, ...]:
+    def label_counts(self, statistics: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each label: how often it was right, predicted, and gold."""
         predicted, gold = statistics.T
         parts = (gold[predicted == gold], predicted, gold)
@@ -41,6 +43,8 @@ class _LabelMetric(Metric):
 
 @register_metric("accuracy")
 class Accuracy(_LabelMetric):
+    """The share of outputs that equal one of their references."""
+
     keys = ("accuracy",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
@@ -60,6 +64,8 @@ class F1Options:
 
 @register_metric("f1")
 class F1(_LabelMetric):
+    """F1 of the positive label, or else the macro average over all labels."""
+
     Options = F1Options
     keys = ("f1",)
 
@@ -72,7 +78,9 @@ class F1(_LabelMetric):
         return usual[0] if len(usual) == 1 and len(self.gold_labels | {*usual}) <= 2 else None
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        scores = np.array([f_score(*each) for each in zip(*self.tallies(statistics), strict=True)])
+        scores = np.array(
+            [f_score(*each) for each in zip(*self.label_counts(statistics), strict=True)]
+        )
         positive = self._positive()
         # A label that only another system, or an earlier validation, has written does not count.
         counted = self.numbers[positive] if positive else np.unique(statistics)
@@ -85,11 +93,57 @@ class F1(_LabelMetric):
 
 @register_metric("matthews", "mcc")
 class Matthews(_LabelMetric):
+    """Matthews' correlation coefficient, for any number of labels."""
+
     keys = ("matthews",)
 
     def summarise(self, statistics: np.ndarray) -> dict[str, float]:
-        right, predicted, gold = self.tallies(statistics)
+        right, predicted, gold = self.label_counts(statistics)
         count = float(len(statistics))
         spread = (count**2 - predicted @ predicted) * (count**2 - gold @ gold)
         covariance = right.sum() * count - predicted @ gold
         return {"matthews": 100 * float(covariance / spread**0.5) if spread else 0.0}
+
+
+class _LabelSetMetric(Metric):
+    """A multi-label metric. Its statistics are the ids of each example's predicted and gold set."""
+
+    compares = "labels"
+
+    def __init__(self, options: Any = None) -> None:
+        super().__init__(options)
+        self._numbers: dict[frozenset[str], int] = {}
+
+    def row(self, output: list[str], golds: list[list[str]]) -> list[float]:
+        number = self._numbers.setdefault
+        return [number(frozenset(labels), len(self._numbers)) for labels in (output, golds[0])]
+
+    def label_counts(self, statistics: np.ndarray) -> list[tuple[int, int, int]]:
+        """For each label: how often it was right, predicted, and gold."""
+        sets = list(self._numbers)
+        triples = [(sets[a] & sets[b], sets[a], sets[b]) for a, b in statistics.tolist()]
+        right, found, gold = (Counter(x for each in triples for x in each[n]) for n in range(3))
+        return [(right[label], found[label], gold[label]) for label in sorted(found | gold)]
+
+
+@register_metric("micro-f1")
+class MicroF1(_LabelSetMetric):
+    """Multi-label F1 of the counts summed over all labels."""
+
+    keys = ("micro_f1",)
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        totals = np.sum([(0, 0, 0), *self.label_counts(statistics)], 0).tolist()
+        return {"micro_f1": 100 * f_score(*totals)}
+
+
+@register_metric("macro-f1")
+class MacroF1(_LabelSetMetric):
+    """The mean of each label's F1, for multi-label outputs."""
+
+    keys = ("macro_f1",)
+
+    def summarise(self, statistics: np.ndarray) -> dict[str, float]:
+        return {
+            "macro_f1": 100 * fmean([f_score(*x) for x in self.label_counts(statistics)] or [0])
+        }

@@ -4,11 +4,11 @@ import hashlib
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -18,14 +18,14 @@ import filelock
 from lmkit import __version__, progress
 from lmkit.data.store import MANIFEST, Columns, write_manifest, write_split
 from lmkit.errors import LmkitError
-from lmkit.io.files import beside, explaining_os_errors, replacing
+from lmkit.io.files import explaining_os_errors, hidden_sibling, replacing
 from lmkit.io.ownership import PIECES, remove_own
 from lmkit.io.readers.corpus import read_corpus
 from lmkit.io.readers.datasets import dataset_name
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import require_rereadable
 from lmkit.io.readers.windows import in_windows
-from lmkit.preprocessing.hold_out import divided
+from lmkit.preprocessing.hold_out import Reader, split_readers
 from lmkit.preprocessing.pieces import Pieces, Unit
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
@@ -34,8 +34,9 @@ from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, train_tokenizer
 
-_SMALLEST_PIECE, _LARGEST_PIECE, _FEWEST_PIECES = 1 << 18, 1 << 23, 256
-"""In characters, and as a number."""
+_SMALLEST_PIECE, _LARGEST_PIECE = 1 << 18, 1 << 23
+"""In characters."""
+_FEWEST_PIECES = 256
 _UNIT_BYTES = 1 << 26
 
 
@@ -47,21 +48,19 @@ def binarize(
     processes: int = 1,
     is_shared: bool = False,
 ) -> None:
-    """The folder appears whole or not at all. `new` describes any tokenizer to be trained.
+    """Write the data folder, whole or not at all. `new` describes any tokenizer to be trained.
 
     If the work `is_shared`, other processes may be doing it too. Each returns when all is done.
     """
-    schema, work = schema_of(raw.task), beside(destination.resolve(), "pieces")
-    folder = work / _identity(raw, reused, new)
+    schema, work = schema_of(raw.task), hidden_sibling(destination.resolve(), "pieces")
+    folder = work / _fingerprint(raw, reused, new)
     with (
         explaining_os_errors(f"write {destination}"),
         infrequent_gc(),
         _working_in(folder, destination, is_shared),
     ):
         tokenizer = _tokenizer(raw, reused, new, folder)
-        size = sum(
-            path.stat().st_size for x in raw.splits.values() for path in x.paths if path.is_file()
-        )
+        size = sum(_bytes_in(path) for inputs in raw.splits.values() for path in inputs.paths)
         piece = min(max(size // _FEWEST_PIECES, _SMALLEST_PIECE), _LARGEST_PIECE)
         processes = min(processes, size // piece) if size else processes
         pieces = Pieces(folder, partial(schema.encode, tokenizer=tokenizer), max(processes, 1))
@@ -70,10 +69,7 @@ def binarize(
             for name, inputs, reads in _readers(raw)
         }
         with progress.track("tokenising") as report:
-            pieces.complete(
-                [x for units in splits.values() for x in units],
-                progress.counter(report, 0, "texts"),
-            )
+            pieces.complete(list(chain(*splits.values())), progress.counter(report, 0, "texts"))
         with filelock.FileLock(folder / "joining.lock"):
             if not (destination / MANIFEST).exists():
                 for earlier in work.glob("*.done"):
@@ -83,8 +79,8 @@ def binarize(
                 _join(raw, splits, pieces, tokenizer, destination)
 
 
-def _identity(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions) -> str:
-    """Of all that decides the pieces. What comes through a pipe is never known to be the same."""
+def _fingerprint(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions) -> str:
+    """A digest of all that decides the pieces. Input through a pipe never gets the same one."""
     files = {
         split: [
             (str(x), x.stat().st_size, x.stat().st_mtime_ns) if x.is_file() else token_hex()
@@ -105,7 +101,7 @@ def _remove_pieces(work: Path) -> None:
 
 @contextmanager
 def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[None]:
-    """Finished pieces outlast a signal, a kill or a full disk, but not a fault in the input."""
+    """Clean up pieces. They outlast a signal, a kill or a full disk, but not a faulty input."""
     if any(folder.glob("*.npz")) and not is_shared:
         log.info("continuing from the pieces in %s", folder.parent)
     folder.mkdir(parents=True, exist_ok=True)
@@ -135,15 +131,17 @@ def _working_in(folder: Path, destination: Path, is_shared: bool) -> Iterator[No
 def was_made_by_others(
     raw: RawData, destination: Path, reused: Tokenizer | None, new: VocabularyOptions
 ) -> bool:
-    """A job of an array may start only after the others have done all the work."""
-    mark = beside(destination.resolve(), "pieces") / f"{_identity(raw, reused, new)}.done"
+    """Whether other jobs of an array have done all the work before this one started."""
+    mark = (
+        hidden_sibling(destination.resolve(), "pieces") / f"{_fingerprint(raw, reused, new)}.done"
+    )
     return mark.exists() and (destination / MANIFEST).exists()
 
 
 def _tokenizer(
     raw: RawData, reused: Tokenizer | None, new: VocabularyOptions, folder: Path
 ) -> Tokenizer:
-    """A new one is trained once, and all use the same copy of it."""
+    """The reused tokenizer, or a new one that is trained once and shared by all processes."""
     if reused and (raw.stage != 1 or reused.source):
         return reused
     schema, kept = schema_of(raw.task), folder / "tokenizer"
@@ -167,39 +165,25 @@ def _training_text(raw: RawData, schema: Schema, sides: int | None = None) -> It
     require_rereadable(inputs.paths, "training a tokenizer", "pass --tokenizer")
     # The second reading says what there is to say about the files.
     with progress.quiet(), progress.track("sampling text") as report:
-        for count, record in enumerate(schema.read(_afresh(inputs))):
+        for count, record in enumerate(schema.read(inputs.with_new_counts())):
             yield from schema.texts(record)[:sides]
             if count % 10_000 == 0:
                 report(count, "")
 
 
-def _afresh(inputs: Inputs) -> Inputs:
-    """With tallies of its own."""
-    own = copy(inputs)
-    own.counts, own.layouts = Counter(), Counter()
-    return own
-
-
-_Reader = Callable[[Inputs], Iterable[Any]]
-
-
-def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[_Reader]]]:
+def _readers(raw: RawData) -> Iterator[tuple[str, Inputs, list[Reader]]]:
     """For each split, a reader for each unit. Only a corpus' files can be read apart."""
     for split, inputs in raw.splits.items():
         if split == "train" and raw.valid_fraction:
-            for name, own, read in divided(inputs, schema_of(raw.task), raw.valid_fraction):
-                yield name, own, [partial(_tallied, own, read)]
+            for name, read in split_readers(
+                inputs, schema_of(raw.task), raw.valid_fraction
+            ).items():
+                yield name, inputs, [read]
         elif raw.task == TEXT:
             groups = in_windows(inputs.files, _bytes_in, sys.maxsize, _UNIT_BYTES)
             yield split, inputs, [partial(read_corpus, files=files) for files in groups]
         else:
             yield split, inputs, [schema_of(raw.task).read]
-
-
-def _tallied(known: Inputs, read: Callable[[], Iterable[Any]], inputs: Inputs) -> Iterable[Any]:
-    inputs.counts.update(known.counts)
-    inputs.layouts.update(known.layouts)
-    return read()
 
 
 def _bytes_in(path: Path) -> int:
@@ -209,13 +193,13 @@ def _bytes_in(path: Path) -> int:
 def _units(
     split: str,
     inputs: Inputs,
-    readers: list[_Reader],
+    readers: list[Reader],
     schema: Schema,
     tokenizer: Tokenizer,
     size: int,
 ) -> list[Unit]:
-    def read(reader: _Reader, summary: dict[str, Any]) -> Iterator[list[Any]]:
-        own = _afresh(inputs)
+    def read(reader: Reader, summary: dict[str, Any]) -> Iterator[list[Any]]:
+        own = inputs.with_new_counts()
         for number, records in enumerate(in_windows(reader(own), schema.size, sys.maxsize, size)):
             if not number:
                 _refuse_ids(records, schema, inputs, tokenizer)
@@ -226,7 +210,7 @@ def _units(
 
 
 def _refuse_ids(records: list[Any], schema: Schema, inputs: Inputs, tokenizer: Tokenizer) -> None:
-    """fairseq's recipes for RoBERTa and BART turn the text into GPT-2's ids first."""
+    """Refuse text that is already GPT-2's ids, as fairseq's recipes for RoBERTa and BART make."""
     words = " ".join(text for record in records[:200] for text in schema.texts(record)).split()
     if len(tokenizer) > 50_000 and len(words) > 2 and all(map(str.isdecimal, words)):
         raise LmkitError(f"{inputs} holds token ids; pass the raw text, which lmkit encodes itself")
@@ -256,11 +240,8 @@ def _join(
 def _join_split(
     raw: RawData, split: str, units: list[Unit], pieces: Pieces, tokenizer: Tokenizer, folder: Path
 ) -> dict[str, Any]:
-    inputs, counts, layouts = (
-        raw.splits.get(split) or raw.splits["train"],
-        Counter[str](),
-        Counter[str](),
-    )
+    inputs = raw.splits.get(split) or raw.splits["train"]
+    counts, layouts = Counter[str](), Counter[str]()
     tokens = unknown = 0
 
     def blocks() -> Iterator[Columns]:

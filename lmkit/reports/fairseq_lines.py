@@ -17,26 +17,24 @@ _ORDERS = range(4)
 def without_bpe(text: str, mark: str | None) -> str:
     if mark == "sentencepiece":
         return text.replace(" ", "").replace("▁", " ").strip()
-    return (
-        f"{text} ".replace("@@ " if mark == "subword_nmt" else mark, "").rstrip() if mark else text
-    )
+    mark = "@@ " if mark == "subword_nmt" else mark
+    return f"{text} ".replace(mark, "").rstrip() if mark else text
 
 
 class FairseqLines:
-    """`tallies` gathers the statistics of BLEU, where there are references."""
+    """Formats outputs as fairseq-generate does, and adds up BLEU's statistics in `tallies`."""
 
     def __init__(
         self, tokenizer: Tokenizer, mark: str | None, tallies: Counter[str], references: list[str]
     ) -> None:
-        """Some of the `references` show their script."""
+        """`references` are a sample, whose script decides BLEU's tokenizer."""
         # Imported here, as it takes a while.
         from sacrebleu import BLEU
 
         self._tokenizer, self._mark, self._tallies = tokenizer, mark, tallies
         self._in_words = isinstance(tokenizer.backend.model, models.WordLevel)
-        self._bleu = BLEU(
-            force=True, tokenize="none" if self._in_words else tokenizer_for(references)
-        )
+        tokenize = "none" if self._in_words else tokenizer_for(references)
+        self._bleu = BLEU(force=True, tokenize=tokenize)
 
     def lines(
         self,
@@ -74,9 +72,8 @@ class FairseqLines:
         tallies = self._tallies
         if not tallies["reflen"]:
             return []
-        matched, written = (
-            [tallies[f"{kind}{n}"] for n in _ORDERS] for kind in ("matched", "written")
-        )
+        matched = [tallies[f"matched{n}"] for n in _ORDERS]
+        written = [tallies[f"written{n}"] for n in _ORDERS]
         score = self._bleu.compute_bleu(matched, written, tallies["syslen"], tallies["reflen"])
         precisions = "/".join(f"{each:.1f}" for each in score.precisions)
         return [

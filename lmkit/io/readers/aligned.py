@@ -1,4 +1,4 @@
-"""Sets systems' outputs beside their references, and refuses files that do not belong together."""
+"""Aligns systems' outputs with their references, and refuses files that do not belong together."""
 
 from itertools import chain, takewhile
 from pathlib import Path
@@ -10,11 +10,13 @@ from lmkit.io.readers.datasets import NO_CONSENSUS
 from lmkit.io.readers.inputs import ReadOptions
 from lmkit.io.readers.lines import name_of
 from lmkit.io.readers.results import Row, Tags, read_results
-from lmkit.io.readers.values import brief
+from lmkit.io.readers.values import short_repr
 from lmkit.progress import log
 
 
 class Aligned(NamedTuple):
+    """The outputs of one or more systems, in the same order as their references."""
+
     systems: list[list[Any]]
     references: list[list[Any]]
     """Those for each output."""
@@ -27,12 +29,9 @@ def read_aligned(
 ) -> Aligned:
     own_rows: list[Row] = []
     gold_rows: list[Row] = []
-    golds = [
-        read_results(name, kind, reading, True, gold_rows if with_rows else None) for name in ref
-    ]
-    systems = [
-        read_results(name, kind, reading, False, own_rows if with_rows else None) for name in sys
-    ]
+    own_sink, gold_sink = (own_rows, gold_rows) if with_rows else (None, None)
+    golds = [read_results(name, kind, reading, True, gold_sink) for name in ref]
+    systems = [read_results(name, kind, reading, False, own_sink) for name in sys]
     if not golds[0]:
         raise LmkitError(f"{ref[0]} holds no references")
     if kind == "answer":
@@ -56,24 +55,26 @@ def read_aligned(
     references = [list(each) for each in zip(*golds, strict=True)]
     if kind == "tags":
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
-            require_equal(dict(zip(files, sentence, strict=True)), f"words in sentence {number}")
             _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
     rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
-        return _in_one_spelling(aligned)
+        spelling: dict[str, str] = {}
+        references = _respelled(references, spelling)
+        return Aligned([_respelled(outputs, spelling) for outputs in systems], references, rows)
     if kind == "value":
         return _with_values_only(aligned, sys, ref[0])
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
 
 
 def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
-    """A system may respell a word here and there, but not every word that has a letter."""
+    """Refuse different sentences. A system may respell words, but not every one with a letter."""
+    require_equal(files, f"words in sentence {number}")
     texts = {name: each.words for name, each in files.items() if each.words}
     places = zip(*texts.values(), strict=True)
     agree = [len(set(map(folded, x))) == 1 for x in places if any(map(str.isalpha, "".join(x)))]
     if len(agree) > 1 and not any(agree):
-        shown = " and ".join(f"{name} has {brief(' '.join(x))}" for name, x in texts.items())
+        shown = " and ".join(f"{name} has {short_repr(' '.join(x))}" for name, x in texts.items())
         raise LmkitError(f"sentence {number} differs between the files: {shown}")
 
 
@@ -108,21 +109,14 @@ def _only(aligned: Aligned, kept: list[int], ref: str) -> Aligned:
     )
 
 
-def _in_one_spelling(aligned: Aligned) -> Aligned:
-    spelling: dict[str, str] = {}
-
-    def respelled(lists: list[list[str]]) -> list[list[str]]:
-        return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
-
-    references = list(map(respelled, aligned.references))
-    return Aligned(list(map(respelled, aligned.systems)), references, aligned.rows)
+def _respelled(lists: list[list[str]], spelling: dict[str, str]) -> list[list[str]]:
+    """Each label as it was first spelled. `spelling` collects those, by their folded form."""
+    return [[spelling.setdefault(folded(x), x) for x in labels] for labels in lists]
 
 
 def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
     spelling: dict[str, str] = {}
-    references = [
-        [spelling.setdefault(folded(g), g) for g in golds] for golds in aligned.references
-    ]
+    references = _respelled(aligned.references, spelling)
     labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]

@@ -56,7 +56,7 @@ def _choice(
     first: int = 0,
     may_be_text: bool = True,
 ) -> Choice:
-    """An answer is a number that counts from `first`, a letter, or a choice's own text."""
+    """Check and build a question. An answer is a number from `first`, a letter, or a choice."""
     choices = tuple(choice.strip() for choice in choices)
     if len(choices) < 2:
         raise LmkitError(f"{where}: a question needs at least two choices")
@@ -93,7 +93,7 @@ def _race(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
 
 def _winograd(table: Table, inputs: Inputs) -> Iterator[Choice]:
-    """Each candidate takes the place of the pronoun, where that first stands."""
+    """Winograd schemas: each candidate takes the place of the pronoun, where that first stands."""
     for where, row in table.rows():
         sentence, pronoun = (text_at(row, key, where).strip() for key in _SCHEMA[:2])
         if not (gap := re.search(rf"(?i)\b{re.escape(pronoun)}\b", sentence)):
@@ -119,14 +119,11 @@ def _listed(table: Table, inputs: Inputs) -> Iterator[Choice]:
 
 
 def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole, ColumnRole]:
-    chosen = inputs.options.text_column[:1]
-    return (
-        ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen, asks="texts"),
-        ColumnRole("", None, () if chosen else any_one_of("question"), optional=True),
-        ColumnRole(
-            "--label-column", inputs.options.label_column, ANSWERS, inputs.answers != "needed"
-        ),
-    )
+    chosen, label = inputs.options.text_column[:1], inputs.options.label_column
+    context = ColumnRole("--text-column", chosen, CONTEXTS, optional=not chosen, asks="texts")
+    question = ColumnRole("", None, () if chosen else any_one_of("question"), optional=True)
+    answer = ColumnRole("--label-column", label, ANSWERS, optional=inputs.answers != "needed")
+    return context, question, answer
 
 
 def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
@@ -137,9 +134,7 @@ def _columns(table: Table, inputs: Inputs) -> Iterator[Choice]:
             "and again for each choice"
         )
     # Answers count as the columns do: from 0 for SWAG's ending0, from 1 for Story Cloze's Quiz1.
-    first = int(
-        bool(names) and not names[0].isdecimal() and bool(re.search(r"\D1$", names[0].strip()))
-    )
+    first = 1 if names and re.search(r"\D1$", names[0].strip()) else 0
     # Each of SWAG's endings completes the same start of a sentence.
     stem = ColumnRole("", None, any_one_of("sent2"), optional=True)
     for where, cells in table.read(*_roles(inputs), stem, ColumnRole("--text-column", names, ())):

@@ -1,4 +1,4 @@
-"""Reads rows that have any number of labels."""
+"""Reads multi-label data: rows that have any number of labels."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,16 +15,16 @@ from lmkit.io.readers.tables import Table
 def read_label_sets(
     inputs: Inputs, with_texts: bool, is_gold: bool = True
 ) -> Iterator[tuple[str, tuple[str, ...], list[str]]]:
-    """Each row's place, its texts and its labels. An empty cell has none."""
+    """Yield each row's location, its texts and its labels. An empty cell has none."""
     role, seen = label_role(inputs, optional=inputs.answers == "optional"), Counter[str]()
     usual = role.usual if with_texts else (("labels",), *role.usual)
-    role = replace(role, usual=(*usual, *any_one_of("tags categories topics")))
-    role = replace(role, may_be_absent=True, asks="labels" if is_gold else None)
+    usual += any_one_of("tags categories topics")
+    role = replace(role, usual=usual, may_be_absent=True, asks="labels" if is_gold else None)
     separator, has_several = inputs.options.label_separator or ",", False
     for path in inputs.files:
-        for where, (cells, *texts) in Table(path, inputs).read(
-            role, *[text_role(inputs)] * with_texts
-        ):
+        table = Table(path, inputs)
+        roles = [role, text_role(inputs)] if with_texts else [role]
+        for where, (cells, *texts) in table.read(*roles):
             labels = labels_in(cells[0], where, separator) if cells else []
             seen.update(labels)
             has_several |= len(labels) > 1

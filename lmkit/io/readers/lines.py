@@ -14,7 +14,7 @@ from charset_normalizer.utils import identify_sig_or_bom
 from xopen import xopen
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.encodings import before_cut, guessed_encoding
+from lmkit.io.readers.encodings import decode_truncated, guessed_encoding
 from lmkit.io.readers.hub import fetch, is_on_hub
 from lmkit.progress import log
 
@@ -47,6 +47,14 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STDIN else str(path)
 
 
+def line_of(path: Path, number: int) -> str:
+    return f"{name_of(path)}, line {number}"
+
+
+def first_nonblank(lines: Iterable[str]) -> str:
+    return next((line for line in lines if line.strip()), "")
+
+
 def within_limit(text: str, where: str, limit: int | None = None) -> str:
     if len(text) > (limit := limit or MAX_TEXT):
         raise LmkitError(f"{where}: a text of {len(text):,} characters; the limit is {limit:,}")
@@ -54,9 +62,9 @@ def within_limit(text: str, where: str, limit: int | None = None) -> str:
 
 
 def as_texts(lines: Iterable[str], path: Path) -> Iterator[str]:
-    """For a file whose every line is one text."""
+    """Yield the lines of a file whose every line is one text, and refuse any that is too long."""
     for number, line in enumerate(lines, 1):
-        yield within_limit(line, f"{name_of(path)}, line {number}")
+        yield within_limit(line, line_of(path, number))
 
 
 def on_one_line(text: str) -> str:
@@ -64,7 +72,7 @@ def on_one_line(text: str) -> str:
 
 
 def as_cell(text: str) -> str:
-    """For a format whose fields end at a tab."""
+    """The text with spaces for its tabs and line breaks, to be one field of a TSV."""
     return on_one_line(text).replace("\t", " ")
 
 
@@ -79,21 +87,21 @@ def find_files(names: Iterable[str]) -> list[Path]:
     for name in names:
         if is_on_hub(name):
             files += fetch(name)
-            continue
-        if (path := Path(name)) != STDIN and not path.exists():
-            raise LmkitError(f"{path} does not exist")
-        if not path.is_dir() or path == STDIN:
+        elif (path := Path(name)) == STDIN:
             files.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file() and not any(part[0] == "." for part in file.relative_to(path).parts)
-        ]
-        if not inside:
+        elif not path.exists():
+            raise LmkitError(f"{path} does not exist")
+        elif not path.is_dir():
+            files.append(path)
+        elif inside := sorted(file for file in path.rglob("*") if _is_visible_file(file, path)):
+            files += inside
+        else:
             raise LmkitError(f"the folder {path} holds no files")
-        files += inside
     return files
+
+
+def _is_visible_file(file: Path, folder: Path) -> bool:
+    return file.is_file() and not any(part[0] == "." for part in file.relative_to(folder).parts)
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
@@ -113,24 +121,24 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
             for line in bare.split("\r") if is_whole_file else [bare]:
                 number += 1
                 if len(line) > MAX_LINE or _NOT_TEXT.search(line):
-                    fault = _fault(line, text.encoding)
-                    raise LmkitError(f"{name_of(path)}, line {number}: {fault}")
+                    fault = _why_unreadable(line, text.encoding)
+                    raise LmkitError(f"{line_of(path, number)}: {fault}")
                 if ended != "\ufeff":
                     yield line if number > 1 else line.removeprefix("\ufeff")
 
 
 def _without_half_character(line: str, follows_ascii: bool, path: Path) -> str:
-    """`head -c` can cut a file inside its last character."""
+    """Drop an incomplete last character, such as `head -c` leaves."""
     if not _NOT_TEXT.match(line[-1]):
         return line
-    if (whole := before_cut(line.encode(errors="surrogateescape"), follows_ascii)) is None:
+    if (whole := decode_truncated(line.encode(errors="surrogateescape"), follows_ascii)) is None:
         return line
     log.warning("%s ends in the middle of a character, which is left out", name_of(path))
     return whole
 
 
 def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") -> None:
-    """A pipe would be empty the second time."""
+    """Refuse a pipe, which would be empty the second time."""
     for path in paths:
         if not path.is_file():
             advice = f"save it as a file, or {other_way}" if other_way else "save it as a file"
@@ -139,6 +147,7 @@ def require_rereadable(paths: Iterable[Path], reader: str, other_way: str = "") 
 
 @contextmanager
 def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
+    name = name_of(path)
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             # With no name to go by, xopen tells the compression from the content.
@@ -150,16 +159,14 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
                 stream = io.BufferedReader(io.BytesIO(stream.read()))
             for start, kind in _NOT_TEXT_FILES.items():
                 if stream.peek(len(start)).startswith(start):
-                    raise LmkitError(f"{name_of(path)} is {kind}")
+                    raise LmkitError(f"{name} is {kind}")
             if (marked := identify_sig_or_bom(stream.peek(4))[0]) in ("utf_8", "utf_16", "utf_32"):
                 encoding = marked.replace("_", "-")
             elif encoding == "auto":
-                encoding = guessed_encoding(
-                    iter(partial(stream.readline, MAX_LINE), b""), name_of(path)
-                )
+                encoding = guessed_encoding(iter(partial(stream.readline, MAX_LINE), b""), name)
                 stream.seek(0)
                 if encoding != "utf-8":
-                    log.warning("%s is not UTF-8; reading it as %s", name_of(path), encoding)
+                    log.warning("%s is not UTF-8; reading it as %s", name, encoding)
             text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="\n")
             try:
                 yield text
@@ -168,17 +175,15 @@ def _opened(path: Path, encoding: str) -> Iterator[TextIO]:
     except LookupError:
         raise LmkitError(f"--encoding {encoding} is not a known text encoding") from None
     except UnicodeError as error:
-        raise LmkitError(
-            f"{name_of(path)} is not in {encoding} ({error}); see --encoding"
-        ) from None
+        raise LmkitError(f"{name} is not in {encoding} ({error}); see --encoding") from None
     except LmkitError:
         raise
     except Exception as error:  # Each decompressor has errors of its own.
         reason = getattr(error, "strerror", None) or f"the archive is damaged ({error})"
-        raise LmkitError(f"cannot read {name_of(path)}: {reason}") from error
+        raise LmkitError(f"cannot read {name}: {reason}") from error
 
 
-def _fault(line: str, encoding: str) -> str:
+def _why_unreadable(line: str, encoding: str) -> str:
     if "\0" in line:
         return "a zero byte, so this is not a text file. If it is UTF-16, pass --encoding auto"
     if len(line) > MAX_LINE:

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
-from lmkit.io.readers.datasets import dataset_of
-from lmkit.io.readers.dialects import HeaderNames, cells_of, filled_cells
-from lmkit.io.readers.doubts import (
+from lmkit.io.readers.column_checks import (
     advice_for_export,
     is_made_from,
     require_one_label_column,
     require_whole_input,
 )
+from lmkit.io.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
+from lmkit.io.readers.datasets import dataset_of
+from lmkit.io.readers.dialects import HeaderNames, cells_of, filled_cells
 from lmkit.io.readers.inputs import EMPTY_ROWS, Inputs
 from lmkit.io.readers.lines import as_texts, name_of, read_lines, within_limit
 from lmkit.io.readers.rows import (
@@ -62,7 +62,7 @@ class ColumnRole:
 
 
 class Table:
-    """Opens a file and looks at its first row. The rest is read once, by `read` or `rows`."""
+    """A CSV, TSV, JSON, Parquet or spreadsheet file, read once by `read` or `rows`."""
 
     def __init__(
         self,
@@ -82,43 +82,42 @@ class Table:
         chosen = [name for name in (*options.text_column, *single) if name]
         by_position = any(map(str.isdecimal, chosen))
         is_headed = options.header or (options.header is None and not by_position)
-        known = frozenset({*KNOWN, *map(bare_name, inputs.trained_columns)})
-        is_sought = is_headed and not by_position and (options.header or not self._dataset.columns)
-        sought = (
-            HeaderNames(known, frozenset(map(bare_name, chosen))) if is_sought else HeaderNames()
-        )
+        sought = HeaderNames()
+        if is_headed and not by_position and (options.header or not self._dataset.columns):
+            known = frozenset({*KNOWN, *map(bare_name, inputs.trained_columns)})
+            sought = HeaderNames(known, frozenset(map(bare_name, chosen)))
         lines = iter(read_lines(path, options.encoding) if lines is None else lines)
         rows, self._delimiter = read_rows(path, inputs, lines, sought)
         self._gaps: deque[int] = deque()
         rows = self._filled_rows(rows)
         head = list(islice(dropwhile(lambda each: each[1] == [""], rows), _SNIFFED_ROWS))
         self.is_keyed = bool(head) and isinstance(head[0][1], dict)
-        if is_headed and not self.is_keyed:
-            for number, title in head[: (skipped := _title_rows([row for _, row in head[:6]]))]:
+        self._header_line: int | None = None
+        if self.is_keyed:
+            self._sample = [row for _, row in head]
+            # Not every JSON object need have every key.
+            self.header: list[str] = list(dict.fromkeys(chain(*self._sample)))
+        else:
+            for _ in range(_title_rows([row for _, row in head[:6]]) if is_headed else 0):
+                number, title = head.pop(0)
                 report_title(path, number, "".join(title))
-            head = head[skipped:]
-        # Not every JSON object need have every key.
-        names = dict.fromkeys(key for _, row in head for key in row) if self.is_keyed else None
-        sample = [row for _, row in head]
-        head, rows = head[:1], chain(head[1:], rows)
-        first = head[0][1] if head else []
-        self.header: list[str] = list(names or first)
-        has_header = options.header
-        if has_header is None and not self.is_keyed:
-            unnamed = self._dataset.columns
-            has_header = not by_position
-            if len(first) == len(unnamed) and not _are_single_words(first):
-                has_header, self.header = False, list(unnamed)
-            elif main and main.may_lack_header and (implied := _implied_names(sample, main)):
-                has_header, self.header = False, implied
-        if not (has_header or self.is_keyed) and self.header == first:
-            self.header = [str(number + 1) for number in range(len(first))]
-        self._header_line = head[0][0] if has_header and head and not self.is_keyed else None
-        self._rows = rows if has_header and not self.is_keyed else chain(head, rows)
-        self._sample = [
-            row if self.is_keyed else dict(zip(self.header, row, strict=False))
-            for row in sample[self._header_line is not None :]
-        ]
+            self.header = self._unstated_names([row for _, row in head], is_headed, main)
+            if head and not self.header:
+                self._header_line, self.header = head.pop(0)
+            self._sample = [dict(zip(self.header, row, strict=False)) for _, row in head]
+        self._rows = chain(head, rows)
+
+    def _unstated_names(
+        self, rows: list[list[str]], is_headed: bool, main: ColumnRole | None
+    ) -> list[str]:
+        """Names for the columns if the first row is data, and none if it is a header."""
+        first = rows[0] if rows else []
+        if self._inputs.options.header is None:
+            if len(first) == len(self._dataset.columns) and not _are_single_words(first):
+                return list(self._dataset.columns)
+            if main and main.may_lack_header and (implied := _implied_names(rows, main)):
+                return implied
+        return [] if is_headed else [str(number + 1) for number in range(len(first))]
 
     def _filled_rows(self, rows: Rows) -> Rows:
         for number, row in rows:
@@ -129,7 +128,7 @@ class Table:
                 self._gaps.append(number)
 
     def _note_gaps(self, previous: int | None, number: int) -> None:
-        """Empty rows between two others move the later ones up."""
+        """Count the empty rows between two others, which move the later ones up."""
         while self._gaps and self._gaps[0] < number:
             if (gap := self._gaps.popleft()) > (previous or number):
                 if not self._inputs.counts[EMPTY_ROWS] and self._inputs.answers == "ignored":
@@ -142,20 +141,19 @@ class Table:
         return set(map(bare_name, names)) <= set(map(bare_name, self.header))
 
     def rows(self) -> Iterator[tuple[str, Any]]:
-        """Each row's place, and the row as a JSON object or a list as long as the header."""
+        """Yield each row's location, and the row: a JSON object or a list of the header's size."""
         width, previous = len(self.header), self._header_line
+        is_file = self._inputs.rows is None
         for number, row in self._rows:
             self._note_gaps(previous, number)
             self._inputs.line = previous = number
-            where = (
-                f"{self.name}, line {number}" if self._inputs.rows is None else f"input {number}"
-            )
-            if not self.is_keyed:
+            where = f"{self.name}, line {number}" if is_file else f"input {number}"
+            if self.is_keyed:
+                self._inputs.row = list(row), list(row.values())
+            else:
                 within_limit(max(row, key=len), where)
-            self._inputs.row = (
-                (list(row), list(row.values())) if self.is_keyed else (self.header, row)
-            )
-            if self.is_keyed and self._was_turned_down(row, where):
+                self._inputs.row = self.header, row
+            if self.is_keyed and self._is_rejected(row, where):
                 self._inputs.counts["dropped as not accepted"] += 1
             elif self._header_line and width > 1 and row == self.header:
                 log.warning("%s repeats the header, and is skipped", where)
@@ -172,8 +170,8 @@ class Table:
             else:
                 raise LmkitError(f"{where}: {len(row)} columns, where the first row has {width}")
 
-    def _was_turned_down(self, row: dict[str, Any], where: str) -> bool:
-        """Prodigy notes as `answer` whether a row's annotation was accepted."""
+    def _is_rejected(self, row: dict[str, Any], where: str) -> bool:
+        """Whether the row's annotation was not accepted, which Prodigy notes as `answer`."""
         verdict, inputs = row.get("answer"), self._inputs
         is_annotation = row.keys() & {"_input_hash", "label", "accept", "spans"}
         if inputs.answers == "ignored" or verdict not in ("reject", "ignore") or not is_annotation:
@@ -188,7 +186,7 @@ class Table:
         return True
 
     def locate_all(self, *roles: ColumnRole, others: Names = ()) -> list[list[int]]:
-        """Each role's columns. `others` are read besides. It asks about a doubtful guess."""
+        """Each role's column indices. Refuses a doubtful guess; `others` count as read too."""
         located, inputs = [self.locate(role) for role in roles], self._inputs
         used = {*others, *(self.header[i] for found in located for i in found)}
         cells = {x: [row.get(x) for row in self._sample] for x in self.header}
@@ -208,11 +206,12 @@ class Table:
         return located
 
     def read(self, *roles: ColumnRole) -> Iterator[tuple[str, list[list[Any]]]]:
-        """Each row's place, and its cells for each role."""
+        """Yield each row's location, and its cells for each role."""
         if not self.header:
             return
         located = self.locate_all(*roles)
         pairs = list(zip(roles, located, strict=True))
+        wanted = list(chain(*located))
         flagged = [(role.flag, i) for role, found in pairs for i in found if role.flag]
         if len({i for _, i in flagged}) < len(flagged):
             flags = " and ".join(dict.fromkeys(flag for flag, _ in flagged))
@@ -230,20 +229,17 @@ class Table:
         for where, row in self.rows():
             if self.is_keyed:
                 keyed = absent | row
-                row = {
-                    i: keyed[self.header[i]]
-                    if i in labels and isinstance(keyed.get(self.header[i]), list | dict)
-                    else self._text(keyed, self.header[i], where)
-                    for found in located
-                    for i in found
-                }
+                row = {i: self._cell(keyed, self.header[i], where, i in labels) for i in wanted}
             for i in numeric:
                 row[i] = _THOUSAND_OR_NOT.sub(r"\1.\2", row[i])
             yield where, [[row[i] for i in found] for found in located]
 
-    def _text(self, row: dict[str, Any], key: str, where: str) -> str:
-        """doccano, and data for embedders, put even a lone text in a list."""
+    def _cell(self, row: dict[str, Any], key: str, where: str, is_label: bool) -> Any:
+        """A JSON object's value as text. A list or an object of labels is handed on as it is."""
         cell, is_file = row.get(key), self._inputs.rows is None
+        if is_label and isinstance(cell, list | dict):
+            return cell
+        # doccano, and data for embedders, put even a lone text in a list.
         if is_file and isinstance(cell, list) and {type(x) for x in cell} == {str}:
             if cell[1:]:
                 raise LmkitError(
@@ -276,9 +272,8 @@ class Table:
         if name.isdecimal():
             return [int(name) - 1] if 1 <= int(name) <= len(self.header) else []
         exact = [i for i, each in enumerate(self.header) if each == name]
-        return exact or [
-            i for i, each in enumerate(self.header) if bare_name(each) == bare_name(name)
-        ]
+        alike = [i for i, each in enumerate(self.header) if bare_name(each) == bare_name(name)]
+        return exact or alike
 
     def _listed(self) -> str:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
@@ -301,10 +296,8 @@ def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:
 
 
 def _title_rows(rows: list[Any]) -> int:
-    """Lone cells above a row of several short names."""
-    number = (
-        next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0) if len(rows) > 1 else 0
-    )
+    """How many rows are titles: lone cells above a row of several short names."""
+    number = next((n for n, row in enumerate(rows) if filled_cells(row) > 1), 0)
     names = [cell.strip() for cell in rows[number] if cell.strip()] if number else []
     return number if _are_names(names, 3) else 0
 
@@ -321,7 +314,7 @@ def _are_single_words(cells: list[str]) -> bool:
 
 
 def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iterator[str]:
-    """A file is plain lines, unless the user, its suffix or its first line says it is a table."""
+    """Open a table if the options, the suffix or the first line say so, and else plain lines."""
     options = inputs.options
     if inputs.has_rows_only(path):
         return Table(path, inputs, main=role)
@@ -363,7 +356,7 @@ def _delimiter_as_header(line: str, role: ColumnRole) -> str | None:
 
 
 def _is_header(line: str, below: list[str], delimiter: str, path: Path) -> bool:
-    """With a space after each comma, a header looks like prose, and the lines below have a say."""
+    """Whether `line` is a header. With spaces after its commas, the lines below have a say."""
     cells, is_sentence = cells_of(line, delimiter), line[0].isupper() and line[1:].islower()
     is_named = len(KNOWN & set(map(bare_name, cells))) > 1 or PLAIN_NAMES & set(cells)
     if f"{delimiter} " not in line or (is_named and not is_sentence):
