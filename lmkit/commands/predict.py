@@ -1,7 +1,7 @@
 """Apply a fine-tuned model to a file, or take embeddings, features or fillings from any model."""
 
 import json
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -157,7 +157,7 @@ def _may_skip_rows(task: Task, inputs: Inputs) -> bool:
     """Files are read ahead to find out. A pipe cannot be."""
     if not all(path.is_file() for path in inputs.files):
         return True
-    ahead = replace(inputs, counts=Counter())
+    ahead = inputs.with_new_counts()
     with progress.quiet():
         return any(ahead.place for _ in task.schema.read(ahead))
 

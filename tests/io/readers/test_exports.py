@@ -254,9 +254,11 @@ def test_a_third_text_is_a_negative_among_those_of_the_batch(cli, pretrained):
     )
 
 
-def test_a_run_that_began_with_triplets_goes_on_with_them(cli, pretrained):
+def test_a_run_that_the_second_release_began_with_triplets_goes_on_with_them(cli, pretrained):
     run = "finetune --task embedding --train", EXPORTS / "query-document-negative.csv"
     cli(*run, "--max-update 1 --criterion triplet --model", pretrained("bert"))
+    state = Path("checkpoints/checkpoint_last/training.json")
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"edition": 2}))
     assert "resuming" in cli(*run, "--max-update 2 --model", pretrained("bert")).err
 
 
