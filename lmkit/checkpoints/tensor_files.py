@@ -40,9 +40,8 @@ def open_tensors(*paths: Path) -> LazyTensors:
     for path in paths:
         with _reading(path):
             opened, file = path.stat(), safetensors.safe_open(path, "pt", backend="pread")
-            readers |= {
-                name: partial(_read, file, name, path, opened) for name in list(file.keys())
-            }
+            for name in list(file.keys()):
+                readers[name] = partial(_read, file, name, path, opened)
     return LazyTensors(readers)
 
 

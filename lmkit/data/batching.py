@@ -1,7 +1,9 @@
 """Which examples make up each update. Any position in training can be reached by a seek."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -29,7 +31,7 @@ class BatchSize:
         return (f"{self.count} x " if self.count > 1 else "") + " or ".join(limits)
 
 
-def batch_end(sizes: Sizes, order: np.ndarray | Computed, start: int, limits: BatchSize) -> int:
+def _batch_end(sizes: Sizes, order: np.ndarray | Computed, start: int, limits: BatchSize) -> int:
     """Where the batch that begins at `start` ends. An oversized example goes alone."""
     end = min(len(order), start + (limits.examples or len(order)))
     if limits.tokens is None:
@@ -43,19 +45,19 @@ def batch_end(sizes: Sizes, order: np.ndarray | Computed, start: int, limits: Ba
         ahead *= 4
 
 
-def batches_of(sizes: Sizes, order: np.ndarray, limits: BatchSize) -> list[np.ndarray]:
-    batches, start = [], 0
+def _batches(
+    sizes: Sizes, order: np.ndarray | Computed, limits: BatchSize, start: int = 0
+) -> Iterator[np.ndarray]:
     while start < len(order):
-        end = batch_end(sizes, order, start, limits)
-        batches.append(order[start:end])
+        end = _batch_end(sizes, order, start, limits)
+        yield order[start:end]
         start = end
-    return batches
 
 
 def by_length(sizes: Sizes, limits: BatchSize) -> list[np.ndarray]:
     """Batches for inference: longest first, so that a lack of memory shows at once."""
     sizes = sizes[:]
-    return batches_of(sizes, np.argsort(-sizes, kind="stable"), limits)
+    return list(_batches(sizes, np.argsort(-sizes, kind="stable"), limits))
 
 
 class Epoch:
@@ -67,11 +69,8 @@ class Epoch:
 
     def update_at(self, position: int, workers: int) -> list[np.ndarray]:
         """The micro-batches of the update that starts after `position` examples."""
-        batches: list[np.ndarray] = []
-        while len(batches) < self._limits.count and position < len(self._order):
-            end = batch_end(self._sizes, self._order, position, self._limits)
-            batches.append(self._order[position:end])
-            position = end
+        remaining = _batches(self._sizes, self._order, self._limits, position)
+        batches = list(islice(remaining, self._limits.count))
         if self._limits.fitting_tokens is None:
             return batches
         examples = np.concatenate(batches)
@@ -89,14 +88,14 @@ def count_updates(
     With computed sizes and a limit on tokens, it is an estimate.
     """
     if limits.tokens and isinstance(sizes, ComputedSizes):
-        in_sample = len(batches_of(sizes.sample, np.arange(len(sizes.sample)), limits))
+        in_sample = len(list(_batches(sizes.sample, np.arange(len(sizes.sample)), limits)))
         left = max((epochs - epoch + 1) * len(sizes) - position, 0)
         return math.ceil(left * in_sample / len(sizes.sample) / limits.count)
 
     def batches(number: int, start: int) -> int:
         if limits.tokens is None:
             return math.ceil((len(sizes) - start) / (limits.examples or len(sizes)))
-        return len(batches_of(sizes, order_of(sizes, seed, number)[start:], limits))
+        return len(list(_batches(sizes, order_of(sizes, seed, number), limits, start)))
 
     numbers = range(epoch, epochs + 1)
     return sum(math.ceil(batches(n, position * (n == epoch)) / limits.count) for n in numbers)

@@ -113,6 +113,5 @@ class Stream:
         text = self._corpus.text(start - before, end - through)
         if before == through:
             return text
-        return np.insert(
-            text, self._corpus.documents[before:through] - (start - before), self._separator
-        )
+        places = self._corpus.documents[before:through] - (start - before)
+        return np.insert(text, places, self._separator)

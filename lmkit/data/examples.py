@@ -1,7 +1,7 @@
 """What a model is given: examples one by one, and batches of them without padding."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -143,9 +143,9 @@ class Batch:
         if sparse and not wanted.all():
             tokens = replace(tokens, wanted=as_indices(np.flatnonzero(wanted)))
         counts = [len(example.sequences) for example in examples]
-        labels = np.hstack(
-            [each.label for each in examples if each.label is not None] or [np.zeros(0, int)]
-        )
+        given = [example.label for example in examples if example.label is not None]
+        labels = np.hstack(given or [np.zeros(0, int)])
+        label_dtype = torch.float32 if labels.dtype.kind == "f" else torch.int64
         return cls(
             tokens=tokens,
             source=pack_sources(sequences),
@@ -155,9 +155,7 @@ class Batch:
             hidden_count=int(hidden.sum()),
             read_rows=as_indices(read),
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
-            labels=torch.tensor(
-                labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64
-            ),
+            labels=torch.tensor(labels, dtype=label_dtype),
             sequence_counts=np.array(counts),
             target_counts=np.diff(rows.searchsorted([*tokens.starts, len(targets)])),
             size=len(examples),
@@ -169,13 +167,11 @@ class Batch:
         return len(self.tokens.ids) + (0 if self.source is None else len(self.source.ids))
 
     def to(self, device: torch.device) -> Self:
-        moved: dict[str, Any] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, Tensor | PackedTokens):
-                moved[field.name] = (
-                    to_device(value, device) if isinstance(value, Tensor) else value.to(device)
-                )
+        moved: dict[str, Any] = {
+            name: to_device(value, device) if isinstance(value, Tensor) else value.to(device)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor | PackedTokens)
+        }
         return replace(self, **moved)
 
 
@@ -227,8 +223,3 @@ def with_queries(
         positions=joined(content, asked),
         ranks=np.stack([as_query, as_key]),
     )
-
-
-def shifted(target: np.ndarray) -> np.ndarray:
-    """The decoder's input for a target: its closing </s> moves to the front."""
-    return joined(target[-1:], target[:-1])

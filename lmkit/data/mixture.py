@@ -112,9 +112,8 @@ class _MixedSizes(ComputedSizes):
             indices = np.zeros_like(places)
             for number in np.unique(owners).tolist():
                 own, (start, end) = owners == number, self.starts[number : number + 2].tolist()
-                passes, place = np.divmod(
-                    cycles[own] * self.turns[number] + ranks[own], end - start
-                )
+                drawn = cycles[own] * self.turns[number] + ranks[own]
+                passes, place = np.divmod(drawn, end - start)
                 shuffled = permuted(place, end - start, seed, passes * len(self.turns) + number)
                 indices[own] = passes * self.count + start + shuffled
             return indices

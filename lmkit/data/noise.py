@@ -34,11 +34,8 @@ def choose_for_masking(
             for last in range(min(word + run, len(order)), word, -1):
                 span = range(edges[word], edges[last])
                 is_whole = candidates[span[-1]] - candidates[span[0]] < len(span)
-                if (
-                    is_whole
-                    and len(chosen) + len(span) <= budget
-                    and chosen.keys().isdisjoint(span)
-                ):
+                fits = len(chosen) + len(span) <= budget
+                if is_whole and fits and chosen.keys().isdisjoint(span):
                     chosen |= dict.fromkeys(span)
                     break
             if len(chosen) == budget:

@@ -249,13 +249,10 @@ class DataFolder:
         entry, columns = self.splits[split], StoredColumns()
         columns.folder, columns.digest = self.path, self.digests[split]
         for name, column in entry["columns"].items():
-            values: Any = self._map(
-                f"{split}.{name}.bin", np.dtype(column["dtype"]), column["size"]
-            )
+            stem = f"{split}.{name}"
+            values: Any = self._map(f"{stem}.bin", np.dtype(column["dtype"]), column["size"])
             if column["ragged"]:
-                values = Ragged(
-                    values, self._map(f"{split}.{name}.idx", _OFFSET, entry["records"] + 1)
-                )
+                values = Ragged(values, self._map(f"{stem}.idx", _OFFSET, entry["records"] + 1))
             columns[name] = values
         return columns
 

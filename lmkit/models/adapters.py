@@ -7,9 +7,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.lora import adapted_layers, is_adapter
+from lmkit.nn.lora import is_adapter
 from lmkit.options import option
 
 _TABLES = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
@@ -41,22 +40,6 @@ def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
     if name.startswith("heads.vocabulary"):
         return bool(base.get("lacks_vocabulary_head"))
     return is_adapter(name) or name.startswith(("heads.", "pooler."))
-
-
-def fresh_adapters(model: Model) -> dict[str, Tensor]:
-    layers = adapted_layers(model).items()
-    return {
-        f"{at}.{name}": weight
-        for at, layer in layers
-        for name, weight in layer.fresh_adapters().items()
-    }
-
-
-def merged_weights(model: Model) -> dict[str, Tensor]:
-    weights = {name: weight for name, weight in model.state_dict().items() if not is_adapter(name)}
-    return weights | {
-        f"{at}.weight": layer.merged_weight() for at, layer in adapted_layers(model).items()
-    }
 
 
 def split_off_adapter(

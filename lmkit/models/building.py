@@ -51,9 +51,8 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
         model = family.body()
         if config.lora_rank:
             add_adapters(model, config)
-        model.heads.update(
-            {name: make_head(family, name, outputs) for name, outputs in heads.items()}
-        )
+        for name, outputs in heads.items():
+            model.heads[name] = make_head(family, name, outputs)
     return model
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from lmkit.models import adapters
 from lmkit.models.building import family_of, model_from_weights
 from lmkit.models.family import Family
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
+from lmkit.nn.lora import adapted_layers, is_adapter
 from lmkit.runtime.lazy_weights import read_weights, values_of
 from lmkit.tokenization.tokenizer import Tokenizer
 
@@ -70,17 +70,18 @@ class Bundle:
     def digest(self) -> str:
         """A hash of the weights, which tells models apart."""
         weights = self.model.state_dict(keep_vars=True)
-        names = (
-            x for x in sorted(weights) if not (self.has_new_pooler and x.startswith("pooler."))
-        )
+        left_out = ("pooler.",) if self.has_new_pooler else ()
+        names = (name for name in sorted(weights) if not name.startswith(left_out))
         return hash_tensors(values_of(weights[name]) for name in names)
 
     def with_adapters_merged(self) -> "Bundle":
         if not self.config.lora_rank:
             return self
         read_weights(self.model)
-        config, weights = replace(self.config, lora_rank=0), adapters.merged_weights(self.model)
-        model = model_from_weights(weights, config, self.metadata.heads)
+        weights = {name: x for name, x in self.model.state_dict().items() if not is_adapter(name)}
+        for path, layer in adapted_layers(self.model).items():
+            weights[f"{path}.weight"] = layer.merged_weight()
+        model = model_from_weights(weights, replace(self.config, lora_rank=0), self.metadata.heads)
         return Bundle(model, self.tokenizer, replace(self.metadata, base={}), self.origin)
 
     def has_role(self, role: str) -> bool:

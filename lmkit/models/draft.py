@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.models import adapters
+from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import (
     checked_config,
     family_of,
@@ -22,6 +22,7 @@ from lmkit.models.heads import make_head
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
+from lmkit.nn.lora import adapted_layers
 from lmkit.nn.stack import Stack
 from lmkit.progress import log
 from lmkit.runtime.lazy_weights import read_weights
@@ -49,9 +50,8 @@ class Draft(Bundle):
         """Change settings that no weights depend on, but for a BiLSTM's, which is then dropped."""
         config = replace(self.config, **changes)
         if config.output_layers != self.config.output_layers:
-            self.use_heads(
-                {name: size for name, size in self.metadata.heads.items() if name != "bilstm"}
-            )
+            heads = self.metadata.heads
+            self.use_heads({name: size for name, size in heads.items() if name != "bilstm"})
         self._rebuild(config, self.model.state_dict())
 
     def add_source_encoder(self, layers: int) -> None:
@@ -83,11 +83,13 @@ class Draft(Bundle):
             "lacks_vocabulary_head": "vocabulary" not in self.metadata.heads,
         }
 
-    def attach_adapters(self, options: adapters.LoraOptions, base: dict[str, Any]) -> None:
+    def attach_adapters(self, options: LoraOptions, base: dict[str, Any]) -> None:
         self.metadata.base = base
         (config := options.apply(self.config)).check()
-        fresh = adapters.fresh_adapters(skeleton(config, {}))
-        self._rebuild(config, self.model.state_dict() | fresh)
+        weights = self.model.state_dict()
+        for path, layer in adapted_layers(skeleton(config, {})).items():
+            weights |= {f"{path}.{name}": weight for name, weight in layer.fresh_adapters().items()}
+        self._rebuild(config, weights)
 
     def require_roles(self, *roles: str) -> None:
         """Add the special tokens that a task needs and the model lacks."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from lmkit.data.examples import Batch, Sequence, joined, shifted
+from lmkit.data.examples import Batch, Sequence, joined
 from lmkit.kernels.dropout import Dropout
 from lmkit.kernels.linear import Linear
 from lmkit.models.hf_layout import HfLayout
@@ -115,7 +115,7 @@ class Family(Parts):
 
     def decoder_input(self, tokenizer: Tokenizer, target: np.ndarray) -> np.ndarray:
         """What a decoder reads as it writes `target`, which has its special tokens."""
-        return shifted(target)
+        return joined(target[-1:], target[:-1])
 
     def opening_tokens(self, tokenizer: Tokenizer) -> dict[str, int | None]:
         """For generation: the decoder's first input, and the output that is forced after it."""
@@ -145,12 +145,13 @@ def named_layers(**layers: nn.Module) -> nn.Module:
     return nn.Sequential(OrderedDict(layers))
 
 
-def two_layer_classifier(config: ModelConfig, outputs: int) -> nn.Module:
-    """The head of fairseq's RoBERTa and BART."""
+def two_layer_classifier(
+    config: ModelConfig, outputs: int, activation: nn.Module, drops_input: bool = False
+) -> nn.Module:
     return named_layers(
-        input_dropout=Dropout(config.head_dropout),
+        input_dropout=Dropout(config.head_dropout) if drops_input else nn.Identity(),
         dense=Linear(config.width, config.width),
-        activation=nn.Tanh(),
+        activation=activation,
         dropout=Dropout(config.head_dropout),
         output=Linear(config.width, outputs),
     )

@@ -14,8 +14,6 @@ from lmkit.nn.recurrent import BiLstm, LayerSum
 
 PROJECTIONS = ("projection", "tanh_projection")
 """The heads that a sentence's vector may pass through."""
-
-
 DETECTION = ("generator", "detector")
 """The heads of replaced-token detection, which serve only to train the rest."""
 

@@ -7,9 +7,14 @@ from typing import Any
 
 from torch import Tensor
 
+from lmkit.errors import LmkitError
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import families
 from lmkit.tokenization.tokenizer import Tokenizer
+
+CLASSIFIER_TASKS = ("classification", "multi-label", "regression")
+"""The tasks of transformers' ForSequenceClassification classes."""
+TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
 
 
 class HfLayout:
@@ -20,7 +25,7 @@ class HfLayout:
     body_class_suffix = "Model"
     published_task: str | None = None
     """What their language models are trained for, if not the family's objective."""
-    tasks: tuple[str, ...] = ("classification", "multi-label", "regression", "embedding")
+    tasks: tuple[str, ...] = (*CLASSIFIER_TASKS, "embedding")
     """Those that they have a class for."""
 
     defaults: ModelConfig
@@ -52,8 +57,6 @@ class HfLayout:
     weights_they_may_lack: tuple[str, ...] = ()
     weights_we_lack: tuple[str, ...] = ()
     """Both kinds count as zero."""
-    transposed = False
-    """Matrices in blocks are stored as (inputs, outputs)."""
 
     role_names: dict[str, str] = {}
     """Their tokenizer's names for our roles, where those differ."""
@@ -84,13 +87,9 @@ class HfLayout:
         return {}
 
     def imported_weight(self, ours: str, tensor: Tensor) -> Tensor:
-        return tensor.T if self.is_transposed(ours, tensor.ndim) else tensor
+        return tensor
 
     def exported_tokenizer_settings(self, config: ModelConfig) -> dict[str, Any]:
-        return {}
-
-    def idle_weights(self, config: ModelConfig) -> dict[str, Tensor]:
-        """Under their names: what their model with no head has and lmkit's does without."""
         return {}
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
@@ -116,9 +115,6 @@ class HfLayout:
         theirs = template.replace("#", number[1] if number else "")
         return [f"{name}.{kind}" for name in theirs.split("|")]
 
-    def is_transposed(self, ours: str, dimensions: int) -> bool:
-        return self.transposed and ".blocks." in ours and dimensions == 2
-
     @staticmethod
     def blocks(ours: str, theirs: str, parts: dict[str, str], inner: str = "") -> dict[str, str]:
         """For `modules`: the parts of each block in one stack. `inner` follows its number."""
@@ -135,7 +131,15 @@ def _with_activations_renamed(settings: dict[str, Any], names: dict[str, str]) -
     return settings | {key: names.get(name, name) for key, name in chosen.items()}
 
 
-TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
+def without(mapping: dict[str, str], *keys: str) -> dict[str, str]:
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def require_settings(theirs: dict[str, Any], allowed: Mapping[str, object]) -> None:
+    """Refuses a config.json that gives any of these settings another value."""
+    for name, value in allowed.items():
+        if theirs.get(name) not in (None, value):
+            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
 
 
 def hf_layouts(architecture: str = "") -> dict[str, HfLayout]:

@@ -27,9 +27,8 @@ class Model(nn.Module):
         self, tokens: PackedTokens, plan: AttentionPlan, layers: tuple[int, ...] = ()
     ) -> Tensor:
         """`layers` take the place of the configuration's `output_layers`."""
-        return self.stack(
-            self.embedding(tokens.ids), tokens, plan, layers or self.config.output_layers
-        )
+        vectors = self.embedding(tokens.ids)
+        return self.stack(vectors, tokens, plan, layers or self.config.output_layers)
 
     def encode(self, source: PackedTokens) -> Tensor:
         raise NotImplementedError

@@ -21,12 +21,14 @@ class Architecture:
 
 def resized(config: Config, layers: int, width: int) -> Config:
     """The same design at another size, with heads of 64."""
-    depths: dict[str, Any] = {
-        "layers": layers,
-        "decoder_layers": layers if config.decoder_layers else 0,
-    }
-    heads, ffn_width = max(width // 64, 1), round(config.ffn_ratio * width)
-    return replace(config, **depths, width=width, heads=heads, ffn_width=ffn_width)
+    return replace(
+        config,
+        layers=layers,
+        decoder_layers=layers if config.decoder_layers else 0,
+        width=width,
+        heads=max(width // 64, 1),
+        ffn_width=round(config.ffn_ratio * width),
+    )
 
 
 def register_small_sizes(prefix: str, config: ModelConfig) -> None:

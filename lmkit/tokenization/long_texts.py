@@ -39,7 +39,6 @@ def _pieces(texts: list[str], tokenizer: Tokenizer, room: int) -> list[tuple[str
             found.append((text, len(ids)))
         else:
             words, middle = re.findall(r"\s*\S+|\s+", text), len(text) // 2
-            found += _pieces(
-                words if words[1:] else [text[:middle], text[middle:]], tokenizer, room
-            )
+            smaller = words if words[1:] else [text[:middle], text[middle:]]
+            found += _pieces(smaller, tokenizer, room)
     return found

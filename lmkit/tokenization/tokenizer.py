@@ -25,8 +25,6 @@ SPELLINGS = {
     "extract": "<extract>",
 }
 """The roles of special tokens, and how lmkit spells one that it has to add."""
-
-
 _SOURCE, _HALF_A_CHARACTER = "source_", "\ufffd"
 _CHARACTERS_AT_ONCE = 1 << 19
 
@@ -44,12 +42,13 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         # An unknown word that is not marked as special stays in decoded text.
-        shown = _added(backend).keys() & {roles.get("unk")}
-        backend.add_special_tokens(sorted(set(roles.values()) - _specials(backend).keys() - shown))
+        shown = added_tokens(backend).keys() & {roles.get("unk")}
+        special = added_tokens(backend, only_special=True)
+        backend.add_special_tokens(sorted(set(roles.values()) - special.keys() - shown))
         backend.encode_special_tokens = True
         self.backend, self.roles = backend, dict(roles)
-        self.ids = {role: _added(backend)[spelling] for role, spelling in roles.items()}
-        self.markers = {spelling: _added(backend)[spelling] for spelling in markers}
+        self.ids = {role: added_tokens(backend)[spelling] for role, spelling in roles.items()}
+        self.markers = {spelling: added_tokens(backend)[spelling] for spelling in markers}
         """Special tokens with no role, such as [E1]. Users write them; decoding leaves them out."""
         self.source = source
         """The tokenizer of a model's sources, where they have one of their own."""
@@ -79,7 +78,7 @@ class Tokenizer:
     def add_role(self, role: str) -> None:
         self.roles[role] = SPELLINGS[role]
         self.backend.add_special_tokens([SPELLINGS[role]])
-        self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
+        self.ids[role] = added_tokens(self.backend)[SPELLINGS[role]]
         self.__dict__.pop("word_starts", None)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -101,9 +100,7 @@ class Tokenizer:
 
     def note_spelled_roles(self, texts: Iterable[str]) -> None:
         """transformers would read such a spelling as the token."""
-        spellings = {
-            spelling for role, spelling in self.roles.items() if role not in ("mask", "unk")
-        }
+        spellings = {self.roles[role] for role in self.roles.keys() - {"mask", "unk"}}
         if found := next((each for text in texts for each in spellings if each in text), None):
             log.warning("an input has %s, which is read as plain text and not as that token", found)
 
@@ -140,7 +137,7 @@ class Tokenizer:
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
         """The ids that noise may put into a text."""
-        special = _specials(self.backend) | self.markers
+        special = added_tokens(self.backend, only_special=True) | self.markers
         return np.setdiff1d(np.arange(len(self)), [*special.values()])
 
     @cached_property
@@ -190,9 +187,8 @@ class Tokenizer:
         has_source = not prefix and (folder / f"{_SOURCE}tokenizer.json").exists()
         source = cls.load(folder, _SOURCE) if has_source else None
         backend = read_backend(folder / f"{prefix}tokenizer.json")
-        return cls(
-            backend, roles, source, [x for x in saved.get("markers", ()) if x in _added(backend)]
-        )
+        markers = [each for each in saved.get("markers", ()) if each in added_tokens(backend)]
+        return cls(backend, roles, source, markers)
 
 
 def _bytes_of(piece: str) -> bytes:
@@ -220,10 +216,6 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
         raise LmkitError(f"cannot read the tokenizer {path}: {error}") from error
 
 
-def _added(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    return {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
-
-
-def _specials(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    added = backend.get_added_tokens_decoder()
-    return {token.content: number for number, token in added.items() if token.special}
+def added_tokens(backend: tokenizers.Tokenizer, only_special: bool = False) -> dict[str, int]:
+    added = backend.get_added_tokens_decoder().items()
+    return {token.content: number for number, token in added if token.special or not only_special}

@@ -59,7 +59,7 @@ def assert_same_gradients(bundle, peer, states, their_logits, tolerance):
         if layout.names(name) == ["final_logits_bias"]:
             continue  # transformers never trains it.
         expected = torch.cat([theirs[part] for part in layout.names(name)])
-        expected = expected.T if layout.is_transposed(name, expected.ndim) else expected
+        expected = layout.imported_weight(name, expected)
         scale = max(expected.abs().max().item(), 1)
         assert weight.grad.shape == expected.shape
         assert weight.grad.sub_(expected).abs_().max() <= tolerance * scale, name

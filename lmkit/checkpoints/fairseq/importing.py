@@ -31,10 +31,10 @@ _RESPELLINGS = {
 _TIED = ("decoder.output_projection.weight", "lm_head.weight", "encoder.embed_tokens.weight")
 _ACTIVATIONS = {"gelu_accurate": "gelu-tanh", "gelu_fast": "gelu-tanh"}
 _SEARCH = {"rules": "fairseq", "beam": 5, "min_len": 1, "max_len": 200, "stop_when": "enough"}
-_ONLY_VALUES = {
-    **dict.fromkeys(("no_token_positional_embeddings", "cross_self_attention"), False),
-    **dict.fromkeys(("no_cross_attention", "adaptive_input", "char_inputs"), False),
-}
+_UNSUPPORTED = (
+    *("no_token_positional_embeddings", "cross_self_attention"),
+    *("no_cross_attention", "adaptive_input", "char_inputs"),
+)
 """Settings that change a model's results and leave no trace in its weights."""
 _MNLI = ["contradiction", "neutral", "entailment"]
 
@@ -128,19 +128,19 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
     """Sizes come from the tensors, as old files leave out whatever had its default."""
 
     def depth(stack: str) -> int:
-        return sum(
-            bool(re.fullmatch(rf"{stack}\.layers\.\d+\.fc1\.bias", name)) for name in weights
-        )
+        pattern = rf"{stack}\.layers\.\d+\.fc1\.bias"
+        return sum(bool(re.fullmatch(pattern, name)) for name in weights)
 
-    is_headed = "classifier.dense.bias" in weights
-    for name, allowed in (
-        _ONLY_VALUES | ({"pooler_activation_fn": "tanh"} if is_headed else {})
-    ).items():
+    fixed: dict[str, object] = dict.fromkeys(_UNSUPPORTED, False)
+    if "classifier.dense.bias" in weights:
+        fixed["pooler_activation_fn"] = "tanh"
+    for name, allowed in fixed.items():
         if str(theirs.get(name) or allowed) != str(allowed):
             raise LmkitError(f"lmkit has no model with {name} = {theirs[name]}")
     sources, two = weights["encoder.embed_tokens.weight"], depth("decoder") > 0
     table = weights["decoder.embed_tokens.weight"] if two else sources
     learned = weights.get("encoder.embed_positions.weight")
+    positions = theirs.get("max_source_positions", 1024) if learned is None else len(learned) - 2
     heads = theirs["encoder_attention_heads"]
     if two and theirs.get("decoder_attention_heads", heads) != heads:
         raise LmkitError("its two stacks differ in their number of heads")
@@ -160,9 +160,7 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
         "width": table.size(1),
         "heads": heads,
         "ffn_width": len(weights["encoder.layers.0.fc1.bias"]),
-        "positions": theirs.get("max_source_positions", 1024)
-        if learned is None
-        else len(learned) - 2,
+        "positions": positions,
         "sinusoidal": learned is None,
         "separators": 1 if is_classifier and theirs.get("separator_token") is None else 2,
         "scale_embeddings": two and not theirs.get("no_scale_embedding", is_bart),

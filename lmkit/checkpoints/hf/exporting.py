@@ -1,34 +1,38 @@
 """Writes a bundle as a folder that transformers and CTranslate2's converter load."""
 
+import copy
+import json
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from tokenizers import AddedToken, processors
+from tokenizers.pre_tokenizers import ByteLevel
 from torch import Tensor
 
 from lmkit.checkpoints.hf.generation import export_generation
+from lmkit.checkpoints.hf.marian_tokenizer import export_marian
 from lmkit.checkpoints.hf.sentence_transformers import export_cross_encoder, export_embedding
-from lmkit.checkpoints.hf.tokenizer_export import export_tokenizer
 from lmkit.checkpoints.tensor_files import save_tensors
 from lmkit.errors import LmkitError
 from lmkit.io.files import write_json
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Template
 from lmkit.models.heads import DETECTION, PROJECTIONS
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.hf_layout import CLASSIFIER_TASKS, HfLayout
 from lmkit.progress import log
+from lmkit.tasks.base import TaskState
 from lmkit.tasks.common.sequence_level import SequenceState
 from lmkit.tasks.finetuning.multi_label import MultiLabelState
 from lmkit.tasks.finetuning.regression import RegressionState
+from lmkit.tasks.finetuning.seq2seq import keeps_source_end
 from lmkit.tasks.finetuning.span_qa import SpanQaState
 from lmkit.tasks.finetuning.tagging import TaggingState
 from lmkit.tasks.generative import GenerativeState
 
 _TASK_CLASSES = {
-    "classification": "ForSequenceClassification",
-    "regression": "ForSequenceClassification",
-    "multi-label": "ForSequenceClassification",
+    **dict.fromkeys(CLASSIFIER_TASKS, "ForSequenceClassification"),
     "tagging": "ForTokenClassification",
     "span-qa": "ForQuestionAnswering",
     "multiple-choice": "ForMultipleChoice",
@@ -47,25 +51,13 @@ def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
     layout = min(bundle.family.hf_layouts, key=lambda each: len(_lost_settings(bundle, each)))
     if reason := _obstacle(bundle, layout, symmetric):
         raise LmkitError(f"transformers has no counterpart of this model: {reason}")
-    settings, weights = (
-        _settings(bundle, layout),
-        _weights(bundle, layout.for_model(config, bundle.metadata.task)),
-    )
+    settings = _settings(bundle, layout)
+    weights = _weights(bundle, layout.for_model(config, bundle.metadata.task))
     write_json(folder / "config.json", settings)
     save_tensors(weights, folder / "model.safetensors")
-
-    template = bundle.family.template(bundle.tokenizer)
     if bundle.metadata.generation:
         write_json(folder / "generation_config.json", export_generation(bundle))
-        if not config.decoder_layers:
-            # A prompt ends where the target begins.
-            template = Template(template.opening, [], template.between)
-    if bundle.metadata.task == "causal-lm":
-        opening = bundle.metadata.generation.get("opening_token")
-        template = Template([] if opening is None else [opening], [], [])
-    elif bundle.metadata.options.get("add_bos") is False:
-        template = Template([], template.between, template.closing)
-    export_tokenizer(bundle, template, layout, folder)
+    _export_tokenizer(bundle, layout, folder)
     if bundle.metadata.task == "embedding":
         export_embedding(bundle, folder)
         if not bundle.family.is_encoder:
@@ -175,11 +167,70 @@ def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
     unused += ["heads.sentence."] * ("heads.sentence" not in layout.heads)
     unused += ["heads.vocabulary.", "heads.sentence."] * (metadata.task in _TASK_CLASSES)
     ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
-    is_bare = _class_ending(bundle, layout) == "Model"
-    prefix = "" if is_bare else layout.prefix
+    prefix = "" if _class_ending(bundle, layout) == "Model" else layout.prefix
     for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():
         names = layout.names(name)
-        tensor = tensor.T if layout.is_transposed(name, tensor.ndim) else tensor
         for each, part in zip(names, tensor.chunk(len(names)), strict=True):
             theirs[each if name.startswith("heads.") else prefix + each] = part.clone()
-    return (layout.idle_weights(bundle.config) if is_bare else {}) | theirs
+    return theirs
+
+
+def _template(bundle: Bundle) -> Template:
+    """The special tokens that the exported tokenizer puts around an input."""
+    metadata, template = bundle.metadata, bundle.family.template(bundle.tokenizer)
+    if metadata.task == "causal-lm":
+        opening = metadata.generation.get("opening_token")
+        return Template([] if opening is None else [opening], [], [])
+    if metadata.generation and not bundle.config.decoder_layers:
+        # A prompt ends where the target begins.
+        template = Template(template.opening, [], template.between)
+    return replace(template, opening=[]) if metadata.options.get("add_bos") is False else template
+
+
+def _export_tokenizer(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
+    """Their tokenizer adds the template's tokens itself."""
+    template = _template(bundle)
+    options, state = bundle.metadata.options, TaskState.of(bundle)
+    longest = options.get("max_positions") or options.get("max_source_positions")
+    longest = longest or state.longest_input or bundle.config.positions
+    if bundle.tokenizer.source:
+        export_marian(bundle.tokenizer, longest, folder)
+        return
+    tokenizer = copy.deepcopy(bundle.tokenizer)
+    backend, roles = tokenizer.backend, dict(tokenizer.roles)
+    opening, between, closing = (
+        tokenizer.pieces(ids) for ids in (template.opening, template.between, template.closing)
+    )
+    second = ":1" if layout.reads_segments else ""
+    ids = {*template.opening, *template.between, *template.closing}
+    backend.post_processor = processors.TemplateProcessing(
+        single=[*opening, "$A", *closing],
+        pair=[*opening, "$A", *between, *(each + second for each in ("$B", *closing))],
+        special_tokens=list(zip(tokenizer.pieces(ids), ids, strict=True)),
+    )
+    if "mask" in roles:
+        # A mask stands for a word together with the space before it.
+        backend.add_special_tokens([AddedToken(roles["mask"], lstrip=True, normalized=False)])
+    if "eos" in roles:
+        roles = dict.fromkeys(("pad", "unk"), roles["eos"]) | roles
+    if "bos" in bundle.family.template_roles:
+        roles |= {"cls": roles["bos"], "sep": roles["eos"]}
+    is_spaced = bundle.metadata.task == "tagging" and not TaggingState.of(bundle).bare_words
+    if is_spaced and isinstance(backend.pre_tokenizer, ByteLevel):
+        # A tagger has learned each word with a space before it.
+        backend.pre_tokenizer.add_prefix_space = True
+    saved = json.loads(backend.to_str())
+    for token in saved["added_tokens"]:
+        token["special"] |= token["content"] in tokenizer.markers
+    (folder / "tokenizer.json").write_text(json.dumps(saved, ensure_ascii=False), "utf-8")
+    keeps_end = keeps_source_end(options.get("keep_source_end"), bundle.metadata.dataset)
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": longest,
+        "truncation_side": "left" if keeps_end or state.cuts_start else "right",
+        "model_input_names": ["input_ids", *["token_type_ids"] * bool(second), "attention_mask"],
+        "clean_up_tokenization_spaces": False,
+    }
+    spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
+    own = layout.exported_tokenizer_settings(bundle.config)
+    write_json(folder / "tokenizer_config.json", settings | spellings | own)

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lmkit.checkpoints.hf.settings import HfSettings, report_unapplied
+from lmkit.checkpoints.hf.settings import HfSettings
 from lmkit.checkpoints.pickles import unpickle
 from lmkit.checkpoints.tensor_files import open_tensors
 from lmkit.errors import LmkitError
@@ -56,7 +56,10 @@ class HfFiles:
 
     def report_unapplied(self) -> None:
         for file, settings in self._read.items():
-            report_unapplied(self.name, file, settings)
+            if left := "; ".join(settings.unapplied()):
+                log.warning(
+                    "%s: lmkit does not apply these settings of %s: %s", self.name, file, left
+                )
 
     @cached_property
     def config(self) -> HfSettings:

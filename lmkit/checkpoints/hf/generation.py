@@ -73,18 +73,16 @@ def import_generation(files: HfFiles, config: ModelConfig, layout: HfLayout) -> 
     if ours.get("sampling") and ours["beam"] > 1:
         theirs.disown("num_beams")
     ours |= _imported_tokens(theirs, config)
-    ours |= _imported_bans(
-        theirs, config, [ours.get("end_token"), *ours.get("other_end_tokens", ())]
-    )
+    ends = [ours.get("end_token"), *ours.get("other_end_tokens", ())]
+    ours |= _imported_bans(theirs, config, ends)
     if not config.decoder_layers and ours.pop("first_token", None) is not None:
         theirs.disown("forced_bos_token_id")
     return ours | _imported_lengths(theirs, config, ours["force_end"])
 
 
 def _imported_tokens(theirs: HfSettings, config: ModelConfig) -> dict[str, Any]:
-    ends, forced = (
-        np.ravel(theirs.get(key, [])).tolist() for key in ("eos_token_id", "forced_eos_token_id")
-    )
+    ends = np.ravel(theirs.get("eos_token_id", [])).tolist()
+    forced = np.ravel(theirs.get("forced_eos_token_id", [])).tolist()
     ours: dict[str, Any] = {"force_end": bool(forced)}
     # A token that the model lacks is never written.
     if ends := [token for token in ends if token < config.vocab_size]:
@@ -106,11 +104,9 @@ def _imported_bans(theirs: HfSettings, config: ModelConfig, ends: list[Any]) -> 
     words = theirs.get("bad_words_ids", [])
     # transformers never takes an end for a bad word.
     tokens = [word[0] for word in words if len(word) == 1 and word[0] not in ends]
-    banned = sorted(
-        {x for x in (*tokens, *theirs.get("suppress_tokens", [])) if x < config.vocab_size}
-    )
+    tokens += theirs.get("suppress_tokens", [])
     ours = {
-        "banned_tokens": banned,
+        "banned_tokens": sorted({token for token in tokens if token < config.vocab_size}),
         "banned_phrases": [x for x in words if len(x) > 1 and max(x) < config.vocab_size],
         "biases": [[amount, *run] for run, amount in theirs.get("sequence_bias", [])],
         "renormalize": theirs.get("renormalize_logits"),
@@ -148,9 +144,8 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
     unused += ["length_penalty", "early_stopping"] * (ours.get("beam", 1) == 1)
     theirs |= {f"{role}_token_id": bundle.tokenizer.ids.get(role) for role in ("bos", "pad")}
     theirs["eos_token_id"], forced = ours.get("end_token"), ours.get("force_end", False)
-    theirs["forced_eos_token_id"] = (
-        ours.get("forced_token", theirs["eos_token_id"]) if forced else None
-    )
+    if forced:
+        theirs["forced_eos_token_id"] = ours.get("forced_token", theirs["eos_token_id"])
     theirs["suppress_tokens"] = list(ours.get("banned_tokens", ())) or None
     theirs["renormalize_logits"] = ours.get("renormalize")
     if others := ours.get("other_end_tokens"):

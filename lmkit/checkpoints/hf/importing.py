@@ -1,5 +1,6 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,9 +11,12 @@ from torch import Tensor
 from lmkit.checkpoints.hf.files import HfFiles
 from lmkit.checkpoints.hf.generation import import_generation
 from lmkit.checkpoints.hf.peft_adapters import with_adapter
-from lmkit.checkpoints.hf.sentence_transformers import import_projection
+from lmkit.checkpoints.hf.sentence_transformers import (
+    default_prompt,
+    import_embedding,
+    import_projection,
+)
 from lmkit.checkpoints.hf.settings import HfSettings
-from lmkit.checkpoints.hf.tasks import fine_tuned_for
 from lmkit.checkpoints.hf.tokenizer import (
     TOKENIZER_SETTINGS,
     import_framing,
@@ -25,12 +29,16 @@ from lmkit.checkpoints.tensor_files import LazyTensors
 from lmkit.errors import LmkitError
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, Metadata
-from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.models.family import Family
+from lmkit.models.hf_layout import HfLayout, hf_layouts, require_settings
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
+from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.tagging import TaggingState
 
 _SEGMENTS = "stack.segments.weight"
+_MOST_UNNAMED_LABELS = 1 << 18
 
 
 def import_bundle(files: HfFiles) -> Bundle:
@@ -43,7 +51,7 @@ def import_bundle(files: HfFiles) -> Bundle:
     try:
         config = _config(files.config, layout)
         generation = import_generation(files, config, layout)
-        metadata = fine_tuned_for(files, family_of(config))
+        metadata = _fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer, tensors = import_tokenizer(files), with_adapter(files, files.weights())
@@ -61,12 +69,12 @@ def import_bundle(files: HfFiles) -> Bundle:
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
             if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
-    weights = theirs.for_model(skeleton(config, metadata.heads), projection)
+    weights = theirs.state_dict(skeleton(config, metadata.heads), projection)
     reads_pairs = metadata.heads.keys() & {"classifier", "span"}
     if reads_pairs and _SEGMENTS in weights and not marks_second_text(files):
         # It was tuned with the first segment's vector at every token.
         read = weights.readers[_SEGMENTS]
-        weights.readers[_SEGMENTS] = lambda: (table := read())[:1].expand_as(table)
+        weights.readers[_SEGMENTS] = lambda: (rows := read())[:1].expand_as(rows)
     bundle = assemble_bundle(config, weights, tokenizer, metadata, files.name)
     import_framing(files, bundle)
     files.report_unapplied()
@@ -78,14 +86,52 @@ def import_bundle(files: HfFiles) -> Bundle:
 def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
     fixed = {"add_cross_attention": False, "quantization_config": None, **layout.fixed}
     theirs.applied.update(layout.idle_settings)
-    for name, allowed in fixed.items():
-        if theirs.get(name) not in (None, allowed):
-            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+    require_settings(theirs, fixed)
     config = checked_config(layout.imported_settings(theirs))
     # lmkit has one rate for the embeddings and the branches.
     if theirs.get("embd_pdrop", config.dropout) != config.dropout:
         theirs.disown("embd_pdrop")
     return config
+
+
+def _fine_tuned_for(files: HfFiles, family: Family) -> Metadata | None:
+    config = files.config
+    kind = files.architecture.partition("For")[2]
+    count = min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS)
+    names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
+    labels = [str(names[str(number)]) for number in range(len(names))]
+    # Results are keyed by name.
+    repeated = {name for name, times in Counter(labels).items() if times > 1}
+    labels = [f"{name}#{n}" if name in repeated else name for n, name in enumerate(labels)]
+    if kind == "SequenceClassification":
+        prompt = default_prompt(files) if files.find("modules.json") else ""
+        classifier = _classifier(labels, config.get("problem_type"))
+        return replace(classifier, task_state=SequenceState(prompt=prompt).stored())
+    if kind == "TokenClassification":
+        # Whether a word gets a space before it is up to its tokenizer, as in transformers.
+        state = TaggingState(bare_words=True).stored()
+        return Metadata("tagging", {}, {"tagger": len(labels)}, labels, task_state=state)
+    if kind == "QuestionAnswering":
+        return Metadata("span-qa", heads={"span": 2})
+    if kind == "MultipleChoice":
+        return Metadata("multiple-choice", heads={"classifier": 1})
+    if files.find("modules.json"):
+        try:
+            return import_embedding(files, family)
+        except LmkitError as error:
+            if family.is_encoder and not kind:
+                raise
+            log.warning("%s is read as a plain language model, as %s", files.name, error)
+    return None
+
+
+def _classifier(labels: list[str], problem: str | None) -> Metadata:
+    heads = {"classifier": len(labels)}
+    if problem == "multi_label_classification":
+        return Metadata("multi-label", {"symmetric": False}, heads, labels)
+    if len(labels) == 1 or problem == "regression":
+        return Metadata("regression", {"symmetric": False}, heads, labels if labels[1:] else [])
+    return Metadata("classification", heads=heads, labels=labels)
 
 
 class _TheirWeights:
@@ -115,7 +161,7 @@ class _TheirWeights:
         needed = model.state_dict().keys() - self._layout.weights_they_may_lack
         return not any(self._missing(name) for name in needed if name.startswith(part))
 
-    def for_model(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
+    def state_dict(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
         """Exactly its weights, under its names. Those `given` come from other files."""
         slots, config = model.state_dict(), model.config
         zeros = filter(self._missing, slots.keys() & self._layout.weights_they_may_lack)

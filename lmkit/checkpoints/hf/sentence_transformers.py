@@ -16,17 +16,13 @@ from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.family import Family
 from lmkit.tasks.finetuning.embedding import EmbeddingState
 
-SENTENCE_SETTINGS, _MODEL_SETTINGS = (
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-)
+SENTENCE_SETTINGS = "sentence_bert_config.json"
+_MODEL_SETTINGS = "config_sentence_transformers.json"
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
 }
-
-
 _OF_CROSS_ENCODERS = {
     "transformer_task": "sequence-classification",
     "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
@@ -106,9 +102,16 @@ def import_embedding(files: HfFiles, family: Family) -> Metadata:
     return Metadata("embedding", options, heads, task_state=state.stored())
 
 
+def _write_modules(parts: dict[str, str], folder: Path) -> None:
+    modules = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(parts.items())
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
+
+
 def export_cross_encoder(prompt: str, folder: Path) -> None:
-    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
-    (folder / "modules.json").write_text(json.dumps([module], indent=2))
+    _write_modules({"Transformer": ""}, folder)
     write_json(folder / SENTENCE_SETTINGS, _OF_CROSS_ENCODERS)
     settings = {"prompts": {"default": prompt}, "default_prompt_name": "default"}
     write_json(folder / _MODEL_SETTINGS, {"model_type": "CrossEncoder"} | settings)
@@ -121,11 +124,7 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
         parts["Dense"] = "2_Dense"
         _export_projection(bundle, head, folder / parts["Dense"])
     parts |= {"Normalize": f"{len(parts)}_Normalize"} if options.get("normalize") else {}
-    modules = [
-        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
-        for n, (kind, path) in enumerate(parts.items())
-    ]
-    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
+    _write_modules(parts, folder)
     (folder / parts["Pooling"]).mkdir()
     pooling: dict[str, Any] = {"word_embedding_dimension": bundle.config.width}
     pooling |= {name: mode == options.get("pooling", "mean") for name, mode in _POOLINGS.items()}
@@ -133,10 +132,7 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
     write_json(folder / parts["Pooling"] / "config.json", pooling)
     longest = options.get("max_positions") or state.longest_input or bundle.config.positions
     write_json(folder / SENTENCE_SETTINGS, {"max_seq_length": longest})
-    settings = {
-        "similarity_fn_name": options.get("similarity"),
-        "truncate_dim": state.dimensions,
-    }
+    settings = {"similarity_fn_name": options.get("similarity"), "truncate_dim": state.dimensions}
     prompts = state.prompts
     if prompt := state.prompt:
         name = next((name for name in prompts if prompts[name] == prompt), "default")

@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -87,22 +86,17 @@ def apply_class(backend: tokenizers.Tokenizer, kind: str, settings: HfSettings) 
     settings.applied |= {"remove_space", "language_codes", "unk_id", "keep_accents"}
     saved = json.loads(backend.normalizer.__getstate__()) if backend.normalizer else {}
     maps = (part.get("precompiled_charsmap") for part in saved.get("normalizers", [saved]))
-    mapping = [normalizers.Precompiled(base64.b64decode(each)) for each in maps if each]
-    steps = _NORMALIZERS.get(kind, lambda mapping, _: mapping)(mapping, settings)
-    backend.normalizer = normalizers.Sequence(steps)
+    charsmap = [normalizers.Precompiled(base64.b64decode(each)) for each in maps if each]
+    backend.normalizer = normalizers.Sequence(_normalizers(kind, charsmap, settings))
     scheme = "always"
     if not settings.get("add_prefix_space", True) and not kind.startswith(("T5", "MT5", "MBart")):
         scheme = "first" if kind == "DebertaV2Tokenizer" else "never"
-    words: list[Any] = (
-        []
-        if kind in ("DebertaV2Tokenizer", "MBart50Tokenizer")
-        else [pre_tokenizers.WhitespaceSplit()]
-    )
-    if kind == "DebertaV2Tokenizer" and settings.get("split_by_punct"):
-        words = [pre_tokenizers.Punctuation()]
-    backend.pre_tokenizer = pre_tokenizers.Sequence(
-        [*words, pre_tokenizers.Metaspace(prepend_scheme=scheme)]
-    )
+    steps: list[Any] = [pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+    if kind not in ("DebertaV2Tokenizer", "MBart50Tokenizer"):
+        steps.insert(0, pre_tokenizers.WhitespaceSplit())
+    elif kind == "DebertaV2Tokenizer" and settings.get("split_by_punct"):
+        steps.insert(0, pre_tokenizers.Punctuation())
+    backend.pre_tokenizer = pre_tokenizers.Sequence(steps)
     backend.decoder, backend.post_processor = decoders.Metaspace(prepend_scheme=scheme), None
 
 
@@ -113,27 +107,17 @@ def keep_spellings_as_text(backend: tokenizers.Tokenizer, spellings: list[str]) 
     backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, cut])
 
 
-def _albert(mapping: list[Any], settings: HfSettings) -> list[Any]:
-    steps: list[Any] = [normalizers.Replace(quotes, '"') for quotes in ("``", "''")]
-    steps += (
-        [] if settings.get("keep_accents") else [normalizers.NFKD(), normalizers.StripAccents()]
-    )
-    return [*steps, *[normalizers.Lowercase()] * settings.get("do_lower_case", True), *mapping]
-
-
-def _deberta(mapping: list[Any], settings: HfSettings) -> list[Any]:
-    plain = [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC()]
-    lower = [normalizers.Lowercase()] * settings.get("do_lower_case", False)
-    return [*lower, *(mapping or plain), *_tidy_spaces(" ")]
-
-
-def _tidy_spaces(run: str) -> list[Any]:
-    return [normalizers.Strip(left=False), normalizers.Replace(Regex(" {2,}"), run)]
-
-
-_NORMALIZERS: dict[str, Callable[[list[Any], HfSettings], list[Any]]] = {
-    "AlbertTokenizer": _albert,
-    "DebertaV2Tokenizer": _deberta,
-    "MBartTokenizer": lambda mapping, _: [*mapping, *_tidy_spaces("▁")],
-    "MBart50Tokenizer": lambda mapping, _: [*mapping, *_tidy_spaces(" ")],
-}
+def _normalizers(kind: str, charsmap: list[Any], settings: HfSettings) -> list[Any]:
+    """The normalisation steps that a tokenizer class puts around the character map."""
+    lower = [normalizers.Lowercase()]
+    if kind == "AlbertTokenizer":
+        steps: list[Any] = [normalizers.Replace(quotes, '"') for quotes in ("``", "''")]
+        if not settings.get("keep_accents"):
+            steps += [normalizers.NFKD(), normalizers.StripAccents()]
+        return [*steps, *lower * settings.get("do_lower_case", True), *charsmap]
+    space = "▁" if kind == "MBartTokenizer" else " "
+    tidy_spaces = [normalizers.Strip(left=False), normalizers.Replace(Regex(" {2,}"), space)]
+    if kind == "DebertaV2Tokenizer":
+        plain = [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC()]
+        return [*lower * settings.get("do_lower_case", False), *(charsmap or plain), *tidy_spaces]
+    return [*charsmap, *tidy_spaces] if kind.startswith("MBart") else charsmap

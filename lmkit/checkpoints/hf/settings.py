@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from lmkit.progress import log
-
 
 class HfSettings(dict[str, Any]):
     """A JSON object that remembers which of its keys have been asked for."""
@@ -24,6 +22,15 @@ class HfSettings(dict[str, Any]):
     def disown(self, key: str) -> None:
         """For a key that was read, but whose value lmkit cannot follow."""
         self.applied.discard(key)
+
+    def unapplied(self) -> list[str]:
+        """The settings that may change a result and that lmkit does not follow, as text."""
+        return [
+            f"{key} = {json.dumps(value, ensure_ascii=False)[:60]}"
+            for key, value in self.items()
+            if not (key in self.applied or key in HARMLESS or key.startswith("_"))
+            and value not in (None, [], {}, NEUTRAL.get(key))
+        ]
 
 
 _RECORDS = """
@@ -66,16 +73,3 @@ NEUTRAL: dict[str, Any] = {
     "sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity",
 }
 """Settings that lmkit lacks, each with the value at which it does nothing."""
-
-
-def report_unapplied(model: str, file: str, settings: HfSettings) -> None:
-    left = [
-        f"{key} = {json.dumps(value, ensure_ascii=False)[:60]}"
-        for key, value in settings.items()
-        if not (key in settings.applied or key in HARMLESS or key.startswith("_"))
-        and value not in (None, [], {}, NEUTRAL.get(key))
-    ]
-    if left:
-        log.warning(
-            "%s: lmkit does not apply these settings of %s: %s", model, file, "; ".join(left)
-        )

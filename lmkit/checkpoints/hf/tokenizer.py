@@ -14,10 +14,10 @@ from lmkit.checkpoints.hf.sentence_transformers import SENTENCE_SETTINGS
 from lmkit.checkpoints.hf.settings import HfSettings
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
-from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.models.hf_layout import CLASSIFIER_TASKS, HfLayout, hf_layouts
 from lmkit.progress import log
 from lmkit.tasks.base import TaskState
-from lmkit.tokenization.tokenizer import SPELLINGS, Tokenizer, read_backend
+from lmkit.tokenization.tokenizer import SPELLINGS, Tokenizer, added_tokens, read_backend
 from lmkit.tokenization.vocabulary import byte_bpe_backend, wordpiece_backend
 
 TOKENIZER_SETTINGS = "tokenizer_config.json"
@@ -25,14 +25,7 @@ _BUILT_FROM_SETTINGS = [
     f"{name}Tokenizer"
     for name in ("Bert", "DistilBert", "Electra", "MPNet", "Roberta", "Bart", "GPT2", "OpenAIGPT")
 ]
-_CUT_AS_TOKENIZED = (
-    "classification",
-    "multi-label",
-    "regression",
-    "embedding",
-    "seq2seq",
-    "denoising",
-)
+_CUT_AS_TOKENIZED = (*CLASSIFIER_TASKS, "embedding", "seq2seq", "denoising")
 _WITHOUT_SEGMENTS = ("DistilBertTokenizer", "RobertaTokenizer", "TokenizersBackend")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _USUAL_SPELLINGS = {
@@ -45,10 +38,8 @@ _USUAL_SPELLINGS = {
 
 
 def tokenizer_class(files: HfFiles) -> str:
-    named = (
-        each.get("tokenizer_class") for each in (files.settings(TOKENIZER_SETTINGS), files.config)
-    )
-    return next(filter(None, named), "")
+    named = files.settings(TOKENIZER_SETTINGS).get("tokenizer_class")
+    return named or files.config.get("tokenizer_class") or ""
 
 
 def import_tokenizer(files: HfFiles) -> Tokenizer:
@@ -59,19 +50,18 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
         settings.update(files.json("special_tokens_map.json"))
     try:
         kind = tokenizer_class(files)
-        of_pieces = kind.removesuffix("Fast") or layout.tokenizer_class
-        if of_pieces == marian_tokenizer.CLASS and not path:
+        class_name = kind.removesuffix("Fast") or layout.tokenizer_class
+        if class_name == marian_tokenizer.CLASS and not path:
             return marian_tokenizer.import_marian(files, settings)
         backend = read_backend(path) if path else None
-        if not backend and of_pieces in hf_sentencepiece.CLASSES:
-            backend = hf_sentencepiece.from_model_file(files, of_pieces, settings)
+        is_known_class = class_name in hf_sentencepiece.CLASSES
+        if not backend and is_known_class:
+            backend = hf_sentencepiece.from_model_file(files, class_name, settings)
         backend = backend or _from_vocabulary(files, layout)
         # Other types keep their tokenizer.json as it is, since stored data was made with that.
-        is_rebuilt = isinstance(backend.model, models.Unigram) and (
-            layout.tokenizer_class or not path
-        )
-        if is_rebuilt := is_rebuilt and of_pieces in hf_sentencepiece.CLASSES:
-            hf_sentencepiece.apply_class(backend, of_pieces, settings)
+        is_sentencepiece = is_known_class and isinstance(backend.model, models.Unigram)
+        if is_rebuilt := is_sentencepiece and (layout.tokenizer_class or not path):
+            hf_sentencepiece.apply_class(backend, class_name, settings)
         elif not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS:
             _apply_settings(backend, settings)
         elif not path:
@@ -95,9 +85,8 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
 
 def _apply_settings(backend: tokenizers.Tokenizer, settings: HfSettings) -> None:
     """For its own classes, transformers lets these and their defaults overrule tokenizer.json."""
-    if isinstance(backend.model, models.WordPiece) and isinstance(
-        backend.normalizer, normalizers.BertNormalizer
-    ):
+    is_wordpiece = isinstance(backend.model, models.WordPiece)
+    if is_wordpiece and isinstance(backend.normalizer, normalizers.BertNormalizer):
         backend.normalizer = normalizers.BertNormalizer(
             handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
             strip_accents=settings.get("strip_accents"),
@@ -122,14 +111,14 @@ def _add_tokens(backend: tokenizers.Tokenizer, files: HfFiles, settings: HfSetti
     listed = settings.get("added_tokens_decoder") or {
         number: {"content": text} for text, number in files.json("added_tokens.json").items()
     }
-    known = {token.content for token in backend.get_added_tokens_decoder().values()}
+    known = added_tokens(backend)
     for number in sorted(listed, key=int):
         if (text := listed[number]["content"]) not in known:
             flags = {name: value for name, value in listed[number].items() if name in _FLAGS}
-            backend.add_tokens(
-                [AddedToken(text, **flags | {"special": True} if text in special else flags)]
-            )
-    known = {token.content for token in backend.get_added_tokens_decoder().values()}
+            if text in special:
+                flags["special"] = True
+            backend.add_tokens([AddedToken(text, **flags)])
+    known = added_tokens(backend)
     backend.add_special_tokens([text for text in special if text not in known])
 
 
@@ -146,10 +135,8 @@ def _roles(backend: tokenizers.Tokenizer, settings: HfSettings, layout: HfLayout
 
 def _with_markers(backend: tokenizers.Tokenizer, roles: dict[str, str], rows: int) -> Tokenizer:
     """The library can only match all special tokens or none, so markers become ordinary ones."""
-    added = backend.get_added_tokens_decoder().items()
-    markers = [
-        x.content for n, x in added if x.special and x.content not in roles.values() and n < rows
-    ]
+    special = added_tokens(backend, only_special=True)
+    markers = [text for text in special if text not in roles.values() and special[text] < rows]
     if markers:
         saved = json.loads(backend.to_str())
         for token in saved["added_tokens"]:
@@ -170,11 +157,8 @@ def marks_second_text(files: HfFiles) -> bool:
 
 def import_framing(files: HfFiles, bundle: Bundle) -> None:
     """The longest input, and the tokens that their tokenizer puts around a text."""
-    settings, tokenizer, metadata = (
-        files.settings(TOKENIZER_SETTINGS),
-        bundle.tokenizer,
-        bundle.metadata,
-    )
+    settings = files.settings(TOKENIZER_SETTINGS)
+    tokenizer, metadata = bundle.tokenizer, bundle.metadata
     longest = settings.get("model_max_length") or settings.get("max_len")
     is_lower = isinstance(longest, int) and 4 <= longest < bundle.config.positions
     cuts_start = metadata.task in _CUT_AS_TOKENIZED and settings.get("truncation_side") == "left"
@@ -217,22 +201,18 @@ def _from_vocabulary(files: HfFiles, layout: HfLayout) -> tokenizers.Tokenizer:
     """Older models have only the lists that a tokenizer is made from."""
     try:
         if pieces := files.find("vocab.txt"):
-            ids = models.WordPiece.read_file(str(pieces))
-            backend = wordpiece_backend(ids)
-        elif (pieces := files.find("vocab.json")) and (merges := files.find("merges.txt")):
+            return wordpiece_backend(models.WordPiece.read_file(str(pieces)))
+        if (pieces := files.find("vocab.json")) and (merges := files.find("merges.txt")):
             lists = models.BPE.read_file(str(pieces), str(merges))
             if layout.marks_word_ends:
-                backend = _word_bpe(*lists)
-            else:
-                backend = byte_bpe_backend(models.BPE(*lists))
-        else:
-            raise LmkitError(
-                "it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt, "
-                "nor a SentencePiece model of a known tokenizer_class"
-            )
+                return _word_bpe(*lists)
+            return byte_bpe_backend(models.BPE(*lists))
+        raise LmkitError(
+            "it has no tokenizer.json, vocab.txt, or vocab.json with merges.txt, "
+            "nor a SentencePiece model of a known tokenizer_class"
+        )
     except Exception as error:  # The library raises nothing narrower.
         raise LmkitError(f"cannot read the tokenizer of {files.name}: {error}") from error
-    return backend
 
 
 def _word_bpe(ids: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from lmkit.models.families.bert import BERT, Bert, BertLayout
-from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout, without
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
@@ -41,9 +41,7 @@ _BLOCK = {
 class AlbertLayout(HfLayout):
     model_type, class_prefix, prefix = "albert", "Albert", "albert."
     tasks, defaults = BertLayout.tasks, resized(ALBERT, 12, 4096)
-    settings = {
-        ours: theirs for ours, theirs in BertLayout.settings.items() if ours != "causal"
-    } | {
+    settings = without(BertLayout.settings, "causal") | {
         "table_width": "embedding_size",
         "groups": "num_hidden_groups",
         "head_dropout": "classifier_dropout_prob",

@@ -7,9 +7,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from lmkit.data.examples import Sequence, joined
-from lmkit.errors import LmkitError
 from lmkit.models.family import Family, Template, two_layer_classifier
-from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout, require_settings
 from lmkit.models.model import EncoderDecoder, Model
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.config import ModelConfig
@@ -70,9 +69,8 @@ class BartLayout(HfLayout):
     weights_we_lack: tuple[str, ...] = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
-        for name in ("decoder_attention_heads", "decoder_ffn_dim"):
-            if theirs.get(name) not in (None, theirs.get(name.replace("decoder", "encoder"))):
-                raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+        for size in ("attention_heads", "ffn_dim"):
+            require_settings(theirs, {f"decoder_{size}": theirs.get(f"encoder_{size}")})
         return super().imported_settings(theirs)
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
@@ -109,7 +107,7 @@ class Bart(Family):
     }
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        return two_layer_classifier(self.config, outputs)
+        return two_layer_classifier(self.config, outputs, nn.Tanh(), drops_input=True)
 
     def initialise_matrix(self, name: str, weight: Tensor) -> None:
         if not self.config.scale_embeddings:

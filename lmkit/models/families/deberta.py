@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.linear import Linear
 from lmkit.models.families.bert import BERT_BLOCK, BertLayout, BertLike
-from lmkit.models.family import named_layers
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.family import two_layer_classifier
+from lmkit.models.hf_layout import HfLayout, require_settings, without
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.attention import AttentionPlan, AttentionRule, Bias
 from lmkit.nn.block import Block, SelfAttention
@@ -80,16 +79,11 @@ class RelativePositions(nn.Embedding):
 
     def forward(self, tokens: PackedTokens) -> Relations:  # type: ignore[override]
         furthest = int(tokens.lengths.max()) - 1 if tokens.in_order else self.longest
-        middle, settings = (
-            max(furthest, self.longest),
-            (self.num_embeddings, self.buckets, self.reach),
-        )
-        on_host, rows = (
-            constant(_table_rows, device, middle, *settings)[
-                middle - furthest : middle + furthest + 1
-            ]
-            for device in (torch.device("cpu"), self.weight.device)
-        )
+        middle = max(furthest, self.longest)
+        settings = middle, self.num_embeddings, self.buckets, self.reach
+        reached = slice(middle - furthest, middle + furthest + 1)
+        on_host = constant(_table_rows, torch.device("cpu"), *settings)[reached]
+        rows = constant(_table_rows, self.weight.device, *settings)[reached]
         first, last = int(on_host[-1]), int(on_host[0])
         return Relations(self.norm(self.weight[first : last + 1]), rows[None] - first, tokens)
 
@@ -188,9 +182,7 @@ class DebertaLayout(BertLayout):
         shares_projections=False,
         buckets=0,
     )
-    settings = {
-        ours: theirs for ours, theirs in BertLayout.settings.items() if ours != "causal"
-    } | {
+    settings = without(BertLayout.settings, "causal") | {
         "head_dropout": "cls_dropout",
         "absolute": "position_biased_input",
         "relative": "relative_attention",
@@ -209,8 +201,7 @@ class DebertaLayout(BertLayout):
         "stack.blocks.#.norm": "encoder.conv.LayerNorm",
         **HfLayout.blocks("stack", "encoder.layer", _BLOCK),
     }
-    heads = {ours: theirs for ours, theirs in BertLayout.heads.items() if ours != "heads.sentence"}
-    heads |= {"heads.classifier.dense": "pooler.dense"}
+    heads = without(BertLayout.heads, "heads.sentence") | {"heads.classifier.dense": "pooler.dense"}
     respellings = BertLayout.respellings | {
         "lm_predictions.lm_head.bias": "cls.predictions.bias",
         "lm_predictions.lm_head": "cls.predictions.transform",
@@ -221,9 +212,7 @@ class DebertaLayout(BertLayout):
         ours = HfLayout.imported_settings(self, theirs)
         width, terms = ours["width"], theirs.get("pos_att_type") or []
         sizes = {"embedding_size": width, "pooler_hidden_size": width}
-        for name, size in (sizes | {"attention_head_size": width // ours["heads"]}).items():
-            if theirs.get(name, size) != size:
-                raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+        require_settings(theirs, sizes | {"attention_head_size": width // ours["heads"]})
         return ours | {
             "terms": tuple(term for term in DEBERTA.terms if term in terms),
             "table_norm": "layer_norm" in theirs.get("norm_rel_ebd", "none") and ours["relative"],
@@ -272,8 +261,7 @@ class Deberta(BertLike):
         return [ConvolvingBlock(self), *blocks[1:]] if self.config.convolution else blocks
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        last, width = dict(self.tagger_head(outputs).named_children()), self.config.width
-        return named_layers(dense=Linear(width, width), activation=nn.GELU(), **last)
+        return two_layer_classifier(self.config, outputs, nn.GELU())
 
 
 register_architecture("deberta-base", "deberta")(Architecture(DEBERTA))

@@ -4,10 +4,8 @@ from dataclasses import replace
 
 from torch import nn
 
-from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.linear import Linear
 from lmkit.models.families.bert import BERT, BertLayout, BertLike
-from lmkit.models.family import named_layers
+from lmkit.models.family import two_layer_classifier
 from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
 from lmkit.registry import register_family
 
@@ -59,10 +57,4 @@ class Distilbert(BertLike):
     hf_layouts = (DistilbertLayout(),)
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        width = self.config.width
-        return named_layers(
-            dense=Linear(width, width),
-            activation=nn.ReLU(),
-            dropout=Dropout(self.config.head_dropout),
-            output=Linear(width, outputs),
-        )
+        return two_layer_classifier(self.config, outputs, nn.ReLU())

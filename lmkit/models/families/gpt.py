@@ -38,8 +38,6 @@ _SETTINGS = {
     "dropout": "resid_pdrop",
     "attention_dropout": "attn_pdrop",
 }
-
-
 _BLOCK = {
     "attention.qkv": "attn.c_attn",
     "attention.output": "attn.c_proj",
@@ -53,7 +51,7 @@ _WEIGHT, _BIAS = "heads.classifier.output.weight", "heads.classifier.output.bias
 
 
 class _GptLayout(HfLayout):
-    prefix, transposed = "transformer.", True
+    prefix = "transformer."
     heads = {"heads.classifier.output": "score", **TOKEN_HEADS}
     weights_they_may_lack = (_BIAS,)
 
@@ -65,12 +63,17 @@ class _GptLayout(HfLayout):
         more = {"embd_pdrop": config.dropout, "pad_token_id": ids.get("pad", ids.get("eos"))}
         return super().exported_settings(config, ids) | more
 
+    def imported_weight(self, ours: str, tensor: Tensor) -> Tensor:
+        """Their Conv1D layers store a matrix as (inputs, outputs)."""
+        return tensor.T if ".blocks." in ours and tensor.ndim == 2 else tensor
+
     def exported_weights(
         self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
     ) -> dict[str, Tensor]:
-        """The last norm feeds nothing but a classifier, so it can carry that one's bias."""
+        weights = {name: self.imported_weight(name, tensor) for name, tensor in weights.items()}
         if _BIAS not in weights:
             return weights
+        # The last norm feeds nothing but a classifier, so it can carry that one's bias.
         last = "output_norm" if config.pre_norm else f"blocks.{config.layers - 1}.feed_forward.norm"
         matrix, bias = weights[_WEIGHT].double(), weights.pop(_BIAS).double()
         shift = torch.linalg.pinv(matrix) @ bias

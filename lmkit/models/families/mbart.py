@@ -13,7 +13,7 @@ from lmkit.models.sizes import resized
 from lmkit.nn.config import ModelConfig
 from lmkit.options import option
 from lmkit.registry import register_family
-from lmkit.tokenization.tokenizer import Tokenizer
+from lmkit.tokenization.tokenizer import Tokenizer, added_tokens
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class MbartConfig(ModelConfig):
 
 
 def _languages(tokenizer: Tokenizer) -> list[str]:
-    added = tokenizer.backend.get_added_tokens_decoder().values()
-    return sorted(x.content for x in added if re.fullmatch("[a-z]{2}_[A-Z]{2}", x.content))
+    added = added_tokens(tokenizer.backend)
+    return sorted(token for token in added if re.fullmatch("[a-z]{2}_[A-Z]{2}", token))
 
 
 class MbartLayout(BartLayout):

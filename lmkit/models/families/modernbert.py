@@ -180,10 +180,8 @@ class Modernbert(BertLike):
 
     def transform(self) -> nn.Module:
         config, width = self.config, self.config.width
-        dense, activation = (
-            Linear(width, width, config.head_bias),
-            ACTIVATIONS[config.head_activation](),
-        )
+        dense = Linear(width, width, config.head_bias)
+        activation = ACTIVATIONS[config.head_activation]()
         return named_layers(dense=dense, activation=activation, norm=self.norm(width))
 
     def tagger_head(self, outputs: int) -> nn.Module:

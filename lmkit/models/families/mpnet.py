@@ -6,7 +6,7 @@ from torch import nn
 
 from lmkit.models.families.bert import BERT_BLOCK
 from lmkit.models.families.roberta import ROBERTA, Roberta, RobertaLayout
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.hf_layout import HfLayout, without
 from lmkit.nn.block import DistanceBiasedAttention, SelfAttention
 from lmkit.nn.positions import BucketedDistances
 from lmkit.registry import register_family
@@ -22,11 +22,7 @@ _BLOCK = BERT_BLOCK | {
 class MpnetLayout(RobertaLayout):
     model_type, class_prefix, prefix = "mpnet", "MPNet", "mpnet."
     defaults = replace(ROBERTA, family="mpnet", norm_eps=1e-12)
-    settings = {
-        ours: theirs
-        for ours, theirs in RobertaLayout.settings.items()
-        if ours not in ("segments", "causal", "head_dropout")
-    }
+    settings = without(RobertaLayout.settings, "segments", "causal", "head_dropout")
     fixed = HfLayout.fixed | {"relative_attention_num_buckets": _BUCKETS}
     modules = RobertaLayout.modules | {
         "stack.relative_positions": "encoder.relative_attention_bias",

@@ -20,12 +20,8 @@ ROBERTA = ModelConfig(family="roberta", layers=12, positions=512)
 class RobertaLayout(BertLayout):
     """Their first position is the row after the padding token's number, and unused rows count."""
 
-    model_type, class_prefix, prefix, lm_class_suffix = (
-        "roberta",
-        "Roberta",
-        "roberta.",
-        "ForCausalLM",
-    )
+    model_type, class_prefix, prefix = "roberta", "Roberta", "roberta."
+    lm_class_suffix = "ForCausalLM"
     defaults = replace(ROBERTA, segments=2, norm_eps=1e-12)
     settings_outside_config = ("position_offset", "segments")
     heads = TOKEN_HEADS | {
@@ -49,10 +45,6 @@ class RobertaLayout(BertLayout):
             }
         return layout
 
-    def idle_weights(self, config: ModelConfig) -> dict[str, Tensor]:
-        weight, bias = torch.eye(config.width), torch.zeros(config.width)
-        return {"pooler.dense.weight": weight, "pooler.dense.bias": bias}
-
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours = super().imported_settings(theirs)
         offset = self.first_position(theirs.get("pad_token_id", 1))
@@ -67,9 +59,13 @@ class RobertaLayout(BertLayout):
         self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
     ) -> dict[str, Tensor]:
         spare = torch.zeros(self.first_position(ids["pad"]), config.width)
-        table = torch.cat([spare, weights["stack.positions.weight"][config.position_offset :]])
-        segments = {"stack.segments.weight": spare[:1]} if "segments" in self.settings else {}
-        return segments | weights | {"stack.positions.weight": table}
+        positions = torch.cat([spare, weights["stack.positions.weight"][config.position_offset :]])
+        unused = {"stack.segments.weight": spare[:1]} if "segments" in self.settings else {}
+        if not any(name.startswith("heads.") for name in weights):
+            # Their model with no head has a pooler, which lmkit's does without.
+            unused["pooler.dense.weight"] = torch.eye(config.width)
+            unused["pooler.dense.bias"] = torch.zeros(config.width)
+        return unused | weights | {"stack.positions.weight": positions}
 
 
 @register_family("roberta")
@@ -97,7 +93,7 @@ class Roberta(Family):
     }
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        return two_layer_classifier(self.config, outputs)
+        return two_layer_classifier(self.config, outputs, nn.Tanh(), drops_input=True)
 
 
 register_architecture("roberta-base", "roberta")(Architecture(ROBERTA))

@@ -12,7 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.kernels.linear import Linear
 from lmkit.models.families.bart import BartLayout, OpensWithPadding
 from lmkit.models.family import Family
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.hf_layout import CLASSIFIER_TASKS, HfLayout
 from lmkit.models.model import SingleStack, VocabularyHead
 from lmkit.nn.attention import AttentionRule
 from lmkit.nn.block import CrossAttention, DistanceBiasedAttention, FeedForward, SelfAttention
@@ -82,7 +82,7 @@ class T5Layout(HfLayout):
     model_type, class_prefix, prefix, defaults = "t5", "T5", "", T5
     lm_class_suffix = "ForConditionalGeneration"
     # sentence-transformers would read the encoder's states, where lmkit pools the decoder's.
-    tasks: tuple[str, ...] = ("classification", "multi-label", "regression", "span-qa")
+    tasks: tuple[str, ...] = (*CLASSIFIER_TASKS, "span-qa")
     published_task: str | None = "seq2seq"
     stacks = {"encoder": "encoder", "stack": "decoder"}
     settings = {
@@ -115,11 +115,7 @@ class T5Layout(HfLayout):
         layout.modules = {"embedding": "shared"}
         for ours, theirs in self.stacks.items():
             layout.modules |= _stack_modules(ours, theirs, config.gated)
-        layout.prefix = (
-            "transformer."
-            if task in ("classification", "multi-label", "regression", "tagging")
-            else ""
-        )
+        layout.prefix = "transformer." if task in (*CLASSIFIER_TASKS, "tagging") else ""
         return layout
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
@@ -139,10 +135,10 @@ class T5Layout(HfLayout):
     ) -> dict[str, Any]:
         """transformers goes by the weights, and not by tie_word_embeddings."""
         names = (f"{name}.weight" for name in ("shared", *self.respellings))
-        table = next((name for name in names if name in weights), None)
-        is_both = table is not None and "lm_head.weight" in weights
-        own = is_both and not torch.equal(weights["lm_head.weight"], weights[str(table)])
-        return {"own_output_table": own}
+        embedding = next((name for name in names if name in weights), None)
+        if not embedding or "lm_head.weight" not in weights:
+            return {"own_output_table": False}
+        return {"own_output_table": not torch.equal(weights["lm_head.weight"], weights[embedding])}
 
     def exported_settings(self, config: Any, ids: dict[str, int]) -> dict[str, Any]:
         name = next(name for name, ours in self.activations.items() if ours == config.activation)
