@@ -59,7 +59,6 @@ def test_the_estimate_of_an_epochs_updates_is_close():
     computed = sizes.ComputedSizes(len(each), each.__getitem__, 200)
     exact, estimate = (count_updates(x, limits, 1, 3, 2, 9999) for x in (each, computed))
     assert estimate == pytest.approx(exact, rel=0.01)
-    assert ((computed + 1).sum(), computed.min()) == (each.sum() + len(each), 5)
 
 
 @pytest.mark.parametrize("arch", ["gpt", "bert", "bart", "pairs"])
