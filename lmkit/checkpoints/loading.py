@@ -59,7 +59,7 @@ def _locate(name: str) -> Path | HfFiles:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    """Its run may be replacing it at this moment."""
+    """Whether the folder is one of lmkit's, even if its run is replacing it at this moment."""
     return is_present(path) and read_whole(
         path, lambda place: (place / CONFIG).exists() and _is_lmkits(place)
     )

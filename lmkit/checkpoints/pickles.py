@@ -36,7 +36,7 @@ _PYTHON_2_NAMES = {"__builtin__": "builtins", "long": "int", "unicode": "str"}
 
 
 class _Stub:
-    """Takes any arguments, and only keeps its state."""
+    """A stand-in for any class: it takes any arguments, and only keeps its state."""
 
     state: Any = None
 
@@ -107,7 +107,7 @@ class _LegacyUnpickler(pickle.Unpickler):
         return self._names[full]
 
     def persistent_load(self, saved: Any) -> Tensor:
-        """Empty for now; the tensors are views, and see it filled."""
+        """An empty storage. The tensors are views of it, and see it filled later."""
         _, dtype, key, _, size, part = saved
         if key not in self.storages:
             self._bytes_left -= size * dtype.itemsize
@@ -118,7 +118,12 @@ class _LegacyUnpickler(pickle.Unpickler):
 
 
 def _unpickle_legacy(path: Path, stubs: dict[str, Any]) -> Any:
-    """No name in the file is ever imported: each is a tensor's part, a stand-in, or refused."""
+    """Reads the format of torch before 1.6, which torch 2.16's restricted reader refuses.
+
+    Many published checkpoints are in it. A file is five pickles: a magic number, a version, the
+    machine, the contents, and the storages' keys. Then come the storages.
+    No name in the file is ever imported: each is a tensor's part, a stub, or refused.
+    """
     with path.open("rb") as file:
         if _LegacyUnpickler(file, {}).load() != _MAGIC:
             raise ValueError("no magic number")

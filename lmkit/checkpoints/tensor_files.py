@@ -1,4 +1,4 @@
-"""Tensors on disk. Nothing here unpickles an arbitrary object."""
+"""Reads and writes safetensors files."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +17,7 @@ from lmkit.errors import LmkitError
 
 @dataclass(eq=False)
 class LazyTensors(Mapping[str, Tensor]):
-    """Each is read when it is asked for, so that a second copy of a model never builds up."""
+    """A state dict that reads each tensor on demand, so that a model is never held twice."""
 
     readers: dict[str, Callable[[], Tensor]]
 
@@ -35,7 +35,7 @@ class LazyTensors(Mapping[str, Tensor]):
 
 
 def open_tensors(*paths: Path) -> LazyTensors:
-    """Each file stays open, so its tensors are one model's even if another takes its name."""
+    """The files' tensors. Each file stays open, so they are one model's even if it is replaced."""
     readers: dict[str, Callable[[], Tensor]] = {}
     for path in paths:
         with _reading(path):

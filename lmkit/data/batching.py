@@ -1,4 +1,4 @@
-"""Which examples make up each update. Any position in training can be reached by a seek."""
+"""Divides examples into updates and batches. Any position in training can be reached by a seek."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from lmkit.data.sizes import Computed, ComputedSizes, Sizes, order_of
 
 @dataclass(frozen=True)
 class BatchSize:
-    """An update is `count` batches, each within both limits."""
+    """The size of an update: `count` batches, each within both limits."""
 
     examples: int | None
     tokens: int | None
@@ -21,7 +21,7 @@ class BatchSize:
     """If set, the update is divided afresh into micro-batches of about this size."""
 
     def typical_tokens(self, sizes: Sizes) -> float:
-        """Of an update, over examples of these sizes."""
+        """The tokens in an average update, over examples of these sizes."""
         by_examples = min(self.examples or len(sizes), len(sizes)) * float(sizes.mean())
         return self.count * min(by_examples, self.tokens or math.inf)
 
@@ -83,7 +83,7 @@ class Epoch:
 def count_updates(
     sizes: Sizes, limits: BatchSize, seed: int, epochs: int, epoch: int = 1, position: int = 0
 ) -> int:
-    """From a position in one epoch to the end of the last.
+    """The number of updates from a position in one epoch to the end of the last.
 
     With computed sizes and a limit on tokens, it is an estimate.
     """

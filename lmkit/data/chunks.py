@@ -16,7 +16,7 @@ _AT_ONCE = 1 << 20
 
 
 class Corpus:
-    """Token positions count through the whole split."""
+    """A split's tokens with its sentence and document boundaries, as positions in the split."""
 
     def __init__(self, columns: Columns) -> None:
         self.tokens: np.ndarray = columns["text"].values
@@ -87,7 +87,7 @@ class Corpus:
 
 
 def _stretches(edges: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
-    """Each spans about so many tokens, and ends with the edge that the next one starts with."""
+    """Runs of edges that span about so many tokens. Each starts with the last one's end."""
     while len(edges) > 1:
         last = max(edges[:_AT_ONCE].searchsorted(edges[0] + tokens) - 1, 1)
         yield edges[: last + 1]

@@ -33,8 +33,8 @@ def alignment_counts(sources: Ragged, targets: Ragged, shape: tuple[int, int]) -
     rows, columns = np.divmod(cells, shape[1])
     counts: np.ndarray = np.ones(len(cells))
     for _ in range(_ITERATIONS):
-        forward = _shares(_shares(counts, rows)[cell_of_link] * closeness, target_places)
-        backward = _shares(_shares(counts, columns)[cell_of_link] * closeness, source_places)
+        forward = _fractions(_fractions(counts, rows)[cell_of_link] * closeness, target_places)
+        backward = _fractions(_fractions(counts, columns)[cell_of_link] * closeness, source_places)
         # A link counts where both directions agree, or rare words would collect all the others.
         counts = np.bincount(cell_of_link, forward * backward) + 1e-9
     return _sparse_matrix(np.stack([rows, columns]), counts, shape)
@@ -61,5 +61,5 @@ def _links(sources: Ragged, targets: Ragged) -> tuple[np.ndarray, np.ndarray, np
     return sources.offsets[pair] + row, targets.offsets[pair] + column, closeness
 
 
-def _shares(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _fractions(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return values / np.bincount(groups, values)[groups]

@@ -18,7 +18,7 @@ LARGE_BYTES = 1 << 28
 
 
 def derived(columns: Columns, name: str, blocks: Callable[[], Iterable[np.ndarray]]) -> np.ndarray:
-    """`blocks` gives 64-bit integers, some at a time."""
+    """An array that is cached on disk for a large split. `blocks` gives its 64-bit integers."""
     if not (isinstance(columns, StoredColumns) and columns.stored_bytes > LARGE_BYTES):
         return np.concatenate(list(blocks()))
     path = columns.folder / "derived" / f"{columns.digest}.{name}.i64"

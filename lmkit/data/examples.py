@@ -28,7 +28,7 @@ class Sequence:
     segments: np.ndarray | None = None
     positions: np.ndarray | None = None
     ranks: np.ndarray | None = None
-    """(2, tokens): see `Packed.ranks`."""
+    """(2, tokens): see `PackedTokens.ranks`."""
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
     pooled_position: int = 0
@@ -49,6 +49,8 @@ class Sequence:
 
 @dataclass(frozen=True)
 class Example:
+    """One item of a data set: its sequences, such as one for each choice, and its label."""
+
     sequences: list[Sequence]
     label: Any = None
 
@@ -85,7 +87,7 @@ class Examples:
         )
 
     def with_shuffled_sources(self) -> "Examples":
-        """Each example's encoder reads the source of another."""
+        """The same examples, each with the source of another."""
         others, sizes = derangement(len(self)), self.sizes[:]
 
         def build(index: int, rng: LazyRandom) -> Example:
@@ -109,6 +111,8 @@ LazyRandom = Callable[[], np.random.Generator]
 
 @dataclass(frozen=True)
 class Batch:
+    """Examples collated into tensors, with their tokens packed end to end and no padding."""
+
     tokens: PackedTokens
     source: PackedTokens | None
     target_rows: Tensor
@@ -117,15 +121,15 @@ class Batch:
     """For each target, whether the input does not show it. None: it shows none of them."""
     hidden_count: int
     read_rows: Tensor
-    """One row for each sequence."""
+    """The row of each sequence's pooled position."""
     owners: Tensor
     """The example that each sequence belongs to."""
     labels: Tensor
     """The examples' labels, end to end."""
     sequence_counts: np.ndarray
-    """For each example."""
+    """The number of sequences in each example."""
     target_counts: np.ndarray
-    """For each sequence."""
+    """The number of targets in each sequence."""
     size: int
     """The number of examples."""
     is_labelled: bool

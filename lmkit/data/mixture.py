@@ -1,4 +1,4 @@
-"""Several corpora as one, each with its share of the tokens."""
+"""Several corpora as one, each with its fraction of the tokens."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _CYCLE, _SAMPLED = 1 << 16, 4096
 
 
 def weights_in(name: str) -> dict[str, float] | None:
-    """For `A:0.7,B:0.3`, each folder's share. None for a name that is one folder's."""
+    """For `A:0.7,B:0.3`, each folder's fraction. None for a name that is one folder's."""
     if Path(name).exists() or not re.search(r",|:[^/\\]*$", name):
         return None
     weights: dict[str, float] = {}
@@ -35,7 +35,7 @@ def weights_in(name: str) -> dict[str, float] | None:
 
 
 class Mixture(DataFolder):
-    """Where one folder is asked for, such as for its tokenizer, the first stands for all."""
+    """Several weighted data folders as one. The first supplies the tokenizer and the like."""
 
     def __init__(self, weights: dict[str, float], opened: Callable[[str], DataFolder]) -> None:
         self.parts = {name: (weight, opened(name)) for name, weight in weights.items()}
@@ -62,7 +62,7 @@ class Mixture(DataFolder):
 
 
 def mixed(sources: list[Examples], weights: list[float]) -> Examples:
-    """An epoch has as many examples as the sources have together.
+    """The sources' examples, interleaved. An epoch has as many as the sources have together.
 
     Each source is read to its end, in an order of its own, before any of its examples comes again.
     An index counts on through all those passes, so that an example gets new noise in each.

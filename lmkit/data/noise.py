@@ -1,4 +1,4 @@
-"""The ways in which BERT and BART damage a text. None of them knows about a model."""
+"""BERT's masking and BART's noising functions. None of them knows about a model."""
 
 import math
 from dataclasses import dataclass
@@ -83,22 +83,22 @@ class Noised:
     def rotate(self, rng: Generator) -> "Noised":
         return Noised(np.roll(self.origins, -rng.integers(max(len(self.origins), 1))))
 
-    def mask(self, share: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+    def mask(self, fraction: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
         """Each chosen unit becomes one mask."""
-        edges, chosen = self._choose(share, starts_word, rng)
+        edges, chosen = self._choose(fraction, starts_word, rng)
         return self._replace(edges, removed=chosen, masked=chosen)
 
-    def delete(self, share: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
-        edges, chosen = self._choose(share, starts_word, rng)
+    def delete(self, fraction: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
+        edges, chosen = self._choose(fraction, starts_word, rng)
         return self._replace(edges, removed=chosen, masked=np.zeros_like(chosen))
 
     def infill(
-        self, share: float, mean: float, starts_word: np.ndarray, rng: Generator
+        self, fraction: float, mean: float, starts_word: np.ndarray, rng: Generator
     ) -> "Noised":
         """Each span of units becomes one mask. Spans that overlap merge; an empty one inserts."""
         edges = self._units(starts_word)
         count = len(edges) - 1
-        lengths = span_lengths(_budget(share, count), mean, rng)
+        lengths = span_lengths(_budget(fraction, count), mean, rng)
         spans = lengths[lengths > 0]
         starts = rng.permutation(count)[: len(spans)]
         reach = np.zeros(count, int)
@@ -112,18 +112,18 @@ class Noised:
         return Noised(np.insert(kept, places, self.MASK))
 
     def _units(self, starts_word: np.ndarray) -> np.ndarray:
-        """`starts_word` describes the clean text. A mask is a unit of its own."""
+        """The edges of words, where a mask counts as one. `starts_word` is of the clean text."""
         if not len(self.origins):
             return np.zeros(1, int)
         masks = self.origins == self.MASK
         return units_of(starts_word[self.origins] | masks | np.roll(masks, 1))
 
     def _choose(
-        self, share: float, starts_word: np.ndarray, rng: Generator
+        self, fraction: float, starts_word: np.ndarray, rng: Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         edges = self._units(starts_word)
         count = len(edges) - 1
-        return edges, rng.permutation(count) < _budget(share, count)
+        return edges, rng.permutation(count) < _budget(fraction, count)
 
     def _replace(self, edges: np.ndarray, removed: np.ndarray, masked: np.ndarray) -> "Noised":
         origins = self.origins.copy()
@@ -133,9 +133,9 @@ class Noised:
         return Noised(origins[kept])
 
 
-def _budget(share: float, count: int) -> int:
+def _budget(fraction: float, count: int) -> int:
     # 0.07 * 100 is a little over 7 in binary, and must not round up to 8.
-    return math.ceil(share * count - 1e-9)
+    return math.ceil(fraction * count - 1e-9)
 
 
 def span_lengths(budget: int, mean: float, rng: Generator) -> np.ndarray:

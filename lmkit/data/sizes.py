@@ -36,6 +36,8 @@ class Computed:
 
 @dataclass(frozen=True, eq=False)
 class ComputedSizes(Computed):
+    """The sizes of a large data set's examples, as a lazy array."""
+
     longest: int
     """No example is longer."""
 

@@ -67,7 +67,7 @@ class Ragged:
             yield np.diff(self.offsets[start : start + _BLOCK + 1])
 
     def sampled_values(self) -> np.ndarray:
-        """All of them, or of a long column some four million, in evenly spaced stretches."""
+        """All the values, or of a long column some four million, in evenly spaced stretches."""
         stride = max(len(self.values) // _SAMPLED_STRETCHES, _STRETCH)
         stretches = [self.values[n : n + _STRETCH] for n in range(0, len(self.values) + 1, stride)]
         return np.concatenate(stretches, dtype=np.int64)
@@ -94,7 +94,7 @@ Columns = dict[str, Any]
 
 
 class StoredColumns(Columns):
-    """Those of a split on disk."""
+    """The columns of a split on disk."""
 
     folder: Path
     digest: str
@@ -152,7 +152,7 @@ def _joint_digest(digests: dict[str, Any]) -> str:
 
 
 def _sampled_digest(path: Path) -> str:
-    """Of all of a small file. Of a large one, of evenly spread parts, to bound the cost."""
+    """A hash of a small file, or of evenly spread parts of a large one, to bound the cost."""
     digest, size = hashlib.sha256(), path.stat().st_size
     with path.open("rb") as file:
         for start in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
@@ -183,6 +183,8 @@ def write_manifest(
 
 
 class DataFolder:
+    """What `lmkit preprocess` wrote, opened for reading: lmkit's data-bin."""
+
     def __init__(self, path: Path) -> None:
         if not (path / MANIFEST).is_file():
             problem = "is not a data folder" if path.exists() else "does not exist"
@@ -204,7 +206,7 @@ class DataFolder:
         return Tokenizer.load(self.path)
 
     def require_tokenizer(self, tokenizer: Tokenizer, model: str, training: bool = False) -> None:
-        """In training, a model with no source vocabulary may be about to get the data's."""
+        """Refuses another tokenizer. In training, a model may yet get the data's source one."""
         sides = 1 if training and not tokenizer.source else 2
         if tokenizer.fingerprints[:sides] != self.tokenizer.fingerprints[:sides]:
             raise LmkitError(

@@ -1,1 +1,1 @@
-"""The model families, their heads and sizes, and model folders."""
+"""The model families, their heads and sizes, and a model together with its tokenizer."""

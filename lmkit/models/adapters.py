@@ -1,4 +1,4 @@
-"""LoRA for a whole model: attach it, merge it, and keep its few weights in a file of their own."""
+"""LoRA's options, and the split of a model's weights into the base's and the adapter's."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +11,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.nn.lora import is_adapter
 from lmkit.options import option
 
-_TABLES = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
+_ROW_PER_TOKEN = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
 _ADDED = "added."
 
 
@@ -36,7 +36,7 @@ class LoraOptions:
 
 
 def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
-    """`base` describes the model that is adapted, as `Metadata.base` does."""
+    """Whether LoRA trains this weight. `base` is as in `Metadata.base`."""
     if name.startswith("heads.vocabulary"):
         return bool(base.get("lacks_vocabulary_head"))
     return is_adapter(name) or name.startswith(("heads.", "pooler."))
@@ -48,7 +48,7 @@ def split_off_adapter(
     """What the base model has, and what fine-tuning added to it: rows for new tokens included."""
     base = {x: weights[x] for x in weights if not is_trained_with_adapters(x, described)}
     added = {name: weight for name, weight in weights.items() if name not in base}
-    for name in base.keys() & _TABLES:
+    for name in base.keys() & _ROW_PER_TOKEN:
         added[_ADDED + name] = base[name][described["tokens"] :].clone()
         base[name] = base[name][: described["tokens"]]
     return base, added

@@ -1,4 +1,4 @@
-"""From a configuration to a model: first its shapes, then, if need be, its first weights."""
+"""Builds a model from a configuration, with no weights, given weights or random ones."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +36,7 @@ def checked_config(values: Mapping[str, Any]) -> ModelConfig:
 
 
 class _NoInitialisation(TorchFunctionMode):
-    """Drawing values for a meta tensor makes torch import its compiler, which takes a second."""
+    """Skips torch.nn.init, which on a meta tensor takes a second to import torch's compiler."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__module__", None) == "torch.nn.init":
@@ -65,7 +65,7 @@ def model_from_weights(
 
 
 def initialise(module: nn.Module, family: Family, prefix: str = "") -> None:
-    """`prefix` is where the module stands in its model."""
+    """Give a module random weights. `prefix` is its path in the model."""
     size = sum(slot.numel() for slot in module.parameters())
     if 4 * size > host_memory():
         raise LmkitError(

@@ -1,4 +1,4 @@
-"""A model together with its tokenizer and what it was trained for. checkpoints/ loads these."""
+"""The bundle: a model together with its tokenizer and what it was trained for."""
 
 import hashlib
 from collections.abc import Iterable
@@ -64,7 +64,7 @@ class Bundle:
         return self.family.languages(self.tokenizer)
 
     def family_in(self, **languages: Any) -> Family:
-        """As it would be with another source_lang or target_lang."""
+        """The family with another source_lang or target_lang."""
         return family_of(replace(self.config, **languages))
 
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""A bundle that is being fitted to a task and trained. Nothing else ever changes a bundle."""
+"""The editable form of a bundle, which training uses. Nothing else ever changes a bundle."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -30,12 +30,14 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class Draft(Bundle):
+    """A bundle whose settings, heads, special tokens and adapters can be changed."""
+
     model: Model
     __setattr__ = object.__setattr__
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
-        """It takes over the bundle's parts."""
+        """A draft that takes over the bundle's parts, without copying them."""
         read_weights(bundle.model)
         return cls(*(getattr(bundle, each.name) for each in fields(Bundle)))
 
@@ -55,7 +57,7 @@ class Draft(Bundle):
         self._rebuild(config, self.model.state_dict())
 
     def add_source_encoder(self, layers: int) -> None:
-        """For the source vocabulary that the tokenizer has been given."""
+        """Add an embedding and layers for the source vocabulary that the tokenizer was given."""
         size = len(self.tokenizer.for_sources)
         config = replace(self.config, source_vocab_size=size, source_layers=layers)
         encoder = skeleton(config, {}).get_submodule("source")
@@ -63,7 +65,7 @@ class Draft(Bundle):
         self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
 
     def reset_blocks_after(self, count: int) -> None:
-        """The later blocks of each stack get random weights."""
+        """Give random weights to all but the first `count` blocks of each stack."""
         stacks = [module for module in self.model.children() if isinstance(module, Stack)]
         if any(len(stack.blocks) < stack.depth for stack in stacks):
             raise LmkitError("--pretrained-layers does not apply to layers that share a block")
@@ -75,7 +77,7 @@ class Draft(Bundle):
         log.info("newly initialised: the blocks after the first %d", count)
 
     def as_base(self, name: str) -> dict[str, Any]:
-        """What an adapter keeps of its model. Take it before a task adds tokens or heads."""
+        """An adapter's record of this model. Take it before a task adds tokens or heads."""
         return {
             "name": name,
             "digest": self.digest(),
@@ -109,8 +111,8 @@ class Draft(Bundle):
         # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
         rows += weights["embedding.weight"].mean(0)
         more = {"embedding.weight": rows, "heads.vocabulary.bias": torch.zeros(extra)}
-        if (table := weights.get("heads.vocabulary.table.weight")) is not None:
-            more["heads.vocabulary.table.weight"] = table.mean(0).expand(extra, -1)
+        if (untied := weights.get("heads.vocabulary.table.weight")) is not None:
+            more["heads.vocabulary.table.weight"] = untied.mean(0).expand(extra, -1)
         weights |= {name: torch.cat([weights[name], more[name]]) for name in more.keys() & weights}
         self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
 

@@ -1,4 +1,4 @@
-"""What sets one paper's models apart: how they are built, fed, read and trained."""
+"""The base class of model families, and the templates of their inputs."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -37,8 +37,10 @@ class Template:
 
 
 class Family(Parts):
+    """One paper's kind of model: its layers, heads, special tokens and training defaults."""
+
     Config: type[ModelConfig] = ModelConfig
-    """A subclass of it holds any settings of the family's own."""
+    """The class of its configuration: a subclass, if the family has settings of its own."""
     Body: type[Model] = SingleStack
     hf_layouts: tuple[HfLayout, ...] = ()
     template_roles: tuple[str, ...] = ("bos", "eos")
@@ -65,7 +67,7 @@ class Family(Parts):
 
     @property
     def pools_every_token(self) -> bool:
-        """A classifier reads the mean of a sequence's states, and not one of them."""
+        """Whether a classifier reads the mean of a sequence's states, and not one of them."""
         return False
 
     def body(self) -> Model:
@@ -77,7 +79,7 @@ class Family(Parts):
         return VocabularyHead(self.transform(), self.config.vocab_size)
 
     def transform(self) -> nn.Module:
-        """BERT's layer between the states and the token table."""
+        """BERT's layer between the hidden states and the output embedding."""
         dense, norm = self.linear(self.config.width, self.table_width), self.norm(self.table_width)
         return named_layers(dense=dense, activation=self.activation(), norm=norm)
 
@@ -86,7 +88,7 @@ class Family(Parts):
         return named_layers(dropout=dropout, output=output)
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        """Reads the one state that stands for a sequence."""
+        """The head that maps a sequence's pooled state to logits."""
         return self.tagger_head(outputs)
 
     def span_head(self, outputs: int) -> nn.Module:
@@ -99,14 +101,14 @@ class Family(Parts):
         return model.pooler(states[batch.read_rows])
 
     def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
-        """`states` has a row for each choice of each example."""
+        """The logits of multiple choice. `states` has a row for each choice of each example."""
         return head(states)
 
     def initialise_matrix(self, name: str, weight: Tensor) -> None:
         nn.init.normal_(weight, std=INIT_DEVIATION)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        """RoBERTa's and BART's, unless a family says otherwise."""
+        """The special tokens of an input: by default, RoBERTa's and BART's."""
         between = [tokenizer["eos"]] * self.config.separators
         return Template([tokenizer["bos"]], between, [tokenizer["eos"]])
 
@@ -124,11 +126,11 @@ class Family(Parts):
         return {"start_token": int(start), "first_token": next(iter(template.opening), None)}
 
     def languages(self, tokenizer: Tokenizer) -> list[str]:
-        """Those that it has tokens for. With any, its settings have source_lang and target_lang."""
+        """The languages it has tokens for. If any, `Config` has source_lang and target_lang."""
         return []
 
     def zero_token(self, tokenizer: Tokenizer) -> int | None:
-        """One whose vector stays zero in training, if it is so at the start."""
+        """The token whose embedding stays zero in training, if it is so at the start."""
         return None
 
     def frame(self, tokenizer: Tokenizer, texts: list[np.ndarray]) -> Sequence:

@@ -21,10 +21,10 @@ _BRANCH_SCALE, _POSITION_SCALE = 0.05, 0.1
 
 @torch.no_grad()
 def start_as_gloss(model: Any, tokenizer: Tokenizer, sources: Ragged, targets: Ragged) -> None:
-    embedding, own_table = model.embedding.weight, model.source.embedding.weight
-    counts = alignment_counts(sources, targets, (len(own_table), len(embedding)))
+    embedding, source_embedding = model.embedding.weight, model.source.embedding.weight
+    counts = alignment_counts(sources, targets, (len(source_embedding), len(embedding)))
     sums = counts @ embedding + _SPELLING_WEIGHT * _vectors_of_spellings(tokenizer, embedding)
-    own_table.copy_(sums / (counts @ torch.ones(len(embedding), 1) + _SPELLING_WEIGHT))
+    source_embedding.copy_(sums / (counts @ torch.ones(len(embedding), 1) + _SPELLING_WEIGHT))
 
     # The blocks start near the identity, so that those vectors come through.
     stack = model.source.stack

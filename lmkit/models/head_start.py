@@ -1,7 +1,7 @@
-"""First weights with which a new model attends to neighbours, and knows which tokens are alike.
+"""Initial weights with which a new model attends to neighbours, and knows which tokens are alike.
 
-From the papers' random weights, a hidden token has nothing to attend by until the position table
-has learned which positions are neighbours, and that table learns nothing until something attends.
+From the papers' random weights, a masked token has nothing to attend by until the position
+embedding has learned which positions are neighbours, and that learns nothing until one attends.
 """
 
 import math
@@ -22,13 +22,13 @@ _AMPLITUDE = 2 * INIT_DEVIATION
 """The positions then have about as much of a state's length as the token has."""
 _LARGEST_PAPER_WIDTH = 1024
 _MOST_DIRECTIONS = 96
-_COUNTED_SHARE = 0.8
-"""Of a token vector's variance. The rest stays random, so that no two tokens start as one."""
+_SVD_FRACTION = 0.8
+"""Of an embedding's variance. The rest stays random, so that no two tokens start as one."""
 
 
 @torch.no_grad()
 def give_head_start(draft: Draft, texts: Ragged) -> None:
-    """For encoders and encoder-decoders with a table of positions. Others stay as they are."""
+    """Initialise an encoder or encoder-decoder with learned positions. Others stay as they are."""
     model, config = draft.model, draft.config
     stacks: list[Any] = [each for each in model.modules() if isinstance(each, Stack)]
     # In replaced-token detection, the generator has the token vectors that both models use.
@@ -49,18 +49,18 @@ def give_head_start(draft: Draft, texts: Ragged) -> None:
         return
     # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
     embedding[:, : 2 * len(rates)] = 0
-    _bring_alike_together(embedding[:, 2 * len(rates) :], texts.sampled_values())
+    _embed_by_cooccurrence(embedding[:, 2 * len(rates) :], texts.sampled_values())
     for stack in stacks:
         is_decoder = bool(config.decoder_layers) and stack is model.stack
         _attend_by_position(stack, rates, config.width, is_decoder)
-    # A narrow model has a high rate, whose first steps would wipe out tables of the usual size.
+    # A narrow model has a high rate, whose first steps would wipe out embeddings of the usual size.
     draft.metadata.table_scale = max(_LARGEST_PAPER_WIDTH / embedding.size(1), 1) ** 0.5
     for weight in (embedding, *(x.positions.weight for x in stacks)):
         weight *= draft.metadata.table_scale
 
 
-def _bring_alike_together(vectors: Tensor, tokens: np.ndarray) -> None:
-    """Tokens that have the same neighbours get like vectors: an SVD of their mutual information."""
+def _embed_by_cooccurrence(vectors: Tensor, tokens: np.ndarray) -> None:
+    """Give like vectors to tokens with the same neighbours: an SVD of their mutual information."""
     size, width = vectors.shape
     information = neighbour_information(tokens, size)
     directions, strengths, _ = torch.svd_lowrank(information, min(_MOST_DIRECTIONS, width, size))
@@ -68,7 +68,7 @@ def _bring_alike_together(vectors: Tensor, tokens: np.ndarray) -> None:
     found = (directions * strengths.sqrt())[seen]
     spread = nn.init.orthogonal_(torch.empty(len(strengths), width), INIT_DEVIATION * width**0.5)
     found = nn.functional.normalize(found - found.mean(0)) @ spread
-    vectors[seen] = _COUNTED_SHARE**0.5 * found + (1 - _COUNTED_SHARE) ** 0.5 * vectors[seen]
+    vectors[seen] = _SVD_FRACTION**0.5 * found + (1 - _SVD_FRACTION) ** 0.5 * vectors[seen]
 
 
 def _attend_by_position(stack: Any, rates: Tensor, width: int, is_decoder: bool) -> None:
@@ -77,15 +77,15 @@ def _attend_by_position(stack: Any, rates: Tensor, width: int, is_decoder: bool)
     positions[:, : 2 * len(rates)] = _AMPLITUDE * torch.cat([angles.sin(), angles.cos()], 1)
     if stack.segments is not None:
         stack.segments.weight.zero_()
-    reader = _unprojection(stack, width)[: 2 * len(rates)]
-    _look_aside(stack.layers()[0].attention, rates, reader, is_decoder)
+    inverse = _unprojection(stack, width)[: 2 * len(rates)]
+    _attend_nearby(stack.layers()[0].attention, rates, inverse, is_decoder)
     for part in stack.modules():
         if isinstance(part, CrossAttention):
-            _look_across(part, reader)
+            _attend_to_same_position(part, inverse)
 
 
 def _unprojection(stack: Stack, width: int) -> Tensor:
-    """It leads from a block's input back to the tables' vectors, which ALBERT has widened."""
+    """The matrix from a block's input back to the embeddings, which ALBERT has widened."""
     if not isinstance(stack.input_projection, nn.Linear):
         return torch.eye(width)
     weight = stack.input_projection.weight
@@ -93,21 +93,21 @@ def _unprojection(stack: Stack, width: int) -> Tensor:
     return torch.linalg.pinv(weight)
 
 
-def _look_aside(attention: Any, rates: Tensor, reader: Tensor, is_decoder: bool) -> None:
+def _attend_nearby(attention: Any, rates: Tensor, inverse: Tensor, is_decoder: bool) -> None:
     """Each head gets one distance: -1, 1, -2, 2 and so on, or in a decoder -1, -2 and so on."""
     heads = torch.arange(attention.heads)
     distances = -1 - heads if is_decoder else (heads // 2 + 1) * (2 * (heads % 2) - 1)
-    keys = torch.randn(attention.heads, attention.head_width, len(reader)) / len(reader) ** 0.5
+    keys = torch.randn(attention.heads, attention.head_width, len(inverse)) / len(inverse) ** 0.5
     # Turning a position's sinusoids by these angles gives those of the one so far from it.
-    angles, (of_sines, of_cosines) = distances[:, None, None] * rates, keys.chunk(2, 2)
+    angles, (sin_part, cos_part) = distances[:, None, None] * rates, keys.chunk(2, 2)
     sin, cos = angles.sin(), angles.cos()
-    queries = torch.cat([of_sines * cos - of_cosines * sin, of_sines * sin + of_cosines * cos], 2)
+    queries = torch.cat([sin_part * cos - cos_part * sin, sin_part * sin + cos_part * cos], 2)
     for weight, wanted in zip(attention.qkv.weight.chunk(3), (queries, keys), strict=False):
-        weight.copy_(wanted.flatten(0, 1) @ reader)
+        weight.copy_(wanted.flatten(0, 1) @ inverse)
 
 
-def _look_across(attention: Any, reader: Tensor) -> None:
+def _attend_to_same_position(attention: Any, inverse: Tensor) -> None:
     """A decoder's position attends to the same one in the source, which is how copying starts."""
     keys = attention.kv.weight.chunk(2)[0]
-    keys.copy_(torch.randn(len(keys), len(reader)) / len(reader) ** 0.5 @ reader)
+    keys.copy_(torch.randn(len(keys), len(inverse)) / len(inverse) ** 0.5 @ inverse)
     attention.query.weight.copy_(keys)

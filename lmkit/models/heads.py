@@ -30,7 +30,7 @@ def _generator(family: Family, layers: int) -> nn.Module:
 
 
 def _detector(family: Family, outputs: int) -> nn.Module:
-    """Its `offsets` lead from the generator's token vectors to the model's."""
+    """The discriminator's head. Its `offsets` are added to the generator's token embeddings."""
     offsets = nn.Embedding(family.config.vocab_size, family.table_width)
     output = Linear(family.table_width, outputs)
     return nn.ModuleDict({"offsets": offsets, "dense": family.transform(), "output": output})

@@ -14,7 +14,7 @@ class LanguageOptions:
     target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
 
     def among(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
-        """As the model spells them; `de` stands for `de_DE`. Known `usual` ones fill any gaps."""
+        """The chosen languages as `known` spells them: `de` is `de_DE`. `usual` ones fill gaps."""
         if not known:
             refuse([name for name, x in asdict(self).items() if x], "a model with no languages")
         spellings = {code.partition("_")[0]: code for code in known}

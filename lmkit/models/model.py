@@ -1,4 +1,4 @@
-"""A token table, one or two stacks, and the heads that a task asked for."""
+"""The model classes: a token embedding, one or two stacks, and the heads that a task asked for."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from lmkit.nn.stack import Stack
 
 
 class Model(nn.Module):
-    """Returns hidden states, one row per token. Losses and search live outside."""
+    """A network that gives hidden states, one row per token. Losses and search are outside."""
 
     stack: Stack
     """The stack whose states come out: the only one, or the decoder."""
@@ -26,7 +26,7 @@ class Model(nn.Module):
     def run(
         self, tokens: PackedTokens, plan: AttentionPlan, layers: tuple[int, ...] = ()
     ) -> Tensor:
-        """`layers` take the place of the configuration's `output_layers`."""
+        """The last stack's states. `layers` replace the configuration's `output_layers`."""
         vectors = self.embedding(tokens.ids)
         return self.stack(vectors, tokens, plan, layers or self.config.output_layers)
 
@@ -49,6 +49,8 @@ class Model(nn.Module):
 
 
 class SingleStack(Model):
+    """An encoder-only or decoder-only model."""
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self.stack = Stack(parts, parts.config.layers)
@@ -60,7 +62,7 @@ class SingleStack(Model):
 
 
 class SourceEncoder(nn.Module):
-    """Stands in for the encoder's token lookup, where sources have a vocabulary of their own."""
+    """The encoder's token embedding and extra layers, where sources have their own vocabulary."""
 
     def __init__(self, parts: Parts) -> None:
         super().__init__()
@@ -93,7 +95,7 @@ class EncoderDecoder(Model):
 
 
 class VocabularyHead(nn.Module):
-    """What lies between the states and the token table. GPT and BART have nothing there."""
+    """The LM head: what lies between states and output embedding. In GPT and BART, nothing."""
 
     def __init__(
         self,
@@ -101,7 +103,7 @@ class VocabularyHead(nn.Module):
         bias_size: int = 0,
         table: nn.Embedding | None = None,
     ) -> None:
-        """A `table` takes the place of the one that tokens are looked up in."""
+        """`table` is an output embedding that is not tied to the input embedding."""
         super().__init__()
         self.transform, self.table = transform or nn.Sequential(), table
         self.bias = nn.Parameter(torch.zeros(bias_size)) if bias_size else None

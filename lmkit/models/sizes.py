@@ -14,6 +14,8 @@ Config = TypeVar("Config", bound=ModelConfig)
 
 @dataclass(frozen=True)
 class Architecture:
+    """What a name for `--arch` stands for: a model configuration, and how to train it."""
+
     config: ModelConfig
     training: dict[str, Any] = field(default_factory=dict)
     """Training options for a start from random weights, where they differ from the family's."""

@@ -12,15 +12,15 @@ _SPARE_TOKENS = 4
 
 
 def parts_that_fit(text: str, tokenizer: Tokenizer, room: int) -> list[str]:
-    """They end with sentences where they can, and are alike in size, so that none is a scrap."""
+    """Parts of at most `room` tokens, alike in size, that end with sentences where they can."""
     if len(tokenizer.encode([text])[0]) <= room:
         return [text]
     room = max(room - _SPARE_TOKENS, 1)
     pieces = _pieces(split_sentences(text), tokenizer, room)
     left, parts, size = sum(count for _, count in pieces), [""], 0
     for piece, count in pieces:
-        share = left / math.ceil(left / room) if left else room
-        if size and (size + count > room or size >= share):
+        even_size = left / math.ceil(left / room) if left else room
+        if size and (size + count > room or size >= even_size):
             parts, left, size = [*parts, ""], left - size, 0
         parts[-1], size = parts[-1] + piece, size + count
     return [part for part in parts if part.strip()]
@@ -32,7 +32,7 @@ def joined_parts(outputs: Sequence[str]) -> str:
 
 
 def _pieces(texts: list[str], tokenizer: Tokenizer, room: int) -> list[tuple[str, int]]:
-    """With their numbers of tokens. One that is too long becomes words, and such a word halves."""
+    """The texts with their token counts. One too long is cut into words, and a word in halves."""
     found = []
     for text, ids in zip(texts, tokenizer.encode(texts), strict=True):
         if len(ids) <= room or len(text) == 1:

@@ -30,7 +30,10 @@ _CHARACTERS_AT_ONCE = 1 << 19
 
 
 class Tokenizer:
-    """Encodes text as text: the spelling of a special token never gives its id."""
+    """A `tokenizers.Tokenizer` with its special tokens named by role, such as "eos".
+
+    It encodes text as text: the spelling of a special token never gives its id.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class Tokenizer:
 
     @property
     def has_source_vocabulary(self) -> bool:
-        """Marian splits its sources in a way of their own, but numbers both sides' pieces alike."""
+        """Whether sources have ids of their own. Marian's are split otherwise, but share ids."""
         return bool(self.source and self.source.backend.get_vocab() != self.backend.get_vocab())
 
     def __len__(self) -> int:
@@ -86,26 +89,26 @@ class Tokenizer:
         return [x.ids for part in _parts(texts) for x in encode(part, add_special_tokens=False)]
 
     def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
-        """With each token's first character and the one after its last, as (tokens, 2)."""
+        """Each text's ids, and their start and end characters as (tokens, 2)."""
         encode = self.backend.encode_batch
         encodings = (x for part in _parts(texts) for x in encode(part, add_special_tokens=False))
         return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
 
     def encode_with_masks(self, text: str) -> list[int]:
-        """For inference, where the user writes the mask token to ask for a filling."""
+        """The ids of a text in which the user writes the mask token to ask for a filling."""
         *before, last = text.split(self.roles["mask"])
         # A mask stands for a word together with the space before it.
         first, *rest = self.encode([*(part.rstrip() for part in before), last])
         return [*first, *(token for part in rest for token in (self["mask"], *part))]
 
     def note_spelled_roles(self, texts: Iterable[str]) -> None:
-        """transformers would read such a spelling as the token."""
+        """Warns if a text spells a special token, which transformers would read as that token."""
         spellings = {self.roles[role] for role in self.roles.keys() - {"mask", "unk"}}
         if found := next((each for text in texts for each in spellings if each in text), None):
             log.warning("an input has %s, which is read as plain text and not as that token", found)
 
     def decode(self, ids: Iterable[int], shown: Iterable[str] = ()) -> str:
-        """Markers are left out, but for those that are to be `shown`."""
+        """The text of the ids, without markers other than those `shown`."""
         hidden = {self.markers[spelling] for spelling in self.markers.keys() - set(shown)}
         kept = [int(each) for each in ids if each not in hidden]
         text = self.backend.decode(kept)
@@ -117,7 +120,7 @@ class Tokenizer:
         return text
 
     def decode_after(self, previous: int, ids: list[int]) -> str:
-        """As the continuation of a text, so that a leading space is kept."""
+        """The text of `ids` as it continues after a token, so that a leading space is kept."""
         before, whole = self.decode([previous]), self.decode([previous, *ids])
         return whole.removeprefix(before) if whole.startswith(before) else self.decode(ids)
 
@@ -154,7 +157,7 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
+        """A hash of how it encodes text, whatever special tokens were added."""
         # The last digit of a unigram score can change each time that the library reads it.
         saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
         added = saved["added_tokens"]
@@ -192,7 +195,7 @@ class Tokenizer:
 
 
 def _bytes_of(piece: str) -> bytes:
-    """Byte-level BPE writes the bytes that print as themselves, and the others from 256 on."""
+    """A byte piece's bytes. Byte-level BPE spells those that do not print from 256 on."""
     if piece.startswith("<0x"):
         return bytes.fromhex(piece[3:5])
     hidden = [*range(33), *range(127, 161), 173]
@@ -201,7 +204,7 @@ def _bytes_of(piece: str) -> bytes:
 
 
 def _parts(texts: list[str]) -> Iterator[list[str]]:
-    """The library takes over a hundred bytes for each character that it is given at once."""
+    """The texts in batches, as the library takes over 100 bytes for each character in one."""
     start = size = 0
     for end, text in enumerate(texts, 1):
         if (size := size + len(text)) >= _CHARACTERS_AT_ONCE or end == len(texts):

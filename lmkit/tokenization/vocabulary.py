@@ -79,7 +79,7 @@ def train_tokenizer(texts: Iterable[str], options: VocabularyOptions) -> Tokeniz
 
 
 def _has_romanian(sample: list[str], characters: int) -> bool:
-    """Turkish shares the ş, but hardly any other language has a mark under its t."""
+    """Whether ţ is frequent. Turkish shares the ş, but hardly any other language has a ţ."""
     return sum(text.count("ţ") + text.count("ț") for text in sample) > characters / 2000
 
 

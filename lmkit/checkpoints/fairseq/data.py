@@ -143,7 +143,7 @@ class FairseqData(DataFolder):
 
 
 def _corpus(lines: Ragged) -> Columns:
-    """Each line counts as a sentence. An empty one ends a document."""
+    """The columns of a corpus. Each line counts as a sentence, and an empty one ends a document."""
     is_text = lines.lengths > 0
     return {
         "text": Ragged(lines.values, np.r_[lines.offsets[:-1][is_text], lines.offsets[-1]]),

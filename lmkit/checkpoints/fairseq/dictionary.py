@@ -32,7 +32,7 @@ def read_symbols(path: Path) -> list[str]:
 
 
 def read_dictionary(path: Path, source: Path | None = None) -> Tokenizer:
-    """`source` is the sources' dictionary, which counts only if it differs."""
+    """A dict.txt as a tokenizer. `source` is the sources' own, which counts only if it differs."""
     symbols = read_symbols(path)
     own = read_dictionary(source) if source and read_symbols(source) != symbols else None
     # fairseq's pre-training tasks put the mask last. Other models have no row for it.
@@ -43,7 +43,7 @@ def read_dictionary(path: Path, source: Path | None = None) -> Tokenizer:
 
 
 def _words(ids: dict[str, int]) -> tokenizers.Tokenizer:
-    """Text must come split as it was for fairseq-preprocess."""
+    """A word-level tokenizer, for text that comes split as it was for fairseq-preprocess."""
     backend = tokenizers.Tokenizer(models.WordLevel(ids, unk_token=ROLES["unk"]))
     controls = Regex(r"(?<!\S)(</?s>|<pad>|<mask>)(?!\S)")
     backend.normalizer = normalizers.Replace(controls, ROLES["unk"])
@@ -53,7 +53,7 @@ def _words(ids: dict[str, int]) -> tokenizers.Tokenizer:
 
 
 def _gpt2(ids: dict[str, int], folder: Path) -> tokenizers.Tokenizer:
-    """The symbols are GPT-2's ids, in decimal. Both layers become one tokenizer."""
+    """GPT-2's BPE and a dictionary of its ids, in decimal, as one tokenizer."""
     lists: list[Path | None] = [folder / "encoder.json", folder / "vocab.bpe"]
     if not all(path and path.is_file() for path in lists):
         log.info("%s has no encoder.json and vocab.bpe; taking GPT-2's from the hub", folder)

@@ -21,7 +21,7 @@ from lmkit.progress import log
 from lmkit.tokenization.tokenizer import Tokenizer
 
 CHECKPOINTS = ("model.pt", "checkpoint_best.pt", "checkpoint_last.pt")
-_RESPELLINGS = {
+_WEIGHT_ALIASES = {
     r"^(?:en|de)coder\.sentence_encoder\.": "encoder.",
     r"^(?:en|de)coder\.lm_head\.": "lm_head.",
     r"\.emb_layer_norm\.": ".layernorm_embedding.",
@@ -30,7 +30,7 @@ _RESPELLINGS = {
 }
 _TIED = ("decoder.output_projection.weight", "lm_head.weight", "encoder.embed_tokens.weight")
 _ACTIVATIONS = {"gelu_accurate": "gelu-tanh", "gelu_fast": "gelu-tanh"}
-_SEARCH = {"rules": "fairseq", "beam": 5, "min_len": 1, "max_len": 200, "stop_when": "enough"}
+_GENERATION = {"rules": "fairseq", "beam": 5, "min_len": 1, "max_len": 200, "stop_when": "enough"}
 _UNSUPPORTED = (
     *("no_token_positional_embeddings", "cross_self_attention"),
     *("no_cross_attention", "adaptive_input", "char_inputs"),
@@ -39,7 +39,7 @@ _UNSUPPORTED = (
 _MNLI = ["contradiction", "neutral", "entailment"]
 
 
-class _TwoStacks(HfLayout):
+class _EncoderDecoderLayout(HfLayout):
     heads = RobertaLayout.heads
     modules = BartLayout.modules | {
         "embedding": "decoder.embed_tokens",
@@ -49,7 +49,7 @@ class _TwoStacks(HfLayout):
     }
 
 
-class _OneStack(HfLayout):
+class _EncoderLayout(HfLayout):
     heads = RobertaLayout.heads
     modules = HfLayout.blocks("stack", "encoder.layers", BART_BLOCK) | {
         "embedding": "encoder.embed_tokens",
@@ -59,8 +59,8 @@ class _OneStack(HfLayout):
     }
 
 
-def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
-    """`of_data` is the data's tokenizer, for a checkpoint with no dictionary beside it."""
+def import_checkpoint(path: Path, data_tokenizer: Tokenizer | None) -> Bundle:
+    """Loads a .pt file. `data_tokenizer` serves if it has no dictionary beside it."""
     saved = unpickle(path)
     tensors = saved.get("model") if isinstance(saved, dict) else None
     if not (isinstance(tensors, dict) and all(isinstance(t, Tensor) for t in tensors.values())):
@@ -69,9 +69,9 @@ def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
     theirs = settings_of(saved.get("args")) | settings_of(parts.get("task"))
     theirs |= {name: v for name, v in settings_of(parts.get("model")).items() if v is not None}
     theirs["task"] = settings_of(parts.get("task")).get("_name", theirs.get("task"))
-    tokenizer = _tokenizer(path, theirs, of_data)
+    tokenizer = _tokenizer(path, theirs, data_tokenizer)
     try:
-        weights = _respelled(tensors)
+        weights = _canonical_weights(tensors)
         config = _config(theirs, weights)
         is_mnli = "classification_heads.mnli.dense.bias" in tensors
         metadata = _trained_for(theirs, weights, config, path, is_mnli)
@@ -90,9 +90,9 @@ def import_checkpoint(path: Path, of_data: Tokenizer | None) -> Bundle:
     return assemble_bundle(config, ours, tokenizer, metadata, str(path))
 
 
-def _tokenizer(path: Path, theirs: dict[str, Any], of_data: Tokenizer | None) -> Tokenizer:
+def _tokenizer(path: Path, theirs: dict[str, Any], data_tokenizer: Tokenizer | None) -> Tokenizer:
     languages = theirs.get("source_lang"), theirs.get("target_lang")
-    if found := find_dictionary(path.parent, *languages) or of_data:
+    if found := find_dictionary(path.parent, *languages) or data_tokenizer:
         return found
     for folder in _data_folders(path, theirs):
         if found := find_dictionary(folder, *languages):
@@ -108,10 +108,10 @@ def _data_folders(path: Path, theirs: dict[str, Any]) -> list[Path]:
     return [folder for folder in places if folder.is_dir()]
 
 
-def _respelled(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _canonical_weights(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     weights: dict[str, Tensor] = {}
     for name, tensor in tensors.items():
-        for old, new in _RESPELLINGS.items():
+        for old, new in _WEIGHT_ALIASES.items():
             name = re.sub(old, new, name)
         module, fused, kind = name.partition("in_proj_")
         if fused:
@@ -125,7 +125,7 @@ def _respelled(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
-    """Sizes come from the tensors, as old files leave out whatever had its default."""
+    """The configuration, with sizes from the tensors, as old files leave out defaults."""
 
     def depth(stack: str) -> int:
         pattern = rf"{stack}\.layers\.\d+\.fc1\.bias"
@@ -137,33 +137,33 @@ def _config(theirs: dict[str, Any], weights: dict[str, Tensor]) -> ModelConfig:
     for name, allowed in fixed.items():
         if str(theirs.get(name) or allowed) != str(allowed):
             raise LmkitError(f"lmkit has no model with {name} = {theirs[name]}")
-    sources, two = weights["encoder.embed_tokens.weight"], depth("decoder") > 0
-    table = weights["decoder.embed_tokens.weight"] if two else sources
+    sources, has_decoder = weights["encoder.embed_tokens.weight"], depth("decoder") > 0
+    embedding = weights["decoder.embed_tokens.weight"] if has_decoder else sources
     learned = weights.get("encoder.embed_positions.weight")
     positions = theirs.get("max_source_positions", 1024) if learned is None else len(learned) - 2
     heads = theirs["encoder_attention_heads"]
-    if two and theirs.get("decoder_attention_heads", heads) != heads:
+    if has_decoder and theirs.get("decoder_attention_heads", heads) != heads:
         raise LmkitError("its two stacks differ in their number of heads")
     pre_norm = "encoder.layer_norm.weight" in weights
-    if two and bool(theirs.get("decoder_normalize_before", pre_norm)) != pre_norm:
+    if has_decoder and bool(theirs.get("decoder_normalize_before", pre_norm)) != pre_norm:
         raise LmkitError("its decoder_normalize_before differs from its encoder's")
     # The first BART had no setting for this, and no scaling.
     is_bart = str(theirs.get("arch")).startswith("bart")
     activation = theirs.get("activation_fn", "relu")
     is_classifier = theirs["task"] == "sentence_prediction"
     values = {
-        "family": "bart" if two else "roberta",
-        "vocab_size": len(table),
-        "source_vocab_size": 0 if torch.equal(sources, table) else len(sources),
+        "family": "bart" if has_decoder else "roberta",
+        "vocab_size": len(embedding),
+        "source_vocab_size": 0 if torch.equal(sources, embedding) else len(sources),
         "layers": depth("encoder"),
         "decoder_layers": depth("decoder"),
-        "width": table.size(1),
+        "width": embedding.size(1),
         "heads": heads,
         "ffn_width": len(weights["encoder.layers.0.fc1.bias"]),
         "positions": positions,
         "sinusoidal": learned is None,
         "separators": 1 if is_classifier and theirs.get("separator_token") is None else 2,
-        "scale_embeddings": two and not theirs.get("no_scale_embedding", is_bart),
+        "scale_embeddings": has_decoder and not theirs.get("no_scale_embedding", is_bart),
         "embedding_norm": "encoder.layernorm_embedding.weight" in weights,
         "pre_norm": pre_norm,
         "activation": _ACTIVATIONS.get(activation, activation),
@@ -186,10 +186,10 @@ def _trained_for(
     heads = {"vocabulary": 0}
     if not config.decoder_layers:
         return Metadata("masked-lm", heads=heads)
-    search = _SEARCH | {"start_token": 2, "end_token": 2, "force_end": True}
+    generation = _GENERATION | {"start_token": 2, "end_token": 2, "force_end": True}
     if "denoising" in str(theirs["task"]):
-        return Metadata("denoising", heads=heads, generation=search | {"first_token": 0})
-    return Metadata("translation", {"add_bos": False}, heads, generation=search)
+        return Metadata("denoising", heads=heads, generation=generation | {"first_token": 0})
+    return Metadata("translation", {"add_bos": False}, heads, generation=generation)
 
 
 def _labels(path: Path, theirs: dict[str, Any], count: int) -> list[str]:
@@ -203,7 +203,7 @@ def _labels(path: Path, theirs: dict[str, Any], count: int) -> list[str]:
 def _renamed(
     weights: dict[str, Tensor], config: ModelConfig, metadata: Metadata
 ) -> dict[str, Tensor]:
-    layout = _TwoStacks() if config.decoder_layers else _OneStack()
+    layout = _EncoderDecoderLayout() if config.decoder_layers else _EncoderLayout()
     sources = {name: layout.names(name) for name in skeleton(config, metadata.heads).state_dict()}
     ours = {name: torch.cat([weights[each] for each in names]) for name, names in sources.items()}
     for name in weights.keys() - {each for names in sources.values() for each in names}:

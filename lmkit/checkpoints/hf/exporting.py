@@ -44,7 +44,7 @@ _UNCHECKED = ("lora_", "source_", "separators", "output_layers")
 
 
 def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
-    """`symmetric` says that the model reads each pair in both orders."""
+    """Writes the folder. `symmetric` says that the model reads each pair in both orders."""
     config = bundle.config
     if not bundle.family.hf_layouts:
         raise LmkitError(f"the family {config.family} does not say how transformers stores it")
@@ -97,7 +97,7 @@ def _differences(bundle: Bundle) -> Iterator[str]:
 
 
 def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
-    """Those that would not come back from their config.json as they went in."""
+    """The settings that would not read back from the exported config.json as they went in."""
     back = layout.imported_settings(layout.exported_settings(bundle.config, bundle.tokenizer.ids))
     unchecked = (*_UNCHECKED, *layout.settings_outside_config)
     checked = (name for name in back if not (name.startswith(unchecked) or "dropout" in name))
@@ -188,7 +188,7 @@ def _template(bundle: Bundle) -> Template:
 
 
 def _export_tokenizer(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
-    """Their tokenizer adds the template's tokens itself."""
+    """Writes a tokenizer that adds the template's tokens itself, as transformers expects."""
     template = _template(bundle)
     options, state = bundle.metadata.options, TaskState.of(bundle)
     longest = options.get("max_positions") or options.get("max_source_positions")

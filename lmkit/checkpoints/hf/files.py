@@ -19,13 +19,15 @@ _CONFIG = "config.json"
 
 
 def is_hub_name(name: str) -> bool:
-    """A name under a folder that exists here is a mistyped path."""
+    """Whether it can name a model on the hub. Under a folder that exists, it is a mistyped path."""
     owner, slash, _ = name.partition("/")
     well_formed = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w./-]*)?", name, re.ASCII)
     return bool(well_formed) and not (slash and Path(owner).exists())
 
 
 class HfFiles:
+    """A Hugging Face model folder or hub repository, whose files are fetched on demand."""
+
     def __init__(self, name: str, local: bool) -> None:
         self.name, self._local, self._offline = name, local, False
         self._repository, _, self._revision = name.partition("@")
@@ -49,7 +51,7 @@ class HfFiles:
         return read_json(path) if (path := self.find(file)) else {}
 
     def settings(self, file: str) -> HfSettings:
-        """The same, for a file whose every key has to be accounted for."""
+        """Like `json`, for a file whose every key has to be accounted for."""
         if file not in self._read:
             self._read[file] = HfSettings(self.json(file))
         return self._read[file]
@@ -78,7 +80,7 @@ class HfFiles:
         return str(named[0]) if named and isinstance(named, list) else ""
 
     def _download(self, file: str) -> Path | None:
-        """A model may act otherwise without a file, so a failure must not pass for its absence."""
+        """Fetches a file. Its absence may change a model, so a failure must not pass for that."""
         # Imported here, as it takes a while and most runs use a local model.
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -115,7 +117,7 @@ class HfFiles:
     def weights(
         self, folder: str = "", names: tuple[str, str] = ("model.safetensors", "pytorch_model.bin")
     ) -> Mapping[str, Tensor]:
-        """`folder` ends with a slash. `names` are those of a safetensors file and of a pickle."""
+        """The state dict. `folder` ends with a slash; `names` are of safetensors and a pickle."""
         if paths := self._shards(folder + names[0]):
             return open_tensors(*paths)
         if paths := self._shards(folder + names[1]):

@@ -25,8 +25,8 @@ _SAME_MEANING = {
     "first_token": "forced_bos_token_id",
 }
 _CUTOFFS = ("min_p", "epsilon_cutoff", "eta_cutoff", "top_h")
-_OF_SAMPLING = ("temperature", "top_k", "top_p", "typical_p", *_CUTOFFS)
-_RARER = {
+_SAMPLING_ONLY = ("temperature", "top_k", "top_p", "typical_p", *_CUTOFFS)
+_OPTIONAL = {
     **{name: (name, 0) for name in _CUTOFFS},
     "typical_p": ("typical_p", 1),
     "banned_first_tokens": ("begin_suppress_tokens", []),
@@ -37,14 +37,14 @@ _RARER = {
 }
 """Their name, and the value at which it does nothing and is not kept."""
 _APPLIED = {
-    *(name for name, _ in _RARER.values()),
+    *(name for name, _ in _OPTIONAL.values()),
     *_SAME_MEANING.values(),
     *("early_stopping", "forced_eos_token_id", "force_bos_token_to_be_generated"),
     *("min_length", "max_length", "min_new_tokens", "max_new_tokens"),
     *("bad_words_ids", "sequence_bias", "suppress_tokens", "renormalize_logits"),
 }
 _NOT_APPLIED = {"num_return_sequences"}
-_THEIR_DEFAULTS: dict[str, Any] = {"beam": 1, "top_k": 50}
+_HF_DEFAULTS: dict[str, Any] = {"beam": 1, "top_k": 50}
 _STOPPING = {True: "enough", False: "unpromising", "never": "hopeless"}
 
 
@@ -61,22 +61,22 @@ def import_generation(files: HfFiles, config: ModelConfig, layout: HfLayout) -> 
         theirs.clear()
         return {}
     shared = {name: theirs.get(key) for name, key in _SAME_MEANING.items()}
-    ours = _THEIR_DEFAULTS | {name: value for name, value in shared.items() if value is not None}
+    ours = _HF_DEFAULTS | {name: value for name, value in shared.items() if value is not None}
     if ours.get("repetition_penalty") == 1:
         del ours["repetition_penalty"]
     ours |= {
-        name: theirs[key] for name, (key, idle) in _RARER.items() if theirs.get(key, idle) != idle
+        name: theirs[key] for name, (key, off) in _OPTIONAL.items() if theirs.get(key, off) != off
     }
     if isinstance(ours.get("stop_strings"), str):
         ours["stop_strings"] = [ours["stop_strings"]]
     ours["stop_when"] = _STOPPING.get(theirs.get("early_stopping", False), "unpromising")
     if ours.get("sampling") and ours["beam"] > 1:
-        theirs.disown("num_beams")
+        theirs.mark_unapplied("num_beams")
     ours |= _imported_tokens(theirs, config)
     ends = [ours.get("end_token"), *ours.get("other_end_tokens", ())]
     ours |= _imported_bans(theirs, config, ends)
     if not config.decoder_layers and ours.pop("first_token", None) is not None:
-        theirs.disown("forced_bos_token_id")
+        theirs.mark_unapplied("forced_bos_token_id")
     return ours | _imported_lengths(theirs, config, ours["force_end"])
 
 
@@ -92,7 +92,7 @@ def _imported_tokens(theirs: HfSettings, config: ModelConfig) -> dict[str, Any]:
     if forced and forced[:1] != ends[:1]:
         ours["forced_token"] = min(forced)
     if forced[1:]:
-        theirs.disown("forced_eos_token_id")
+        theirs.mark_unapplied("forced_eos_token_id")
     if config.decoder_layers and (opening := theirs.get("bos_token_id")) is not None:
         ours["start_token"] = theirs.get("decoder_start_token_id", opening)
         if theirs.get("force_bos_token_to_be_generated"):
@@ -115,7 +115,7 @@ def _imported_bans(theirs: HfSettings, config: ModelConfig, ends: list[Any]) -> 
 
 
 def _imported_lengths(theirs: HfSettings, config: ModelConfig, force_end: bool) -> dict[str, Any]:
-    """Their maximum counts a forced end. Unless they are of new tokens, both count the prompt."""
+    """The length limits. Theirs count a forced end and, unless of new tokens, the prompt."""
     fewest, most = theirs.get("min_new_tokens"), theirs.get("max_new_tokens")
     shortest, longest = theirs.get("min_length", 0), theirs.get("max_length")
     ours = {"min_len": fewest or 0}
@@ -135,8 +135,8 @@ def export_generation(bundle: Bundle) -> dict[str, Any]:
         log.warning("transformers ranks beams a little differently from fairseq")
     theirs = {their_name: ours.get(name) for name, their_name in _SAME_MEANING.items()}
     # transformers refuses settings that the chosen kind of search does not use.
-    unused = [] if ours.get("sampling") else list(_OF_SAMPLING)
-    theirs |= {key: ours.get(name) for name, (key, _) in _RARER.items()}
+    unused = [] if ours.get("sampling") else list(_SAMPLING_ONLY)
+    theirs |= {key: ours.get(name) for name, (key, _) in _OPTIONAL.items()}
     theirs["bad_words_ids"] = ours.get("banned_phrases")
     theirs["sequence_bias"] = [[run, amount] for amount, *run in ours.get("biases", ())] or None
     stopping = {name: value for value, name in _STOPPING.items()}

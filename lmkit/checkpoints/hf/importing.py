@@ -55,10 +55,10 @@ def import_bundle(files: HfFiles) -> Bundle:
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer, tensors = import_tokenizer(files), with_adapter(files, files.weights())
-    beside = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
-    inferred = layout.inferred_settings(tokenizer, beside | generation, tensors)
+    extra = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
+    inferred = layout.inferred_settings(tokenizer, extra | generation, tensors)
     config, task = replace(config, **inferred), metadata.task if metadata else None
-    theirs = _TheirWeights(files.name, tensors, layout.for_model(config, task))
+    theirs = _HfWeights(files.name, tensors, layout.for_model(config, task))
     projection = import_projection(files, metadata) if metadata else {}
     if metadata is None or task == "embedding":
         usual = layout.published_task or family_of(config).objective
@@ -85,16 +85,17 @@ def import_bundle(files: HfFiles) -> Bundle:
 
 def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
     fixed = {"add_cross_attention": False, "quantization_config": None, **layout.fixed}
-    theirs.applied.update(layout.idle_settings)
+    theirs.applied.update(layout.ignored_settings)
     require_settings(theirs, fixed)
     config = checked_config(layout.imported_settings(theirs))
     # lmkit has one rate for the embeddings and the branches.
     if theirs.get("embd_pdrop", config.dropout) != config.dropout:
-        theirs.disown("embd_pdrop")
+        theirs.mark_unapplied("embd_pdrop")
     return config
 
 
 def _fine_tuned_for(files: HfFiles, family: Family) -> Metadata | None:
+    """The task and heads of a fine-tuned model. None for a plain language model."""
     config = files.config
     kind = files.architecture.partition("For")[2]
     count = min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS)
@@ -134,17 +135,19 @@ def _classifier(labels: list[str], problem: str | None) -> Metadata:
     return Metadata("classification", heads=heads, labels=labels)
 
 
-class _TheirWeights:
+class _HfWeights:
+    """A Hugging Face state dict, read under lmkit's names."""
+
     def __init__(self, origin: str, tensors: Mapping[str, Tensor], layout: HfLayout) -> None:
         self._origin, self._layout, self._tensors = origin, layout, tensors
         self._stored: dict[str, str] = {}
         self.has_new_pooler = False
         for stored in self._tensors:
             name = stored.removeprefix(layout.prefix)
-            for old, new in layout.respellings.items():
+            for old, new in layout.weight_aliases.items():
                 name = name.replace(old, new)
             self._stored[name] = stored
-        for name in layout.weights_we_lack:
+        for name in layout.zero_weights:
             if name in self._tensors and self._tensors[name].any():
                 raise LmkitError(f"{origin} has a {name}, which lmkit has no place for")
 
@@ -158,13 +161,13 @@ class _TheirWeights:
             return [ours]
 
     def has_all(self, part: str, model: torch.nn.Module) -> bool:
-        needed = model.state_dict().keys() - self._layout.weights_they_may_lack
+        needed = model.state_dict().keys() - self._layout.optional_weights
         return not any(self._missing(name) for name in needed if name.startswith(part))
 
     def state_dict(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
-        """Exactly its weights, under its names. Those `given` come from other files."""
+        """Exactly the model's weights, under its names. Those `given` come from other files."""
         slots, config = model.state_dict(), model.config
-        zeros = filter(self._missing, slots.keys() & self._layout.weights_they_may_lack)
+        zeros = filter(self._missing, slots.keys() & self._layout.optional_weights)
         made = given | {name: torch.zeros(slots[name].shape) for name in zeros}
         if "classifier" not in model.heads and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.

@@ -23,7 +23,7 @@ _POOLINGS = {
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
 }
-_OF_CROSS_ENCODERS = {
+_CROSS_ENCODER_SETTINGS = {
     "transformer_task": "sequence-classification",
     "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
     "module_output_name": "scores",
@@ -38,8 +38,8 @@ _ACTIVATIONS = {
 def _module_folders(files: HfFiles) -> dict[str, str]:
     modules = json.loads(Path(str(files.find("modules.json"))).read_text("utf-8"))
     kinds = [module["type"].rpartition(".")[2] for module in modules]
-    if strange := set(kinds) - set(_MODULES):
-        raise LmkitError(f"its modules.json has a {min(strange)} module, which lmkit lacks")
+    if unknown := set(kinds) - set(_MODULES):
+        raise LmkitError(f"its modules.json has a {min(unknown)} module, which lmkit lacks")
     if kinds != [kind for kind in _MODULES if kind in kinds]:
         raise LmkitError(f"its modules.json may have each of {', '.join(_MODULES)} once, in turn")
     return {kind: module["path"] for kind, module in zip(kinds, modules, strict=True)}
@@ -55,7 +55,7 @@ def _projection_head(files: HfFiles, folder: str, width: int) -> dict[str, int]:
             "lmkit needs its Dense module to read one vector, with tanh or nothing after"
         )
     if dense.get("module_output_name", "sentence_embedding") != "sentence_embedding":
-        dense.disown("module_output_name")
+        dense.mark_unapplied("module_output_name")
     return {fitting[0]: dense["out_features"]}
 
 
@@ -112,7 +112,7 @@ def _write_modules(parts: dict[str, str], folder: Path) -> None:
 
 def export_cross_encoder(prompt: str, folder: Path) -> None:
     _write_modules({"Transformer": ""}, folder)
-    write_json(folder / SENTENCE_SETTINGS, _OF_CROSS_ENCODERS)
+    write_json(folder / SENTENCE_SETTINGS, _CROSS_ENCODER_SETTINGS)
     settings = {"prompts": {"default": prompt}, "default_prompt_name": "default"}
     write_json(folder / _MODEL_SETTINGS, {"model_type": "CrossEncoder"} | settings)
 

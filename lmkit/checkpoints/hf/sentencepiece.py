@@ -81,7 +81,7 @@ def from_model_file(files: HfFiles, kind: str, settings: HfSettings) -> tokenize
 
 
 def apply_class(backend: tokenizers.Tokenizer, kind: str, settings: HfSettings) -> None:
-    """transformers keeps the pieces and the character map, and its class supplies the rest."""
+    """Rebuilds all but the pieces and the character map, as the class in transformers does."""
     settings.applied |= {"extra_ids", "sp_model_kwargs", "src_lang", "tgt_lang", "vocab_type"}
     settings.applied |= {"remove_space", "language_codes", "unk_id", "keep_accents"}
     saved = json.loads(backend.normalizer.__getstate__()) if backend.normalizer else {}
@@ -101,7 +101,7 @@ def apply_class(backend: tokenizers.Tokenizer, kind: str, settings: HfSettings) 
 
 
 def keep_spellings_as_text(backend: tokenizers.Tokenizer, spellings: list[str]) -> None:
-    """A special token is also a piece, which text could reach unless its spelling is cut in two."""
+    """Splits a special token's spelling in two, so that text cannot reach it as a piece."""
     starts = (f"{re.escape(each[0])}(?={re.escape(each[1:])})" for each in sorted(set(spellings)))
     cut = pre_tokenizers.Split(Regex("|".join(starts)), "merged_with_previous")
     backend.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, cut])

@@ -1,4 +1,4 @@
-"""Every setting in a Hugging Face folder is applied, known to change nothing, or reported."""
+"""Tracks a Hugging Face folder's settings: each is applied, known to be harmless, or reported."""
 
 import json
 from typing import Any
@@ -16,11 +16,11 @@ class HfSettings(dict[str, Any]):
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        """A null is as good as no value."""
+        """Like `dict.get`, but a null counts as no value."""
         return default if key not in self or self[key] is None else self[key]
 
-    def disown(self, key: str) -> None:
-        """For a key that was read, but whose value lmkit cannot follow."""
+    def mark_unapplied(self, key: str) -> None:
+        """Have a key reported that was read, but whose value lmkit cannot follow."""
         self.applied.discard(key)
 
     def unapplied(self) -> list[str]:
@@ -47,15 +47,15 @@ _NO_LONGER_READ = """
     pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type
     classif_dropout extra_pos_embeddings do_blenderbot_90_layernorm
 """
-_OF_TOKENIZERS = """
+_TOKENIZER_KEYS = """
     name_or_path special_tokens_map_file tokenizer_file full_tokenizer_file vocab_file merges_file
     backend is_local local_files_only padding_side pad_to_multiple_of pad_token_type_id
     stride trim_offsets clean_up_tokenization_spaces chat_template model_input_names legacy
     cls_token sep_token bos_token eos_token do_lower_case strip_accents tokenize_chinese_chars
     add_prefix_space
 """
-_OF_SENTENCE_TRANSFORMERS = "word_embedding_dimension embedding_dimension unpad_inputs model_type"
-HARMLESS = {*f"{_RECORDS} {_NO_LONGER_READ} {_OF_TOKENIZERS} {_OF_SENTENCE_TRANSFORMERS}".split()}
+_SBERT_KEYS = "word_embedding_dimension embedding_dimension unpad_inputs model_type"
+HARMLESS = {*f"{_RECORDS} {_NO_LONGER_READ} {_TOKENIZER_KEYS} {_SBERT_KEYS}".split()}
 
 NEUTRAL: dict[str, Any] = {
     **dict.fromkeys(["encoder_layerdrop", "decoder_layerdrop", "diversity_penalty"], 0),

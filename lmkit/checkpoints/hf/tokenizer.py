@@ -84,7 +84,7 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
 
 
 def _apply_settings(backend: tokenizers.Tokenizer, settings: HfSettings) -> None:
-    """For its own classes, transformers lets these and their defaults overrule tokenizer.json."""
+    """Lets the settings and their defaults overrule tokenizer.json, as transformers' classes do."""
     is_wordpiece = isinstance(backend.model, models.WordPiece)
     if is_wordpiece and isinstance(backend.normalizer, normalizers.BertNormalizer):
         backend.normalizer = normalizers.BertNormalizer(
@@ -104,7 +104,7 @@ def _spelling(token: Any) -> Any:
 
 
 def _add_tokens(backend: tokenizers.Tokenizer, files: HfFiles, settings: HfSettings) -> None:
-    """Those that the files beside tokenizer.json list, in the order of their ids."""
+    """Adds the tokens that the files beside tokenizer.json list, in the order of their ids."""
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens", [])
     special = [*map(_spelling, extra.values() if isinstance(extra, dict) else extra)]
     special += settings.get("model_specific_special_tokens", {}).values()
@@ -134,7 +134,7 @@ def _roles(backend: tokenizers.Tokenizer, settings: HfSettings, layout: HfLayout
 
 
 def _with_markers(backend: tokenizers.Tokenizer, roles: dict[str, str], rows: int) -> Tokenizer:
-    """The library can only match all special tokens or none, so markers become ordinary ones."""
+    """Makes markers ordinary tokens: the library matches all special ones or none."""
     special = added_tokens(backend, only_special=True)
     markers = [text for text in special if text not in roles.values() and special[text] < rows]
     if markers:
@@ -156,7 +156,7 @@ def marks_second_text(files: HfFiles) -> bool:
 
 
 def import_framing(files: HfFiles, bundle: Bundle) -> None:
-    """The longest input, and the tokens that their tokenizer puts around a text."""
+    """Imports the length limit, and checks the special tokens around a text against lmkit's."""
     settings = files.settings(TOKENIZER_SETTINGS)
     tokenizer, metadata = bundle.tokenizer, bundle.metadata
     longest = settings.get("model_max_length") or settings.get("max_len")
@@ -187,7 +187,7 @@ def import_framing(files: HfFiles, bundle: Bundle) -> None:
 
 
 def _require_start(name: str, start: int, bundle: Bundle) -> None:
-    """A model that starts its decoder from a language's token does not use the setting."""
+    """Checks decoder_start_token_id, unless the decoder starts from a language's token."""
     if not bundle.config.decoder_layers or getattr(bundle.config, "source_lang", None):
         return
     if start != (ours := bundle.family.opening_tokens(bundle.tokenizer)["start_token"]):
@@ -198,7 +198,7 @@ def _require_start(name: str, start: int, bundle: Bundle) -> None:
 
 
 def _from_vocabulary(files: HfFiles, layout: HfLayout) -> tokenizers.Tokenizer:
-    """Older models have only the lists that a tokenizer is made from."""
+    """The tokenizer of an older model, which has only a vocabulary and perhaps merges."""
     try:
         if pieces := files.find("vocab.txt"):
             return wordpiece_backend(models.WordPiece.read_file(str(pieces)))

@@ -1,4 +1,4 @@
-"""ALBERT (Lan et al., 2020): BERT with narrow tables, and one block that serves every layer."""
+"""ALBERT (Lan et al., 2020): BERT with narrow embeddings, and one block for every layer."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -47,7 +47,7 @@ class AlbertLayout(HfLayout):
         "head_dropout": "classifier_dropout_prob",
     }
     fixed = BertLayout.fixed | {"inner_group_num": 1}
-    idle_settings = ("down_scale_factor", "gap_size", "net_structure_type", "num_memory_blocks")
+    ignored_settings = ("down_scale_factor", "gap_size", "net_structure_type", "num_memory_blocks")
     modules = BertLayout.modules | {
         "stack.input_projection": "encoder.embedding_hidden_mapping_in",
         "pooler.dense": "pooler",
@@ -60,7 +60,7 @@ class AlbertLayout(HfLayout):
         "heads.sentence": "sop_classifier.classifier",
         "heads.classifier.output": "classifier",
     }
-    respellings = BertLayout.respellings
+    weight_aliases = BertLayout.weight_aliases
     role_names, reads_segments, tokenizer_class = BertLayout.role_names, True, "AlbertTokenizer"
 
 

@@ -62,11 +62,11 @@ class BartLayout(HfLayout):
         "heads.classifier.dense": "classification_head.dense",
         "heads.classifier.output": "classification_head.out_proj",
     }
-    respellings = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
+    weight_aliases = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
     generation_defaults = dict.fromkeys(
         ("eos_token_id", "forced_eos_token_id", "decoder_start_token_id"), 2
     )
-    weights_we_lack: tuple[str, ...] = ("final_logits_bias",)
+    zero_weights: tuple[str, ...] = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         for size in ("attention_heads", "ffn_dim"):
@@ -125,7 +125,7 @@ class Bart(Family):
 
 
 class OpensWithPadding(Bart):
-    """Texts have only an end token, and the decoder starts from the padding token."""
+    """The base of T5 and Marian: texts have only an end token, and decoding starts from padding."""
 
     template_roles = ("eos", "pad")
 

@@ -67,7 +67,7 @@ class BertLayout(HfLayout):
         "heads.sentence": "cls.seq_relationship",
         "heads.classifier.output": "classifier",
     }
-    respellings = {".gamma": ".weight", ".beta": ".bias", ".decoder.bias": ".bias"}
+    weight_aliases = {".gamma": ".weight", ".beta": ".bias", ".decoder.bias": ".bias"}
     role_names, reads_segments = {"bos": "cls", "eos": "sep"}, True
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:

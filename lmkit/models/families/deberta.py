@@ -63,7 +63,7 @@ DEBERTA = DebertaConfig(
 
 class Relations(NamedTuple):
     vectors: Tensor
-    """The part of the table that a batch can reach."""
+    """The relative position embeddings that a batch can reach."""
     rows: Tensor
     """The row of `vectors` for each distance, as `at_distances` takes it."""
     tokens: PackedTokens
@@ -82,14 +82,14 @@ class RelativePositions(nn.Embedding):
         middle = max(furthest, self.longest)
         settings = middle, self.num_embeddings, self.buckets, self.reach
         reached = slice(middle - furthest, middle + furthest + 1)
-        on_host = constant(_table_rows, torch.device("cpu"), *settings)[reached]
-        rows = constant(_table_rows, self.weight.device, *settings)[reached]
+        on_host = constant(_embedding_rows, torch.device("cpu"), *settings)[reached]
+        rows = constant(_embedding_rows, self.weight.device, *settings)[reached]
         first, last = int(on_host[-1]), int(on_host[0])
         return Relations(self.norm(self.weight[first : last + 1]), rows[None] - first, tokens)
 
 
-def _table_rows(furthest: int, size: int, buckets: int, reach: int) -> Tensor:
-    # The table counts from the key to the query.
+def _embedding_rows(furthest: int, size: int, buckets: int, reach: int) -> Tensor:
+    # The embedding counts from the key to the query.
     offsets = torch.arange(furthest, -furthest - 1, -1)
     if exact := buckets // 2:
         sizes = offsets.abs().clamp(min=exact)
@@ -113,8 +113,8 @@ class DisentangledAttention(SelfAttention):
             projected = {term: self.own[term](vectors) for term in self.terms}
         else:
             projected = dict(zip(("p2c", "c2p"), self.qkv(vectors).chunk(3, 1), strict=False))
-        # Each is (heads, head width, table rows).
-        tables = {
+        # Each is (heads, head width, embedding rows).
+        scaled = {
             term: (projected[term] * self.rule.scale).T.unflatten(0, (self.heads, -1))
             for term in self.terms
         }
@@ -122,23 +122,25 @@ class DisentangledAttention(SelfAttention):
         def bias(query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
             rows = at_distances(positions.rows, distances).expand(*query.shape[:3], -1)
             scores = [
-                _picked(query, table, rows) if term == "c2p" else _picked(key, table, rows.mT).mT
-                for term, table in tables.items()
+                _gathered_scores(query, each, rows)
+                if term == "c2p"
+                else _gathered_scores(key, each, rows.mT).mT
+                for term, each in scaled.items()
             ]
             return sum(scores[1:], scores[0])
 
         return bias
 
 
-def _picked(content: Tensor, table: Tensor, rows: Tensor) -> Tensor:
-    """One product for each head, over all the sequences, so that the table is not copied."""
+def _gathered_scores(content: Tensor, projected: Tensor, rows: Tensor) -> Tensor:
+    """One matmul for each head, over all the sequences, so that `projected` is not copied."""
     sequences, _, length, _ = content.shape
-    scores = content.transpose(0, 1).flatten(1, 2) @ table
+    scores = content.transpose(0, 1).flatten(1, 2) @ projected
     return scores.unflatten(1, (sequences, length)).transpose(0, 1).gather(3, rows)
 
 
 class ConvolvingBlock(Block):
-    """The first block of v2's largest models adds a convolution of its input to its output."""
+    """The first block of v2's largest models, which adds a convolution of its input."""
 
     def __init__(self, family: "Deberta") -> None:
         super().__init__(family.self_attention(0), None, family.feed_forward())
@@ -193,7 +195,7 @@ class DebertaLayout(BertLayout):
         "convolution_activation": "conv_act",
     }
     fixed = HfLayout.fixed | {"pooler_hidden_act": "gelu", "conv_groups": 1}
-    idle_settings = ("legacy", "pooler_dropout")
+    ignored_settings = ("legacy", "pooler_dropout")
     modules = BertLayout.modules | {
         "stack.relative_positions": "encoder.rel_embeddings",
         "stack.relative_positions.norm": "encoder.LayerNorm",
@@ -202,7 +204,7 @@ class DebertaLayout(BertLayout):
         **HfLayout.blocks("stack", "encoder.layer", _BLOCK),
     }
     heads = without(BertLayout.heads, "heads.sentence") | {"heads.classifier.dense": "pooler.dense"}
-    respellings = BertLayout.respellings | {
+    weight_aliases = BertLayout.weight_aliases | {
         "lm_predictions.lm_head.bias": "cls.predictions.bias",
         "lm_predictions.lm_head": "cls.predictions.transform",
     }

@@ -36,7 +36,7 @@ class DistilbertLayout(HfLayout):
         "head_dropout": "seq_classif_dropout",
     }
     # Sinusoids are stored among the weights.
-    idle_settings = ("sinusoidal_pos_embds", "tie_weights_", "qa_dropout")
+    ignored_settings = ("sinusoidal_pos_embds", "tie_weights_", "qa_dropout")
     modules = {
         "embedding": "embeddings.word_embeddings",
         "stack.positions": "embeddings.position_embeddings",

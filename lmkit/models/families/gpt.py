@@ -53,7 +53,7 @@ _WEIGHT, _BIAS = "heads.classifier.output.weight", "heads.classifier.output.bias
 class _GptLayout(HfLayout):
     prefix = "transformer."
     heads = {"heads.classifier.output": "score", **TOKEN_HEADS}
-    weights_they_may_lack = (_BIAS,)
+    optional_weights = (_BIAS,)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
         ours = super().imported_settings(theirs)
@@ -134,7 +134,7 @@ class Gpt(Family):
         nn.init.normal_(weight, std=INIT_DEVIATION / branches**0.5)
 
     def template(self, tokenizer: Tokenizer) -> Template:
-        """A model that was never fine-tuned here has none of the three tokens, and needs none."""
+        """Those of the three tokens that the model has. One never fine-tuned here needs none."""
         roles = self.template_roles
         return Template(*([tokenizer[role]] if role in tokenizer.ids else [] for role in roles))
 

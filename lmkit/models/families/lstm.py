@@ -18,7 +18,7 @@ from lmkit.registry import register_architecture, register_family
 
 @dataclass(frozen=True)
 class LstmConfig(ModelConfig):
-    """`ffn_width` is the number of units."""
+    """An LSTM's configuration, in which `ffn_width` is the number of units."""
 
     ffn_ratio: ClassVar[float] = 2048 / 768
 
@@ -30,7 +30,7 @@ class LstmConfig(ModelConfig):
 
 
 class _Recurrence(nn.Module):
-    """Its output has the width of the token vectors, so that their table can give the logits."""
+    """An LSTM layer, projected to the width of the embedding so that it can give the logits."""
 
     def __init__(self, parts: Parts) -> None:
         super().__init__()

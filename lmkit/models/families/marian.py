@@ -30,9 +30,9 @@ class MarianLayout(BartLayout):
         embedding_norm=False,
     )
     fixed = HfLayout.fixed | {"share_encoder_decoder_embeddings": True}
-    idle_settings = ("static_position_embeddings", "normalize_embedding")
+    ignored_settings = ("static_position_embeddings", "normalize_embedding")
     heads = {_BIAS: "final_logits_bias"}
-    weights_they_may_lack, weights_we_lack = (_BIAS,), ()
+    optional_weights, zero_weights = (_BIAS,), ()
     generation_defaults = {"eos_token_id": 0, "forced_eos_token_id": 0}
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:

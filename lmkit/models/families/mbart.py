@@ -34,7 +34,7 @@ class MbartLayout(BartLayout):
         resized(MbartConfig(**asdict(BartLayout.defaults)), 12, 1024), family="mbart", pre_norm=True
     )
     settings_outside_config = ("source_lang", "target_lang", "language_place")
-    idle_settings = ("normalize_before", "add_final_layer_norm")
+    ignored_settings = ("normalize_before", "add_final_layer_norm")
     modules = BartLayout.modules | {
         "encoder.output_norm": "encoder.layer_norm",
         "stack.output_norm": "decoder.layer_norm",
@@ -42,20 +42,20 @@ class MbartLayout(BartLayout):
     generation_defaults = {"eos_token_id": 2, "forced_eos_token_id": 2, "bos_token_id": 0}
 
     def inferred_settings(
-        self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
+        self, tokenizer: Tokenizer, extra: dict[str, Any], weights: Mapping[str, Tensor]
     ) -> dict[str, Any]:
         if not (known := _languages(tokenizer)):
             return {}
-        opening = tokenizer.pieces(beside[x] for x in ("first_token", "start_token") if x in beside)
-        source, targets = beside.get("src_lang"), (*opening, beside.get("tgt_lang"))
+        opening = tokenizer.pieces(extra[x] for x in ("first_token", "start_token") if x in extra)
+        source, targets = extra.get("src_lang"), (*opening, extra.get("tgt_lang"))
         return {
             "source_lang": next(x for x in (source, "en_XX", known[0]) if x in known),
             "target_lang": next((x for x in targets if x in known), ""),
-            "language_place": "first" if "50" in beside.get("tokenizer_class", "") else "last",
+            "language_place": "first" if "50" in extra.get("tokenizer_class", "") else "last",
         }
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
-        return super().exported_settings(config, ids) | dict.fromkeys(self.idle_settings, True)
+        return super().exported_settings(config, ids) | dict.fromkeys(self.ignored_settings, True)
 
     def exported_tokenizer_settings(self, config: Any) -> dict[str, Any]:
         if not config.source_lang:

@@ -90,7 +90,7 @@ class ModernbertLayout(HfLayout):
         | {"decoder_bias": True, "rope_scaling": None}
         | dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias"), False)
     )
-    idle_settings = (
+    ignored_settings = (
         *("cls_token_id", "layer_norm_eps", "position_embedding_type", "initializer_cutoff_factor"),
         *("deterministic_flash_attn", "reference_compile", "repad_logits_with_grad"),
         *("sparse_prediction", "sparse_pred_ignore_index"),

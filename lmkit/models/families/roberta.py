@@ -18,7 +18,7 @@ ROBERTA = ModelConfig(family="roberta", layers=12, positions=512)
 
 
 class RobertaLayout(BertLayout):
-    """Their first position is the row after the padding token's number, and unused rows count."""
+    """RoBERTa's files, whose position embedding has unused rows up to the padding token's id."""
 
     model_type, class_prefix, prefix = "roberta", "Roberta", "roberta."
     lm_class_suffix = "ForCausalLM"

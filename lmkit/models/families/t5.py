@@ -45,7 +45,7 @@ T5 = T5Config(
     width=512,
     heads=8,
     ffn_width=2048,
-    # No table limits the length, and the papers' longest inputs are of this many tokens.
+    # No embedding limits the length, and the papers' longest inputs are of this many tokens.
     positions=2048,
     position_offset=0,
     embedding_norm=False,
@@ -101,13 +101,13 @@ class T5Layout(HfLayout):
         "head_dropout": "classifier_dropout",
     }
     fixed = {}
-    idle_settings = ("initializer_factor", "n_positions", "dense_act_fn", "is_gated_act")
+    ignored_settings = ("initializer_factor", "n_positions", "dense_act_fn", "is_gated_act")
     settings_outside_config = ("own_output_table",)
     generation_defaults = {"eos_token_id": 1, "decoder_start_token_id": 0}
     heads = BartLayout.heads | {"heads.vocabulary.table": "lm_head"}
-    respellings, tokenizer_class = BartLayout.respellings, "T5Tokenizer"
+    weight_aliases, tokenizer_class = BartLayout.weight_aliases, "T5Tokenizer"
 
-    def claims(self, architecture: str) -> bool:
+    def matches_class(self, architecture: str) -> bool:
         return architecture.endswith(_ENCODER_CLASSES) == (len(self.stacks) == 1)
 
     def for_model(self, config: Any, task: str | None) -> HfLayout:
@@ -131,10 +131,10 @@ class T5Layout(HfLayout):
         return ours | {"decoder_layers": decoder_layers, "scales_output": scales}
 
     def inferred_settings(
-        self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
+        self, tokenizer: Tokenizer, extra: dict[str, Any], weights: Mapping[str, Tensor]
     ) -> dict[str, Any]:
-        """transformers goes by the weights, and not by tie_word_embeddings."""
-        names = (f"{name}.weight" for name in ("shared", *self.respellings))
+        """Whether the output embedding is untied: as in transformers, the weights decide."""
+        names = (f"{name}.weight" for name in ("shared", *self.weight_aliases))
         embedding = next((name for name in names if name in weights), None)
         if not embedding or "lm_head.weight" not in weights:
             return {"own_output_table": False}
@@ -170,7 +170,7 @@ class Mt5Layout(T5Layout):
 
 
 class T5EncoderLayout(T5Layout):
-    """As sentence-T5 and GTR are published."""
+    """T5's encoder alone, as sentence-T5 and GTR are published."""
 
     body_class_suffix, tasks, published_task = "EncoderModel", ("embedding", "tagging"), None
     stacks, heads = {"stack": "encoder"}, {"heads.tagger.output": "classifier"}
@@ -232,8 +232,8 @@ class T5Family(OpensWithPadding):
     def vocabulary_head(self, outputs: int) -> nn.Module:
         config = self.config
         scale = _Scale(config.width**-0.5) if config.scales_output else None
-        table = nn.Embedding(config.vocab_size, config.width) if config.own_output_table else None
-        return VocabularyHead(scale, table=table)
+        untied = nn.Embedding(config.vocab_size, config.width) if config.own_output_table else None
+        return VocabularyHead(scale, table=untied)
 
 
 @register_family("mt5")
