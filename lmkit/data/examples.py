@@ -1,7 +1,7 @@
 """What a model is given: examples one by one, and batches of them without padding."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ class Sequence:
     segments: np.ndarray | None = None
     positions: np.ndarray | None = None
     ranks: np.ndarray | None = None
-    """(2, tokens): see `Packed.ranks`."""
+    """(2, tokens): see `PackedTokens.ranks`."""
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
     pooled_position: int = 0
@@ -49,6 +49,8 @@ class Sequence:
 
 @dataclass(frozen=True)
 class Example:
+    """One item of a data set: its sequences, such as one for each choice, and its label."""
+
     sequences: list[Sequence]
     label: Any = None
 
@@ -85,7 +87,7 @@ class Examples:
         )
 
     def with_shuffled_sources(self) -> "Examples":
-        """Each example's encoder reads the source of another."""
+        """The same examples, each with the source of another."""
         others, sizes = derangement(len(self)), self.sizes[:]
 
         def build(index: int, rng: LazyRandom) -> Example:
@@ -109,6 +111,8 @@ LazyRandom = Callable[[], np.random.Generator]
 
 @dataclass(frozen=True)
 class Batch:
+    """Examples collated into tensors, with their tokens packed end to end and no padding."""
+
     tokens: PackedTokens
     source: PackedTokens | None
     target_rows: Tensor
@@ -117,15 +121,15 @@ class Batch:
     """For each target, whether the input does not show it. None: it shows none of them."""
     hidden_count: int
     read_rows: Tensor
-    """One row for each sequence."""
+    """The row of each sequence's pooled position."""
     owners: Tensor
     """The example that each sequence belongs to."""
     labels: Tensor
     """The examples' labels, end to end."""
     sequence_counts: np.ndarray
-    """For each example."""
+    """The number of sequences in each example."""
     target_counts: np.ndarray
-    """For each sequence."""
+    """The number of targets in each sequence."""
     size: int
     """The number of examples."""
     is_labelled: bool
@@ -143,9 +147,9 @@ class Batch:
         if sparse and not wanted.all():
             tokens = replace(tokens, wanted=as_indices(np.flatnonzero(wanted)))
         counts = [len(example.sequences) for example in examples]
-        labels = np.hstack(
-            [each.label for each in examples if each.label is not None] or [np.zeros(0, int)]
-        )
+        given = [example.label for example in examples if example.label is not None]
+        labels = np.hstack(given or [np.zeros(0, int)])
+        label_dtype = torch.float32 if labels.dtype.kind == "f" else torch.int64
         return cls(
             tokens=tokens,
             source=pack_sources(sequences),
@@ -155,9 +159,7 @@ class Batch:
             hidden_count=int(hidden.sum()),
             read_rows=as_indices(read),
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
-            labels=torch.tensor(
-                labels, dtype=torch.float32 if labels.dtype.kind == "f" else torch.int64
-            ),
+            labels=torch.tensor(labels, dtype=label_dtype),
             sequence_counts=np.array(counts),
             target_counts=np.diff(rows.searchsorted([*tokens.starts, len(targets)])),
             size=len(examples),
@@ -169,13 +171,11 @@ class Batch:
         return len(self.tokens.ids) + (0 if self.source is None else len(self.source.ids))
 
     def to(self, device: torch.device) -> Self:
-        moved: dict[str, Any] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, Tensor | PackedTokens):
-                moved[field.name] = (
-                    to_device(value, device) if isinstance(value, Tensor) else value.to(device)
-                )
+        moved: dict[str, Any] = {
+            name: to_device(value, device) if isinstance(value, Tensor) else value.to(device)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor | PackedTokens)
+        }
         return replace(self, **moved)
 
 
@@ -227,8 +227,3 @@ def with_queries(
         positions=joined(content, asked),
         ranks=np.stack([as_query, as_key]),
     )
-
-
-def shifted(target: np.ndarray) -> np.ndarray:
-    """The decoder's input for a target: its closing </s> moves to the front."""
-    return joined(target[-1:], target[:-1])

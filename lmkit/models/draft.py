@@ -1,4 +1,4 @@
-"""A bundle that is being fitted to a task and trained. Nothing else ever changes a bundle."""
+"""The editable form of a bundle, which training uses. Nothing else ever changes a bundle."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.models import adapters
+from lmkit.models.adapters import LoraOptions
 from lmkit.models.building import (
     checked_config,
     family_of,
@@ -22,6 +22,7 @@ from lmkit.models.heads import make_head
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
+from lmkit.nn.lora import adapted_layers
 from lmkit.nn.stack import Stack
 from lmkit.progress import log
 from lmkit.runtime.lazy_weights import read_weights
@@ -29,12 +30,14 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class Draft(Bundle):
+    """A bundle whose settings, heads, special tokens and adapters can be changed."""
+
     model: Model
     __setattr__ = object.__setattr__
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
-        """It takes over the bundle's parts."""
+        """A draft that takes over the bundle's parts, without copying them."""
         read_weights(bundle.model)
         return cls(*(getattr(bundle, each.name) for each in fields(Bundle)))
 
@@ -49,13 +52,12 @@ class Draft(Bundle):
         """Change settings that no weights depend on, but for a BiLSTM's, which is then dropped."""
         config = replace(self.config, **changes)
         if config.output_layers != self.config.output_layers:
-            self.use_heads(
-                {name: size for name, size in self.metadata.heads.items() if name != "bilstm"}
-            )
+            heads = self.metadata.heads
+            self.use_heads({name: size for name, size in heads.items() if name != "bilstm"})
         self._rebuild(config, self.model.state_dict())
 
     def add_source_encoder(self, layers: int) -> None:
-        """For the source vocabulary that the tokenizer has been given."""
+        """Add an embedding and layers for the source vocabulary that the tokenizer was given."""
         size = len(self.tokenizer.for_sources)
         config = replace(self.config, source_vocab_size=size, source_layers=layers)
         encoder = skeleton(config, {}).get_submodule("source")
@@ -63,7 +65,7 @@ class Draft(Bundle):
         self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
 
     def reset_blocks_after(self, count: int) -> None:
-        """The later blocks of each stack get random weights."""
+        """Give random weights to all but the first `count` blocks of each stack."""
         stacks = [module for module in self.model.children() if isinstance(module, Stack)]
         if any(len(stack.blocks) < stack.depth for stack in stacks):
             raise LmkitError("--pretrained-layers does not apply to layers that share a block")
@@ -75,7 +77,7 @@ class Draft(Bundle):
         log.info("newly initialised: the blocks after the first %d", count)
 
     def as_base(self, name: str) -> dict[str, Any]:
-        """What an adapter keeps of its model. Take it before a task adds tokens or heads."""
+        """An adapter's record of this model. Take it before a task adds tokens or heads."""
         return {
             "name": name,
             "digest": self.digest(),
@@ -83,11 +85,13 @@ class Draft(Bundle):
             "lacks_vocabulary_head": "vocabulary" not in self.metadata.heads,
         }
 
-    def attach_adapters(self, options: adapters.LoraOptions, base: dict[str, Any]) -> None:
+    def attach_adapters(self, options: LoraOptions, base: dict[str, Any]) -> None:
         self.metadata.base = base
         (config := options.apply(self.config)).check()
-        fresh = adapters.fresh_adapters(skeleton(config, {}))
-        self._rebuild(config, self.model.state_dict() | fresh)
+        weights = self.model.state_dict()
+        for path, layer in adapted_layers(skeleton(config, {})).items():
+            weights |= {f"{path}.{name}": weight for name, weight in layer.fresh_adapters().items()}
+        self._rebuild(config, weights)
 
     def require_roles(self, *roles: str) -> None:
         """Add the special tokens that a task needs and the model lacks."""
@@ -107,8 +111,8 @@ class Draft(Bundle):
         # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
         rows += weights["embedding.weight"].mean(0)
         more = {"embedding.weight": rows, "heads.vocabulary.bias": torch.zeros(extra)}
-        if (table := weights.get("heads.vocabulary.table.weight")) is not None:
-            more["heads.vocabulary.table.weight"] = table.mean(0).expand(extra, -1)
+        if (untied := weights.get("heads.vocabulary.table.weight")) is not None:
+            more["heads.vocabulary.table.weight"] = untied.mean(0).expand(extra, -1)
         weights |= {name: torch.cat([weights[name], more[name]]) for name in more.keys() & weights}
         self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
 

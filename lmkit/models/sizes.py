@@ -14,6 +14,8 @@ Config = TypeVar("Config", bound=ModelConfig)
 
 @dataclass(frozen=True)
 class Architecture:
+    """What a name for `--arch` stands for: a model configuration, and how to train it."""
+
     config: ModelConfig
     training: dict[str, Any] = field(default_factory=dict)
     """Training options for a start from random weights, where they differ from the family's."""
@@ -21,12 +23,14 @@ class Architecture:
 
 def resized(config: Config, layers: int, width: int) -> Config:
     """The same design at another size, with heads of 64."""
-    depths: dict[str, Any] = {
-        "layers": layers,
-        "decoder_layers": layers if config.decoder_layers else 0,
-    }
-    heads, ffn_width = max(width // 64, 1), round(config.ffn_ratio * width)
-    return replace(config, **depths, width=width, heads=heads, ffn_width=ffn_width)
+    return replace(
+        config,
+        layers=layers,
+        decoder_layers=layers if config.decoder_layers else 0,
+        width=width,
+        heads=max(width // 64, 1),
+        ffn_width=round(config.ffn_ratio * width),
+    )
 
 
 def register_small_sizes(prefix: str, config: ModelConfig) -> None:

@@ -25,14 +25,15 @@ SPELLINGS = {
     "extract": "<extract>",
 }
 """The roles of special tokens, and how lmkit spells one that it has to add."""
-
-
 _SOURCE, _HALF_A_CHARACTER = "source_", "\ufffd"
 _CHARACTERS_AT_ONCE = 1 << 19
 
 
 class Tokenizer:
-    """Encodes text as text: the spelling of a special token never gives its id."""
+    """A `tokenizers.Tokenizer` with its special tokens named by role, such as "eos".
+
+    It encodes text as text: the spelling of a special token never gives its id.
+    """
 
     def __init__(
         self,
@@ -44,12 +45,13 @@ class Tokenizer:
         backend.no_padding()
         backend.no_truncation()
         # An unknown word that is not marked as special stays in decoded text.
-        shown = _added(backend).keys() & {roles.get("unk")}
-        backend.add_special_tokens(sorted(set(roles.values()) - _specials(backend).keys() - shown))
+        shown = added_tokens(backend).keys() & {roles.get("unk")}
+        special = added_tokens(backend, only_special=True)
+        backend.add_special_tokens(sorted(set(roles.values()) - special.keys() - shown))
         backend.encode_special_tokens = True
         self.backend, self.roles = backend, dict(roles)
-        self.ids = {role: _added(backend)[spelling] for role, spelling in roles.items()}
-        self.markers = {spelling: _added(backend)[spelling] for spelling in markers}
+        self.ids = {role: added_tokens(backend)[spelling] for role, spelling in roles.items()}
+        self.markers = {spelling: added_tokens(backend)[spelling] for spelling in markers}
         """Special tokens with no role, such as [E1]. Users write them; decoding leaves them out."""
         self.source = source
         """The tokenizer of a model's sources, where they have one of their own."""
@@ -64,7 +66,7 @@ class Tokenizer:
 
     @property
     def has_source_vocabulary(self) -> bool:
-        """Marian splits its sources in a way of their own, but numbers both sides' pieces alike."""
+        """Whether sources have ids of their own. Marian's are split otherwise, but share ids."""
         return bool(self.source and self.source.backend.get_vocab() != self.backend.get_vocab())
 
     def __len__(self) -> int:
@@ -79,7 +81,7 @@ class Tokenizer:
     def add_role(self, role: str) -> None:
         self.roles[role] = SPELLINGS[role]
         self.backend.add_special_tokens([SPELLINGS[role]])
-        self.ids[role] = _specials(self.backend)[SPELLINGS[role]]
+        self.ids[role] = added_tokens(self.backend)[SPELLINGS[role]]
         self.__dict__.pop("word_starts", None)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
@@ -87,28 +89,26 @@ class Tokenizer:
         return [x.ids for part in _parts(texts) for x in encode(part, add_special_tokens=False)]
 
     def encode_with_offsets(self, texts: list[str]) -> list[tuple[list[int], np.ndarray]]:
-        """With each token's first character and the one after its last, as (tokens, 2)."""
+        """Each text's ids, and their start and end characters as (tokens, 2)."""
         encode = self.backend.encode_batch
         encodings = (x for part in _parts(texts) for x in encode(part, add_special_tokens=False))
         return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
 
     def encode_with_masks(self, text: str) -> list[int]:
-        """For inference, where the user writes the mask token to ask for a filling."""
+        """The ids of a text in which the user writes the mask token to ask for a filling."""
         *before, last = text.split(self.roles["mask"])
         # A mask stands for a word together with the space before it.
         first, *rest = self.encode([*(part.rstrip() for part in before), last])
         return [*first, *(token for part in rest for token in (self["mask"], *part))]
 
     def note_spelled_roles(self, texts: Iterable[str]) -> None:
-        """transformers would read such a spelling as the token."""
-        spellings = {
-            spelling for role, spelling in self.roles.items() if role not in ("mask", "unk")
-        }
+        """Warns if a text spells a special token, which transformers would read as that token."""
+        spellings = {self.roles[role] for role in self.roles.keys() - {"mask", "unk"}}
         if found := next((each for text in texts for each in spellings if each in text), None):
             log.warning("an input has %s, which is read as plain text and not as that token", found)
 
     def decode(self, ids: Iterable[int], shown: Iterable[str] = ()) -> str:
-        """Markers are left out, but for those that are to be `shown`."""
+        """The text of the ids, without markers other than those `shown`."""
         hidden = {self.markers[spelling] for spelling in self.markers.keys() - set(shown)}
         kept = [int(each) for each in ids if each not in hidden]
         text = self.backend.decode(kept)
@@ -120,7 +120,7 @@ class Tokenizer:
         return text
 
     def decode_after(self, previous: int, ids: list[int]) -> str:
-        """As the continuation of a text, so that a leading space is kept."""
+        """The text of `ids` as it continues after a token, so that a leading space is kept."""
         before, whole = self.decode([previous]), self.decode([previous, *ids])
         return whole.removeprefix(before) if whole.startswith(before) else self.decode(ids)
 
@@ -140,7 +140,7 @@ class Tokenizer:
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
         """The ids that noise may put into a text."""
-        special = _specials(self.backend) | self.markers
+        special = added_tokens(self.backend, only_special=True) | self.markers
         return np.setdiff1d(np.arange(len(self)), [*special.values()])
 
     @cached_property
@@ -157,7 +157,7 @@ class Tokenizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that encode all text alike, whatever special tokens were added."""
+        """A hash of how it encodes text, whatever special tokens were added."""
         # The last digit of a unigram score can change each time that the library reads it.
         saved = json.loads(self.backend.to_str(), parse_float=lambda text: str(np.float32(text)))
         added = saved["added_tokens"]
@@ -190,13 +190,12 @@ class Tokenizer:
         has_source = not prefix and (folder / f"{_SOURCE}tokenizer.json").exists()
         source = cls.load(folder, _SOURCE) if has_source else None
         backend = read_backend(folder / f"{prefix}tokenizer.json")
-        return cls(
-            backend, roles, source, [x for x in saved.get("markers", ()) if x in _added(backend)]
-        )
+        markers = [each for each in saved.get("markers", ()) if each in added_tokens(backend)]
+        return cls(backend, roles, source, markers)
 
 
 def _bytes_of(piece: str) -> bytes:
-    """Byte-level BPE writes the bytes that print as themselves, and the others from 256 on."""
+    """A byte piece's bytes. Byte-level BPE spells those that do not print from 256 on."""
     if piece.startswith("<0x"):
         return bytes.fromhex(piece[3:5])
     hidden = [*range(33), *range(127, 161), 173]
@@ -205,7 +204,7 @@ def _bytes_of(piece: str) -> bytes:
 
 
 def _parts(texts: list[str]) -> Iterator[list[str]]:
-    """The library takes over a hundred bytes for each character that it is given at once."""
+    """The texts in batches, as the library takes over 100 bytes for each character in one."""
     start = size = 0
     for end, text in enumerate(texts, 1):
         if (size := size + len(text)) >= _CHARACTERS_AT_ONCE or end == len(texts):
@@ -220,10 +219,6 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
         raise LmkitError(f"cannot read the tokenizer {path}: {error}") from error
 
 
-def _added(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    return {token.content: number for number, token in backend.get_added_tokens_decoder().items()}
-
-
-def _specials(backend: tokenizers.Tokenizer) -> dict[str, int]:
-    added = backend.get_added_tokens_decoder()
-    return {token.content: number for number, token in added.items() if token.special}
+def added_tokens(backend: tokenizers.Tokenizer, only_special: bool = False) -> dict[str, int]:
+    added = backend.get_added_tokens_decoder().items()
+    return {token.content: number for number, token in added if token.special or not only_special}

@@ -1,5 +1,6 @@
 """Turns a Hugging Face model into a bundle, without transformers."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,9 +11,12 @@ from torch import Tensor
 from lmkit.checkpoints.hf.files import HfFiles
 from lmkit.checkpoints.hf.generation import import_generation
 from lmkit.checkpoints.hf.peft_adapters import with_adapter
-from lmkit.checkpoints.hf.sentence_transformers import import_projection
+from lmkit.checkpoints.hf.sentence_transformers import (
+    default_prompt,
+    import_embedding,
+    import_projection,
+)
 from lmkit.checkpoints.hf.settings import HfSettings
-from lmkit.checkpoints.hf.tasks import fine_tuned_for
 from lmkit.checkpoints.hf.tokenizer import (
     TOKENIZER_SETTINGS,
     import_framing,
@@ -25,12 +29,16 @@ from lmkit.checkpoints.tensor_files import LazyTensors
 from lmkit.errors import LmkitError
 from lmkit.models.building import checked_config, family_of, initialise, skeleton
 from lmkit.models.bundle import Bundle, Metadata
-from lmkit.models.hf_layout import HfLayout, hf_layouts
+from lmkit.models.family import Family
+from lmkit.models.hf_layout import HfLayout, hf_layouts, require_settings
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
+from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.tagging import TaggingState
 
 _SEGMENTS = "stack.segments.weight"
+_MOST_UNNAMED_LABELS = 1 << 18
 
 
 def import_bundle(files: HfFiles) -> Bundle:
@@ -43,14 +51,14 @@ def import_bundle(files: HfFiles) -> Bundle:
     try:
         config = _config(files.config, layout)
         generation = import_generation(files, config, layout)
-        metadata = fine_tuned_for(files, family_of(config))
+        metadata = _fine_tuned_for(files, family_of(config))
     except (LmkitError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise LmkitError(f"cannot use the config.json of {files.name}: {error}") from error
     tokenizer, tensors = import_tokenizer(files), with_adapter(files, files.weights())
-    beside = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
-    inferred = layout.inferred_settings(tokenizer, beside | generation, tensors)
+    extra = files.settings(TOKENIZER_SETTINGS) | {"tokenizer_class": tokenizer_class(files)}
+    inferred = layout.inferred_settings(tokenizer, extra | generation, tensors)
     config, task = replace(config, **inferred), metadata.task if metadata else None
-    theirs = _TheirWeights(files.name, tensors, layout.for_model(config, task))
+    theirs = _HfWeights(files.name, tensors, layout.for_model(config, task))
     projection = import_projection(files, metadata) if metadata else {}
     if metadata is None or task == "embedding":
         usual = layout.published_task or family_of(config).objective
@@ -61,12 +69,12 @@ def import_bundle(files: HfFiles) -> Bundle:
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
             if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
         }
-    weights = theirs.for_model(skeleton(config, metadata.heads), projection)
+    weights = theirs.state_dict(skeleton(config, metadata.heads), projection)
     reads_pairs = metadata.heads.keys() & {"classifier", "span"}
     if reads_pairs and _SEGMENTS in weights and not marks_second_text(files):
         # It was tuned with the first segment's vector at every token.
         read = weights.readers[_SEGMENTS]
-        weights.readers[_SEGMENTS] = lambda: (table := read())[:1].expand_as(table)
+        weights.readers[_SEGMENTS] = lambda: (rows := read())[:1].expand_as(rows)
     bundle = assemble_bundle(config, weights, tokenizer, metadata, files.name)
     import_framing(files, bundle)
     files.report_unapplied()
@@ -77,28 +85,69 @@ def import_bundle(files: HfFiles) -> Bundle:
 
 def _config(theirs: HfSettings, layout: HfLayout) -> ModelConfig:
     fixed = {"add_cross_attention": False, "quantization_config": None, **layout.fixed}
-    theirs.applied.update(layout.idle_settings)
-    for name, allowed in fixed.items():
-        if theirs.get(name) not in (None, allowed):
-            raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+    theirs.applied.update(layout.ignored_settings)
+    require_settings(theirs, fixed)
     config = checked_config(layout.imported_settings(theirs))
     # lmkit has one rate for the embeddings and the branches.
     if theirs.get("embd_pdrop", config.dropout) != config.dropout:
-        theirs.disown("embd_pdrop")
+        theirs.mark_unapplied("embd_pdrop")
     return config
 
 
-class _TheirWeights:
+def _fine_tuned_for(files: HfFiles, family: Family) -> Metadata | None:
+    """The task and heads of a fine-tuned model. None for a plain language model."""
+    config = files.config
+    kind = files.architecture.partition("For")[2]
+    count = min(config.get("num_labels", 2), _MOST_UNNAMED_LABELS)
+    names = config.get("id2label") or {str(n): f"LABEL_{n}" for n in range(count)}
+    labels = [str(names[str(number)]) for number in range(len(names))]
+    # Results are keyed by name.
+    repeated = {name for name, times in Counter(labels).items() if times > 1}
+    labels = [f"{name}#{n}" if name in repeated else name for n, name in enumerate(labels)]
+    if kind == "SequenceClassification":
+        prompt = default_prompt(files) if files.find("modules.json") else ""
+        classifier = _classifier(labels, config.get("problem_type"))
+        return replace(classifier, task_state=SequenceState(prompt=prompt).stored())
+    if kind == "TokenClassification":
+        # Whether a word gets a space before it is up to its tokenizer, as in transformers.
+        state = TaggingState(bare_words=True).stored()
+        return Metadata("tagging", {}, {"tagger": len(labels)}, labels, task_state=state)
+    if kind == "QuestionAnswering":
+        return Metadata("span-qa", heads={"span": 2})
+    if kind == "MultipleChoice":
+        return Metadata("multiple-choice", heads={"classifier": 1})
+    if files.find("modules.json"):
+        try:
+            return import_embedding(files, family)
+        except LmkitError as error:
+            if family.is_encoder and not kind:
+                raise
+            log.warning("%s is read as a plain language model, as %s", files.name, error)
+    return None
+
+
+def _classifier(labels: list[str], problem: str | None) -> Metadata:
+    heads = {"classifier": len(labels)}
+    if problem == "multi_label_classification":
+        return Metadata("multi-label", {"symmetric": False}, heads, labels)
+    if len(labels) == 1 or problem == "regression":
+        return Metadata("regression", {"symmetric": False}, heads, labels if labels[1:] else [])
+    return Metadata("classification", heads=heads, labels=labels)
+
+
+class _HfWeights:
+    """A Hugging Face state dict, read under lmkit's names."""
+
     def __init__(self, origin: str, tensors: Mapping[str, Tensor], layout: HfLayout) -> None:
         self._origin, self._layout, self._tensors = origin, layout, tensors
         self._stored: dict[str, str] = {}
         self.has_new_pooler = False
         for stored in self._tensors:
             name = stored.removeprefix(layout.prefix)
-            for old, new in layout.respellings.items():
+            for old, new in layout.weight_aliases.items():
                 name = name.replace(old, new)
             self._stored[name] = stored
-        for name in layout.weights_we_lack:
+        for name in layout.zero_weights:
             if name in self._tensors and self._tensors[name].any():
                 raise LmkitError(f"{origin} has a {name}, which lmkit has no place for")
 
@@ -112,13 +161,13 @@ class _TheirWeights:
             return [ours]
 
     def has_all(self, part: str, model: torch.nn.Module) -> bool:
-        needed = model.state_dict().keys() - self._layout.weights_they_may_lack
+        needed = model.state_dict().keys() - self._layout.optional_weights
         return not any(self._missing(name) for name in needed if name.startswith(part))
 
-    def for_model(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
-        """Exactly its weights, under its names. Those `given` come from other files."""
+    def state_dict(self, model: Model, given: dict[str, Tensor]) -> LazyTensors:
+        """Exactly the model's weights, under its names. Those `given` come from other files."""
         slots, config = model.state_dict(), model.config
-        zeros = filter(self._missing, slots.keys() & self._layout.weights_they_may_lack)
+        zeros = filter(self._missing, slots.keys() & self._layout.optional_weights)
         made = given | {name: torch.zeros(slots[name].shape) for name in zeros}
         if "classifier" not in model.heads and not self.has_all("pooler.", model):
             # Models for masked LM, tagging and questions are published without BERT's pooler.

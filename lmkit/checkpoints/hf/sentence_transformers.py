@@ -16,18 +16,14 @@ from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.family import Family
 from lmkit.tasks.finetuning.embedding import EmbeddingState
 
-SENTENCE_SETTINGS, _MODEL_SETTINGS = (
-    "sentence_bert_config.json",
-    "config_sentence_transformers.json",
-)
+SENTENCE_SETTINGS = "sentence_bert_config.json"
+_MODEL_SETTINGS = "config_sentence_transformers.json"
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_cls_token": "cls",
     "pooling_mode_max_tokens": "max",
 }
-
-
-_OF_CROSS_ENCODERS = {
+_CROSS_ENCODER_SETTINGS = {
     "transformer_task": "sequence-classification",
     "modality_config": {"text": {"method": "forward", "method_output_name": "logits"}},
     "module_output_name": "scores",
@@ -42,8 +38,8 @@ _ACTIVATIONS = {
 def _module_folders(files: HfFiles) -> dict[str, str]:
     modules = json.loads(Path(str(files.find("modules.json"))).read_text("utf-8"))
     kinds = [module["type"].rpartition(".")[2] for module in modules]
-    if strange := set(kinds) - set(_MODULES):
-        raise LmkitError(f"its modules.json has a {min(strange)} module, which lmkit lacks")
+    if unknown := set(kinds) - set(_MODULES):
+        raise LmkitError(f"its modules.json has a {min(unknown)} module, which lmkit lacks")
     if kinds != [kind for kind in _MODULES if kind in kinds]:
         raise LmkitError(f"its modules.json may have each of {', '.join(_MODULES)} once, in turn")
     return {kind: module["path"] for kind, module in zip(kinds, modules, strict=True)}
@@ -59,7 +55,7 @@ def _projection_head(files: HfFiles, folder: str, width: int) -> dict[str, int]:
             "lmkit needs its Dense module to read one vector, with tanh or nothing after"
         )
     if dense.get("module_output_name", "sentence_embedding") != "sentence_embedding":
-        dense.disown("module_output_name")
+        dense.mark_unapplied("module_output_name")
     return {fitting[0]: dense["out_features"]}
 
 
@@ -106,10 +102,17 @@ def import_embedding(files: HfFiles, family: Family) -> Metadata:
     return Metadata("embedding", options, heads, task_state=state.stored())
 
 
+def _write_modules(parts: dict[str, str], folder: Path) -> None:
+    modules = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(parts.items())
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
+
+
 def export_cross_encoder(prompt: str, folder: Path) -> None:
-    module = {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
-    (folder / "modules.json").write_text(json.dumps([module], indent=2))
-    write_json(folder / SENTENCE_SETTINGS, _OF_CROSS_ENCODERS)
+    _write_modules({"Transformer": ""}, folder)
+    write_json(folder / SENTENCE_SETTINGS, _CROSS_ENCODER_SETTINGS)
     settings = {"prompts": {"default": prompt}, "default_prompt_name": "default"}
     write_json(folder / _MODEL_SETTINGS, {"model_type": "CrossEncoder"} | settings)
 
@@ -121,11 +124,7 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
         parts["Dense"] = "2_Dense"
         _export_projection(bundle, head, folder / parts["Dense"])
     parts |= {"Normalize": f"{len(parts)}_Normalize"} if options.get("normalize") else {}
-    modules = [
-        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
-        for n, (kind, path) in enumerate(parts.items())
-    ]
-    (folder / "modules.json").write_text(json.dumps(modules, indent=2))
+    _write_modules(parts, folder)
     (folder / parts["Pooling"]).mkdir()
     pooling: dict[str, Any] = {"word_embedding_dimension": bundle.config.width}
     pooling |= {name: mode == options.get("pooling", "mean") for name, mode in _POOLINGS.items()}
@@ -133,10 +132,7 @@ def export_embedding(bundle: Bundle, folder: Path) -> None:
     write_json(folder / parts["Pooling"] / "config.json", pooling)
     longest = options.get("max_positions") or state.longest_input or bundle.config.positions
     write_json(folder / SENTENCE_SETTINGS, {"max_seq_length": longest})
-    settings = {
-        "similarity_fn_name": options.get("similarity"),
-        "truncate_dim": state.dimensions,
-    }
+    settings = {"similarity_fn_name": options.get("similarity"), "truncate_dim": state.dimensions}
     prompts = state.prompts
     if prompt := state.prompt:
         name = next((name for name in prompts if prompts[name] == prompt), "default")

@@ -1,4 +1,4 @@
-"""ALBERT (Lan et al., 2020): BERT with narrow tables, and one block that serves every layer."""
+"""ALBERT (Lan et al., 2020): BERT with narrow embeddings, and one block for every layer."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from lmkit.models.families.bert import BERT, Bert, BertLayout
-from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout, without
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.block import Block
 from lmkit.nn.config import ModelConfig
@@ -41,15 +41,13 @@ _BLOCK = {
 class AlbertLayout(HfLayout):
     model_type, class_prefix, prefix = "albert", "Albert", "albert."
     tasks, defaults = BertLayout.tasks, resized(ALBERT, 12, 4096)
-    settings = {
-        ours: theirs for ours, theirs in BertLayout.settings.items() if ours != "causal"
-    } | {
+    settings = without(BertLayout.settings, "causal") | {
         "table_width": "embedding_size",
         "groups": "num_hidden_groups",
         "head_dropout": "classifier_dropout_prob",
     }
     fixed = BertLayout.fixed | {"inner_group_num": 1}
-    idle_settings = ("down_scale_factor", "gap_size", "net_structure_type", "num_memory_blocks")
+    ignored_settings = ("down_scale_factor", "gap_size", "net_structure_type", "num_memory_blocks")
     modules = BertLayout.modules | {
         "stack.input_projection": "encoder.embedding_hidden_mapping_in",
         "pooler.dense": "pooler",
@@ -62,7 +60,7 @@ class AlbertLayout(HfLayout):
         "heads.sentence": "sop_classifier.classifier",
         "heads.classifier.output": "classifier",
     }
-    respellings = BertLayout.respellings
+    weight_aliases = BertLayout.weight_aliases
     role_names, reads_segments, tokenizer_class = BertLayout.role_names, True, "AlbertTokenizer"
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from lmkit.data.examples import Sequence, joined
-from lmkit.errors import LmkitError
 from lmkit.models.family import Family, Template, two_layer_classifier
-from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout
+from lmkit.models.hf_layout import TOKEN_HEADS, HfLayout, require_settings
 from lmkit.models.model import EncoderDecoder, Model
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.config import ModelConfig
@@ -63,16 +62,15 @@ class BartLayout(HfLayout):
         "heads.classifier.dense": "classification_head.dense",
         "heads.classifier.output": "classification_head.out_proj",
     }
-    respellings = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
+    weight_aliases = {"decoder.embed_tokens": "shared", "encoder.embed_tokens": "shared"}
     generation_defaults = dict.fromkeys(
         ("eos_token_id", "forced_eos_token_id", "decoder_start_token_id"), 2
     )
-    weights_we_lack: tuple[str, ...] = ("final_logits_bias",)
+    zero_weights: tuple[str, ...] = ("final_logits_bias",)
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
-        for name in ("decoder_attention_heads", "decoder_ffn_dim"):
-            if theirs.get(name) not in (None, theirs.get(name.replace("decoder", "encoder"))):
-                raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+        for size in ("attention_heads", "ffn_dim"):
+            require_settings(theirs, {f"decoder_{size}": theirs.get(f"encoder_{size}")})
         return super().imported_settings(theirs)
 
     def exported_settings(self, config: ModelConfig, ids: dict[str, int]) -> dict[str, Any]:
@@ -109,7 +107,7 @@ class Bart(Family):
     }
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        return two_layer_classifier(self.config, outputs)
+        return two_layer_classifier(self.config, outputs, nn.Tanh(), drops_input=True)
 
     def initialise_matrix(self, name: str, weight: Tensor) -> None:
         if not self.config.scale_embeddings:
@@ -127,7 +125,7 @@ class Bart(Family):
 
 
 class OpensWithPadding(Bart):
-    """Texts have only an end token, and the decoder starts from the padding token."""
+    """The base of T5 and Marian: texts have only an end token, and decoding starts from padding."""
 
     template_roles = ("eos", "pad")
 

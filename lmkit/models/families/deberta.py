@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 from lmkit.kernels.dropout import Dropout
-from lmkit.kernels.linear import Linear
 from lmkit.models.families.bert import BERT_BLOCK, BertLayout, BertLike
-from lmkit.models.family import named_layers
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.family import two_layer_classifier
+from lmkit.models.hf_layout import HfLayout, require_settings, without
 from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.attention import AttentionPlan, AttentionRule, Bias
 from lmkit.nn.block import Block, SelfAttention
@@ -64,7 +63,7 @@ DEBERTA = DebertaConfig(
 
 class Relations(NamedTuple):
     vectors: Tensor
-    """The part of the table that a batch can reach."""
+    """The relative position embeddings that a batch can reach."""
     rows: Tensor
     """The row of `vectors` for each distance, as `at_distances` takes it."""
     tokens: PackedTokens
@@ -80,22 +79,17 @@ class RelativePositions(nn.Embedding):
 
     def forward(self, tokens: PackedTokens) -> Relations:  # type: ignore[override]
         furthest = int(tokens.lengths.max()) - 1 if tokens.in_order else self.longest
-        middle, settings = (
-            max(furthest, self.longest),
-            (self.num_embeddings, self.buckets, self.reach),
-        )
-        on_host, rows = (
-            constant(_table_rows, device, middle, *settings)[
-                middle - furthest : middle + furthest + 1
-            ]
-            for device in (torch.device("cpu"), self.weight.device)
-        )
+        middle = max(furthest, self.longest)
+        settings = middle, self.num_embeddings, self.buckets, self.reach
+        reached = slice(middle - furthest, middle + furthest + 1)
+        on_host = constant(_embedding_rows, torch.device("cpu"), *settings)[reached]
+        rows = constant(_embedding_rows, self.weight.device, *settings)[reached]
         first, last = int(on_host[-1]), int(on_host[0])
         return Relations(self.norm(self.weight[first : last + 1]), rows[None] - first, tokens)
 
 
-def _table_rows(furthest: int, size: int, buckets: int, reach: int) -> Tensor:
-    # The table counts from the key to the query.
+def _embedding_rows(furthest: int, size: int, buckets: int, reach: int) -> Tensor:
+    # The embedding counts from the key to the query.
     offsets = torch.arange(furthest, -furthest - 1, -1)
     if exact := buckets // 2:
         sizes = offsets.abs().clamp(min=exact)
@@ -119,8 +113,8 @@ class DisentangledAttention(SelfAttention):
             projected = {term: self.own[term](vectors) for term in self.terms}
         else:
             projected = dict(zip(("p2c", "c2p"), self.qkv(vectors).chunk(3, 1), strict=False))
-        # Each is (heads, head width, table rows).
-        tables = {
+        # Each is (heads, head width, embedding rows).
+        scaled = {
             term: (projected[term] * self.rule.scale).T.unflatten(0, (self.heads, -1))
             for term in self.terms
         }
@@ -128,23 +122,25 @@ class DisentangledAttention(SelfAttention):
         def bias(query: Tensor, key: Tensor, distances: Tensor) -> Tensor:
             rows = at_distances(positions.rows, distances).expand(*query.shape[:3], -1)
             scores = [
-                _picked(query, table, rows) if term == "c2p" else _picked(key, table, rows.mT).mT
-                for term, table in tables.items()
+                _gathered_scores(query, each, rows)
+                if term == "c2p"
+                else _gathered_scores(key, each, rows.mT).mT
+                for term, each in scaled.items()
             ]
             return sum(scores[1:], scores[0])
 
         return bias
 
 
-def _picked(content: Tensor, table: Tensor, rows: Tensor) -> Tensor:
-    """One product for each head, over all the sequences, so that the table is not copied."""
+def _gathered_scores(content: Tensor, projected: Tensor, rows: Tensor) -> Tensor:
+    """One matmul for each head, over all the sequences, so that `projected` is not copied."""
     sequences, _, length, _ = content.shape
-    scores = content.transpose(0, 1).flatten(1, 2) @ table
+    scores = content.transpose(0, 1).flatten(1, 2) @ projected
     return scores.unflatten(1, (sequences, length)).transpose(0, 1).gather(3, rows)
 
 
 class ConvolvingBlock(Block):
-    """The first block of v2's largest models adds a convolution of its input to its output."""
+    """The first block of v2's largest models, which adds a convolution of its input."""
 
     def __init__(self, family: "Deberta") -> None:
         super().__init__(family.self_attention(0), None, family.feed_forward())
@@ -188,9 +184,7 @@ class DebertaLayout(BertLayout):
         shares_projections=False,
         buckets=0,
     )
-    settings = {
-        ours: theirs for ours, theirs in BertLayout.settings.items() if ours != "causal"
-    } | {
+    settings = without(BertLayout.settings, "causal") | {
         "head_dropout": "cls_dropout",
         "absolute": "position_biased_input",
         "relative": "relative_attention",
@@ -201,7 +195,7 @@ class DebertaLayout(BertLayout):
         "convolution_activation": "conv_act",
     }
     fixed = HfLayout.fixed | {"pooler_hidden_act": "gelu", "conv_groups": 1}
-    idle_settings = ("legacy", "pooler_dropout")
+    ignored_settings = ("legacy", "pooler_dropout")
     modules = BertLayout.modules | {
         "stack.relative_positions": "encoder.rel_embeddings",
         "stack.relative_positions.norm": "encoder.LayerNorm",
@@ -209,9 +203,8 @@ class DebertaLayout(BertLayout):
         "stack.blocks.#.norm": "encoder.conv.LayerNorm",
         **HfLayout.blocks("stack", "encoder.layer", _BLOCK),
     }
-    heads = {ours: theirs for ours, theirs in BertLayout.heads.items() if ours != "heads.sentence"}
-    heads |= {"heads.classifier.dense": "pooler.dense"}
-    respellings = BertLayout.respellings | {
+    heads = without(BertLayout.heads, "heads.sentence") | {"heads.classifier.dense": "pooler.dense"}
+    weight_aliases = BertLayout.weight_aliases | {
         "lm_predictions.lm_head.bias": "cls.predictions.bias",
         "lm_predictions.lm_head": "cls.predictions.transform",
     }
@@ -221,9 +214,7 @@ class DebertaLayout(BertLayout):
         ours = HfLayout.imported_settings(self, theirs)
         width, terms = ours["width"], theirs.get("pos_att_type") or []
         sizes = {"embedding_size": width, "pooler_hidden_size": width}
-        for name, size in (sizes | {"attention_head_size": width // ours["heads"]}).items():
-            if theirs.get(name, size) != size:
-                raise LmkitError(f"lmkit has no model with {name} = {theirs[name]!r}")
+        require_settings(theirs, sizes | {"attention_head_size": width // ours["heads"]})
         return ours | {
             "terms": tuple(term for term in DEBERTA.terms if term in terms),
             "table_norm": "layer_norm" in theirs.get("norm_rel_ebd", "none") and ours["relative"],
@@ -272,8 +263,7 @@ class Deberta(BertLike):
         return [ConvolvingBlock(self), *blocks[1:]] if self.config.convolution else blocks
 
     def classifier_head(self, outputs: int) -> nn.Module:
-        last, width = dict(self.tagger_head(outputs).named_children()), self.config.width
-        return named_layers(dense=Linear(width, width), activation=nn.GELU(), **last)
+        return two_layer_classifier(self.config, outputs, nn.GELU())
 
 
 register_architecture("deberta-base", "deberta")(Architecture(DEBERTA))

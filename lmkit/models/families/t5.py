@@ -12,7 +12,7 @@ from lmkit.errors import LmkitError
 from lmkit.kernels.linear import Linear
 from lmkit.models.families.bart import BartLayout, OpensWithPadding
 from lmkit.models.family import Family
-from lmkit.models.hf_layout import HfLayout
+from lmkit.models.hf_layout import CLASSIFIER_TASKS, HfLayout
 from lmkit.models.model import SingleStack, VocabularyHead
 from lmkit.nn.attention import AttentionRule
 from lmkit.nn.block import CrossAttention, DistanceBiasedAttention, FeedForward, SelfAttention
@@ -45,7 +45,7 @@ T5 = T5Config(
     width=512,
     heads=8,
     ffn_width=2048,
-    # No table limits the length, and the papers' longest inputs are of this many tokens.
+    # No embedding limits the length, and the papers' longest inputs are of this many tokens.
     positions=2048,
     position_offset=0,
     embedding_norm=False,
@@ -82,7 +82,7 @@ class T5Layout(HfLayout):
     model_type, class_prefix, prefix, defaults = "t5", "T5", "", T5
     lm_class_suffix = "ForConditionalGeneration"
     # sentence-transformers would read the encoder's states, where lmkit pools the decoder's.
-    tasks: tuple[str, ...] = ("classification", "multi-label", "regression", "span-qa")
+    tasks: tuple[str, ...] = (*CLASSIFIER_TASKS, "span-qa")
     published_task: str | None = "seq2seq"
     stacks = {"encoder": "encoder", "stack": "decoder"}
     settings = {
@@ -101,13 +101,13 @@ class T5Layout(HfLayout):
         "head_dropout": "classifier_dropout",
     }
     fixed = {}
-    idle_settings = ("initializer_factor", "n_positions", "dense_act_fn", "is_gated_act")
+    ignored_settings = ("initializer_factor", "n_positions", "dense_act_fn", "is_gated_act")
     settings_outside_config = ("own_output_table",)
     generation_defaults = {"eos_token_id": 1, "decoder_start_token_id": 0}
     heads = BartLayout.heads | {"heads.vocabulary.table": "lm_head"}
-    respellings, tokenizer_class = BartLayout.respellings, "T5Tokenizer"
+    weight_aliases, tokenizer_class = BartLayout.weight_aliases, "T5Tokenizer"
 
-    def claims(self, architecture: str) -> bool:
+    def matches_class(self, architecture: str) -> bool:
         return architecture.endswith(_ENCODER_CLASSES) == (len(self.stacks) == 1)
 
     def for_model(self, config: Any, task: str | None) -> HfLayout:
@@ -115,11 +115,7 @@ class T5Layout(HfLayout):
         layout.modules = {"embedding": "shared"}
         for ours, theirs in self.stacks.items():
             layout.modules |= _stack_modules(ours, theirs, config.gated)
-        layout.prefix = (
-            "transformer."
-            if task in ("classification", "multi-label", "regression", "tagging")
-            else ""
-        )
+        layout.prefix = "transformer." if task in (*CLASSIFIER_TASKS, "tagging") else ""
         return layout
 
     def imported_settings(self, theirs: dict[str, Any]) -> dict[str, Any]:
@@ -135,14 +131,14 @@ class T5Layout(HfLayout):
         return ours | {"decoder_layers": decoder_layers, "scales_output": scales}
 
     def inferred_settings(
-        self, tokenizer: Tokenizer, beside: dict[str, Any], weights: Mapping[str, Tensor]
+        self, tokenizer: Tokenizer, extra: dict[str, Any], weights: Mapping[str, Tensor]
     ) -> dict[str, Any]:
-        """transformers goes by the weights, and not by tie_word_embeddings."""
-        names = (f"{name}.weight" for name in ("shared", *self.respellings))
-        table = next((name for name in names if name in weights), None)
-        is_both = table is not None and "lm_head.weight" in weights
-        own = is_both and not torch.equal(weights["lm_head.weight"], weights[str(table)])
-        return {"own_output_table": own}
+        """Whether the output embedding is untied: as in transformers, the weights decide."""
+        names = (f"{name}.weight" for name in ("shared", *self.weight_aliases))
+        embedding = next((name for name in names if name in weights), None)
+        if not embedding or "lm_head.weight" not in weights:
+            return {"own_output_table": False}
+        return {"own_output_table": not torch.equal(weights["lm_head.weight"], weights[embedding])}
 
     def exported_settings(self, config: Any, ids: dict[str, int]) -> dict[str, Any]:
         name = next(name for name, ours in self.activations.items() if ours == config.activation)
@@ -174,7 +170,7 @@ class Mt5Layout(T5Layout):
 
 
 class T5EncoderLayout(T5Layout):
-    """As sentence-T5 and GTR are published."""
+    """T5's encoder alone, as sentence-T5 and GTR are published."""
 
     body_class_suffix, tasks, published_task = "EncoderModel", ("embedding", "tagging"), None
     stacks, heads = {"stack": "encoder"}, {"heads.tagger.output": "classifier"}
@@ -236,8 +232,8 @@ class T5Family(OpensWithPadding):
     def vocabulary_head(self, outputs: int) -> nn.Module:
         config = self.config
         scale = _Scale(config.width**-0.5) if config.scales_output else None
-        table = nn.Embedding(config.vocab_size, config.width) if config.own_output_table else None
-        return VocabularyHead(scale, table=table)
+        untied = nn.Embedding(config.vocab_size, config.width) if config.own_output_table else None
+        return VocabularyHead(scale, table=untied)
 
 
 @register_family("mt5")
