@@ -13,7 +13,7 @@ from lmkit.checkpoints.hf.tokenizer import import_tokenizer
 from lmkit.checkpoints.model_folder import BEST, CONFIG, DEFAULT_SAVE_DIR, LAST, open_model_folder
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.io.files import is_present, read_json, read_whole
+from lmkit.io.files import is_present, read_consistently, read_json
 from lmkit.models.bundle import Bundle
 from lmkit.models.languages import LanguageOptions
 from lmkit.progress import log
@@ -60,7 +60,7 @@ def _locate(name: str) -> Path | HfFiles:
 
 def _is_checkpoint(path: Path) -> bool:
     """Whether the folder is one of lmkit's, even if its run is replacing it at this moment."""
-    return is_present(path) and read_whole(
+    return is_present(path) and read_consistently(
         path, lambda place: (place / CONFIG).exists() and _is_lmkits(place)
     )
 
@@ -99,4 +99,6 @@ def load_tokenizer(name: str) -> Tokenizer:
     found = _locate(name)
     if isinstance(found, HfFiles):
         return import_tokenizer(found)
-    return open_bundle(name).tokenizer if found.is_file() else read_whole(found, Tokenizer.load)
+    return (
+        open_bundle(name).tokenizer if found.is_file() else read_consistently(found, Tokenizer.load)
+    )

@@ -12,9 +12,9 @@ from torch import Tensor
 from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.tensor_files import open_tensors, save_tensors
 from lmkit.errors import LmkitError
-from lmkit.io.files import read_versioned, read_whole, write_json
+from lmkit.io.files import read_consistently, read_versioned, write_json
 from lmkit.models.adapters import join_adapter, split_off_adapter
-from lmkit.models.building import checked_config, family_of, skeleton
+from lmkit.models.building import checked_config, family_of, meta_model
 from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.heads import has_head
 from lmkit.nn.config import ModelConfig
@@ -44,7 +44,7 @@ def save_model_folder(
 
 def open_model_folder(folder: Path, load_base: Callable[[str], Bundle] | None = None) -> Bundle:
     """Opens a checkpoint. `load_base` is for a LoRA folder that has only its adapter."""
-    saved, tokenizer, files = read_whole(folder, _opened)
+    saved, tokenizer, files = read_consistently(folder, _opened)
     try:
         config = checked_config(saved["model"])
         metadata = _checked_metadata(upgrades.upgrade_metadata(saved["purpose"], config), config)
@@ -96,7 +96,7 @@ def assemble_bundle(
     origin: str,
 ) -> Bundle:
     """Builds a model around weights that must fit it exactly. They are read by `read_weights`."""
-    model = skeleton(config, metadata.heads)
+    model = meta_model(config, metadata.heads)
     wanted = model.state_dict(keep_vars=True)
     for problem, names in (
         ("lacks", [name for name in wanted if name not in weights]),

@@ -47,7 +47,7 @@ def _data_source(folder: str | PathLike[str] | None, flags: Flags) -> DataFolder
     for name in ("model", "teacher"):
         if name in flags and flags.get("stage") != 1:
             refuse(given(flags, VocabularyOptions), f"a --{name}, which has its own tokenizer")
-    raw = RawData.named_by(flags, flags.get("task"), None, ("train", "valid"))
+    raw = RawData.from_flags(flags, flags.get("task"), None, ("train", "valid"))
     if "train" not in raw.splits:
         raise LmkitError("name the training files with --train or --trainpref")
     return raw

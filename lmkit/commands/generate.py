@@ -26,7 +26,7 @@ from lmkit.io.readers.windows import in_windows
 from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.forms import as_json
 from lmkit.io.writers.kept import KeptColumns
-from lmkit.io.writers.options import SharedOptions
+from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
@@ -40,7 +40,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class GenerateOptions(LongSourceOptions, SharedOptions):
+class GenerateOptions(LongSourceOptions, DistributedStreamOptions):
     """Input and output"""
 
     gen_subset: str = option(

@@ -14,7 +14,7 @@ from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.io.readers.datasets import DATASETS
 from lmkit.kernels.cpu import native
-from lmkit.models.building import family_of, skeleton
+from lmkit.models.building import family_of, meta_model
 from lmkit.models.draft import Draft
 from lmkit.models.family import Family
 from lmkit.models.languages import LanguageOptions
@@ -95,7 +95,7 @@ def _list_names(report: Report) -> None:
     rows: dict[str, object] = {}
     for name, architecture in architectures.entries().items():
         config = architecture.config
-        size = sum(weight.numel() for weight in skeleton(config, {}).parameters())
+        size = sum(weight.numel() for weight in meta_model(config, {}).parameters())
         layers = "+".join(str(n) for n in (config.layers, config.decoder_layers) if n)
         rows[name] = f"{layers:>5} layers, width {config.width:>4}, {size:>11,} parameters"
     report.heading("Model families, and the Hugging Face types that they load")
@@ -161,7 +161,7 @@ def _show_data(report: Report, data: DataFolder, flags: Flags) -> None:
     if name not in trainable_tasks() or type(tasks[name].schema) is not type(schema_of(data.task)):
         raise LmkitError(f"{data.path} was made for --task {data.task}, not {name}")
     if known := bundle.languages:
-        bundle.reconfigure(**LanguageOptions().among(known, data.languages))
+        bundle.reconfigure(**LanguageOptions().codes(known, data.languages))
     kind = tasks[name]
     flags = parse_flags(flags, [ExampleOptions, kind.Options], f"the examples of --task {name}")
     task = kind(resolve(kind.Options, kind.default_options(bundle), flags), bundle)

@@ -17,7 +17,7 @@ from lmkit.io.readers.lines import STDIN, as_cell
 from lmkit.io.readers.windows import in_windows
 from lmkit.io.writers.forms import as_json, csv_lines, flat
 from lmkit.io.writers.kept import KeptColumns
-from lmkit.io.writers.options import SharedOptions
+from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.shared import shared_output
 from lmkit.options import given, names, option, parse_flags, refuse, resolve
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
@@ -30,7 +30,7 @@ from lmkit.tasks.common.cut_notices import CutTally, report_cut_tally, tallying_
 
 
 @dataclass(frozen=True)
-class PredictOptions(SharedOptions):
+class PredictOptions(DistributedStreamOptions):
     """Input and output"""
 
     task: str | None = option(

@@ -61,7 +61,7 @@ def preprocess(**options: Any) -> Path:
     """Takes the options of `lmkit preprocess`, and returns the data folder."""
     flags = parse_flags(options, option_groups(), "preprocess")
     own, vocabulary = resolve(PreprocessOptions, flags), resolve(VocabularyOptions, flags)
-    raw = RawData.named_by(flags, own.task, TEXT)
+    raw = RawData.from_flags(flags, own.task, TEXT)
     if raw.stage and not own.tokenizer:
         raise LmkitError("--stage needs the model that will be trained, as --tokenizer")
     if own.tokenizer and raw.stage != 1:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lmkit.checkpoints.loading import open_data
-from lmkit.data.mixture import Mixture, weights_in
+from lmkit.data.mixture import Mixture, parse_mixture
 from lmkit.options import parse_flags
 from lmkit.training.config import TrainConfig, training_groups
 from lmkit.training.run import train
@@ -19,6 +19,6 @@ def option_groups() -> list[type]:
 def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Path:
     """Takes a data folder and the options of `lmkit pretrain`, and returns the save folder."""
     config = TrainConfig.of(parse_flags(options, option_groups(), "pretrain"), pretraining=True)
-    weights = weights_in(fspath(data)) if data else None
+    weights = parse_mixture(fspath(data)) if data else None
     opened = partial(open_data, languages=config.languages)
     return train(config, Mixture(weights, opened) if weights else opened(data))

@@ -17,7 +17,7 @@ class BatchSize:
     examples: int | None
     tokens: int | None
     count: int = 1
-    fitting_tokens: int | None = None
+    micro_batch_tokens: int | None = None
     """If set, the update is divided afresh into micro-batches of about this size."""
 
     def typical_tokens(self, sizes: Sizes) -> float:
@@ -71,11 +71,11 @@ class Epoch:
         """The micro-batches of the update that starts after `position` examples."""
         remaining = _batches(self._sizes, self._order, self._limits, position)
         batches = list(islice(remaining, self._limits.count))
-        if self._limits.fitting_tokens is None:
+        if self._limits.micro_batch_tokens is None:
             return batches
         examples = np.concatenate(batches)
         totals = self._sizes[examples].cumsum()
-        parts = workers * math.ceil(totals[-1] / self._limits.fitting_tokens / workers)
+        parts = workers * math.ceil(totals[-1] / self._limits.micro_batch_tokens / workers)
         cuts = totals.searchsorted(totals[-1] * np.arange(1, parts) / parts, "right")
         return [part for part in np.split(examples, cuts) if len(part)]
 

@@ -48,7 +48,7 @@ def _sparse_matrix(indices: np.ndarray, values: np.ndarray, shape: tuple[int, in
 def _sample(sources: Ragged, targets: Ragged) -> tuple[Ragged, Ragged]:
     pairs = np.random.default_rng(0).choice(len(sources), min(len(sources), _MOST_PAIRS), False)
     pairs = pairs[np.cumsum(sources.lengths_at(pairs) * targets.lengths_at(pairs)) <= _MOST_LINKS]
-    return sources.picked(pairs), targets.picked(pairs)
+    return sources.select(pairs), targets.select(pairs)
 
 
 def _links(sources: Ragged, targets: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -80,7 +80,7 @@ class Examples:
 
         return self.build(index, make_rng)
 
-    def picked(self, indices: np.ndarray) -> "Examples":
+    def select(self, indices: np.ndarray) -> "Examples":
         """These examples alone, each as often as it is listed."""
         return replace(
             self, sizes=self.sizes[indices], build=lambda i, rng: self.build(indices[i], rng)

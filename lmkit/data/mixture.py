@@ -17,7 +17,7 @@ from lmkit.errors import LmkitError
 _CYCLE, _SAMPLED = 1 << 16, 4096
 
 
-def weights_in(name: str) -> dict[str, float] | None:
+def parse_mixture(name: str) -> dict[str, float] | None:
     """For `A:0.7,B:0.3`, each folder's fraction. None for a name that is one folder's."""
     if Path(name).exists() or not re.search(r",|:[^/\\]*$", name):
         return None

@@ -76,11 +76,11 @@ class Ragged:
         """How often each id below `size` is among the `sampled_values`."""
         return np.bincount(self.sampled_values(), minlength=size)
 
-    def picked(self, indices: np.ndarray) -> Self:
+    def select(self, indices: np.ndarray) -> Self:
         return self.of([self[index] for index in indices], np.int64)
 
     def shuffled(self) -> Self:
-        return self.picked(derangement(len(self)))
+        return self.select(derangement(len(self)))
 
     def text(self, index: int) -> str:
         return self.values[self.offsets[index] : self.offsets[index + 1]].tobytes().decode()

@@ -36,7 +36,7 @@ def is_present(folder: Path) -> bool:
     return folder.exists() or hidden_sibling(folder, "previous").exists() or folder.exists()
 
 
-def read_whole(folder: Path, read: Callable[[Path], T]) -> T:
+def read_consistently(folder: Path, read: Callable[[Path], T]) -> T:
     """Open a folder's files with `read`, and again if the folder was replaced meanwhile."""
 
     def version() -> tuple[Path, int, int] | None:

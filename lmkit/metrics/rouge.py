@@ -50,6 +50,8 @@ class _Words:
 
 @register_metric("rouge")
 class Rouge(Metric):
+    """ROUGE-1, ROUGE-2, ROUGE-L and ROUGE-Lsum, as F1."""
+
     Options = RougeOptions
     keys = ("rouge1", "rouge2", "rougeL", "rougeLsum")
 

@@ -44,7 +44,7 @@ class _NoInitialisation(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
+def meta_model(config: ModelConfig, heads: Mapping[str, int]) -> Model:
     """A model whose parameters have shapes but take no memory."""
     family = family_of(config)
     with torch.device("meta"), _NoInitialisation():
@@ -59,7 +59,7 @@ def skeleton(config: ModelConfig, heads: Mapping[str, int]) -> Model:
 def model_from_weights(
     weights: Mapping[str, Tensor], config: ModelConfig, heads: Mapping[str, int]
 ) -> Model:
-    model = skeleton(config, heads).eval()
+    model = meta_model(config, heads).eval()
     model.load_state_dict(weights, assign=True)
     return model
 

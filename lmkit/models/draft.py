@@ -14,8 +14,8 @@ from lmkit.models.building import (
     checked_config,
     family_of,
     initialise,
+    meta_model,
     model_from_weights,
-    skeleton,
 )
 from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.heads import make_head
@@ -44,7 +44,7 @@ class Draft(Bundle):
     @classmethod
     def new(cls, config: ModelConfig, tokenizer: Tokenizer) -> Self:
         sizes = {"vocab_size": len(tokenizer), "source_vocab_size": len(tokenizer.source or ())}
-        model = skeleton(checked_config(asdict(config) | sizes), {})
+        model = meta_model(checked_config(asdict(config) | sizes), {})
         initialise(model, family_of(config))
         return cls(model, tokenizer, Metadata())
 
@@ -60,7 +60,7 @@ class Draft(Bundle):
         """Add an embedding and layers for the source vocabulary that the tokenizer was given."""
         size = len(self.tokenizer.for_sources)
         config = replace(self.config, source_vocab_size=size, source_layers=layers)
-        encoder = skeleton(config, {}).get_submodule("source")
+        encoder = meta_model(config, {}).get_submodule("source")
         initialise(encoder, self.family)
         self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
 
@@ -89,7 +89,7 @@ class Draft(Bundle):
         self.metadata.base = base
         (config := options.apply(self.config)).check()
         weights = self.model.state_dict()
-        for path, layer in adapted_layers(skeleton(config, {})).items():
+        for path, layer in adapted_layers(meta_model(config, {})).items():
             weights |= {f"{path}.{name}": weight for name, weight in layer.fresh_adapters().items()}
         self._rebuild(config, weights)
 

@@ -13,7 +13,7 @@ class LanguageOptions:
     source_lang: str | None = option(None, "The language to read.", aliases=("-s",))
     target_lang: str | None = option(None, "The language to write.", aliases=("-t",))
 
-    def among(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
+    def codes(self, known: list[str], usual: dict[str, str] | None = None) -> dict[str, str]:
         """The chosen languages as `known` spells them: `de` is `de_DE`. `usual` ones fill gaps."""
         if not known:
             refuse([name for name, x in asdict(self).items() if x], "a model with no languages")

@@ -87,7 +87,7 @@ class Generation:
         if not (inputs and isinstance(inputs[0], str)):
             return [np.array(ids, np.int64) for ids in inputs]
         task = self._task
-        task.tokenizer.for_sources.note_spelled_roles(inputs)
+        task.tokenizer.for_sources.warn_of_special_tokens(inputs)
         return task.encode_inputs(inputs if task.continues else [text.strip() for text in inputs])
 
     def _text_of(self, prompt: Sequence, hypothesis: Hypothesis) -> str:
@@ -124,7 +124,7 @@ def _model_settings(bundle: Bundle, languages: LanguageOptions) -> dict[str, Any
     tokenizer = bundle.tokenizer
     tokens = {"pad_token": tokenizer.ids.get("pad"), "unknown_token": tokenizer.ids.get("unk")}
     settings: dict[str, Any] = bundle.metadata.generation | tokens
-    chosen = languages.among(bundle.languages)
+    chosen = languages.codes(bundle.languages)
     settings["source_language"] = chosen.get("source_lang")
     if "target_lang" in chosen:
         settings |= bundle.family_in(**chosen).opening_tokens(tokenizer)

@@ -14,9 +14,9 @@ from lmkit.io.files import (
     claimed,
     explaining_os_errors,
     is_present,
+    read_consistently,
     read_json,
     read_versioned,
-    read_whole,
     replacing,
     write_json,
 )
@@ -64,7 +64,9 @@ def open_index(folder: Path) -> Index | None:
     """It takes no lock and writes nothing, so any number of processes may read one index."""
     if not is_present(folder):
         return None
-    return read_whole(folder, lambda place: Index(place) if (place / MANIFEST).exists() else None)
+    return read_consistently(
+        folder, lambda place: Index(place) if (place / MANIFEST).exists() else None
+    )
 
 
 def write_index(

@@ -38,7 +38,7 @@ class RawData:
     valid_fraction: float | None = None
 
     @classmethod
-    def named_by(
+    def from_flags(
         cls, flags: Flags, task: str | None, usual: str | None, fetched: tuple[str, ...] = SPLITS
     ) -> "RawData":
         """Find the files and the task from flags. `fetched` are the splits to take from the hub."""

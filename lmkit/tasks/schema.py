@@ -37,7 +37,7 @@ class Schema:
 
     def encode_inputs(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
         """`encode` for a prediction's inputs, with a notice if any spells out a special token."""
-        tokenizer.note_spelled_roles(text for each in records for text in self.texts(each))
+        tokenizer.warn_of_special_tokens(text for each in records for text in self.texts(each))
         return self.encode(records, tokenizer)
 
     def characters_read(self, records: list[Any]) -> int:

@@ -101,7 +101,7 @@ class Tokenizer:
         first, *rest = self.encode([*(part.rstrip() for part in before), last])
         return [*first, *(token for part in rest for token in (self["mask"], *part))]
 
-    def note_spelled_roles(self, texts: Iterable[str]) -> None:
+    def warn_of_special_tokens(self, texts: Iterable[str]) -> None:
         """Warns if a text spells a special token, which transformers would read as that token."""
         spellings = {self.roles[role] for role in self.roles.keys() - {"mask", "unk"}}
         if found := next((each for text in texts for each in spellings if each in text), None):

@@ -22,10 +22,10 @@ def tokens_that_fit(model: Model, longest: int, placement: Placement, scale: Sca
 def memory_advice(settings: Settings, workers: int) -> str:
     """Options that need less memory and leave the size of an update as it is."""
     batch, remedies = settings.batch, []
-    if batch.fitting_tokens:
+    if batch.micro_batch_tokens:
         limits = {"--total-batch-size": batch.examples, "--total-tokens": batch.tokens}
         total = " ".join(f"{name} {size * batch.count}" for name, size in limits.items() if size)
-        remedies.append(f"{total} --max-tokens {max(batch.fitting_tokens // 2, 1)}")
+        remedies.append(f"{total} --max-tokens {max(batch.micro_batch_tokens // 2, 1)}")
     elif batch.examples != 1:
         size = batch.examples or 2
         parts = next(divisor for divisor in range(2, size + 1) if size % divisor == 0)

@@ -193,7 +193,7 @@ class Run:
         draft = Draft.of(bundle) if bundle else Draft.new(sizes, data.tokenizer)
         # Otherwise -s and -t have named files, and mean nothing to the model.
         if draft.languages or not (is_raw or isinstance(data, FairseqData)):
-            draft.reconfigure(**config.languages.among(draft.languages, data.languages))
+            draft.reconfigure(**config.languages.codes(draft.languages, data.languages))
         if draft.languages:
             source, target = (getattr(draft.config, name) for name in names(LanguageOptions))
             self._identify({"source_lang": source, "target_lang": target})

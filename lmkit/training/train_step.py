@@ -102,7 +102,7 @@ class TrainStep:
     def losses(self, examples: Examples, stop: StopRequest) -> dict[str, float]:
         """Every example counts once, with the same noise each time."""
         batch = self._settings.batch
-        limits = BatchSize(None, batch.fitting_tokens) if batch.fitting_tokens else batch
+        limits = BatchSize(None, batch.micro_batch_tokens) if batch.micro_batch_tokens else batch
         module = self._parallel.module if self.sharded else self._objective
         self._objective.eval()
         sums, counts = self._no_sums(), np.zeros(len(self.terms))

@@ -108,7 +108,7 @@ def test_an_epoch_uses_each_example_once_within_the_limits(limits):
     assert sorted(np.concatenate(batches)) == list(range(301))
     assert max(map(len, batches)) <= (limits.examples or 301)
     assert max(sizes[batch].sum() for batch in batches) <= (
-        limits.tokens or 60 + (limits.fitting_tokens or 1000)
+        limits.tokens or 60 + (limits.micro_batch_tokens or 1000)
     )
     assert len(updates) == count_updates(sizes, limits, 1, 1)
     assert Epoch(sizes, limits, 1, 2).update_at(0, 2)[0].tolist() != batches[0].tolist()

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from lmkit.checkpoints.loading import load_bundle
-from lmkit.models.building import family_of, skeleton
+from lmkit.models.building import family_of, meta_model
 from lmkit.registry import architectures
 
 PUBLISHED = {
@@ -22,7 +22,7 @@ PUBLISHED = {
 def test_parameter_counts_are_the_papers(name):
     config = architectures[name].config
     heads = {"vocabulary": 0} | ({"sentence": 2} if config.family == "bert" else {})
-    counts = [sum(w.numel() for w in skeleton(config, each).parameters()) for each in ({}, heads)]
+    counts = [sum(w.numel() for w in meta_model(config, each).parameters()) for each in ({}, heads)]
     assert tuple(counts) == PUBLISHED[name]
 
 
@@ -39,7 +39,7 @@ def test_parameter_counts_are_the_papers(name):
 )
 def test_successors_have_their_papers_counts_and_exactly_transformers(name, millions):
     config = architectures[name].config
-    ours = sum(weight.numel() for weight in skeleton(config, {}).parameters())
+    ours = sum(weight.numel() for weight in meta_model(config, {}).parameters())
     # DeBERTa v3's paper rounds the blocks and the token table apart.
     assert ours / 1e6 == pytest.approx(millions, abs=1 if "deberta" in name else 0.5)
     (layout,) = family_of(config).hf_layouts
@@ -78,6 +78,6 @@ def test_translation_baselines_have_only_blocks_and_a_token_table(name, width, h
     blocks = 12 * (12 * width**2 + 13 * width) + 6 * (4 * width**2 + 6 * width)
     assert (config.heads, config.activation, config.scale_embeddings) == (heads, "relu", True)
     assert (
-        sum(w.numel() for w in skeleton(config, {}).parameters())
+        sum(w.numel() for w in meta_model(config, {}).parameters())
         == blocks + config.vocab_size * width
     )

@@ -11,7 +11,7 @@ from lmkit.checkpoints.fairseq.dictionary import find_dictionary, read_symbols
 from lmkit.checkpoints.model_folder import assemble_bundle
 from lmkit.checkpoints.pickles import settings_of, unpickle
 from lmkit.errors import LmkitError
-from lmkit.models.building import checked_config, skeleton
+from lmkit.models.building import checked_config, meta_model
 from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.families.bart import BART_BLOCK, BartLayout
 from lmkit.models.families.roberta import RobertaLayout
@@ -204,7 +204,7 @@ def _renamed(
     weights: dict[str, Tensor], config: ModelConfig, metadata: Metadata
 ) -> dict[str, Tensor]:
     layout = _EncoderDecoderLayout() if config.decoder_layers else _EncoderLayout()
-    sources = {name: layout.names(name) for name in skeleton(config, metadata.heads).state_dict()}
+    sources = {name: layout.names(name) for name in meta_model(config, metadata.heads).state_dict()}
     ours = {name: torch.cat([weights[each] for each in names]) for name, names in sources.items()}
     for name in weights.keys() - {each for names in sources.values() for each in names}:
         is_copy = name in _TIED and torch.equal(weights[name], ours["embedding.weight"])

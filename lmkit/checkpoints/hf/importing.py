@@ -27,7 +27,7 @@ from lmkit.checkpoints.hf.tokenizer import (
 from lmkit.checkpoints.model_folder import assemble_bundle
 from lmkit.checkpoints.tensor_files import LazyTensors
 from lmkit.errors import LmkitError
-from lmkit.models.building import checked_config, family_of, initialise, skeleton
+from lmkit.models.building import checked_config, family_of, initialise, meta_model
 from lmkit.models.bundle import Bundle, Metadata
 from lmkit.models.family import Family
 from lmkit.models.hf_layout import HfLayout, hf_layouts, require_settings
@@ -67,9 +67,9 @@ def import_bundle(files: HfFiles) -> Bundle:
         metadata.heads |= {
             name: outputs
             for name, outputs in {"vocabulary": 0, "sentence": 2}.items()
-            if theirs.has_all(f"heads.{name}.", skeleton(config, {name: outputs}))
+            if theirs.has_all(f"heads.{name}.", meta_model(config, {name: outputs}))
         }
-    weights = theirs.state_dict(skeleton(config, metadata.heads), projection)
+    weights = theirs.state_dict(meta_model(config, metadata.heads), projection)
     reads_pairs = metadata.heads.keys() & {"classifier", "span"}
     if reads_pairs and _SEGMENTS in weights and not marks_second_text(files):
         # It was tuned with the first segment's vector at every token.

@@ -38,7 +38,7 @@ class StreamOptions:
 
 
 @dataclass(frozen=True)
-class SharedOptions(StreamOptions):
+class DistributedStreamOptions(StreamOptions):
     """Input and output"""
 
     distributed: bool | None = option(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lmkit.errors import LmkitError
-from lmkit.io.writers.options import SharedOptions
+from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.output import ResultFile
 from lmkit.runtime.devices import DeviceOptions, note_idle_cards, place
 from lmkit.runtime.distributed import Workers, join_workers
@@ -17,7 +17,7 @@ from lmkit.runtime.distributed import Workers, join_workers
 def shared_output(
     command: str,
     device: DeviceOptions,
-    options: SharedOptions,
+    options: DistributedStreamOptions,
     form: str,
     inputs: list[Path],
     folders: list[Path],

@@ -111,7 +111,7 @@ class SequenceLevelTask(Task):
         examples = self.inputs(columns)
         limit = engine.forward_queue.limits.tokens or engine.placement.traits.tokens_per_pass
         is_long = (examples.sizes > limit) & self._in_windows
-        short = examples.picked(np.flatnonzero(~is_long)) if is_long.any() else examples
+        short = examples.select(np.flatnonzero(~is_long)) if is_long.any() else examples
         found = iter(
             engine.outputs(
                 short, lambda model, *x: finish(model.heads["classifier"](self._pooled(model, *x)))

@@ -264,7 +264,7 @@ class Seq2seq(GenerativeTask):
             ),
         )
         ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
-        return examples.picked(_mixed(made, ratio)) if ratio and np.any(made) else examples
+        return examples.select(_mixed(made, ratio)) if ratio and np.any(made) else examples
 
     def prompts(self, inputs: list[np.ndarray], config: GenerationConfig) -> Prompts:
         (limit, _), around = self._limits(), self._source_template(config.source_language)

@@ -235,7 +235,7 @@ class Tagging(Task):
         return self._tagged(columns, engine, [None] * len(columns["words"]))
 
     def predict_records(self, records: list[Tagged], engine: Engine) -> list[Prediction]:
-        self.tokenizer.note_spelled_roles(" ".join(each.words) for each in records)
+        self.tokenizer.warn_of_special_tokens(" ".join(each.words) for each in records)
         columns = self.schema.encode(records, self.tokenizer, "" if self.state.bare_words else " ")
         return self._tagged(columns, engine, [record.text for record in records])
 
