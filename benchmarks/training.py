@@ -76,8 +76,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
     from lmkit.checkpoints.loading import load_bundle
     from lmkit.data.sizes import order_of
     from lmkit.data.store import DataFolder
-    from lmkit.runtime.devices import Placement
-    from lmkit.runtime.gauges import peak_gigabytes, peak_rate
+    from lmkit.runtime.devices import Placement, peak_gigabytes, peak_rate
     from lmkit.tasks.base import task_of
     from lmkit.training.speed import FlopCounter
 

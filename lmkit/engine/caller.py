@@ -1,26 +1,12 @@
 """How a caller waits for an engine's work. The server and validation each have their own way."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from lmkit.data.examples import Examples
+from lmkit.generation.queue import Queue
 
 T = TypeVar("T")
-
-
-class Queue(Protocol):
-    """A model's `ForwardQueue` or its `Scheduler`. Neither has a thread: someone advances it."""
-
-    def submit(self, *jobs: Any) -> None: ...
-
-    def advance(self) -> int:
-        """Runs one batch, and returns its size."""
-
-    @property
-    def is_idle(self) -> bool: ...
-
-    @property
-    def length(self) -> int: ...
 
 
 class Caller:

@@ -1,19 +1,17 @@
 """The queue of a model's forward passes. Small batches of several callers share one pass."""
 
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lmkit.data.batching import BatchSize
 from lmkit.data.examples import Batch, Example, Examples
 from lmkit.errors import not_numbers
-from lmkit.generation.requests import Job
+from lmkit.generation.queue import Job, Queue
 from lmkit.models.model import Model
 from lmkit.progress import log
 from lmkit.runtime.devices import Placement, in_fp32, to_host
@@ -21,8 +19,6 @@ from lmkit.runtime.memory import is_out_of_memory
 
 Read = Callable[[Model, Tensor, Batch], Iterable[Tensor]]
 """Makes a tensor for each of a batch's examples from the model's hidden states."""
-
-_LOCK_TIMEOUT = 0.01
 
 
 class ForwardJob(Job):
@@ -40,39 +36,29 @@ class ForwardJob(Job):
         self.outputs: list[np.ndarray] = []
 
 
-class ForwardQueue:
-    """Runs forward jobs in turn. Whoever waits for a result runs the next pass for everyone."""
+class ForwardQueue(Queue):
+    """The queue of forward jobs. Each turn makes one pass through the model."""
 
     def __init__(self, models: list[Model], placement: Placement, limits: BatchSize) -> None:
+        super().__init__()
         self._models, self._placement, self.limits = models, placement, limits
         self._waiting: deque[ForwardJob] = deque()
-        self._turn = threading.Lock()
 
     def submit(self, *jobs: ForwardJob) -> None:
         self._waiting.extend(jobs)
 
     @property
-    def is_idle(self) -> bool:
-        return not self._waiting
-
-    @property
     def length(self) -> int:
         return sum(len(job.examples) for job in self._waiting.copy())
 
-    def advance(self) -> int:
-        """Makes one pass, unless another thread does, and returns the number of examples in it."""
-        if not self._turn.acquire(timeout=_LOCK_TIMEOUT):
-            return 0
-        try:
-            jobs = self._next_jobs()
-            if len(jobs) < 2 or not self._run_together(jobs):
-                for job in jobs:
-                    self._run_alone(job)
-            while self._waiting and self._waiting[0].is_done:
-                self._waiting.popleft()
-            return sum(len(job.examples) for job in jobs)
-        finally:
-            self._turn.release()
+    def _run_batch(self) -> int:
+        jobs = self._next_jobs()
+        if len(jobs) < 2 or not self._run_together(jobs):
+            for job in jobs:
+                self._run_alone(job)
+        while self._waiting and self._waiting[0].is_done:
+            self._waiting.popleft()
+        return sum(len(job.examples) for job in jobs)
 
     def _next_jobs(self) -> list[ForwardJob]:
         """The oldest job, and each later one that still fits in its pass."""
@@ -113,7 +99,6 @@ class ForwardQueue:
         parts = (examples[:half], examples[half:])
         return [each for part in parts for each in self._forward_or_split(job, part)]
 
-    @torch.no_grad()
     def _forward(self, jobs: list[ForwardJob], parts: list[list[Example]]) -> list[np.ndarray]:
         """The outputs for these examples of each job, end to end, averaged over the models."""
         device, sparse = self._placement.device, all(job.sparse for job in jobs)

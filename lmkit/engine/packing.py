@@ -13,7 +13,7 @@ from lmkit.kernels.cpu.packed_linear import (
     pack_linear_layers,
     packed_linear,
 )
-from lmkit.kernels.logits import Logits
+from lmkit.kernels.logits import for_matmul, fp32_matmul
 from lmkit.models.model import Model
 from lmkit.nn.block import FeedForward
 from lmkit.runtime.devices import Placement
@@ -77,7 +77,12 @@ def _packed_embedding(model: Model, int8: bool) -> nn.Module | None:
 def logits_of(
     model: Model, placement: Placement, packed: nn.Module | None = None
 ) -> Callable[[Tensor], Tensor]:
+    """A model's output layer, made ready once for all the steps of generation."""
     head = model.vocabulary_head
-    with placement.autocast():
-        matmul = packed or Logits(model.output_embedding, head.bias)
-    return lambda states: matmul(head.transform(states).float())
+    if packed:
+        return lambda states: packed(head.transform(states).float())
+    embedding = model.output_embedding.detach()
+    if not placement.is_host:  # A CPU would widen a narrow copy again at every step.
+        with placement.autocast():
+            embedding = for_matmul(embedding)
+    return lambda states: fp32_matmul(head.transform(states).float(), embedding, head.bias)

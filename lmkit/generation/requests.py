@@ -11,6 +11,7 @@ from lmkit.data.examples import Sequence
 from lmkit.errors import not_numbers
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import NO_TOKEN
+from lmkit.generation.queue import Job
 
 _NEVER = -np.inf
 _TICKETS = itertools.count(1)
@@ -48,29 +49,6 @@ class _Ending(NamedTuple):
     score: float
     path: Path
     cut: bool
-
-
-class Job:
-    """Work in a queue. Any thread may read or cancel it; only its queue changes anything else."""
-
-    is_done = False
-    error: Exception | None = None
-
-    def cancel(self) -> None:
-        self.is_done = True
-
-    def fail(self, error: Exception) -> None:
-        self.error, self.is_done = error, True
-
-    def raise_any_error(self) -> None:
-        if self.error:
-            raise self._taken_error()
-
-    def _taken_error(self) -> Exception:
-        """Once raised it refers to the job, and the two would keep a model's memory alive."""
-        error, self.error = self.error, None
-        assert error
-        return error
 
 
 class Request(Job):

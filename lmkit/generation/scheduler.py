@@ -1,15 +1,13 @@
 """Continuous batching: requests join as others finish, within limits on beams and memory."""
 
 import heapq
-import threading
 import traceback
 from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 
-import torch
-
+from lmkit.generation.queue import Queue
 from lmkit.generation.requests import Request
 from lmkit.generation.running_batch import RunningBatch
 from lmkit.progress import log
@@ -19,7 +17,6 @@ from lmkit.runtime.memory import is_out_of_memory
 _USUAL_STEPS = 32
 _WORTH_A_PASS = 1 / 4
 """Of the running requests: fewer newcomers wait for company, unless they fill a pass."""
-_LOCK_TIMEOUT = 0.01
 
 
 @dataclass(frozen=True)
@@ -32,16 +29,16 @@ class Capacity:
     entries: int
 
 
-class Scheduler:
-    """The queue of generation. It has no thread: whoever waits for a result takes the steps."""
+class Scheduler(Queue):
+    """The queue of generation. Each turn lets requests leave and join, and takes a few steps."""
 
     def __init__(self, batch: RunningBatch, placement: Placement, capacity: Capacity) -> None:
+        super().__init__()
         self._batch, self._placement, self._capacity = batch, placement, capacity
         self._waiting: deque[Request] = deque()
         self._running: list[Request] = []
         """Oldest first."""
         self._arrived: deque[tuple[Request, ...]] = deque()
-        self._turn = threading.Lock()
         self._most_requests, self._usual_steps = capacity.requests, _USUAL_STEPS
 
     def submit(self, *requests: Request) -> None:
@@ -54,25 +51,11 @@ class Scheduler:
 
     @property
     def length(self) -> int:
-        """Of the queue: the requests that have yet to run."""
         return len(self._waiting) + sum(map(len, self._arrived.copy()))
 
-    def advance(self) -> int:
-        """Lets requests leave and join, and takes a few steps, unless another thread does.
-
-        Returns how many requests took them.
-        """
-        if not self._turn.acquire(timeout=_LOCK_TIMEOUT):
-            return 0
+    def _run_batch(self) -> int:
         try:
-            with torch.no_grad(), self._placement.selected():
-                return self._try_a_turn()
-        finally:
-            self._turn.release()
-
-    def _try_a_turn(self) -> int:
-        try:
-            with self._placement.autocast(for_cuda_graphs=True):
+            with self._placement.selected(), self._placement.autocast(for_cuda_graphs=True):
                 return self._take_turn()
         except BaseException as error:
             suspects, self._running = self._running, []

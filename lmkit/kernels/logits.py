@@ -4,7 +4,7 @@ GPT-2's lie near -100, where bf16 steps by 0.5, so rounding them changes which t
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmkit.kernels.linear import linear
 from lmkit.kernels.self_check import agrees
@@ -43,16 +43,3 @@ def fp32_matmul(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         else:
             y = linear(x.float(), weight.float())
         return y if bias is None else y + bias
-
-
-class Logits(nn.Module):
-    """The output layer for generation, with its embedding made ready once for all steps."""
-
-    def __init__(self, embedding: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        # A CPU would widen a narrow table again at every step.
-        self._embedding = embedding.detach() if embedding.is_cpu else for_matmul(embedding.detach())
-        self._bias = None if bias is None else bias.detach()
-
-    def forward(self, states: Tensor) -> Tensor:
-        return fp32_matmul(states, self._embedding, self._bias)

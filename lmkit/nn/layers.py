@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from lmkit.kernels.linear import Linear
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.norms import LayerNorm
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "gelu": nn.GELU,
@@ -15,6 +15,20 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
     "silu": nn.SiLU,
 }
+
+
+class LayerNorm(nn.LayerNorm):
+    """In the states' precision, as is `RmsNorm`, also where FSDP2 has gathered narrower weights."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight.to(input.dtype)
+        bias = None if self.bias is None else self.bias.to(input.dtype)
+        return torch.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
+
+
+class RmsNorm(nn.RMSNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.rms_norm(input, self.normalized_shape, self.weight.to(input.dtype), self.eps)
 
 
 class Layers:

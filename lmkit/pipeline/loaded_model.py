@@ -110,7 +110,7 @@ class LoadedModel:
 
     def encode(self, texts: str | Iterable[str], **options: Any) -> np.ndarray:
         """The texts' embeddings, as the rows of a float32 array. One text gives one vector."""
-        found = self.predict(as_text_list(texts, "text"), task="embedding", **options)
+        found = self.predict(as_text_list(texts, "input"), task="embedding", **options)
         vectors = np.array([each["embedding"] for each in found] or np.zeros((0, 0)), np.float32)
         return vectors if is_several(texts) else vectors[0]
 

@@ -4,6 +4,7 @@ import functools
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -249,3 +250,18 @@ def constant(make: Callable[..., Tensor], device: torch.device, *settings: Hasha
     """Made on the host and sent once, as a step that is replayed can be sent nothing."""
     with torch.inference_mode(False):
         return to_device(make(*settings), device)
+
+
+def peak_rate(placement: Placement, size: int) -> float:
+    """Operations a second in the fastest of a few matmuls of square matrices."""
+    matrix, seconds = torch.ones(size, size, device=placement.device, dtype=placement.dtype), []
+    for _ in range(8):
+        began = time.perf_counter()
+        (matrix @ matrix.T)[0, 0].item()
+        seconds.append(time.perf_counter() - began)
+    return 2 * size**3 / min(seconds)
+
+
+def peak_gigabytes(device: torch.device) -> float:
+    """The most that this process's tensors have held."""
+    return torch.get_device_module(device).max_memory_allocated(device) / 1e9

@@ -16,7 +16,6 @@ import torch.distributed as dist
 from lmkit.errors import LmkitError
 from lmkit.progress import log
 from lmkit.runtime.devices import Placement
-from lmkit.runtime.signals import Abandoned, StopRequest
 
 T = TypeVar("T")
 
@@ -59,17 +58,6 @@ class Workers:
         if self.world_size > 1:
             dist.all_gather_object(values, value, self.cpu_group)
         return values
-
-    def map(self, stop: StopRequest, work: Callable[[Any], T], items: list[Any]) -> list[T]:
-        """Like `map`, with each item done by one worker."""
-        own = items[self.rank :: self.world_size]
-        shards = self.all_gather([work(item) for item in own if not stop.signal])
-        if sum(map(len, shards)) < len(items):
-            raise Abandoned
-        return [
-            shards[number % self.world_size][number // self.world_size]
-            for number in range(len(items))
-        ]
 
     def map_stream(self, work: Callable[[Any], T], items: Iterable[Any]) -> Iterator[tuple[Any, T]]:
         """Each item of a stream that all workers read, with the result that one of them found."""

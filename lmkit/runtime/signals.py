@@ -33,10 +33,6 @@ def catching_signals() -> Iterator[StopRequest]:
         yield request
 
 
-class Abandoned(Exception):
-    """A request to stop has cut a validation short."""
-
-
 @contextmanager
 def handling(
     numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]
@@ -49,3 +45,7 @@ def handling(
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
+
+
+class Abandoned(Exception):
+    """A request to stop has cut a validation short."""

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from lmkit.data.examples import Examples
-from lmkit.engine.caller import Caller, Queue
+from lmkit.engine.caller import Caller
 from lmkit.engine.forward_queue import ForwardJob
 from lmkit.errors import LmkitError
+from lmkit.generation.queue import Queue
 from lmkit.pipeline.loaded_model import LoadedModel
 from lmkit.serving.limits import Limits, require_within
 from lmkit.serving.metrics import Metrics

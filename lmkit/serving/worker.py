@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from lmkit.engine.caller import Queue
-from lmkit.generation.requests import Job
+from lmkit.generation.queue import Job, Queue
 from lmkit.serving.limits import Refusal
 
 HUNG_UP = 499

@@ -200,9 +200,11 @@ class RunFolder:
 
     def keep_latest(self, count: int, update: int) -> None:
         for old in self.kept(update)[:-count]:
-            # Without this file, what a kill leaves of a model is not taken for one.
-            (old / CONFIG).unlink()
-            remove_own(old, CHECKPOINT_FILES)
+            # It is emptied in one step, so that a kill leaves no part of a model.
+            with replacing(old, CHECKPOINT_FILES):
+                pass
+        for path in list(self.path.glob("checkpoint_[0-9]*")):
+            remove_own(path, ())
 
     def saving(self) -> AbstractContextManager[None]:
         kept = ". The previous checkpoint is intact, and the same command resumes from it."

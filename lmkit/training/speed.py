@@ -5,8 +5,7 @@ from torch import nn
 from lmkit.data.examples import Batch
 from lmkit.models.model import EncoderDecoder, Model
 from lmkit.nn.block import CrossAttention
-from lmkit.runtime.devices import Placement
-from lmkit.runtime.gauges import peak_gigabytes, peak_rate
+from lmkit.runtime.devices import Placement, peak_gigabytes, peak_rate
 from lmkit.training.state import State
 
 

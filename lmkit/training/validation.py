@@ -1,7 +1,7 @@
 """What is measured on the validation set, and which figure chooses the best checkpoint."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from lmkit.pipeline.loaded_model import LoadedModel, make_metric
 from lmkit.progress import log
 from lmkit.registry import metrics
 from lmkit.runtime.distributed import Workers
-from lmkit.runtime.signals import StopRequest
+from lmkit.runtime.signals import Abandoned, StopRequest
 from lmkit.tasks.base import Task
 from lmkit.tasks.generative import GenerativeTask
 from lmkit.tasks.pretraining.base import phase_ends
@@ -114,8 +114,12 @@ class AllWorkers(Caller):
     def __init__(self, workers: Workers, stop: StopRequest) -> None:
         self._workers, self._stop = workers, stop
 
-    def map(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        return self._workers.map(self._stop, work, items)
+    def map(self, work: Callable[[Any], Any], items: list[Any]) -> Iterator[Any]:
+        results = self._workers.map_stream(lambda x: None if self._stop.signal else work(x), items)
+        for _, result in results:
+            if result is None:
+                raise Abandoned
+            yield result
 
 
 def _main_score(metric: type[Metric]) -> str:

@@ -148,9 +148,9 @@ def test_a_newcomer_takes_the_place_of_one_that_ends(folder, monkeypatch):
 
 def test_the_cache_keeps_to_its_budget_and_stays_in_place(folder, monkeypatch):
     setting, growths = Setting(folder, cache_memory=2e-4), counting(monkeypatch, KvCache, "grow")
-    setting.scheduler.complete(setting.drawn(60), lambda count: None)
-    ((decoder, size, _),) = growths
-    assert 1.9e5 < size * decoder.bytes_per_entry <= 2e5
+    setting.engine.generate(setting.drawn(60))
+    ((cache, size, _),) = growths
+    assert 1.9e5 < size * cache.bytes_per_entry <= 2e5
 
 
 def test_an_output_settles_in_pieces_and_cancelling_frees_its_place(folder):
@@ -176,7 +176,7 @@ def test_a_long_list_takes_turns_with_a_later_request(folder):
     *many, late = (setting.request([9], min_len=3, max_len=3) for _ in range(41))
     setting.scheduler.submit(*many)
     setting.scheduler.advance()
-    setting.scheduler.complete([late], lambda count: None)
+    setting.engine.generate([late])
     assert sum(each.is_done for each in many) <= 5
 
 
@@ -185,7 +185,7 @@ def test_a_bad_request_harms_no_other(folder):
     requests, bad = setting.drawn(8), setting.request([9])
     bad.prompt = replace(bad.prompt, ids=np.array([10 * VOCABULARY]))
     setting.scheduler.submit(*requests[:3], bad)
-    setting.scheduler.complete(requests[3:], lambda count: None)
+    setting.engine.generate(requests[3:])
     while not all(each.is_done for each in (*requests, bad)):
         setting.scheduler.advance()
     assert isinstance(bad.error, IndexError)
@@ -201,12 +201,12 @@ def test_a_cache_that_does_not_fit_is_made_smaller(folder, monkeypatch):
     monkeypatch.setattr(
         KvCache, "grow", lambda x, size, top: grow(x, size if size < 100 else 1 << 40, top)
     )
-    (setting := Setting(folder)).scheduler.complete(found := requests(setting), lambda count: None)
+    (setting := Setting(folder)).engine.generate(found := requests(setting))
     for pair in zip(found, expected, strict=True):
         assert_same(*pair, 1e-4)
 
 
-def test_a_source_with_its_own_vocabulary_gives_no_guesses():
+def test_a_source_with_its_own_vocabulary_gives_no_draft_tokens():
     prompt = Sequence(np.array([2]), source=np.array([2, 900, 901]))
     request = Request(prompt, GenerationConfig(), 0, 64)
     assert propose_draft_tokens(request, 5, from_source=True).tolist() == [900, 901]
@@ -219,7 +219,7 @@ def test_an_interruption_leaves_the_scheduler_usable(folder, monkeypatch):
         patch.setattr(
             Request, "advance", lambda *_: signal.default_int_handler(signal.SIGINT, None)
         )
-        setting.scheduler.complete(setting.drawn(9), lambda count: None)
+        setting.engine.generate(setting.drawn(9))
     for found, alone in zip(setting.alone(setting.drawn(4)), expected, strict=True):
         assert_same(found, alone, 1e-4)
     assert not setting.allocator.used
@@ -227,7 +227,9 @@ def test_an_interruption_leaves_the_scheduler_usable(folder, monkeypatch):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("together", [1, 3])
-def test_guesses_save_steps_and_change_nothing(folder, precision, together, kernels, monkeypatch):
+def test_prompt_lookup_saves_steps_and_changes_nothing(
+    folder, precision, together, kernels, monkeypatch
+):
     kernels("native")
     steps, results = counting(monkeypatch, Decoder, "step"), []
     for rows in (1, 6):
@@ -235,7 +237,7 @@ def test_guesses_save_steps_and_change_nothing(folder, precision, together, kern
         setting = Setting(folder, batch_size=together, precision=precision)
         steps.clear()
         for way in ({}, {"no_repeat_ngram": 5}, {"repetition_penalty": 1.01}):
-            setting.scheduler.complete(requests := setting.drawn(8, [way]), lambda count: None)
+            setting.engine.generate(requests := setting.drawn(8, [way]))
             results.append((len(steps), requests))
         assert not setting.allocator.used
     for (plain, expected), (fewer, found) in zip(results[:3], results[3:], strict=True):
@@ -251,7 +253,7 @@ def test_a_caller_that_fills_the_batch_gives_way_to_another(folder):
     expected = (setting := Setting(folder, batch_size=4)).alone(long_ones(setting))
     setting.scheduler.submit(*(requests := long_ones(setting)))
     assert setting.scheduler.advance() == 4
-    setting.scheduler.complete([setting.request([9], max_len=2)], lambda count: None)
+    setting.engine.generate([setting.request([9], max_len=2)])
     assert not any(each.is_done for each in requests)
     while count := setting.scheduler.advance():
         assert count <= 4

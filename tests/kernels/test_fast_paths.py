@@ -10,18 +10,6 @@ from lmkit.kernels.cpu import native, packed_linear
 from lmkit.kernels.dropout import dropout
 from tests.support import assert_agree, leaves, set_cpu_traits
 
-needs_onednn = pytest.mark.skipif(not packed_linear.has_onednn(), reason="this torch has no oneDNN")
-
-
-@needs_onednn
-def test_prepacked_linear(kernels):
-    kernels("torch")
-    model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
-    expected = model(x)
-    packed_linear.pack_linear_layers(model)
-    assert isinstance(model[0], packed_linear.Fp32Linear)
-    torch.testing.assert_close(model(x), expected)
-
 
 @pytest.mark.parametrize("rows", [0, 1, 33, 300])
 def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, monkeypatch):
@@ -40,9 +28,8 @@ def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(rows, monkeypat
     assert torch.equal(quantised(torch.zeros(1, 96))[0], layer.bias)
 
 
-def test_without_onednn_layers_stay_as_they_are(monkeypatch, kernels):
+def test_without_native_kernels_layers_stay_as_they_are(kernels):
     kernels("torch")
-    monkeypatch.setattr(packed_linear, "has_onednn", lambda: False)
     model, x = torch.nn.Sequential(linear.Linear(24, 50)), torch.randn(5, 24)
     packed_linear.pack_linear_layers(model)
     assert torch.equal(model(x), F.linear(x, model[0].weight, model[0].bias))
@@ -83,14 +70,10 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate, build, k
     assert_agree(dropout(x, rate, 2 * x), y.detach() * x + 2 * x, [x])
 
 
-@needs_onednn
-def test_onednn_meets_few_shapes_and_gives_the_same_rows(monkeypatch):
-    layer, shapes = linear.Linear(8, 6), set()
-    packed = packed_linear.Fp32Linear(layer.weight, layer.bias)
-
-    matmul = packed._matmul
-    monkeypatch.setattr(packed, "_matmul", lambda x: shapes.add(x.shape) or matmul(x))
+def test_onednn_meets_few_shapes_and_gives_the_same_rows():
+    shapes = set()
     for rows in [0, 1, 63, *range(1024, 2048, 3)]:
         x = torch.randn(rows, 8)
-        torch.testing.assert_close(packed_linear.GeluInPlace()(packed(x)), F.gelu(layer(x)))
+        doubled = packed_linear._in_few_shapes(lambda x: shapes.add(x.shape) or 2 * x, x)
+        torch.testing.assert_close(packed_linear.GeluInPlace()(doubled), F.gelu(2 * x))
     assert len(shapes) <= 36

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from lmkit.kernels.cuda import flash_attention as flash
-from lmkit.kernels.logits import Logits, fp32_matmul
+from lmkit.kernels.logits import fp32_matmul
 from lmkit.kernels.self_check import agrees
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.progress import log
@@ -19,7 +19,6 @@ def test_logits_far_from_zero_keep_their_differences(dtype):
     expected = F.cross_entropy(states @ table.T, targets, reduction="none")
     with torch.autocast("cpu", dtype):
         assert (vocabulary_loss(states, table, None, targets)[1] - expected).abs().max() < 0.1
-        assert Logits(table, None)(states).dtype == torch.float32
 
 
 def test_a_frequent_tokens_gradient_does_not_overflow_in_fp16():

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lmkit.data.chunks import Stream
-from lmkit.generation.kv_cache import DecodeAttention, PrefillAttention
+from lmkit.generation.kv_cache import DecodeAttention, PrefillAttention, QueryRows
 from lmkit.nn.attention import AttentionRule, PackedAttention
 from lmkit.nn.packed import NEVER_A_KEY, PackedTokens
 from tests.support import assert_agree, leaves
@@ -99,7 +98,7 @@ def test_the_cache_as_beams_branch_and_inputs_leave(rule, build, kernels):
     for step in range(14):
         new, (fresh, free) = torch.randn(len(pasts), 3, 2, 4), free.tensor_split([len(pasts)])
         entries = torch.cat([entries, fresh[:, None]], 1)
-        plan = DecodeAttention(cache, [Stream(entries, entries[:0], fresh)])
+        plan = DecodeAttention(cache, [QueryRows(entries, entries[:0], fresh)])
         ours = plan.attend(0, new.unbind(1), *asked(0, **rule))
         pasts = [torch.cat([past, each[None]]) for past, each in zip(pasts, new, strict=True)]
         expected = [

@@ -20,7 +20,7 @@ PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
 BEFOREHAND = {
     "README.md": [],
     "data.md": [],
-    "pretraining.md": [],
+    "pretraining.md": ["preprocess --train corpus.txt"],
     "finetuning.md": [],
     "prediction.md": ["finetune --task classification --model gpt2 --train new.csv --save-dir clf"],
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],

@@ -28,10 +28,10 @@ from lmkit.training import parallel
 from lmkit_cli.main import main
 
 def as_if_among_many(self, objective, sample, options, workers, start=parallel.Parallel.__init__):
-    start(self, objective, sample, options, replace(workers, count=2))
+    start(self, objective, sample, options, replace(workers, world_size=2))
 
 def with_one(objective, blocks, workers, shard=parallel._shard):
-    shard(objective, blocks, replace(workers, count=1))
+    shard(objective, blocks, replace(workers, world_size=1))
 
 parallel.Parallel.__init__, parallel._shard = as_if_among_many, with_one
 dist.init_process_group(sys.argv[1], store=dist.HashStore(), rank=0, world_size=1)

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lmkit.criteria.cross_entropy import CrossEntropy
 from lmkit.kernels.dropout import dropout
-from lmkit.models.bundle import Bundle
 from lmkit.nn.block import FeedForward
+from lmkit.training import run_folder
 from lmkit.training.optimizer import Optimizer, learning_rate
 from lmkit.training.options import OptimizerOptions
 from lmkit.training.parallel import ModelWithLoss
@@ -361,7 +361,7 @@ def test_training_goes_on_during_a_write_which_holds_its_own_update(corpus, cli,
     )
     command += ("--batch-size 2 --warmup-updates 0 --save-interval 0",)
     cli(*command, "--max-update 2 --save-dir short")
-    update, save, has_gone_on = TrainStep.update, Bundle.save, threading.Event()
+    update, save, has_gone_on = TrainStep.update, run_folder.save_model_folder, threading.Event()
 
     def noting(train_step, wanted, state, dropout):
         figures = update(train_step, wanted, state, dropout)
@@ -374,7 +374,7 @@ def test_training_goes_on_during_a_write_which_holds_its_own_update(corpus, cli,
         save(*given)
 
     monkeypatch.setattr(TrainStep, "update", noting)
-    monkeypatch.setattr(Bundle, "save", late)
+    monkeypatch.setattr(run_folder, "save_model_folder", late)
     cli(*command, "--max-update 3 --save-interval-updates 2 --keep-checkpoints 2")
     torch.testing.assert_close(
         weights_of("checkpoints", "checkpoint_2"), weights_of("short"), rtol=0, atol=0

@@ -44,44 +44,13 @@ class GeluInPlace(nn.Module):
         return x
 
 
-class Fp32Linear(nn.Module):
-    """A linear layer on oneDNN's kernel, for where lmkit's own are missing or slower."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
-        self._bias = None if bias is None else bias.detach().clone()
-        self.then = ("none", "")
-        """An activation and its variant, which is applied while the result is in the cache."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _in_few_shapes(self._matmul, x)
-
-    def _matmul(self, x: Tensor) -> Tensor:
-        name, variant = self.then
-        return torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, name, [], variant)
-
-
-@functools.cache
-def has_onednn() -> bool:
-    """Its kernels are private to torch, and so are probed before use."""
-    x = torch.arange(32.0, device="cpu").view(4, 8)
-    try:
-        return torch.equal(Fp32Linear(x, None)(x), x @ x.T)
-    except _KERNEL_IS_MISSING:
-        return False
-
-
 def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
     """Makes the layer apply the activation too, if its kernel can."""
     name = "gelu" if isinstance(activation, GeluInPlace) else name_of(activation)
     if name and isinstance(layer, NativeLinear):
         layer.activation = name
-    elif name in ("gelu", "gelu-tanh") and isinstance(layer, Fp32Linear):
-        layer.then = ("gelu", "none" if name == "gelu" else "tanh")
-    else:
-        return False
-    return True
+        return True
+    return False
 
 
 def onednn_int8(weight: Tensor, scales: Tensor) -> Matmul:
@@ -153,16 +122,12 @@ def packed_linear(
     """A faster stand-in for a linear layer, if this machine has one."""
     if not (weight.is_cpu and weight.dtype == torch.float32):
         return None
-    # For many rows, oneDNN has kernels for units that lmkit's do not use, such as AMX or Arm's.
+    # For many rows, torch has kernels for units that lmkit's do not use, such as AMX or Arm's.
     build = native.chosen_build()
-    is_own_ground = (
-        few_rows or build == "avx2" or (not safe_levels() if int8 else build != "portable")
-    )
-    if is_own_ground and (kernels := native.library()):
+    torch_is_faster = build != "avx2" and (safe_levels() if int8 else build == "portable")
+    if (few_rows or not torch_is_faster) and (kernels := native.library()):
         return NativeLinear(weight, bias, int8, kernels)
-    if int8:
-        return Int8Linear(weight, bias)
-    return Fp32Linear(weight, bias) if has_onednn() else None
+    return Int8Linear(weight, bias) if int8 else None
 
 
 def pack_linear_layers(model: nn.Module, int8: bool = False, few_rows: bool = False) -> None:

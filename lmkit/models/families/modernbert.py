@@ -14,8 +14,7 @@ from lmkit.models.sizes import Architecture, register_small_sizes, resized
 from lmkit.nn.attention import AttentionRule
 from lmkit.nn.block import FeedForward, RotaryAttention, SelfAttention
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.layers import ACTIVATIONS
-from lmkit.nn.norms import LayerNorm
+from lmkit.nn.layers import ACTIVATIONS, LayerNorm
 from lmkit.nn.positions import Rotations
 from lmkit.options import option
 from lmkit.registry import register_architecture, register_family

@@ -17,7 +17,7 @@ from lmkit.models.model import SingleStack, VocabularyHead
 from lmkit.nn.attention import AttentionRule
 from lmkit.nn.block import CrossAttention, DistanceBiasedAttention, FeedForward, SelfAttention
 from lmkit.nn.config import ModelConfig
-from lmkit.nn.norms import RmsNorm
+from lmkit.nn.layers import RmsNorm
 from lmkit.nn.positions import BucketedDistances
 from lmkit.options import option
 from lmkit.registry import register_family
