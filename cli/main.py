@@ -17,7 +17,7 @@ import typer
 import lmkit
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.plugins import installed_plugins
-from lmkit.runtime.memory import huge_pages, infrequent_gc, is_out_of_memory
+from lmkit.runtime.memory import gc_threshold, huge_pages, is_out_of_memory
 
 from . import display, fairseq_flags
 from .flags import Flag, declared_flags, stored_flags
@@ -164,7 +164,7 @@ def start() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, _interrupt)
     try:
-        with huge_pages(), infrequent_gc():
+        with huge_pages(), gc_threshold():
             main()
     finally:
         try:

@@ -14,9 +14,8 @@ from lmkit.checkpoints.tensor_files import open_tensors, save_tensors
 from lmkit.errors import LmkitError
 from lmkit.io.files import read_consistently, read_versioned, write_json
 from lmkit.models.adapters import join_adapter, split_off_adapter
-from lmkit.models.building import checked_config, family_of, meta_model
+from lmkit.models.building import checked_config, meta_model
 from lmkit.models.bundle import Bundle, Metadata
-from lmkit.models.heads import has_head
 from lmkit.nn.config import ModelConfig
 from lmkit.runtime.lazy_weights import defer
 from lmkit.tokenization.tokenizer import Tokenizer
@@ -79,7 +78,7 @@ def _checked_metadata(purpose: dict[str, Any], config: ModelConfig) -> Metadata:
         if not isinstance(value, (str, kind) if usual[name] is None else kind):
             raise LmkitError(f"{name} cannot be {value!r}")
     for name, outputs in metadata.heads.items():
-        if not (has_head(family_of(config), name) and 0 <= outputs <= 1 << 24):
+        if not 0 <= outputs <= 1 << 24:
             raise LmkitError(f"there is no {name} head of {outputs} outputs")
     if config.output_layers and "bilstm" not in metadata.heads:
         raise LmkitError("only a BiLSTM reads output_layers")

@@ -15,9 +15,9 @@ from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.fairseq.data import FairseqData
 from lmkit.checkpoints.loading import open_data
 from lmkit.data.store import DataFolder
-from lmkit.engine.engine import CacheOptions
+from lmkit.engine.engine import EngineOptions
 from lmkit.errors import LmkitError
-from lmkit.generation.config import GenerationConfig, GenerationOptions, LongSourceOptions
+from lmkit.generation.config import GenerationConfig, GenerationOptions, LongTextOptions
 from lmkit.io.readers.hub_sets import split_address
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
 from lmkit.io.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
@@ -40,7 +40,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class GenerateOptions(LongSourceOptions, DistributedStreamOptions):
+class GenerateOptions(LongTextOptions, DistributedStreamOptions):
     """Input and output"""
 
     gen_subset: str = option(
@@ -92,7 +92,7 @@ def option_groups() -> list[type]:
         SourceOptions,
         GenerationOptions,
         *LOADING_GROUPS,
-        CacheOptions,
+        EngineOptions,
         LanguageOptions,
     ]
 

@@ -85,10 +85,7 @@ def search(**options: Any) -> None:
     """Takes the options of `lmkit search`, and writes to `output` or standard output."""
     flags = parse_flags(options, option_groups(), "search")
     config = resolve(SearchConfig, flags)
-    own = config.retrieval
-    reranking = config.reranking
-    stream = config.stream
-    reading = config.reading
+    own, reranking, stream = config.retrieval, config.reranking, config.stream
     # An index keeps these as they were given, since the others depend on the model.
     settings = {name: flags[name] for name in given(flags, EmbeddingOptions, SidePromptOptions)}
     if not reranking.rerank_model:
@@ -98,7 +95,7 @@ def search(**options: Any) -> None:
     if own.corpus_column and not own.corpus:
         log.warning("--corpus-column has no effect without --corpus")
     queries, corpus = (
-        Inputs(reading, names, answers="ignored") for names in ((stream.input,), own.corpus)
+        Inputs(config.reading, names, answers="ignored") for names in ((stream.input,), own.corpus)
     )
     if own.index:  # It may lie among the documents, and is not one of them.
         stored = {Path(own.index, name).resolve() for name in INDEX_FILES}

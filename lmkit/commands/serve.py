@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
-from lmkit.engine.engine import CacheOptions, InferenceBatchOptions
+from lmkit.engine.engine import EngineOptions
 from lmkit.errors import LmkitError
 from lmkit.options import option, parse_flags, resolve
 from lmkit.pipeline.loaded_model import LoadConfig, LoadedModel, open_model
@@ -17,7 +17,6 @@ from lmkit.progress import log
 from lmkit.runtime.devices import InferenceDeviceOptions
 from lmkit.serving.limits import Limits
 
-_LOADING = [InferenceBatchOptions, CacheOptions, InferenceDeviceOptions]
 _EXTRA = ("fastapi", "uvicorn", "prometheus_client")
 
 
@@ -48,7 +47,7 @@ class ServeConfig:
 
 
 def option_groups() -> list[type]:
-    return [ServeOptions, Limits, *_LOADING]
+    return [ServeOptions, Limits, EngineOptions, InferenceDeviceOptions]
 
 
 def serve(**options: Any) -> None:

@@ -16,7 +16,7 @@ Readout = Callable[[Model, Tensor, Batch], Tensor]
 
 
 class Criterion:
-    """A loss. It has named terms, and is the sum of weight x sum / count over a whole update.
+    """A loss: a weighted sum of named terms, each of which is a mean over a whole update.
 
     A subclass supplies `counts` and the call. A term that has no weight is only logged.
     """
@@ -57,6 +57,10 @@ def token_losses(
         states = states.index_select(0, batch.target_rows)
     embedding = model.output_embedding
     return vocabulary_loss(head.transform(states), embedding, head.bias, batch.targets, smoothing)
+
+
+def losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+    return token_losses(model, states, batch)[1].split(batch.target_counts.tolist())
 
 
 def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:

@@ -26,8 +26,8 @@ class CrossEntropy(Criterion):
 
     def counts(self, batch: Batch) -> dict[str, int]:
         counts = dict.fromkeys(["nll_loss", *self.weights], len(batch.labels) or len(batch.targets))
-        if batch.hidden is not None:
-            counts["hidden_nll_loss"] = batch.hidden_count
+        if batch.masked is not None:
+            counts["hidden_nll_loss"] = batch.masked_count
         return counts
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
@@ -38,8 +38,8 @@ class CrossEntropy(Criterion):
         else:
             loss, each = token_losses(model, states, batch, self.smoothing)
             terms = {"nll_loss": each.sum()}
-            if batch.hidden is not None:
-                terms["hidden_nll_loss"] = (each * batch.hidden).sum()
+            if batch.masked is not None:
+                terms["hidden_nll_loss"] = (each * batch.masked).sum()
         return terms | dict.fromkeys(self.weights, loss)
 
 

@@ -18,15 +18,15 @@ class MaskedLmLoss(Criterion):
 
     def counts(self, batch: Batch) -> dict[str, int]:
         counts = dict.fromkeys(["mlm_loss", "nll_loss"], len(batch.targets))
-        counts["hidden_nll_loss"] = batch.hidden_count
+        counts["hidden_nll_loss"] = batch.masked_count
         if len(batch.labels):
             counts |= dict.fromkeys(["sentence_loss", "sentence_accuracy"], batch.size)
         return counts
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         loss, each = token_losses(model, states, batch)
-        hidden = each if batch.hidden is None else each * batch.hidden
-        terms = {"mlm_loss": loss, "nll_loss": loss, "hidden_nll_loss": hidden.sum()}
+        masked = each if batch.masked is None else each * batch.masked
+        terms = {"mlm_loss": loss, "nll_loss": loss, "hidden_nll_loss": masked.sum()}
         if len(batch.labels):
             logits = self.readout(model, states, batch)
             terms["sentence_loss"] = label_loss(logits, batch.labels)

@@ -23,7 +23,7 @@ class Sequence:
     ids: np.ndarray
     targets: np.ndarray | None = None
     """The token to predict at each position, or NO_TARGET."""
-    hidden: np.ndarray | None = None
+    masked: np.ndarray | None = None
     """Which targets the input does not show. None: all of them."""
     segments: np.ndarray | None = None
     positions: np.ndarray | None = None
@@ -117,9 +117,9 @@ class Batch:
     source: PackedTokens | None
     target_rows: Tensor
     targets: Tensor
-    hidden: Tensor | None
+    masked: Tensor | None
     """For each target, whether the input does not show it. None: it shows none of them."""
-    hidden_count: int
+    masked_count: int
     read_rows: Tensor
     """The row of each sequence's pooled position."""
     owners: Tensor
@@ -140,7 +140,7 @@ class Batch:
         tokens = pack(sequences)
         targets = _joined(sequences, "targets", lambda size: np.full(size, NO_TARGET))
         rows = np.flatnonzero(targets != NO_TARGET)
-        hidden = _joined(sequences, "hidden", lambda size: np.ones(size, bool))[rows]
+        masked = _joined(sequences, "masked", lambda size: np.ones(size, bool))[rows]
         read = tokens.starts + [sequence.pooled_position for sequence in sequences]
         wanted = targets != NO_TARGET
         wanted[read] = True
@@ -155,8 +155,8 @@ class Batch:
             source=pack_sources(sequences),
             target_rows=as_indices(rows),
             targets=as_indices(targets[rows]),
-            hidden=None if sequences[0].hidden is None else torch.from_numpy(hidden),
-            hidden_count=int(hidden.sum()),
+            masked=None if sequences[0].masked is None else torch.from_numpy(masked),
+            masked_count=int(masked.sum()),
             read_rows=as_indices(read),
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
             labels=torch.tensor(labels, dtype=label_dtype),

@@ -39,7 +39,7 @@ class InferenceBatchOptions:
 
 
 @dataclass(frozen=True)
-class CacheOptions:
+class EngineOptions(InferenceBatchOptions):
     """Batches"""
 
     cache_memory: float | None = option(
@@ -69,13 +69,12 @@ class Engine:
         models: list[Model],
         placement: Placement,
         logits: list[Callable[[Tensor], Tensor]],
-        limits: InferenceBatchOptions = InferenceBatchOptions(),
-        cache: CacheOptions = CacheOptions(),
+        limits: EngineOptions = EngineOptions(),
     ) -> Self:
         per_pass = BatchSize(limits.batch_size, limits.max_tokens)
         if not (limits.batch_size or limits.max_tokens):
             per_pass = BatchSize(None, placement.traits.tokens_per_pass)
-        scheduler = _scheduler(models, logits, placement, limits, cache) if logits else None
+        scheduler = _scheduler(models, logits, placement, limits) if logits else None
         return cls(models, placement, ForwardQueue(models, placement, per_pass), scheduler, logits)
 
     def outputs(
@@ -116,16 +115,15 @@ def _scheduler(
     models: list[Model],
     logits: list[Callable[[Tensor], Tensor]],
     placement: Placement,
-    limits: InferenceBatchOptions,
-    cache: CacheOptions,
+    limits: EngineOptions,
 ) -> Scheduler:
     traits, is_limited = placement.traits, limits.batch_size or limits.max_tokens
     dtype = torch.float16 if placement.precision == "int8" else placement.dtype
     decoders = [Decoder(*x, placement.device, dtype) for x in zip(models, logits, strict=True)]
     size = sum(decoder.cache.bytes_per_entry for decoder in decoders)
     entries = traits.cache_share * placement.memory() / size
-    if cache.cache_memory:
-        entries = 1e9 * cache.cache_memory / size
+    if limits.cache_memory:
+        entries = 1e9 * limits.cache_memory / size
     elif not is_limited:
         entries = min(entries, traits.cached_tokens)
     beams = math.inf if is_limited else traits.max_beams

@@ -7,12 +7,7 @@ from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
 from lmkit.kernels.cpu.matmul import NativeEmbedding, NativeLinear
-from lmkit.kernels.cpu.packed_linear import (
-    absorbs,
-    has_int8,
-    pack_linear_layers,
-    packed_linear,
-)
+from lmkit.kernels.cpu.packed_linear import absorbs, has_int8, pack_linear_layers, packed_linear
 from lmkit.kernels.logits import for_matmul, fp32_matmul
 from lmkit.models.model import Model
 from lmkit.nn.block import FeedForward

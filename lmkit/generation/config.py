@@ -65,11 +65,11 @@ class GenerationOptions:
 
 
 @dataclass(frozen=True)
-class LongSourceOptions:
+class LongTextOptions:
     """Long inputs"""
 
     long_texts: Literal["cut", "windows"] = option(
-        "cut", "With windows, each part of a long source gets an output, and those are joined."
+        "cut", "With windows, a long text is read in parts, whose results are put together."
     )
 
 

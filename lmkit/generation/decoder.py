@@ -8,12 +8,7 @@ import torch
 from torch import Tensor
 
 from lmkit.data.examples import Sequence, pack, pack_sources
-from lmkit.generation.kv_cache import (
-    DecodeAttention,
-    KvCache,
-    PrefillAttention,
-    QueryRows,
-)
+from lmkit.generation.kv_cache import DecodeAttention, KvCache, PrefillAttention, QueryRows
 from lmkit.kernels.cached_attention import write_cache
 from lmkit.models.model import Model
 from lmkit.nn.attention import EncodedSource

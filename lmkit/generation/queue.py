@@ -23,13 +23,10 @@ class Job:
 
     def raise_any_error(self) -> None:
         if self.error:
-            raise self._taken_error()
-
-    def _taken_error(self) -> Exception:
-        """Once raised it refers to the job, and the two would keep a model's memory alive."""
-        error, self.error = self.error, None
-        assert error
-        return error
+            try:
+                raise self.error
+            finally:  # It now refers to the job, and the two would keep a model's memory alive.
+                self.error = None
 
 
 class Queue(ABC):

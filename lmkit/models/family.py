@@ -91,9 +91,6 @@ class Family(Parts):
         """The head that maps a sequence's pooled state to logits."""
         return self.tagger_head(outputs)
 
-    def span_head(self, outputs: int) -> nn.Module:
-        return Linear(self.config.width, outputs)
-
     def pool(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         """What a classifier reads, with a row for each sequence."""
         if self.pools_every_token:

@@ -57,8 +57,6 @@ def _bilstm(family: Family, layers: int) -> nn.Module:
 
 
 _COMMON_HEADS: dict[str, Callable[[Family, int], nn.Module]] = {
-    "sentence": _linear,
-    "probe": _linear,
     "generator": _generator,
     "detector": _detector,
     "projection": _projection,
@@ -69,14 +67,10 @@ _COMMON_HEADS: dict[str, Callable[[Family, int], nn.Module]] = {
 }
 
 
-def has_head(family: Family, name: str) -> bool:
-    return name in _COMMON_HEADS or hasattr(family, f"{name}_head")
-
-
 def make_head(family: Family, name: str, outputs: int) -> nn.Module:
-    """A new head: the one from the family's method `NAME_head`, or else the common one."""
+    """A new head: from the family's method `NAME_head`, or a common one, or else a linear layer."""
     own = getattr(family, f"{name}_head", None)
-    return own(outputs) if own else _COMMON_HEADS[name](family, outputs)
+    return own(outputs) if own else _COMMON_HEADS.get(name, _linear)(family, outputs)
 
 
 def bilstm_if(wanted: bool) -> dict[str, int]:

@@ -13,10 +13,10 @@ from lmkit import progress
 from lmkit.checkpoints.loading import open_bundle
 from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.data.store import DataFolder
-from lmkit.engine.engine import CacheOptions, Engine, InferenceBatchOptions
+from lmkit.engine.engine import Engine, EngineOptions, InferenceBatchOptions
 from lmkit.engine.packing import pack_weights
 from lmkit.errors import LmkitError
-from lmkit.generation.config import GenerationConfig, GenerationOptions, LongSourceOptions
+from lmkit.generation.config import GenerationConfig, GenerationOptions, LongTextOptions
 from lmkit.metrics.base import Metric
 from lmkit.models.bundle import Bundle
 from lmkit.models.languages import LanguageOptions
@@ -56,8 +56,7 @@ class LoadConfig(ModelOptions):
     """Which model to load, where, and within what limits it runs."""
 
     device: InferenceDeviceOptions
-    limits: InferenceBatchOptions
-    cache: CacheOptions
+    limits: EngineOptions
 
     @property
     def paths(self) -> list[Path]:
@@ -77,16 +76,15 @@ class LoadedModel:
     task: Task
     """The one that the model was trained for."""
     placement: Placement
-    limits: InferenceBatchOptions = field(default_factory=InferenceBatchOptions)
-    cache: CacheOptions = field(default_factory=CacheOptions)
+    limits: EngineOptions = field(default_factory=EngineOptions)
     others: tuple[Bundle, ...] = ()
     """The other members of an ensemble."""
 
     def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
         """A text for each input; with `nbest`, a list of them. Takes the search options."""
-        groups = [GenerationOptions, LanguageOptions, LongSourceOptions]
+        groups = [GenerationOptions, LanguageOptions, LongTextOptions]
         flags, texts = parse_flags(options, groups, "generate"), as_text_list(inputs, "input")
-        long_texts = resolve(LongSourceOptions, flags).long_texts
+        long_texts = resolve(LongTextOptions, flags).long_texts
         generation = self.generation(texts, self.generation_config(flags), long_texts)
         found = generation.run()
         report_cuts(generation.cuts, len(texts))
@@ -160,7 +158,7 @@ class LoadedModel:
         """Making it reads and packs the weights. Check options, and take any digest, first."""
         models = [bundle.model for bundle in (self.bundle, *self.others)]
         logits = [pack_weights(model, self.placement, self.generates) for model in models]
-        return Engine.of(models, self.placement, [*filter(None, logits)], self.limits, self.cache)
+        return Engine.of(models, self.placement, [*filter(None, logits)], self.limits)
 
     def with_engine(self, engine: Engine) -> "LoadedModel":
         """The same model on a given engine: one for another caller, or over training's weights."""
@@ -199,7 +197,7 @@ class LoadedModel:
 
 def load(model: str | PathLike[str] | list[str], **options: Any) -> LoadedModel:
     """Load anything that `--model` takes. Options are those for the device and for batches."""
-    flags = parse_flags(options | {"model": model}, [*LOADING_GROUPS, CacheOptions], "load")
+    flags = parse_flags(options | {"model": model}, [*LOADING_GROUPS, EngineOptions], "load")
     opened = open_model(resolve(LoadConfig, flags))
     return opened.with_engine(opened.engine)
 
@@ -214,7 +212,7 @@ def open_model(config: LoadConfig, data: DataFolder | None = None) -> LoadedMode
                 f"{name} and {other_name} cannot form an ensemble: "
                 "they differ in tokenizer, family, task or labels"
             )
-    return LoadedModel(name, task_of(bundle), placement, config.limits, config.cache, (*others,))
+    return LoadedModel(name, task_of(bundle), placement, config.limits, (*others,))
 
 
 def _output_signature(bundle: Bundle) -> tuple[Any, ...]:

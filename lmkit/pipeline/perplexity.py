@@ -1,18 +1,14 @@
 """How well a loaded model predicts a text."""
 
 import math
-from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from lmkit.criteria.base import token_losses
-from lmkit.data.examples import Batch
+from lmkit.criteria.base import losses_by_sequence
 from lmkit.engine.engine import Engine
 from lmkit.errors import LmkitError
-from lmkit.models.model import Model
 from lmkit.progress import quiet
 from lmkit.tasks.generative import GenerativeTask
 
@@ -32,7 +28,7 @@ def perplexity(
         if len(gold) != len(encoded):
             raise LmkitError(f"there are {len(encoded)} inputs but {len(gold)} targets")
     examples = task.scored(encoded, gold)
-    losses = np.concatenate([[], *(found := engine.outputs(examples, _losses_by_sequence))])
+    losses = np.concatenate([[], *(found := engine.outputs(examples, losses_by_sequence))])
     if not len(losses):
         raise LmkitError("there is no text to take the perplexity of")
     mean = float(losses.mean())
@@ -44,7 +40,3 @@ def perplexity(
     windows = iter(found)
     lines = (np.concatenate([[], *islice(windows, count)]) for count in counts)
     return scores | {"lines": [{"log_prob": -float(x.sum()), "tokens": len(x)} for x in lines]}
-
-
-def _losses_by_sequence(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-    return token_losses(model, states, batch)[1].split(batch.target_counts.tolist())

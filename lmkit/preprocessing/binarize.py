@@ -29,7 +29,7 @@ from lmkit.preprocessing.hold_out import Reader, split_readers
 from lmkit.preprocessing.pieces import Pieces, Unit
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
-from lmkit.runtime.memory import infrequent_gc
+from lmkit.runtime.memory import gc_threshold
 from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, train_tokenizer
@@ -56,7 +56,7 @@ def binarize(
     folder = work / _fingerprint(raw, reused, new)
     with (
         explaining_os_errors(f"write {destination}"),
-        infrequent_gc(),
+        gc_threshold(),
         _working_in(folder, destination, is_shared),
     ):
         tokenizer = _tokenizer(raw, reused, new, folder)
@@ -264,6 +264,7 @@ def _join_split(
     if not tokens:
         dropped = "".join(f"; {n:,} {what}" for what, n in counts.items() if "dropped" in what)
         raise LmkitError(f"{inputs} holds no text for --{split}{dropped}")
+    counts = counts or Counter(records=entry["records"])
     listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     log.info(f"{split}: {listed}; {tokens:,} tokens, {unknown / tokens:.2%} unknown")
     return entry | {"counts": {**counts, "tokens": tokens, "unknown tokens": unknown}}

@@ -27,11 +27,11 @@ def _show_sequence(report: Report, sequence: Sequence, bundle: Bundle) -> None:
 
     ids, targets = sequence.ids, sequence.targets
     asked = np.zeros(len(ids), bool) if targets is None else targets != NO_TARGET
-    hidden = np.ones(len(ids), bool) if sequence.hidden is None else sequence.hidden
+    masked = np.ones(len(ids), bool) if sequence.masked is None else sequence.masked
     noised = ids == mask
     if (source := sequence.source) is not None:
         report.add("  encoder ", *spelled(source, source == mask, "noise"))
-    elif sequence.hidden is not None:
+    elif sequence.masked is not None:
         noised |= asked
     if sequence.ranks is not None and sequence.positions is not None:
         # The positions that two-stream attention asks for.
@@ -41,4 +41,4 @@ def _show_sequence(report: Report, sequence: Sequence, bundle: Bundle) -> None:
     if sequence.ranks is not None:
         report.add("  ranks    ", " ".join(map(str, sequence.ranks[0])))
     if targets is not None:
-        report.add("  targets ", *spelled(targets[asked], hidden[asked], "target"))
+        report.add("  targets ", *spelled(targets[asked], masked[asked], "target"))

@@ -13,7 +13,6 @@ from lmkit.runtime.environment import environment
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
 _KEPT_WHEN_FREE = 1 << 30
-_GC_THRESHOLD = 50_000
 
 
 def huge_pages() -> AbstractContextManager[None]:
@@ -36,23 +35,10 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def infrequent_gc() -> Iterator[None]:
+def gc_threshold(objects: int = 50_000) -> Iterator[None]:
     """Collects garbage seldom. Many small lists would set off visits to all of torch's objects."""
     before = gc.get_threshold()
-    gc.set_threshold(_GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
-
-
-@contextmanager
-def frequent_gc() -> Iterator[None]:
-    """Collects new garbage often, as in a server it may hold a large request."""
-    before = gc.get_threshold()
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(_GC_THRESHOLD // 25)
+    gc.set_threshold(objects)
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """Listens, and stops when asked."""
 
 import asyncio
+import gc
 import ipaddress
 import signal
 import socket
@@ -15,7 +16,7 @@ from fastapi import FastAPI
 
 from lmkit.errors import LmkitError
 from lmkit.progress import log
-from lmkit.runtime.memory import frequent_gc
+from lmkit.runtime.memory import gc_threshold
 from lmkit.runtime.signals import handling
 from lmkit.serving.limits import Limits
 from lmkit.serving.worker import Worker
@@ -98,7 +99,9 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, limits: Limits) -> N
     http = threading.Thread(target=server.run, args=([place],), name="http")
     address, port = place.getsockname()[:2]
     place.listen(_BACKLOG)
-    with _stopping_on_signals(server), frequent_gc():
+    # New garbage may hold a large request, so it is collected often, but without the old objects.
+    gc.freeze()
+    with _stopping_on_signals(server), gc_threshold(2000):
         http.start()
         try:
             log.info(
@@ -108,6 +111,7 @@ def run(app: FastAPI, worker: Worker, place: socket.socket, limits: Limits) -> N
         finally:
             server.should_exit = server.force_exit = True
             http.join()
+            gc.unfreeze()
 
 
 def _stopping_on_signals(server: uvicorn.Server) -> AbstractContextManager[None]:

@@ -89,11 +89,11 @@ class Task:
         """Readies `self.draft` for a new run: refuses it, or gives it tokens, labels and state."""
 
     def heads(self) -> dict[str, int]:
-        """The heads that it needs, with their numbers of outputs. 0 stands for the vocabulary."""
+        """Each head's number of outputs. A name that models/heads.py lacks gives a linear layer."""
         return {"vocabulary": 0}
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        """The training examples of a split. Only pre-training has more than one phase."""
+        """A split's examples, each within `length_limit`. Only pre-training has several phases."""
         raise NotImplementedError
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:

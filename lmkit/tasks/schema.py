@@ -23,6 +23,7 @@ class Schema:
     token_columns: ClassVar[tuple[str, ...]]
 
     def read(self, inputs: Inputs) -> Iterator[Any]:
+        """A record for each example. `Table` in io/readers/tables.py reads any kind of table."""
         raise NotImplementedError
 
     def texts(self, record: Any) -> tuple[str, ...]:
@@ -33,6 +34,7 @@ class Schema:
         return sum(map(len, self.texts(record))) + 1
 
     def encode(self, records: list[Any], tokenizer: Tokenizer) -> Columns:
+        """Named columns with a row for each record: arrays, or from `token_column`."""
         raise NotImplementedError
 
     def encode_inputs(self, records: list[Any], tokenizer: Tokenizer) -> Columns:

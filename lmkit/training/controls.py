@@ -127,7 +127,7 @@ def shortfall(figures: Mapping[str, Any], examples: int, task: str) -> str | Non
 
 def _leads(own: float, trivial: float, examples: int) -> bool:
     """Whether a score is ahead by two standard errors, taken as those of a percentage."""
-    return own - trivial > 2 * math.sqrt(max(own * (100 - own), 0) / examples)
+    return own >= 100 or own - trivial > 2 * math.sqrt(max(own * (100 - own), 0) / examples)
 
 
 def usual_remedy(config: TrainConfig) -> str:

@@ -19,12 +19,7 @@ from lmkit.tasks.base import Task
 from lmkit.training.compiling import can_compile
 from lmkit.training.config import TrainConfig
 from lmkit.training.memory import tokens_that_fit
-from lmkit.training.options import (
-    BatchOptions,
-    DurationOptions,
-    OptimizerOptions,
-    Settings,
-)
+from lmkit.training.options import BatchOptions, DurationOptions, OptimizerOptions, Settings
 from lmkit.training.state import State
 
 _PAPER_WIDTH = 768

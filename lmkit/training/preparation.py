@@ -14,8 +14,8 @@ from lmkit.models.adapters import is_trained_with_adapters
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Family
 from lmkit.models.gloss import start_as_gloss
-from lmkit.models.head_start import give_head_start
 from lmkit.models.heads import DETECTION, PROJECTIONS
+from lmkit.models.init_from_corpus import init_from_corpus
 from lmkit.models.model import Model
 from lmkit.registry import criteria, tasks
 from lmkit.runtime.devices import in_fp32
@@ -117,7 +117,7 @@ def prepare_model(
         draft.attach_adapters(config.lora, base)
 
     if config.pretraining and start.arch and not start.paper_init:
-        give_head_start(draft, train["text"])
+        init_from_corpus(draft, train["text"])
     elif draft.config.source_layers and not (had_source_encoder or start.paper_init):
         start_as_gloss(draft.model, draft.tokenizer, train["source"], train["target"])
     return same_outputs and heads.items() <= heads_before.items() and not config.pretraining

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import lmkit
-from lmkit.engine.engine import CacheOptions
+from lmkit.engine.engine import EngineOptions
 from lmkit.generation.logits_processors import NO_TOKEN, apply_repetition_penalty
 from lmkit.kernels.cpu import native
 from lmkit.nn.stack import Stack
@@ -56,7 +56,7 @@ def peer(request, tmp_path_factory):
 
 
 def our_search(folder, inputs=INPUTS, **options):
-    loading = given(options, *LOADING_GROUPS, CacheOptions)
+    loading = given(options, *LOADING_GROUPS, EngineOptions)
     model = lmkit.load(folder, **{name: options[name] for name in loading})
     found = model.generation(inputs, model.generation_config(options)).run()
     return [[output.hypothesis for output in outputs] for outputs in found]

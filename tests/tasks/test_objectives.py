@@ -69,8 +69,8 @@ def test_no_prediction_sees_its_own_target(arch, name, corpus):
         moved = (states_of(task, after) != states).any(1).numpy()
         influential += moved.any()
         own = after.targets != before.targets
-        if before.hidden is not None:
-            own &= before.hidden & after.hidden
+        if before.masked is not None:
+            own &= before.masked & after.masked
         assert not moved[own].any()
         checked += own.sum()
     assert checked >= 4

@@ -1,17 +1,14 @@
 """How likely a left-to-right language model finds an ending, after a context."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from lmkit.criteria.base import token_losses
-from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom, Sequence, joined
+from lmkit.criteria.base import losses_by_sequence
+from lmkit.data.examples import NO_TARGET, Example, Examples, LazyRandom, Sequence, joined
 from lmkit.engine.engine import Engine
 from lmkit.errors import LmkitError
 from lmkit.models.bundle import Bundle
-from lmkit.models.model import Model
 from lmkit.tasks.base import task_of
 
 
@@ -39,9 +36,6 @@ def mean_log_probs(
         targets = np.where(np.arange(len(ids)) < len(given), NO_TARGET, ids)
         return Example([Sequence(ids[:-1], targets=targets[1:])])
 
-    def means(model: Model, states: Tensor, batch: Batch) -> Iterable[Tensor]:
-        losses = token_losses(model, states, batch)[1].split(batch.target_counts.tolist())
-        return [-each.mean() for each in losses]
-
     examples = Examples(np.minimum(contexts, rooms) + endings, build, sparse=True)
-    return np.array(engine.outputs(examples, means), float), contexts > rooms
+    means = engine.outputs(examples, lambda *x: [-own.mean() for own in losses_by_sequence(*x)])
+    return np.array(means, float), contexts > rooms

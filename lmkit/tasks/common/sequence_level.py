@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from lmkit.data.examples import Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns
 from lmkit.engine.engine import Engine
 from lmkit.errors import LmkitError
+from lmkit.generation.config import LongTextOptions
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.models.heads import through_bilstm
 from lmkit.models.model import Model
@@ -27,12 +28,8 @@ _MOST_WINDOWS = 32
 
 
 @dataclass(frozen=True)
-class WindowOptions(LengthOptions):
+class WindowOptions(LongTextOptions, LengthOptions):
     """Long inputs"""
-
-    long_texts: Literal["cut", "windows"] = option(
-        "cut", "With windows, a long text is read in overlapping parts whose states are averaged."
-    )
 
 
 def bilstm_option() -> Any:
@@ -67,6 +64,7 @@ class SequenceLevelTask(Task):
     State: ClassVar[type[TaskState]] = SequenceState
     state: SequenceState
     is_similarity: ClassVar[bool] = False
+    head: ClassVar[str] = "classifier"
 
     @property
     def _symmetric(self) -> bool:
@@ -102,7 +100,7 @@ class SequenceLevelTask(Task):
         return each
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return model.heads["classifier"](self._pooled(model, states, batch))
+        return model.heads[self.head](self._pooled(model, states, batch))
 
     def answers(
         self, columns: Columns, engine: Engine, finish: Callable[[Tensor], Tensor]
@@ -114,7 +112,7 @@ class SequenceLevelTask(Task):
         short = examples.select(np.flatnonzero(~is_long)) if is_long.any() else examples
         found = iter(
             engine.outputs(
-                short, lambda model, *x: finish(model.heads["classifier"](self._pooled(model, *x)))
+                short, lambda model, *x: finish(model.heads[self.head](self._pooled(model, *x)))
             )
             if len(short)
             else ()
@@ -140,7 +138,7 @@ class SequenceLevelTask(Task):
         found = engine.outputs(replace(Examples.of(windows), sparse=examples.sparse), in_own_place)
         means = to_device(np.mean(found, 0), engine.placement.device).split(1)
         outputs = [
-            finish(x.heads["classifier"](own)) for x, own in zip(engine.models, means, strict=True)
+            finish(x.heads[self.head](own)) for x, own in zip(engine.models, means, strict=True)
         ]
         return to_host([torch.cat(outputs).float().mean(0)])[0]
 

@@ -14,12 +14,7 @@ from lmkit.options import option
 from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
-from lmkit.tasks.common.labelled import (
-    LabelledSchema,
-    gold_labels,
-    label_names,
-    label_numbers,
-)
+from lmkit.tasks.common.labelled import LabelledSchema, gold_labels, label_names, label_numbers
 from lmkit.tasks.common.lengths import LengthOptions
 from lmkit.tasks.common.sequence_level import SequenceLevelTask, WindowOptions
 
@@ -57,7 +52,7 @@ class Labelling(SequenceLevelTask):
         return {"fewest_updates": UPDATES_A_CLASS * len(self.labels)}
 
     def heads(self) -> dict[str, int]:
-        return {"classifier": len(self.labels)} | bilstm_if(self.options.bilstm)
+        return {self.head: len(self.labels)} | bilstm_if(getattr(self.options, "bilstm", False))
 
 
 @register_task("classification", "sentence-prediction")

@@ -244,19 +244,12 @@ class Embedding(Task):
             texts = [with_prompt(column, prompt, self.tokenizer) for column, prompt in prompts]
         limit = self.length_limit(self.options.max_positions, "--max-positions")
         overhead = family.template(self.tokenizer).overhead(1)
-        lengths = np.array([column.lengths for column in texts]) + overhead
+        lengths, room = np.array([column.lengths for column in texts]) + overhead, limit - overhead
         report_cut(lengths > limit, "texts", limit)
 
         def build(index: int, _: LazyRandom) -> Example:
-            sequences = [
-                family.frame(
-                    self.tokenizer,
-                    cut_to_fit([column[index]], limit - overhead, cuts_start=self.state.cuts_start)[
-                        0
-                    ],
-                )
-                for column in texts
-            ]
+            fitted = (cut_to_fit([x[index]], room, False, self.state.cuts_start) for x in texts)
+            sequences = [family.frame(self.tokenizer, parts) for (parts,) in fitted]
             return Example(sequences, labels[index] if labels else None)
 
         return Examples(lengths.clip(max=limit).sum(0), build)

@@ -3,7 +3,6 @@
 Training draws the vectors of each class together. A light head is then fitted to those vectors.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +41,7 @@ class FewShot(Classification):
     State = FewShotState
     state: FewShotState
     criteria = ("in-batch",)
-    advises_few_shot = False
+    advises_few_shot, head = False, "probe"
 
     @classmethod
     def default_options(cls, bundle: Bundle) -> dict[str, Any]:
@@ -65,9 +64,6 @@ class FewShot(Classification):
     def training_defaults(self) -> dict[str, Any]:
         return {"batch_size": 16, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": 1}
 
-    def heads(self) -> dict[str, int]:
-        return {"probe": len(self.labels)}
-
     def trains(self, name: str) -> bool:
         return not name.startswith(_HEAD)
 
@@ -85,23 +81,15 @@ class FewShot(Classification):
 
         return Examples(2 * texts.sizes, build, texts.sparse)
 
-    def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+    def _pooled(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         skipped = prompt_size(self.bundle, self.state.prompt) if self.state.skips_prompt else 0
         return F.normalize(sequence_vectors(states, batch, self.options.pooling, [skipped]))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return self._vectors(model, states, batch).unflatten(0, (batch.size, -1))
-
-    def answers(
-        self, columns: Columns, engine: Engine, finish: Callable[[Tensor], Tensor]
-    ) -> list[np.ndarray]:
-        return engine.outputs(
-            self.inputs(columns),
-            lambda model, *x: finish(model.heads["probe"](self._vectors(model, *x))),
-        )
+        return self._pooled(model, states, batch).unflatten(0, (batch.size, -1))
 
     def fit_weights(self, train: Columns, engine: Engine) -> dict[str, Tensor]:
-        vectors = torch.from_numpy(np.array(engine.outputs(self.inputs(train), self._vectors)))
+        vectors = torch.from_numpy(np.array(engine.outputs(self.inputs(train), self._pooled)))
         known = self.labels
         weight, bias = logistic_regression(
             vectors, torch.tensor(label_numbers(train, known)), len(known)

@@ -72,12 +72,12 @@ class Denoising(Pretraining, GenerativeTask):
         if (excess := len(source) + self.template.overhead(1) - self.length) > 0:
             source = np.delete(source, masks[:excess])
         target = self.framed(text)
-        hidden = np.zeros(len(target), bool)
-        within = hidden[len(self.template.opening) :][: len(text)]
+        masked = np.zeros(len(target), bool)
+        within = masked[len(self.template.opening) :][: len(text)]
         within[:] = True
         within[origins[origins != Noised.MASK]] = False
         ids = self.bundle.family.decoder_input(tokenizer, target)
-        return Sequence(ids, targets=target, hidden=hidden, source=self.framed(source))
+        return Sequence(ids, targets=target, masked=masked, source=self.framed(source))
 
     def _noise(self, text: np.ndarray, breaks: np.ndarray, rng: Generator) -> Noised:
         kinds, fraction = self.options.noise, self.options.mask_prob

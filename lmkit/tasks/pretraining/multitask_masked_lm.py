@@ -27,4 +27,4 @@ class MultitaskMaskedLm(Pretraining):
         orders = (forward, forward[::-1], unrestricted, unrestricted, prefix, prefix)
         ranks = orders[rng.integers(len(orders))]
         sequence = masked(Sequence(ids), self.tokenizer, self.options, rng)
-        return replace(sequence, ranks=np.stack([ranks, ranks]), hidden=None)
+        return replace(sequence, ranks=np.stack([ranks, ranks]), masked=None)

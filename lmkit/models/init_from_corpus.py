@@ -27,7 +27,7 @@ _SVD_FRACTION = 0.8
 
 
 @torch.no_grad()
-def give_head_start(draft: Draft, texts: Ragged) -> None:
+def init_from_corpus(draft: Draft, texts: Ragged) -> None:
     """Initialise an encoder or encoder-decoder with learned positions. Others stay as they are."""
     model, config = draft.model, draft.config
     stacks: list[Any] = [each for each in model.modules() if isinstance(each, Stack)]
