@@ -75,11 +75,12 @@ def _flag(subcommand: str, declared: dict[type, Option]) -> Flag:
     spellings = [option.flag, *dict.fromkeys(alias for each in same for alias in each.aliases)]
     if option.type is bool and any(each.default is not False for each in same):
         spellings[0] += f"/--no-{option.flag[2:]}"
-    text = f"[{', '.join(option.choices)}] {option.help}" if option.choices else option.help
+    choices = dict.fromkeys(choice for each in same for choice in each.choices)
+    text = f"[{', '.join(choices)}] {option.help}" if choices else option.help
     if "Default" not in text and (defaults := _shown_defaults(declared)):
         text += f" Default: {defaults}."
     section = (next(iter(declared)).__doc__ or "Options").splitlines()[0]
-    values = [*(option.choices or _registered_values(subcommand, option.name))]
+    values = [*(choices or _registered_values(subcommand, option.name))]
     return Flag(option.name, spellings, option.type, option.repeated, text, section, values)
 
 

@@ -8,16 +8,31 @@ from dataclasses import replace
 from typing import Any
 
 from lmkit.data.examples import Examples
+from lmkit.data.store import DataFolder
 from lmkit.models.bundle import Bundle, hash_tensors
 from lmkit.nn.config import ModelConfig
 from lmkit.runtime.lazy_weights import values_of
 
 EDITION = 3
+_TASKS_THAT_CUT = (
+    *("classification", "regression", "multi-label", "few-shot", "embedding"),
+    *("multiple-choice", "seq2seq"),
+)
 
 
 def upgrade_metadata(saved: dict[str, Any], config: ModelConfig) -> dict[str, Any]:
-    """Releases 1 and 2 did not note --fast, but it leaves these three parts in a model."""
+    """Releases 1 and 2 did not note --fast, but it leaves these three parts in a model.
+
+    They cut long texts unless told otherwise. Their translation models learned from sentences.
+    """
+    if "fast" not in saved and saved.get("task") in _TASKS_THAT_CUT:
+        saved = saved | {"options": {"long_texts": "cut"} | saved.get("options", {})}
     return {"fast": config.rotary and config.gated_ffn and config.pre_norm} | saved
+
+
+def protocol_of(data: DataFolder) -> dict[str, Any]:
+    """A public set keeps its paper's cuts, as do the folders of fairseq and of releases 1 and 2."""
+    return {"long_texts": "cut"} if data.dataset or not data.is_for_whole_texts else {}
 
 
 def upgrade_training_state(saved: dict[str, Any]) -> dict[str, Any]:

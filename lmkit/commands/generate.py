@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, tee
+from itertools import accumulate, islice, repeat, tee
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,8 +20,13 @@ from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig, GenerationOptions, LongTextOptions
 from lmkit.io.readers.hub_sets import split_address
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.io.readers.lines import STDIN, find_files, name_of, on_one_line, read_lines, within_limit
-from lmkit.io.readers.pairs import read_side
+from lmkit.io.readers.lines import (
+    STDIN,
+    find_files,
+    on_one_line,
+    read_document,
+)
+from lmkit.io.readers.pairs import read_side, read_starts
 from lmkit.io.readers.windows import in_windows
 from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.forms import as_json
@@ -30,7 +35,8 @@ from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
-from lmkit.pipeline.generation import Output, report_cuts
+from lmkit.pipeline.constraints import ConstraintOptions
+from lmkit.pipeline.generation import Output, long_texts_for, report_cuts
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
 from lmkit.progress import log
 from lmkit.reports.fairseq_lines import FairseqLines, without_bpe
@@ -40,7 +46,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class GenerateOptions(LongTextOptions, DistributedStreamOptions):
+class GenerateOptions(DistributedStreamOptions):
     """Input and output"""
 
     gen_subset: str = option(
@@ -48,7 +54,9 @@ class GenerateOptions(LongTextOptions, DistributedStreamOptions):
     )
     whole_files: bool = option(False, "Each file is one input, and not each of its lines.")
     format: Literal["text", "jsonl", "fairseq"] = option(
-        "text", "jsonl adds scores, and keeps line breaks. fairseq is its S, T, H, D and P lines."
+        "text",
+        "jsonl adds scores and ids, and keeps line breaks. fairseq is its S, T, H, D and P "
+        "lines. Default: jsonl for a folder of documents, else text.",
     )
     remove_bpe: str | None = option(
         None, "For a fairseq dictionary: the mark that joins pieces (@@), or sentencepiece."
@@ -63,6 +71,7 @@ class SourceOptions(EncodingOptions):
     source_column: tuple[str, ...] = option(
         (), "Read a table, and use the column of this name or position; several are joined."
     )
+    prefix_column: str | None = option(None, "The table's column that says how each output starts.")
     header: bool | None = option(None, "The table starts with column names.")
 
 
@@ -70,11 +79,13 @@ class _Input(NamedTuple):
     source: str | list[int]
     reference: str | None = None
     kept: dict[str, Any] | None = None
-    place: dict[str, int] | None = None
+    place: dict[str, Any] | None = None
+    start: str = ""
 
     def __repr__(self) -> str:
         """The text of which a bookmark has a digest."""
-        return f"_Input(source={self.source!r}, reference={self.reference!r}){self.kept or ''}"
+        more = f"{self.kept or ''}{self.start}{(self.place or {}).get('id', '')}"
+        return f"_Input(source={self.source!r}, reference={self.reference!r}){more}"
 
     def size(self) -> int:
         return len(self.source) * (1 if isinstance(self.source, str) else _CHARACTERS_PER_TOKEN)
@@ -91,6 +102,8 @@ def option_groups() -> list[type]:
         GenerateOptions,
         SourceOptions,
         GenerationOptions,
+        LongTextOptions,
+        ConstraintOptions,
         *LOADING_GROUPS,
         EngineOptions,
         LanguageOptions,
@@ -103,6 +116,7 @@ class GenerateConfig:
 
     own: GenerateOptions
     reading: ReadOptions
+    source: SourceOptions
     languages: LanguageOptions
     loading: LoadConfig
 
@@ -121,16 +135,22 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         model, bookmark = open_model(loading, folder), output.bookmark
         if isinstance(folder, FairseqData) and not model.bundle.languages:
             flags = {**flags, "source_lang": None, "target_lang": None}  # They chose its files.
-        search = model.generation_config(flags)
+        protocol = upgrades.protocol_of(stored) if stored else {}
+        protocol |= {"long_texts": "cut"} if config.reading.dataset else {}
+        search = model.generation_config({**protocol, **flags})
+        if (stored or own.format == "fairseq") and search.long_texts != "cut":
+            search = replace(search, long_texts="whole")  # Each line is one run of tokens.
         log.info("%s on %s: %s", model.name, model.placement, search)
 
         kept, with_nbest = KeptColumns(own.keep_column), "nbest" in flags
-        inputs = _stored(stored, own.gen_subset, model) if stored else _read(config, model, kept)
+        inputs = (
+            _stored(stored, own.gen_subset, model) if stored else _read(config, model, search, kept)
+        )
         limits = own.window(files == [STDIN], model.placement)
         rest = bookmark.remaining(inputs, _bookmark_settings(model, search, own, with_nbest))
         done = workers.on_rank_0(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
-        answered = _answered(windows, done, model, search, workers, own.long_texts)
+        answered = _answered(windows, done, model, search, workers)
         for lines in _lines(answered, model, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
@@ -144,6 +164,11 @@ def _resolved(
     """The options, with any that contradict each other refused, and any data folder."""
     config = resolve(GenerateConfig, flags)
     own, dataset, has_input = config.own, config.reading.dataset, "input" in flags
+    if has_input and not (own.whole_files or "format" in flags):
+        inputs = Inputs(config.reading, (own.input,), has_documents=True)
+        own = (
+            replace(own, format="jsonl") if any(map(inputs.place_in_folder, inputs.files)) else own
+        )
     if resolve(GenerationOptions, flags).nbest > 1 and own.format == "text":
         raise LmkitError("--nbest needs --format jsonl, as text has one line for each input")
     if own.keep_column and own.format != "jsonl":
@@ -160,8 +185,10 @@ def _resolved(
         refuse(given(flags, SourceOptions) + unfit, "a data folder")
     elif has_split and has_input:
         refuse(["gen_subset"], "--input")
-    if own.long_texts == "windows" and (is_stored or own.format == "fairseq"):
-        raise LmkitError("--long-texts windows reads text from --input, and writes text or jsonl")
+    if (way := flags.get("long_texts")) in ("windows", "sentences") and (
+        is_stored or own.format == "fairseq"
+    ):
+        raise LmkitError(f"--long-texts {way} reads text from --input, and writes text or jsonl")
     if own.whole_files:
         refuse(set(given(flags, SourceOptions)) - {"encoding"}, "--whole-files")
     return replace(config, own=own), folder
@@ -172,7 +199,7 @@ def _bookmark_settings(
 ) -> Iterator[str]:
     """All that decides the outputs, as the text that a bookmark stores, for each kind of digest."""
     form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
-    form += ", windows" * (own.long_texts == "windows")
+    form += f", {search.long_texts}" * (search.long_texts != "cut")
     for digests in zip(*map(upgrades.digests_of, (model.bundle, *model.others)), strict=True):
         yield f"[{list(digests), model.placement.precision}, {search.identity()}, {form}]"
 
@@ -183,14 +210,14 @@ def _answered(
     model: LoadedModel,
     search: GenerationConfig,
     workers: Workers,
-    long_texts: str,
 ) -> Iterator[tuple[list[_Input], _Answers]]:
     def answer(numbered: tuple[list[_Input], int]) -> _Answers:
         window, start = numbered
-        generation = model.generation([each.source for each in window], search, long_texts, start)
+        sources, starts = [each.source for each in window], [each.start for each in window]
+        generation = model.generation(sources, search, start, starts)
         with progress.track("generating", done=start, shown=workers.is_rank_0) as report:
             found = generation.run(progress.counter(report, start, "done"))
-        return _Answers(generation.ids, found, generation.cuts)
+        return _Answers([each.ids[0] for each in generation.documents], found, generation.cuts)
 
     every, counted = tee(windows)
     starts = accumulate(map(len, counted), initial=done)
@@ -213,7 +240,8 @@ def _lines(
         references = [each.reference for each in window if each.reference]
         return FairseqLines(model.bundle.tokenizer, own.remove_bpe, bookmark.tallies, references)
 
-    fairseq = None
+    # Where there is one input, its lines cannot be taken for those of others.
+    fairseq, is_alone = None, own.whole_files and not Path(own.input).is_dir()
     for window, (ids, found, cuts) in answered:
         if own.format == "fairseq":
             fairseq = fairseq or fairseq_for(window)
@@ -224,7 +252,8 @@ def _lines(
             if fairseq:
                 lines += fairseq.lines(bookmark.done + row, ids[row], each.reference, outputs)
             elif own.format == "text":
-                lines.append(on_one_line(outputs[0].text))
+                keeps_layout = is_alone and _is_by_sentence(each.source, model, search)
+                lines.append(outputs[0].text if keeps_layout else on_one_line(outputs[0].text))
             else:
                 record = _record(outputs, with_nbest) | (each.place or {})
                 lines.append(as_json(kept.beside(record, each.kept or {})))
@@ -234,28 +263,37 @@ def _lines(
         yield (fairseq or fairseq_for([])).closing(own.gen_subset, search.beam)
 
 
-def _read(config: GenerateConfig, model: LoadedModel, kept: KeptColumns) -> Iterator[_Input]:
-    own, reading, are_prompts = config.own, config.reading, model.generative_task.continues
+def _read(
+    config: GenerateConfig, model: LoadedModel, search: GenerationConfig, kept: KeptColumns
+) -> Iterator[_Input]:
+    def as_source(document: str) -> str:
+        """Only a translation keeps a file's layout, as the texts of other tasks have none."""
+        is_kept = model.generative_task.continues or _is_by_sentence(document, model, search)
+        return document if is_kept else " ".join(document.split())
+
+    own, columns = config.own, tuple(model.bundle.metadata.columns)
+    inputs = Inputs(
+        config.reading, (own.input,), answers="ignored", trained_columns=columns, has_documents=True
+    )
     if own.whole_files:
-        return (_whole(x, reading.encoding, are_prompts, kept) for x in find_files([own.input]))
-    columns = tuple(model.bundle.metadata.columns)
-    inputs = Inputs(reading, (own.input,), answers="ignored", trained_columns=columns)
-    return _by_line(inputs, are_prompts, kept)
-
-
-def _by_line(inputs: Inputs, are_prompts: bool, kept: KeptColumns) -> Iterator[_Input]:
-    warned = are_prompts
-    for text in read_side(inputs, targets=False):
-        if not warned and (warned := not text.strip()):
+        for path in inputs.files:
+            text = read_document(path, config.reading.encoding)
+            yield _Input(as_source(text), kept=kept.of_row(["file", "text"], [str(path), text]))
+        return
+    column, warned = config.source.prefix_column, model.generative_task.continues
+    rows = (
+        read_starts(inputs, column) if column else zip(read_side(inputs, targets=False), repeat(""))
+    )
+    for text, start in rows:
+        is_odd = not (text.strip() or inputs.document or _is_by_sentence(text, model, search))
+        if is_odd and not warned and (warned := True):
             log.warning("each line is an input, even an empty one; see --whole-files")
-        yield _Input(text, kept=kept.of_latest(inputs, text), place=inputs.place)
+        source = as_source(text) if inputs.document else text
+        yield _Input(source, kept=kept.of_latest(inputs, text), place=inputs.place, start=start)
 
 
-def _whole(path: Path, encoding: str, is_prompt: bool, kept: KeptColumns) -> _Input:
-    """A source loses its line breaks, as the texts that models are tuned on have none."""
-    text = within_limit("\n".join(read_lines(path, encoding)), name_of(path))
-    columns = kept.of_row(["file", "text"], [str(path), text])
-    return _Input(text if is_prompt else " ".join(text.split()), kept=columns)
+def _is_by_sentence(source: Any, model: LoadedModel, search: GenerationConfig) -> bool:
+    return long_texts_for(source, model.generative_task, search) == "sentences"
 
 
 def _stored(folder: DataFolder, split: str, model: LoadedModel) -> Iterator[_Input]:

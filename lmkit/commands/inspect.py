@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.loading import DEFAULT_DATA, load_bundle, open_data
 from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.data.sizes import order_of
@@ -164,7 +165,8 @@ def _show_data(report: Report, data: DataFolder, flags: Flags) -> None:
         bundle.reconfigure(**LanguageOptions().codes(known, data.languages))
     kind = tasks[name]
     flags = parse_flags(flags, [ExampleOptions, kind.Options], f"the examples of --task {name}")
-    task = kind(resolve(kind.Options, kind.default_options(bundle), flags), bundle)
+    defaults = (kind.default_options(bundle), upgrades.protocol_of(data))
+    task = kind(resolve(kind.Options, *defaults, flags), bundle)
     train = data.open("train" if "train" in data.splits else next(iter(data.splits)))
     task.criterion = task.fitting_criteria(train)[0]
     fit_to_data(task, data, train)

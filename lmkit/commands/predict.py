@@ -67,12 +67,13 @@ def predict(**options: Any) -> None:
     if split := config.split.split:
         refuse({"input"} & flags.keys(), "--split")
         own = replace(own, input=split_address(config.reading.dataset, split, "--input"))
-    inputs = Inputs(config.reading, (own.input,), answers="ignored")
+    inputs = Inputs(config.reading, (own.input,), answers="ignored", has_documents=True)
+    protocol = {"long_texts": "cut"} if config.reading.dataset else {}
     form = "npy" if own.output.lower().endswith(".npy") and "format" not in flags else own.format
     opened = shared_output("predict", loading.device, own, form, inputs.files, loading.paths)
     with opened as (workers, output):
         model = open_model(loading)
-        task = model.predicting_task(own.task, flags)
+        task = model.predicting_task(own.task, {**protocol, **flags})
         of_tasks = given(flags, *(kind.PredictOptions for kind in predicting_tasks().values()))
         unused = [name for name in of_tasks if name not in names(task.PredictOptions)]
         refuse(unused, f"predicting with --task {task.name}")
@@ -106,7 +107,7 @@ def _results(
     workers: Workers,
 ) -> Iterator[tuple[list[Any], list[Prediction]]]:
     """Once a row has been skipped, results no longer match rows by their order, so they say."""
-    origins: deque[tuple[int, dict[str, Any]]] = deque()
+    origins: deque[tuple[int, str | None, dict[str, Any]]] = deque()
     kept = KeptColumns(own.keep_column)
 
     def text_of(record: Any) -> str:
@@ -115,7 +116,7 @@ def _results(
     def records() -> Iterator[Any]:
         for record in task.schema.read(inputs):
             columns = kept.of_latest(inputs, text_of(record)) if own.keep_column else {}
-            origins.append((inputs.line, columns))
+            origins.append((inputs.line, inputs.document, columns))
             yield record
 
     done, cuts, names_lines = 0, CutTally(), False
@@ -131,9 +132,9 @@ def _results(
         nonlocal names_lines
         is_full = len(window) >= limits[0] or sum(map(task.schema.size, window)) >= limits[1]
         # A table's header has to have the column before any row needs it.
-        if own.format == "csv" and not done and is_full and inputs.row:
+        if own.format == "csv" and not done and is_full and inputs.row and not inputs.document:
             names_lines = _may_skip_rows(task, inputs)
-        return window, [origins.popleft() for _ in window], names_lines or bool(inputs.place)
+        return window, [origins.popleft() for _ in window], names_lines or "line" in inputs.place
 
     windows = in_windows(records(), task.schema.size, *limits, task.schema.can_start_window)
     for (window, places, has_gaps), (found, cut) in workers.map_stream(
@@ -143,8 +144,11 @@ def _results(
         yield (
             window,
             [
-                kept.beside(result | ({"line": line} if has_gaps else {}), columns)
-                for result, (line, columns) in zip(shown, places, strict=True)
+                kept.beside(
+                    ({"id": name} if name else {}) | result | ({"line": line} if has_gaps else {}),
+                    columns,
+                )
+                for result, (line, name, columns) in zip(shown, places, strict=True)
             ],
         )
         done += len(window)
@@ -159,7 +163,7 @@ def _may_skip_rows(task: Task, inputs: Inputs) -> bool:
         return True
     ahead = inputs.with_new_counts()
     with progress.quiet():
-        return any(ahead.place for _ in task.schema.read(ahead))
+        return any("line" in ahead.place for _ in task.schema.read(ahead))
 
 
 def _vectors(found: list[Prediction]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Score outputs against references, or take a model's perplexity."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
@@ -191,7 +192,10 @@ def _compare(
             theirs, chance = metric.summarise(other), p_values(metric, first, other, own.trials)
             sides = {"": found, "_second": theirs, "_p_value": chance}
             found = {key + ending: side[key] for key in found for ending, side in sides.items()}
-        scores |= found | metric.notes()
+        notes = metric.notes()
+        if len(chosen) == 1:  # With no other metric beside it, a signature needs no name.
+            notes = {re.sub(r"\w+_signature", "signature", name): x for name, x in notes.items()}
+        scores |= found | notes
     return scores | (report_classes(by_class, read[by_class], own.errors) if by_class else {})
 
 

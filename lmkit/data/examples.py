@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lmkit.data.sizes import Sizes, derangement
-from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, as_indices
+from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, as_indices, starts_of
 from lmkit.runtime.devices import to_device
 
 NO_TARGET = -1
@@ -31,6 +31,10 @@ class Sequence:
     """(2, tokens): see `PackedTokens.ranks`."""
     source: np.ndarray | None = None
     """The encoder's input, of any length."""
+    window_starts: tuple[int, ...] = ()
+    """Where the source's later windows start. The encoder reads each on its own."""
+    is_later_window: bool = False
+    """It shows another stretch of the same text as the sequence before it."""
     pooled_position: int = 0
     """The token whose state stands for the whole sequence."""
     continued_from: int = 0
@@ -64,6 +68,8 @@ class Examples:
     build: Callable[[int, "LazyRandom"], Example]
     sparse: bool = False
     """Only the states at targets and pooled positions are read, so the last block skips others."""
+    has_windows: bool = False
+    """Some are read in windows, and so may be many times as long as the model's positions."""
 
     @classmethod
     def of(cls, examples: list[Example]) -> Self:
@@ -92,8 +98,9 @@ class Examples:
 
         def build(index: int, rng: LazyRandom) -> Example:
             own, other = self.build(index, rng), self.build(others[index], rng)
-            source = other.sequences[0].source
-            return replace(own, sequences=[replace(x, source=source) for x in own.sequences])
+            theirs = other.sequences[0]
+            moved: dict[str, Any] = {"source": theirs.source, "window_starts": theirs.window_starts}
+            return replace(own, sequences=[replace(x, **moved) for x in own.sequences])
 
         return replace(self, sizes=np.maximum(sizes, sizes[others]), build=build)
 
@@ -128,6 +135,8 @@ class Batch:
     """The examples' labels, end to end."""
     sequence_counts: np.ndarray
     """The number of sequences in each example."""
+    opens_text: np.ndarray
+    """For each sequence, whether it is a text's first window, or its only one."""
     target_counts: np.ndarray
     """The number of targets in each sequence."""
     size: int
@@ -161,10 +170,21 @@ class Batch:
             owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
             labels=torch.tensor(labels, dtype=label_dtype),
             sequence_counts=np.array(counts),
+            opens_text=np.array([not sequence.is_later_window for sequence in sequences]),
             target_counts=np.diff(rows.searchsorted([*tokens.starts, len(targets)])),
             size=len(examples),
             is_labelled=examples[0].label is not None,
         )
+
+    @property
+    def window_counts(self) -> np.ndarray:
+        """The number of sequences that each text has."""
+        return np.diff([*np.flatnonzero(self.opens_text), len(self.opens_text)])
+
+    @property
+    def text_counts(self) -> np.ndarray:
+        """The number of texts in each example."""
+        return np.add.reduceat(self.opens_text.astype(int), starts_of(self.sequence_counts))
 
     @property
     def input_tokens(self) -> int:
@@ -194,7 +214,11 @@ def pack(sequences: list[Sequence]) -> PackedTokens:
 
 def pack_sources(sequences: list[Sequence]) -> PackedTokens | None:
     sources = [sequence.source for sequence in sequences if sequence.source is not None]
-    return PackedTokens.of(sources) if sources else None
+    if not any(sequence.window_starts for sequence in sequences):
+        return PackedTokens.of(sources) if sources else None
+    split = map(np.split, sources, (sequence.window_starts for sequence in sequences))
+    windows = PackedTokens.of([window for own in split for window in own])
+    return replace(windows, source_lengths=np.array(list(map(len, sources))))
 
 
 def _joined(

@@ -177,6 +177,7 @@ def write_manifest(
         "dataset": dataset,
         "text_columns": text_columns,
         "tokenizer_fingerprint": tokenizer.fingerprint,
+        "for_whole_texts": True,
         "splits": splits,
     }
     write_json(folder / MANIFEST, manifest | ({"languages": languages} if languages else {}))
@@ -184,6 +185,9 @@ def write_manifest(
 
 class DataFolder:
     """What `lmkit preprocess` wrote, opened for reading: lmkit's data-bin."""
+
+    is_for_whole_texts = False
+    """It was made when the commands that use it no longer cut long texts by default."""
 
     def __init__(self, path: Path) -> None:
         if not (path / MANIFEST).is_file():
@@ -196,6 +200,7 @@ class DataFolder:
             self.dataset: str | None = manifest["dataset"]
             self.text_columns: list[str] = manifest["text_columns"]
             self.languages: dict[str, str] = manifest.get("languages", {})
+            self.is_for_whole_texts = manifest.get("for_whole_texts", False)
             self.splits: dict[str, dict[str, Any]] = manifest["splits"]
             self.digests = {name: split["digest"] for name, split in self.splits.items()}
         except (KeyError, TypeError, AttributeError) as error:

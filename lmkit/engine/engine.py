@@ -23,6 +23,8 @@ from lmkit.options import option
 from lmkit.runtime.devices import Placement
 
 T = TypeVar("T")
+_REQUESTS_AT_ONCE = 2048
+"""A caller looks at each of its waiting requests after every step."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Engine:
 
         # The longest come first, so that the batch does not end with one of them alone.
         order = np.argsort([-request.prompt.size for request in requests], kind="stable")
-        size = len(order) + 1
+        size = _REQUESTS_AT_ONCE
         if self.caller.shards_work and requests:
             size = max(self.placement.traits.max_beams // requests[0].config.width, 1)
         shards = [order[start : start + size] for start in range(0, len(order), size)]

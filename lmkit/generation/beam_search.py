@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import StepInputs, process_logits, sampling_probabilities
+from lmkit.generation.terms import candidates_with_terms
 from lmkit.kernels.candidates import best_candidates
 
 
@@ -26,8 +27,10 @@ class Beams(NamedTuple):
     """(requests, length): the same for the encoder's states."""
     inputs: Tensor
     """(requests, length): the tokens of the source, or else of the prompt."""
+    terms: Tensor
+    """(requests, length): the tokens that terms.py has to get into the output."""
     sums: Tensor
-    """(requests, beams). Minus infinity marks a beam that is not in use. A lone beam's stays 0."""
+    """(requests, beams) of summed log-probabilities. Minus infinity if unused; 0 if alone."""
 
 
 class Candidates(NamedTuple):
@@ -52,9 +55,12 @@ def beam_search_step(
 ) -> tuple[Beams, Candidates]:
     """Extends the beams with the best candidates that do not end, as `Request.advance` will."""
     process_logits(log_probs, beams.history, beams.inputs, step_inputs, config)
-    choose = _sampled if config.sampling else _best
     alternatives = _likeliest(log_probs, config.alternatives)
-    sums, parents, tokens = best = choose(log_probs, beams.sums, step_inputs, config)
+    if config.term_length:
+        best = candidates_with_terms(log_probs, beams.sums, beams.history, beams.terms, config)
+    else:
+        best = (_sampled if config.sampling else _best)(log_probs, beams.sums, step_inputs, config)
+    sums, parents, tokens = best
     stops = tokens[:, :0]
     if config.stop_matcher:
         stops = config.stop_matcher.completed(beams.history, parents, tokens)

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from lmkit.errors import LmkitError
+from lmkit.generation.bans import BannedPhrases
 from lmkit.generation.stop_strings import StopMatcher
 from lmkit.options import Flags, given, names, option, refuse, resolve
 from lmkit.progress import log
@@ -11,6 +12,10 @@ from lmkit.progress import log
 MAX_BEAM = 256
 _MAX_LENGTH = 1 << 20
 _SAMPLING_ONLY = ("top_k", "top_p", "temperature")
+LONG_TEXTS = (
+    "How a text is read; see docs/documents.md. Default: the model's own, or else sentences to "
+    "translate, whole to write other text, and windows for labels and vectors; cut for a --dataset."
+)
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,14 @@ class GenerationOptions:
 class LongTextOptions:
     """Long inputs"""
 
-    long_texts: Literal["cut", "windows"] = option(
-        "cut", "With windows, a long text is read in parts, whose results are put together."
+    long_texts: Literal["cut", "windows", "sentences", "whole"] | None = option(None, LONG_TEXTS)
+    source_prefix: str | None = option(
+        None, "Put this before each source, and each part of one. A tuned model remembers it."
     )
 
 
 @dataclass(frozen=True)
-class GenerationConfig(GenerationOptions):
+class GenerationConfig(LongTextOptions, GenerationOptions):
     """All the settings of generation: the options, and the model's special tokens and rules."""
 
     start_token: int | None = option(None, "The decoder's first input.", minimum=0)
@@ -119,6 +125,9 @@ class GenerationConfig(GenerationOptions):
     top_h: float | None = option(None, "Draw among the likeliest that hold this share of entropy.")
     stop_strings: tuple[str, ...] = option((), "An output ends with the token that completes one.")
     stop_matcher: StopMatcher | None = option(None, "Finds them among the model's tokens.")
+    bans: BannedPhrases | None = option(None, "The user's phrases that are never written.")
+    glossary: tuple[tuple, ...] = option((), "The user's source terms, each with its target term.")
+    term_length: int | None = option(None, "In a request with terms: the most tokens of one.")
 
     @property
     def end_tokens(self) -> list[int]:
@@ -128,7 +137,8 @@ class GenerationConfig(GenerationOptions):
         """The text that an unfinished output records. A new setting is in it only if set."""
         values, later = asdict(self), names(GenerationConfig).index("other_end_tokens")
         kept = [x for n, x in enumerate(values.items()) if n < later or x[1] not in (None, ())]
-        kept = [x for x in kept if x != ("repetition_penalty", 1)]
+        unset = (("repetition_penalty", 1), ("source_prefix", None))
+        kept = [x for x in kept if x not in unset and x[0] != "long_texts"]
         return f"Search({', '.join(f'{name}={value!r}' for name, value in kept)})"
 
     @property
@@ -139,8 +149,9 @@ class GenerationConfig(GenerationOptions):
     @property
     def reads_history(self) -> bool:
         phrases = self.banned_phrases or self.biases or self.stop_strings
+        asked = self.bans or self.term_length
         blocks = self.no_repeat_ngram or self.input_no_repeat_ngram
-        return bool(phrases or blocks) or self.repetition_penalty != 1
+        return bool(phrases or asked or blocks) or self.repetition_penalty != 1
 
     @property
     def reads_input(self) -> bool:

@@ -43,7 +43,9 @@ class Decoder:
             return
         tokens = pack(prompts).to(self._device)
         encoded = (
-            EncodedSource(states, source.lengths, tokens.lengths) if source is not None else None
+            EncodedSource(states, source.whole_lengths, tokens.lengths)
+            if source is not None
+            else None
         )
         plan = PrefillAttention(
             tokens, causal, encoded, self.cache.layers, to_device(entries, self._device)

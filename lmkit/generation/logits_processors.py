@@ -26,7 +26,7 @@ class StepInputs(NamedTuple):
     end_penalty: Tensor
     """Minus infinity until it may end, and then 0."""
     forced: Tensor
-    """The only token that it may write, or NOTHING. With no rows, none has such a token."""
+    """The only token that it may write, or NO_TOKEN. With no rows, none has such a token."""
     draws: Tensor
     """For each beam. Above 0 and at most 1, so that a draw never lands on a banned token."""
     temperature: Tensor
@@ -76,6 +76,8 @@ def process_logits(
         add_sequence_biases(
             log_probs, history, tuple((-math.inf, *x) for x in config.banned_phrases)
         )
+    if config.bans:
+        config.bans.apply(log_probs, history)
     for opener in config.banned_first_tokens:
         log_probs[:, :, opener].masked_fill_(step_inputs.is_opening[:, None], -torch.inf)
     for token in (*config.banned_tokens, config.pad_token if config.rules == "fairseq" else None):

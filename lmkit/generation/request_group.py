@@ -8,14 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.generation.beam_search import Beams
-from lmkit.generation.config import GenerationConfig
+from lmkit.generation.config import GenerationConfig, LongTextOptions
 from lmkit.generation.kv_cache import SCRATCH, CacheAllocator
 from lmkit.generation.logits_processors import NO_TOKEN, StepInputs
 from lmkit.generation.requests import Request
 from lmkit.kernels.cached_attention import BLANK
+from lmkit.options import names
 from lmkit.runtime.devices import to_device
 
-_PADDING = (NO_TOKEN, BLANK, BLANK, NO_TOKEN)
+_PADDING = (NO_TOKEN, BLANK, BLANK, NO_TOKEN, NO_TOKEN)
 _SHORTEST_FIXED = 128
 
 
@@ -25,7 +26,9 @@ def batching_key(config: GenerationConfig) -> GenerationConfig:
     ending = {"max_len_a": 0.0, "lenpen": 1.0, "stop_when": "enough"}
     chance = {"seed": 0, "temperature": 1.0, "top_p": float(config.top_p >= 1)}
     widths = {"beam": config.width, "nbest": config.width if config.sampling else 1}
-    prompt = {"start_token": None, "opening_token": None, "source_language": None}
+    prompt = dict.fromkeys(
+        ["start_token", "opening_token", "source_language", *names(LongTextOptions)]
+    )
     forced = {"first_token": None, "forced_token": None, "force_end": False}
     return replace(config, **lengths, **ending, **chance, **widths, **prompt, **forced)  # type: ignore[arg-type]
 
@@ -44,8 +47,9 @@ class RequestGroup:
     ) -> None:
         """For each, the entries of its prompt but for the last token, and those of its source."""
         inputs = [x.input_ids if self.config.reads_input else x.input_ids[:1] for x in requests]
-        parts = ([each.prompt.continued_ids for each in requests], entries, sources, inputs)
-        history, read, encoded, given = (
+        prompts, terms = [x.prompt.continued_ids for x in requests], [x.terms for x in requests]
+        parts = (prompts, entries, sources, inputs, terms)
+        history, read, encoded, given, asked = (
             to_device(_right_aligned(*pair), self._device)
             for pair in zip(parts, _PADDING, strict=True)
         )
@@ -53,7 +57,7 @@ class RequestGroup:
         if not self.config.sampling:
             sums[:, 1:].fill_(-torch.inf)
         history, read = (x[:, None].repeat(1, width, 1) for x in (history, read))
-        new = Beams(history, read, encoded, given, sums)
+        new = Beams(history, read, encoded, given, asked, sums)
         if count := len(self.requests):
             lengths = [max(a.size(-1), b.size(-1)) for a, b in zip(self.beams, new, strict=True)]
             pairs = zip(_resized(self.beams, lengths), _resized(new, lengths), strict=True)
@@ -79,7 +83,9 @@ class RequestGroup:
             length, source = (_bucket(max(each, _SHORTEST_FIXED), 1) for each in (length, source))
         history = length if self.config.reads_history else 1
         inputs = max(length, source) if self.config.reads_input else 1
-        self.beams = _resized(self.beams, [history, length, source, inputs])
+        self.beams = _resized(
+            self.beams, [history, length, source, inputs, self.beams.terms.size(1)]
+        )
 
         planned = _planned(requests, steps, allocator)
         forces = fixed or (planned.forced != NO_TOKEN).any()
@@ -97,15 +103,20 @@ class RequestGroup:
 def _planned(requests: list[Request], steps: int, allocator: CacheAllocator) -> StepInputs:
     """On the host, and with a first dimension for the steps."""
     facts = [
-        (x.ticket, x.steps, x.limit, x.shortest, len(x.prompt.ids), *x.forced_tokens)
+        (
+            x.ticket,
+            x.steps,
+            x.limit,
+            x.shortest,
+            len(x.prompt.ids),
+            x.config.first_token is not None,
+        )
         for x in requests
     ]
-    owners, done, limit, shortest, prompt, first, last = np.array(facts).T
+    owners, done, limit, shortest, prompt, opening = np.array(facts).T
     # A request that ends goes on until the host looks in, at its last position if need be.
     step = np.minimum(done + np.arange(steps)[:, None], limit - 1)
-    forced = np.where(
-        (step == limit - 1) & (last != NO_TOKEN), last, np.where(step, NO_TOKEN, first)
-    )
+    forced = np.array([list(map(Request.forced_at, requests, row)) for row in step.tolist()])
     width = (config := requests[0].config).width
     draws, heat = np.zeros((*step.shape, 0), np.float32), np.zeros((2, *step.shape), np.float32)
     if config.sampling:
@@ -116,7 +127,7 @@ def _planned(requests: list[Request], steps: int, allocator: CacheAllocator) -> 
     fields = (prompt - 1 + step, fresh, end_penalty, forced, draws.astype(np.float32), *heat)
     start, factor = config.end_reward or (0, 1)
     end_reward = (factor ** (step - start).clip(0) - 1).clip(max=1e30).astype(np.float32)
-    return StepInputs(*map(torch.as_tensor, (*fields, end_reward, step == (first != NO_TOKEN))))
+    return StepInputs(*map(torch.as_tensor, (*fields, end_reward, step == opening)))
 
 
 def _bucket(size: int, per_doubling: int) -> int:
@@ -136,5 +147,4 @@ def _resized(beams: Beams, lengths: list[int]) -> Beams:
     def fitted(x: Tensor, length: int, padding: int) -> Tensor:
         return x if x.size(-1) == length else F.pad(x, (length - x.size(-1), 0), value=padding)
 
-    history, entries, sources, inputs = map(fitted, beams, lengths, _PADDING)
-    return Beams(history, entries, sources, inputs, beams.sums)
+    return Beams._make([*map(fitted, beams, lengths, _PADDING), beams.sums])

@@ -43,6 +43,8 @@ EMPTY = Hypothesis([], 0.0, False, [])
 
 Path = tuple[Any, ...]
 """A sum of log-probabilities, a token, its alternatives, and the path before it, or else None."""
+_EMPTY_PATH: Path = (0.0, None, None, None)
+_NO_TERMS = np.zeros(0, int)
 
 
 class _Ending(NamedTuple):
@@ -55,15 +57,19 @@ class Request(Job):
     """The search for one input. `number` is its place among all, which seeds its sampling."""
 
     def __init__(
-        self, prompt: Sequence, config: GenerationConfig, number: int, positions: int
+        self,
+        prompt: Sequence,
+        config: GenerationConfig,
+        number: int,
+        positions: int,
+        prefix: tuple[int, ...] = (),
+        terms: np.ndarray = _NO_TERMS,
     ) -> None:
-        self.prompt, self.config, self._number = prompt, config, number
+        """The output starts with the `prefix`, and holds the `terms`, which are as in terms.py."""
+        self.prompt, self.config, self._number, self.terms = prompt, config, number, terms
         self.limit = _most_steps(prompt, config, positions)
         self.shortest = max(config.min_len, (config.min_total_len or 0) - len(prompt.continued_ids))
-        last = config.end_token if config.forced_token is None else config.forced_token
-        forced = (config.first_token, last if config.force_end else None)
-        self.forced_tokens = [NO_TOKEN if token is None else token for token in forced]
-        """At its first step, and at its limit."""
+        self._opening = prefix if config.first_token is None else (config.first_token, *prefix)
         self.ticket = next(_TICKETS)
         self.turn = self.caller = 0
         """Its place in the scheduler's queue, and a number for all that were submitted with it."""
@@ -78,10 +84,18 @@ class Request(Job):
         """For the rules that look at the input."""
         return self.prompt.ids if self.prompt.source is None else self.prompt.source
 
+    def forced_at(self, step: int) -> int:
+        """The only token that a step may write, or NO_TOKEN."""
+        if step == self.limit - 1 and (config := self.config).force_end:
+            last = config.end_token if config.forced_token is None else config.forced_token
+            if last is not None:
+                return last
+        return self._opening[step] if step < len(self._opening) else NO_TOKEN
+
     def restart(self) -> None:
         """It will take the same steps again."""
         self.steps = 0
-        self._beams: list[Path] = [(0.0, None, None, None)] * self.config.width
+        self._beams: list[Path] = [_EMPTY_PATH] * self.config.width
         self._endings: list[_Ending] = []
         self._in_the_running = self._beams
         """All that may yet be the best. It is replaced in one piece, for other threads to read."""
@@ -142,6 +156,8 @@ class Request(Job):
             self._record(beams[0], self.steps - 1, True)
         self.outputs = [_hypothesis(*ending) for ending in self._endings[: config.nbest]]
         self.is_done = True
+        # A long document has many requests, whose paths would fill the memory.
+        self._beams, self._endings, self._in_the_running = [], [], [_EMPTY_PATH]
         return None
 
     def _record(self, path: Path, length: int, cut: bool) -> None:

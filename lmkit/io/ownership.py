@@ -23,7 +23,7 @@ _COLUMNS = tuple(f"{x}.*.{kind}" for x in ("train", "valid", "test") for kind in
 DATA_FILES = ("manifest.json", "derived", *_COLUMNS, *_TOKENIZER)
 PIECES = ("[0-9a-f]" * 12 + "*",)
 """What is named by a digest, in the folder where `preprocess` works."""
-INDEX_FILES = ("lmkit_index.json", "vectors.f32", "documents.jsonl", "ends.u64")
+INDEX_FILES = ("lmkit_index.json", "vectors.f32", "documents.jsonl", "ends.u64", "passages.u64")
 CHECKPOINT_FILES = (
     *("config.json", "model.safetensors", "adapter.safetensors", *_TOKENIZER),
     *("training.json", "validation.json", "optimizer.safetensors", "optimizer"),

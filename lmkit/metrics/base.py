@@ -45,5 +45,10 @@ class Metric:
         return self.summarise(self.statistics(outputs, references))
 
 
+def is_better_lower(name: str) -> bool:
+    """Of a validation's figures, only losses and the edit rate are."""
+    return name.endswith("loss") or name == "ter"
+
+
 def f_score(matched: float, predicted: float, gold: float) -> float:
     return 2 * matched / (predicted + gold) if matched else 0.0

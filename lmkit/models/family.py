@@ -1,5 +1,6 @@
 """The base class of model families, and the templates of their inputs."""
 
+import re
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,10 @@ class Family(Parts):
     """A pair whose order means nothing is read both ways round."""
     can_decode = True
     """It can write token by token, from a cache of keys and values."""
+    translates = False
+    """All its published models are for translation."""
+    task_prefix: re.Pattern[str] | None = None
+    """Matches the words that tell it what to do with a source. Its group asks for a translation."""
     pretraining: dict[str, Any]
     """The paper's training options."""
     finetuning: dict[str, Any]

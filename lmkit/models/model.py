@@ -90,7 +90,7 @@ class EncoderDecoder(Model):
     def forward(
         self, tokens: PackedTokens, source: PackedTokens, layers: tuple[int, ...] = ()
     ) -> Tensor:
-        encoded = EncodedSource(self.encode(source), source.lengths, tokens.lengths)
+        encoded = EncodedSource(self.encode(source), source.whole_lengths, tokens.lengths)
         return self.run(tokens, PackedAttention(tokens, True, encoded), layers)
 
 

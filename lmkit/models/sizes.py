@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from lmkit.errors import LmkitError
 from lmkit.models.building import checked_config
 from lmkit.nn.config import ModelConfig
-from lmkit.options import flag, option
+from lmkit.options import flag, option, refuse
 from lmkit.registry import register_architecture
 
 Config = TypeVar("Config", bound=ModelConfig)
@@ -68,6 +68,9 @@ class SizeOptions:
     """Model"""
 
     layers: int | None = option(None, "Blocks in each stack.", minimum=1)
+    decoder_layers: int | None = option(
+        None, "Blocks in the decoder, if not as many as in the encoder.", minimum=1
+    )
     width: int | None = option(None, "Size of a token's state.", minimum=1)
     heads: int | None = option(None, "Attention heads. Default: one per 64 of width.", minimum=1)
     ffn_width: int | None = option(
@@ -82,6 +85,8 @@ class SizeOptions:
 
     def apply(self, config: ModelConfig) -> ModelConfig:
         chosen = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.decoder_layers and not config.decoder_layers:
+            refuse(["decoder_layers"], f"the family {config.family}, which has one stack")
         for name in config.built_in:
             if chosen.pop(name, True) is False:
                 raise LmkitError(f"the family {config.family} cannot do without {flag(name)}")

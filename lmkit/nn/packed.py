@@ -31,6 +31,8 @@ class PackedTokens:
     """The only rows whose last states are read, each listed once. None: all of them."""
     in_order: bool = False
     """Within each sequence, positions are known to rise by one from row to row."""
+    source_lengths: np.ndarray | None = None
+    """Where the sequences are windows of sources: the tokens in all of each source's windows."""
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
@@ -42,6 +44,11 @@ class PackedTokens:
     @property
     def starts(self) -> np.ndarray:
         return starts_of(self.lengths)
+
+    @property
+    def whole_lengths(self) -> np.ndarray:
+        """The states that each of a decoder's sequences attends to."""
+        return self.lengths if self.source_lengths is None else self.source_lengths
 
     def to(self, device: torch.device) -> Self:
         return replace(

@@ -1,26 +1,28 @@
 """From inputs to generated texts: split them, tokenise them, queue them, and join the outputs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice, repeat, zip_longest
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lmkit.data.examples import Sequence
+from lmkit.data import examples
 from lmkit.engine.engine import Engine
-from lmkit.errors import LmkitError
-from lmkit.generation.config import GenerationConfig, resolve_generation
+from lmkit.generation.config import GenerationConfig
 from lmkit.generation.requests import EMPTY, Hypothesis, Request
-from lmkit.generation.stop_strings import matcher_for
-from lmkit.models.bundle import Bundle
-from lmkit.models.languages import LanguageOptions
-from lmkit.options import Flags, resolve
+from lmkit.pipeline.constraints import BEAM_FOR_TERMS, Glossary
 from lmkit.progress import log
+from lmkit.tasks.common.prompts import prompt_length, prompted
 from lmkit.tasks.generative import GenerativeTask
-from lmkit.tokenization.long_texts import joined_parts, parts_that_fit
+from lmkit.text.layout import Part, joined_outputs, sentences_of
+from lmkit.tokenization.long_texts import parts_that_fit
+
+_ENDLESS_SENTENCE_PART = 100
+"""Tokens. A translation model leaves words out of far longer inputs."""
+_PARTS_AT_ONCE = 4096
 
 
 class Output(NamedTuple):
@@ -30,10 +32,23 @@ class Output(NamedTuple):
     hypothesis: Hypothesis
 
 
-class Generation:
-    """Some inputs on their way to texts. Each has one request, or one for each of its windows.
+@dataclass
+class Document:
+    """One input, in the parts that each get a request."""
 
-    `run` waits for all of them. The server, which streams, follows the `requests` itself.
+    long_texts: str
+    prefix: str
+    parts: list[Part]
+    ids: list[np.ndarray] = field(default_factory=list)
+    """Each part's, after the prefix."""
+    requests: list[Request] = field(default_factory=list)
+    was_cut: bool = False
+
+
+class Generation:
+    """Some inputs on their way to texts.
+
+    `run` waits for all of them. The server, which streams, follows the `documents` itself.
     """
 
     def __init__(
@@ -42,95 +57,173 @@ class Generation:
         engine: Engine,
         inputs: list[Any],
         config: GenerationConfig,
-        long_texts: str,
-        first_number: int,
+        first_number: int = 0,
+        starts: Sequence[str] = (),
     ) -> None:
-        """`first_number` is the first input's place among all. Places seed any sampling."""
-        self._task, self._engine, self._in_windows = task, engine, long_texts == "windows"
-        if self._in_windows and config.nbest > 1:
-            raise LmkitError("--long-texts windows gives one output, and so takes no --nbest")
-        self._parts = self._split(inputs) if self._in_windows else [[each] for each in inputs]
-        self.ids = self._tokenised(list(chain(*self._parts)))
-        prompts, self.was_cut = task.prompts(self.ids, config)
-        numbers = (number for number, own in enumerate(self._parts, first_number) for _ in own)
-        positions = min(model.config.positions for model in engine.models)
-        self.requests = [
-            Request(prompt, config, number, positions)
-            for prompt, number in zip(prompts, numbers, strict=True)
-        ]
-        for ids, request in zip(self.ids, self.requests, strict=True):
-            # Nothing can be said of an empty source. An empty prompt asks for any text at all.
-            if not len(request.prompt.ids if task.continues else ids):
-                request.outputs, request.is_done = [EMPTY], True
-        self.cuts = Counter(inputs=sum(self.was_cut))
+        """`starts` begin the outputs. `first_number` is the first input's place, which seeds it."""
+        self._task, self._engine, self._tokenizer = task, engine, task.tokenizer.for_sources
+        self._glossary = Glossary(config.glossary, task.tokenizer)
+        self._config = replace(config, glossary=())
+        self.documents = list(map(self._document, inputs))
+        engine.caller.admit_tokens(sum(len(each.parts) for each in self.documents))
+        self._tokenise([each for each in self.documents if not each.ids])
+        engine.caller.admit_tokens(
+            sum(len(ids) for x in self.documents for ids in x.ids if x.long_texts != "cut")
+        )
+        for document in self.documents:
+            self._fit(document)
+        parts = [ids for document in self.documents for ids in document.ids]
+        prompts = zip(*task.prompts(parts, config), strict=True)
+        pairs = zip(self.documents, starts or repeat(""), strict=False)
+        for number, (document, start) in enumerate(pairs, first_number):
+            own, are_cut = zip(*islice(prompts, len(document.ids)), strict=True)
+            document.requests, document.was_cut = (
+                self._requests(document, own, number, start),
+                any(are_cut),
+            )
+        self.cuts = Counter(inputs=sum(each.was_cut for each in self.documents))
         """How many inputs, and after `run` how many outputs, were too long."""
+
+    @property
+    def requests(self) -> list[Request]:
+        return [request for document in self.documents for request in document.requests]
 
     def run(self, on_done: Callable[[int], None] | None = None) -> list[list[Output]]:
         """Each input's outputs, the best first. `on_done` gets counts of finished requests."""
-        found = self._engine.generate(self.requests, on_done)
-        outputs = [
-            [Output(self._text_of(request.prompt, each), each) for each in hypotheses]
-            for request, hypotheses in zip(self.requests, found, strict=True)
-        ]
-        if self._in_windows:
-            best = (first for first, *_ in outputs)
-            outputs = [[_joined(islice(best, len(own)))] for own in self._parts]
+        found = iter(self._engine.generate(self.requests, on_done))
+        outputs = [self._joined(x, list(islice(found, len(x.requests)))) for x in self.documents]
         self.cuts["outputs"] = sum(first.hypothesis.cut for first, *_ in outputs)
         return outputs
 
-    def _split(self, texts: list[Any]) -> list[list[Any]]:
-        tokenizer, room = self._task.tokenizer.for_sources, self._task.source_room()
-        return [parts_that_fit(text.strip(), tokenizer, room) for text in texts]
+    def _document(self, given: Any) -> Document:
+        task, config = self._task, self._config
+        if not isinstance(given, str):
+            prefix, _ = task.prefix_of("", config.source_prefix)
+            ids = prompted([np.array(given, np.int64)], prefix, self._tokenizer)
+            text = self._tokenizer.decode(given) if self._glossary else ""
+            return Document(
+                "cut" if config.long_texts == "cut" else "whole", prefix, [Part(text)], ids
+            )
+        prefix, text = task.prefix_of(given, config.source_prefix)
+        if (long_texts := long_texts_for(given, task, config)) == "sentences":
+            return Document(long_texts, prefix, sentences_of(text))
+        # Training strips a source, so inference does too. A prompt's spaces are part of it.
+        return Document(long_texts, prefix, [Part(text if task.continues else text.strip())])
 
-    def _tokenised(self, inputs: list[Any]) -> list[np.ndarray]:
-        """Training strips a source, so inference does too. A prompt's spaces are part of it."""
-        if not (inputs and isinstance(inputs[0], str)):
-            return [np.array(ids, np.int64) for ids in inputs]
-        task = self._task
-        task.tokenizer.for_sources.warn_of_special_tokens(inputs)
-        return task.encode_inputs(inputs if task.continues else [text.strip() for text in inputs])
+    def _tokenise(self, documents: list[Document]) -> None:
+        parts = ((document, part) for document in documents for part in document.parts)
+        while batch := list(islice(parts, _PARTS_AT_ONCE)):
+            texts = [
+                x.prefix + part.on_one_line if part.text or self._task.continues else ""
+                for x, part in batch
+            ]
+            self._tokenizer.warn_of_special_tokens(texts)
+            for (document, _), ids in zip(batch, self._task.encode_inputs(texts), strict=True):
+                document.ids.append(ids)
 
-    def _text_of(self, prompt: Sequence, hypothesis: Hypothesis) -> str:
-        return self._task.text_of(prompt, hypothesis.tokens) if hypothesis.tokens else ""
+    def _fit(self, document: Document) -> None:
+        """Divides each part that is too long, or else condenses it."""
+        if document.long_texts == "cut":
+            return
+        room = (
+            self._task.whole_room() if document.long_texts == "whole" else self._task.source_room()
+        )
+        while (longest := max(map(len, document.ids))) > room:
+            if document.long_texts == "whole":
+                document.parts = [Part(self._condensed(document, room))]
+            else:
+                size = (
+                    room if document.long_texts == "windows" else min(room, _ENDLESS_SENTENCE_PART)
+                )
+                sized = zip(document.parts, document.ids, strict=True)
+                smaller = (
+                    self._divided(x, document.prefix, size) if len(ids) > room else [x]
+                    for x, ids in sized
+                )
+                document.parts = list(chain.from_iterable(smaller))
+            document.ids = []
+            self._tokenise([document])
+            if max(map(len, document.ids)) >= longest:
+                break
+
+    def _divided(self, part: Part, prefix: str, room: int) -> list[Part]:
+        room = max(room - prompt_length(prefix, self._tokenizer), room // 2)
+        texts = parts_that_fit(part.text, self._tokenizer, room)
+        if part.before is None:
+            return [Part(" ".join(text.split()), " " * bool(n)) for n, text in enumerate(texts)]
+        first, *others = [Part(x.strip(), x[: len(x) - len(x.lstrip())]) for x in texts]
+        *others, last = first._replace(before=part.before), *others
+        return [*others, last._replace(after=part.after)]
+
+    def _condensed(self, document: Document, room: int) -> str:
+        """The outputs for its stretches, as one shorter text."""
+        config, (part,) = self._config, document.parts
+        text = part.text or self._tokenizer.decode(document.ids[0]).removeprefix(document.prefix)
+        stretches = [each.text for each in self._divided(Part(text), document.prefix, room)]
+        longest = min(config.max_len or room, max(room // 4, 1))
+        lengths: dict[str, Any] = {
+            "max_len": longest,
+            "max_len_a": 0.0,
+            "min_len": min(config.min_len, longest),
+        }
+        way = replace(config, nbest=1, long_texts="whole", source_prefix=document.prefix, **lengths)
+        if len(stretches) < 2:
+            return text
+        found = Generation(self._task, self._engine, stretches, way).run()
+        return " ".join(best.text.strip() for best, *_ in found)
+
+    def _requests(
+        self, document: Document, prompts: Sequence[examples.Sequence], number: int, start: str
+    ) -> list[Request]:
+        positions = min(model.config.positions for model in self._engine.models)
+        requests, starts = [], self._starts(document, start)
+        for part, ids, prompt, own in zip_longest(document.parts, document.ids, prompts, starts):
+            config, terms = self._config, {}
+            if asked := self._glossary.asked_by(part.on_one_line):
+                opener = prompt.ids[-1] if config.first_token is None else config.first_token
+                table = self._glossary.tokens(asked, opener)
+                config = replace(
+                    config, beam=max(config.beam, BEAM_FOR_TERMS), term_length=table.shape[2]
+                )
+                terms = {"terms": table.flatten()}
+            requests.append(
+                request := Request(prompt, config, number, positions, own or (), **terms)
+            )
+            # Nothing can be said of an empty source. An empty prompt asks for any text at all.
+            if not len(prompt.ids if self._task.continues else ids):
+                request.outputs, request.is_done = [EMPTY], True
+        return requests
+
+    def _starts(self, document: Document, start: str) -> list[tuple[int, ...]]:
+        """The tokens that each part's output opens with. Sentences go with sentences, in turn."""
+        if not start.strip():
+            return []
+        texts = [start.rstrip() if self._task.continues else start.strip()]
+        if document.long_texts == "sentences":
+            each, last = [x.on_one_line for x in sentences_of(start)], len(document.parts) - 1
+            texts = [*each[:last], " ".join(each[last:])]
+        return list(map(tuple, self._task.tokenizer.encode(texts)))
+
+    def _joined(self, document: Document, found: list[list[Hypothesis]]) -> list[Output]:
+        """Each output joins the parts' outputs of its own rank, and has their mean score."""
+        outputs = []
+        for rank in range(max(map(len, found))):
+            own = [each[min(rank, len(each) - 1)] for each in found]
+            texts = [
+                self._task.text_of(request.prompt, each.tokens) if each.tokens else ""
+                for request, each in zip(document.requests, own, strict=True)
+            ]
+            whole = replace(EMPTY, score=fmean(x.score for x in own), cut=any(x.cut for x in own))
+            outputs.append(
+                Output(joined_outputs(document.parts, texts), whole if own[1:] else own[0])
+            )
+        return outputs
 
 
-def _joined(outputs: Iterable[Output]) -> Output:
-    """The windows' texts in turn, with the mean of their scores."""
-    texts, hypotheses = zip(*outputs, strict=True)
-    score, cut = fmean(x.score for x in hypotheses), any(x.cut for x in hypotheses)
-    return Output(joined_parts(texts), replace(EMPTY, score=score, cut=cut))
-
-
-def generation_config_for(task: GenerativeTask, flags: Flags, model_name: str) -> GenerationConfig:
-    """The user's options over a model's own settings. What the model cannot do is refused."""
-    bundle = task.bundle
-    config = resolve_generation(flags, _model_settings(bundle, resolve(LanguageOptions, flags)))
-    if not bundle.family.can_decode:
-        raise LmkitError(f"{model_name} can score text and be fine-tuned, but cannot generate")
-    # A task may have reasons of its own to refuse, which should come before any input is read.
-    task.prompts([], config)
-    tokens = [config.start_token, config.first_token, config.query_token, *config.end_tokens]
-    tokens += [config.forced_token, config.opening_token, *config.banned_tokens]
-    tokens += [*config.banned_first_tokens, *chain(*config.banned_phrases)]
-    tokens += [token for _, *run in config.biases for token in run]
-    if any(token is not None and token >= bundle.config.vocab_size for token in tokens):
-        raise LmkitError(f"the generation settings of {model_name} name a token that it lacks")
-    if config.min_len >= (positions := bundle.config.positions):
-        raise LmkitError(f"--min-len {config.min_len} is beyond the model's {positions} positions")
-    return config
-
-
-def _model_settings(bundle: Bundle, languages: LanguageOptions) -> dict[str, Any]:
-    tokenizer = bundle.tokenizer
-    tokens = {"pad_token": tokenizer.ids.get("pad"), "unknown_token": tokenizer.ids.get("unk")}
-    settings: dict[str, Any] = bundle.metadata.generation | tokens
-    chosen = languages.codes(bundle.languages)
-    settings["source_language"] = chosen.get("source_lang")
-    if "target_lang" in chosen:
-        settings |= bundle.family_in(**chosen).opening_tokens(tokenizer)
-    if strings := tuple(settings.get("stop_strings", ())):
-        settings["stop_matcher"] = matcher_for(strings, tokenizer, bundle.config.vocab_size)
-    return settings
+def long_texts_for(text: str, task: GenerativeTask, config: GenerationConfig) -> str:
+    """How this input is read. T5 is told what to do by each input's prefix."""
+    is_translation = task.translates(config.source_prefix or text)
+    return config.long_texts or ("sentences" if is_translation else "whole")
 
 
 def report_cuts(cuts: Counter[str], total: int) -> None:

@@ -1,6 +1,6 @@
 """`LoadedModel`, the one way to run a model, and `load`, which makes one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -21,12 +21,15 @@ from lmkit.metrics.base import Metric
 from lmkit.models.bundle import Bundle
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, option, parse_flags, resolve
-from lmkit.pipeline.generation import Generation, generation_config_for, report_cuts
+from lmkit.pipeline.constraints import ConstraintOptions
+from lmkit.pipeline.generation import Generation, report_cuts
+from lmkit.pipeline.generation_settings import generation_config_for
 from lmkit.pipeline.perplexity import perplexity
 from lmkit.pipeline.prediction import choose_predicting_task, read_as_in_training
 from lmkit.pipeline.python_inputs import (
     TextColumnOptions,
     as_input_list,
+    as_prefixes,
     as_rows,
     as_text_list,
     is_several,
@@ -80,12 +83,17 @@ class LoadedModel:
     others: tuple[Bundle, ...] = ()
     """The other members of an ensemble."""
 
-    def generate(self, inputs: str | Iterable[str], **options: Any) -> Any:
-        """A text for each input; with `nbest`, a list of them. Takes the search options."""
-        groups = [GenerationOptions, LanguageOptions, LongTextOptions]
+    def generate(
+        self, inputs: str | Iterable[str], prefix: str | Iterable[str] | None = None, **options: Any
+    ) -> Any:
+        """A text for each input; with `nbest`, a list of them. Takes the search options.
+
+        `prefix` is how the outputs start: one text for all, or one for each.
+        """
+        groups = [GenerationOptions, LanguageOptions, LongTextOptions, ConstraintOptions]
         flags, texts = parse_flags(options, groups, "generate"), as_text_list(inputs, "input")
-        long_texts = resolve(LongTextOptions, flags).long_texts
-        generation = self.generation(texts, self.generation_config(flags), long_texts)
+        starts = as_prefixes(prefix, len(texts))
+        generation = self.generation(texts, self.generation_config(flags), starts=starts)
         found = generation.run()
         report_cuts(generation.cuts, len(texts))
         results = [[x.text for x in each] if "nbest" in flags else each[0].text for each in found]
@@ -137,12 +145,12 @@ class LoadedModel:
         self,
         inputs: Iterable[str | list[int] | np.ndarray],
         config: GenerationConfig,
-        long_texts: str = "cut",
         first_number: int = 0,
+        starts: Sequence[str] = (),
     ) -> Generation:
         """The requests for some texts or token ids, ready to `run`."""
         task = self.generative_task
-        return Generation(task, self.engine, list(inputs), config, long_texts, first_number)
+        return Generation(task, self.engine, list(inputs), config, first_number, starts)
 
     def predicting_task(self, name: str | None, flags: Flags) -> Task:
         """The task of this name, or else the model's own, with the user's options."""

@@ -46,6 +46,14 @@ def as_text_list(inputs: Any, kind: str) -> list[str]:
     return [text_at({kind: each}, kind, f"{kind} {number}") for number, each in listed]
 
 
+def as_prefixes(prefix: Any, count: int) -> list[str]:
+    """One for each of so many inputs, from one for all of them or a list."""
+    starts = as_text_list(prefix, "prefix") * (1 if is_several(prefix) else count)
+    if len(starts) != count:
+        raise LmkitError(f"there are {count:,} inputs but {len(starts):,} texts in prefix")
+    return starts
+
+
 def _as_row(given: Any, schema: Schema, where: str) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         parts = list(given) if is_several(given) else [given]

@@ -26,6 +26,7 @@ from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.lines import require_rereadable
 from lmkit.io.readers.windows import in_windows
 from lmkit.preprocessing.hold_out import Reader, split_readers
+from lmkit.preprocessing.overlap import report_overlap
 from lmkit.preprocessing.pieces import Pieces, Unit
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
@@ -88,7 +89,7 @@ def _fingerprint(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions)
         ]
         for split, inputs in raw.splits.items()
     }
-    reading = [(x.options, len(x.backtranslated)) for x in raw.splits.values()]
+    reading = [(x.options, len(x.backtranslated), x.is_cleaned) for x in raw.splits.values()]
     known = reused and (reused.fingerprints, reused.markers, len(reused))
     facts = (__version__, files, reading, raw.task, raw.stage, raw.valid_fraction, known, new)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -228,6 +229,8 @@ def _join(
             name: _join_split(raw, name, units, pieces, tokenizer, folder)
             for name, units in splits.items()
         }
+        if any(inputs.is_cleaned for inputs in raw.splits.values()):
+            report_overlap(raw.splits)
         reading = next(iter(raw.splits.values())).options
         dataset = reading.dataset and dataset_name(reading.dataset)
         named = tuple(

@@ -31,6 +31,11 @@ class HoldOutOptions:
         minimum=1e-9,
         maximum=0.5,
     )
+    clean: bool = option(
+        False,
+        "Drop training pairs that are repeated, copied or of very unequal length, and count "
+        "the held-out sentences that are in the training data.",
+    )
 
 
 class _Row(NamedTuple):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass
 
 from lmkit.errors import LmkitError
@@ -21,6 +22,7 @@ from lmkit.options import Flags, given, names, refuse, resolve
 from lmkit.preprocessing.hold_out import HoldOutOptions
 from lmkit.registry import canonical, tasks
 from lmkit.tasks.catalogue import trainable_tasks
+from lmkit.tasks.common.labelled import LabelledSchema
 from lmkit.tasks.finetuning.translation import StageOptions
 from lmkit.tasks.schema import TEXT, schema_of
 
@@ -53,7 +55,10 @@ class RawData:
         task = task or ("translation" if stage else dataset_of(reading.dataset).task)
         if not task and (files.target_lang or reading.source_column or reading.target_column):
             task = "seq2seq"
-        if not (task := task or ("classification" if reading.label_column else usual)):
+        has_classes = not (task or usual) and any(x.has_class_folders for x in splits.values())
+        if not (
+            task := task or ("classification" if reading.label_column or has_classes else usual)
+        ):
             fitting = trainable_tasks(pretraining=False)
             raise LmkitError(f"say with --task what these files are for: {', '.join(fitting)}")
         task = TEXT if canonical(task) == TEXT else tasks.resolve(task)
@@ -64,6 +69,10 @@ class RawData:
             unused.append("target_lang")
         if stage and task != "translation":
             unused.append("stage")
+        if resolve(HoldOutOptions, flags).clean:
+            unused += ["clean"] * ("source_column" not in used)
+            for inputs in (splits[name] for name in splits.keys() & {"train"}):
+                inputs.is_cleaned = True
         refuse(unused, f"--task {task}")
         named = {
             name: getattr(files, name) for name in names(LanguageOptions) if getattr(files, name)
@@ -81,10 +90,17 @@ class RawData:
             (reading["source_column"],) = reading["source_column"]
         reading |= {"valid_fraction": self.valid_fraction} if self.valid_fraction else {}
         digest = hashlib.sha256(json.dumps(reading, sort_keys=True).encode())
+        has_labels = isinstance(schema_of(self.task), LabelledSchema)
         for split, inputs in self.splits.items():
-            digest.update(b"+" * len(inputs.backtranslated))
+            digest.update(b"+" * len(inputs.backtranslated) + b"clean" * inputs.is_cleaned)
             require_rereadable(inputs.paths, "a run")
             for path in inputs.paths:
+                if (
+                    has_labels
+                    and inputs.has_class_folders
+                    and (place := inputs.place_in_folder(path))
+                ):
+                    digest.update(os.fsencode(place.parent))
                 with path.open("rb") as file:
                     digest.update(split.encode() + hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from lmkit import __version__
 from lmkit.serving import predictions, protocol, retrieval
-from lmkit.serving.completions import CompletionRun, complete_in_windows
+from lmkit.serving.completions import CompletionRun
 from lmkit.serving.errors import error_response, in_field_names
 from lmkit.serving.gate import OPEN_ROUTE, Admission
 from lmkit.serving.limits import Limits, Refusal
@@ -56,10 +56,6 @@ def build_app(
     @app.post("/v1/completions", response_model=protocol.Completion)
     def completions(body: protocol.CompletionRequest, request: Request) -> Response:
         """Continue, summarise or translate each prompt. With `stream`, in server-sent events."""
-        if body.long_texts == "windows":
-            return _answer(
-                complete_in_windows(body, served(body.model), request.scope["call"]), request
-            )
         completion = CompletionRun(body, served(body.model), request.scope["call"])
         if not body.stream:
             return _answer(completion.whole(), request)

@@ -4,9 +4,10 @@ import math
 from bisect import bisect_left, bisect_right
 from typing import Any
 
-from lmkit.data.examples import Sequence
 from lmkit.generation.requests import Hypothesis
+from lmkit.pipeline.generation import Document
 from lmkit.serving.limits import Refusal
+from lmkit.serving.outputs import GrowingOutput
 from lmkit.tasks.generative import GenerativeTask
 
 _HALF_A_CHARACTER = "\ufffd"
@@ -19,12 +20,14 @@ class StreamedChoice:
         self,
         index: int,
         task: GenerativeTask,
-        prompt: Sequence,
+        document: Document,
+        rank: int,
         stops: list[str],
         with_logprobs: bool,
         echo: str,
     ) -> None:
-        self._index, self._task, self._prompt = index, task, prompt
+        self._index, self._task, self._prompt = index, task, document.requests[0].prompt
+        self._output = GrowingOutput(task, document, rank)
         self._stops, self._with_logprobs, self._echo = stops, with_logprobs, echo
         self._tokens: list[int] = []
         self._text, self._edges = "", [0]
@@ -35,8 +38,9 @@ class StreamedChoice:
         """Those of the prompt, which come with the first news."""
         self._start = len(echo)
 
-    def news(self, output: Hypothesis, ending: str | None) -> dict[str, Any] | None:
-        """What the client has yet to get. `ending` is the reason, once the output is whole."""
+    def news(self) -> dict[str, Any] | None:
+        """What the client has yet to get."""
+        output, ending = self._output.so_far()
         if self.is_finished or not (ending or output.tokens[len(self._tokens) :]):
             return None
         self._read(output.tokens, ending is not None)
@@ -67,11 +71,11 @@ class StreamedChoice:
             raise Refusal(problem, status=503)
         needs_edges = self._stops or self._with_logprobs or not is_whole
         for count in range(len(self._edges), len(tokens) + 1) if needs_edges else ():
-            text = self._task.text_of(self._prompt, tokens[:count]).rstrip(_HALF_A_CHARACTER)
+            text = self._output.text_of(tokens[:count]).rstrip(_HALF_A_CHARACTER)
             self._text = max(self._text, text, key=len)
             self._edges.append(len(self._text))
-        if is_whole and tokens:
-            self._text = self._task.text_of(self._prompt, tokens)
+        if is_whole:
+            self._text = self._output.text_of(tokens)
             self._edges[-1] = len(self._text)
         self._tokens = tokens
 

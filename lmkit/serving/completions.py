@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from lmkit.generation.config import GenerationConfig
-from lmkit.generation.requests import EMPTY, Hypothesis, Request
+from lmkit.generation.requests import EMPTY
 from lmkit.io.readers.values import text_at
 from lmkit.models.bundle import Bundle
 from lmkit.pipeline.generation import Generation
 from lmkit.pipeline.loaded_model import LoadedModel
+from lmkit.pipeline.python_inputs import as_prefixes
 from lmkit.progress import log
 from lmkit.serving.choices import StreamedChoice
 from lmkit.serving.echo import prompt_logprobs
@@ -34,18 +33,24 @@ class CompletionRun:
         self._body, self._served, self._call = body, served, call
         (config, count), task = config_of(body, served), served.model.generative_task
         self._stops = [x for x in (body.stop if isinstance(body.stop, list) else [body.stop]) if x]
-        self._choices: dict[Request, list[StreamedChoice]] = {}
+        self._choices: list[list[StreamedChoice]] = []
         with served.for_call(call) as model:
             self._generation = generation = _admitted(body, config, count, model, served.limits)
-        for number, (written, ids, request) in enumerate(
-            zip(_listed(body.prompt), generation.ids, generation.requests, strict=True)
-        ):
-            if body.max_tokens == 0:
+        pairs = zip(_listed(body.prompt), generation.documents, strict=True)
+        for number, (written, document) in enumerate(pairs):
+            for request in document.requests if body.max_tokens == 0 else ():
                 request.outputs, request.is_done = [replace(EMPTY, cut=True)], True
-            echo = _echo(written, ids, task) if body.echo else ""
-            details = (task, request.prompt, self._stops, body.logprobs is not None, echo)
-            numbers = range(number * count, (number + 1) * count)
-            self._choices[request] = [StreamedChoice(each, *details) for each in numbers]
+            details = (
+                self._stops,
+                body.logprobs is not None,
+                _echo(written, task) if body.echo else "",
+            )
+            self._choices.append(
+                [
+                    StreamedChoice(number * count + n, task, document, n, *details)
+                    for n in range(count)
+                ]
+            )
         if body.echo and body.logprobs is not None:
             self._score_prompts(body.logprobs, count)
         else:
@@ -53,12 +58,13 @@ class CompletionRun:
         self._head = _head(served)
 
     def _score_prompts(self, alternatives: int, count: int) -> None:
-        prompts, limit = self._generation.ids, self._served.limits.max_values
+        prompts = [document.ids[0] for document in self._generation.documents]
+        limit = self._served.limits.max_values
         values = sum(map(len, prompts)) * count * (1 + alternatives)
         require_within(values, limit, None, "tokens and alternatives")
         with self._served.for_call(self._call) as model:
             found = prompt_logprobs(prompts, alternatives, model)
-        for choices, logprobs in zip(self._choices.values(), found, strict=True):
+        for choices, logprobs in zip(self._choices, found, strict=True):
             for choice in choices:
                 choice.echoed_logprobs = logprobs
 
@@ -77,59 +83,33 @@ class CompletionRun:
             yield self._head | {"choices": [], "usage": self._usage()}
 
     def _news(self) -> Iterator[Json]:
-        unfinished, each_step = dict(self._choices), bool(self._body.stream or self._stops)
+        generation, each_step = self._generation, bool(self._body.stream or self._stops)
+        unfinished = list(zip(generation.documents, self._choices, strict=True))
         scheduler = self._served.model.engine.scheduler
         assert scheduler
-        for _ in self._served.worker.follow(self._call, scheduler, list(unfinished), each_step):
-            for request, choices in list(unfinished.items()):
-                yield from self._news_of(request, choices)
-                if all(choice.is_finished for choice in choices):
+        for _ in self._served.worker.follow(self._call, scheduler, generation.requests, each_step):
+            for document, choices in unfinished:
+                yield from self._news_of(choices)
+                for request in document.requests if _are_finished(choices) else ():
                     request.cancel()
-                    del unfinished[request]
-            if not unfinished:
+            if not (unfinished := [each for each in unfinished if not _are_finished(each[1])]):
                 return
 
-    def _news_of(self, request: Request, choices: list[StreamedChoice]) -> Iterator[Json]:
-        outputs = request.outputs
-        settled = request.settled() if request.steps and not outputs else EMPTY
-        for rank, choice in enumerate(choices):
+    def _news_of(self, choices: list[StreamedChoice]) -> Iterator[Json]:
+        for choice in choices:
             before = choice.tokens_given
-            # Greedy search has one output, however many choices are asked for.
-            state = (
-                _ended(outputs[min(rank, len(outputs) - 1)], request.config)
-                if outputs
-                else (settled, None)
-            )
-            if news := choice.news(*state):
+            if news := choice.news():
                 self._served.tokens_written.inc(max(choice.tokens_given - before, 0))
                 yield news
 
     def _usage(self) -> Json:
-        written = sum(each.tokens_given for choices in self._choices.values() for each in choices)
-        return _usage(self._generation, written)
+        read = _prompt_tokens(self._generation)
+        written = sum(each.tokens_given for choices in self._choices for each in choices)
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
-def complete_in_windows(body: CompletionRequest, served: ServedModel, call: Call) -> Json:
-    """Completions of long sources. Their windows' outputs are joined, so they cannot stream."""
-    for name in ("stream", "echo", "stop", "logprobs"):
-        if (value := getattr(body, name)) or (name == "logprobs" and value == 0):
-            raise Refusal(f"{name} cannot go with long_texts windows", name)
-    config, count = config_of(body, served)
-    if count > 1:
-        raise Refusal("long_texts windows gives one output for each prompt", "n")
-    if not isinstance(_listed(body.prompt)[0], str):
-        raise Refusal("long_texts windows takes texts, and not token ids", "prompt")
-    with served.for_call(call) as model:
-        generation = _admitted(body, config, count, model, served.limits)
-        served.tokens_read.inc(_prompt_tokens(generation))
-        found = generation.run()
-    choices = [
-        {"index": n, "text": text, "finish_reason": _ended(best, config)[1], "logprobs": None}
-        for n, ((text, best),) in enumerate(found)
-    ]
-    written = sum(len(_ended(x.outputs[0], config)[0].tokens) for x in generation.requests)
-    served.tokens_written.inc(written)
-    return _head(served) | {"choices": choices, "usage": _usage(generation, written)}
+def _are_finished(choices: list[StreamedChoice]) -> bool:
+    return all(choice.is_finished for choice in choices)
 
 
 def _admitted(
@@ -144,13 +124,14 @@ def _admitted(
     require_within(len(prompts), limits.max_inputs, "prompt", "inputs")
     characters = sum(map(len, prompts)) * (count if body.echo else 1)
     model.engine.caller.admit_texts(len(prompts), characters)
-    generation = model.generation(_checked(prompts, model.bundle), config, body.long_texts or "cut")
-    require_within(len(requests := generation.requests), limits.max_inputs, "prompt", "inputs")
-    for number, (ids, request) in enumerate(zip(generation.ids, requests, strict=True)):
+    checked, starts = _checked(prompts, model.bundle), as_prefixes(body.prefix, len(prompts))
+    generation = model.generation(checked, config, starts=starts)
+    for request in (requests := generation.requests):
         request.limit = min(request.limit, limits.max_len + config.force_end)
-        if generation.was_cut[number]:
+    for number, document in enumerate(generation.documents, 1):
+        if document.was_cut:
             notice = "prompt %d is too long for the model, and is cut from %d tokens to %d"
-            log.warning(notice, number + 1, len(ids), request.prompt.size)
+            log.warning(notice, number, len(document.ids[0]), document.requests[0].prompt.size)
     require_within(_prompt_tokens(generation), limits.max_request_tokens, "prompt", "tokens")
     values = sum(each.limit for each in requests) * count * (1 + (body.logprobs or 0))
     require_within(values, limits.max_values, None, "output tokens and alternatives")
@@ -168,8 +149,8 @@ def _checked(prompts: list[Any], bundle: Bundle) -> list[Any]:
     return prompts
 
 
-def _echo(written: str | list[int], ids: np.ndarray, task: GenerativeTask) -> str:
-    return written if isinstance(written, str) else task.tokenizer.for_sources.decode(ids)
+def _echo(written: str | list[int], task: GenerativeTask) -> str:
+    return written if isinstance(written, str) else task.tokenizer.for_sources.decode(written)
 
 
 def _head(served: ServedModel) -> Json:
@@ -185,19 +166,8 @@ def _prompt_tokens(generation: Generation) -> int:
     return sum(request.prompt.size for request in generation.requests)
 
 
-def _usage(generation: Generation, written: int) -> Json:
-    read = _prompt_tokens(generation)
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-
 def _listed(prompt: Any) -> list[Any]:
     return prompt if isinstance(prompt, list) and not isinstance(prompt[0], int) else [prompt or ""]
-
-
-def _ended(output: Hypothesis, config: GenerationConfig) -> tuple[Hypothesis, str]:
-    """Without its end token, which `max_tokens` does not count."""
-    has_end = output.tokens and output.tokens[-1] in (*config.end_tokens, config.forced_token)
-    return output.start(len(output.tokens) - bool(has_end)), "length" if output.cut else "stop"
 
 
 def _joined(parts: list[Json]) -> Json:

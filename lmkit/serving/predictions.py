@@ -28,7 +28,7 @@ def predict(body: PredictRequest, served: ServedModel, call: Call) -> dict[str, 
 def embed(body: EmbeddingRequest, served: ServedModel, call: Call) -> dict[str, Any]:
     texts = [body.input] if isinstance(body.input, str) else body.input
     require_within(len(texts), served.limits.max_inputs, "input", "inputs")
-    options = body.model_dump(include={"pooling", "normalize", "prompt_name"})
+    options = body.model_dump(include={"pooling", "normalize", "prompt_name", "long_texts"})
     with served.for_call(call) as model:
         vectors = model.encode(texts, **options).astype("<f4")
     if body.dimensions:
@@ -50,9 +50,7 @@ def rerank(body: RerankRequest, served: ServedModel, call: Call) -> dict[str, An
     served.limits.require_text_within(len(body.query) * len(body.documents))
     label = relevant_label(served.model, body.label, "--label")
     if body.max_chunks_per_doc not in (None, 1):
-        problem = (
-            "lmkit reads a document in one piece; leave out max_chunks_per_doc, or set it to 1"
-        )
+        problem = "lmkit gives a document one score; leave out max_chunks_per_doc, or set it to 1"
         raise Refusal(problem, "max_chunks_per_doc", code="unsupported_parameter")
     documents = [
         {"text": x} if isinstance(x, str) else x.model_dump(exclude_unset=True)
@@ -60,7 +58,8 @@ def rerank(body: RerankRequest, served: ServedModel, call: Call) -> dict[str, An
     ]
     with served.for_call(call) as model:
         texts = _texts(documents, body, model)
-        values = relevance(model.predict([(body.query, text) for text in texts]), label)
+        pairs = [(body.query, text) for text in texts]
+        values = relevance(model.predict(pairs, long_texts=body.long_texts), label)
     # A model that lmkit tuned gives values on its labels' scale. A published one gives logits.
     are_logits = label is None and RegressionState.of(model.bundle).mean is None
     scores = (

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, field_validator, model_validator
 
-from lmkit.generation.config import GenerationOptions
+from lmkit.generation.config import GenerationOptions, LongTextOptions
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import describe
 
@@ -40,7 +40,11 @@ class StreamOptions(Strict):
 
 SEARCH_FIELDS: dict[str, Any] = {
     each.name: (each.type | None, Field(None, description=each.help))
-    for each in (*describe(GenerationOptions), *describe(LanguageOptions))
+    for each in (
+        *describe(GenerationOptions),
+        *describe(LanguageOptions),
+        *describe(LongTextOptions),
+    )
 }
 _Searching: Any = create_model("Searching", __base__=Question, **SEARCH_FIELDS)
 
@@ -65,9 +69,14 @@ class CompletionRequest(_Searching):
     )
     stop: Short | Annotated[list[Short], Field(max_length=16)] | None = None
     logprobs: int | None = Field(None, ge=0, le=20, description="Also list so many alternatives.")
-    long_texts: Literal["cut", "windows"] | None = Field(
-        None, description="With windows, a long source is read in parts, whose outputs are joined."
+    source_prefix: Short | None = Field(None, description="Goes before each part of each source.")
+    prefix: Short | Annotated[list[Short], _SOME] | None = Field(
+        None, description="How the outputs start: one text for all prompts, or one for each."
     )
+    terms: dict[Short, Short] | None = Field(
+        None, max_length=100, description="Source terms, each with the target term to write."
+    )
+    ban: list[Short] | None = Field(None, max_length=100, description="Phrases never to write.")
     echo: bool | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -84,6 +93,7 @@ class EmbeddingRequest(Question):
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, ge=1, description="Keep only so many first numbers.")
     pooling: str | None = Field(None, description="mean, cls or max. Default: the model's own.")
+    long_texts: str | None = Field(None, description="cut or windows. Default: the model's own.")
     prompt_name: str | None = Field(None, description="One of the model's prompts, such as query.")
     normalize: bool | None = Field(None, description="Give vectors of length 1.")
     user: str | None = Field(None, description="It has no effect, and is not kept.")
@@ -119,6 +129,7 @@ class RerankRequest(Question):
     max_chunks_per_doc: int | None = Field(None, description="Only 1 is taken.")
     priority: int | None = Field(None, description="It has no effect.")
     label: str | None = Field(None, description="For a classifier: the label that means relevant.")
+    long_texts: str | None = Field(None, description="cut or windows. Default: the model's own.")
     raw_scores: bool | None = Field(None, description="Give logits, as `lmkit predict` does.")
 
 

@@ -39,4 +39,6 @@ def search(
     if judge:
         with judge.for_call(call) as model:
             found = list(map(Reranker(model, body.rerank_label).reordered, queries, found))
-    return served.embedder.answer(call) | {"results": [{"hits": hits[:top_k]} for hits in found]}
+    return served.embedder.answer(call) | {
+        "results": [{"hits": [x.shown() for x in hits[:top_k]]} for hits in found]
+    }

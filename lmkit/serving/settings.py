@@ -33,7 +33,7 @@ def config_of(body: CompletionRequest, served: ServedModel) -> tuple[GenerationC
 
 
 def _chosen(body: CompletionRequest) -> dict[str, Any]:
-    chosen = body.model_dump(include=set(SEARCH_FIELDS), exclude_none=True)
+    chosen = body.model_dump(include={*SEARCH_FIELDS, "terms", "ban"}, exclude_none=True)
     if body.top_k == -1:  # Other servers' way to say all.
         chosen["top_k"] = 0
     for ours, theirs in OPENAI_NAMES.items():

@@ -185,10 +185,10 @@ class Task:
         return chosen or min(usual or positions, self.state.longest_input or positions)
 
 
-def task_of(bundle: Bundle) -> Task:
-    """The task that a model was trained for, with the options that it had then."""
+def task_of(bundle: Bundle, **changes: Any) -> Task:
+    """The task that a model was trained for, with the options that it had then, or `changes`."""
     kind = tasks[bundle.metadata.task or bundle.family.objective]
-    return kind(resolve(kind.Options, bundle.metadata.options), bundle)
+    return kind(resolve(kind.Options, bundle.metadata.options, changes), bundle)
 
 
 def inherited_options(kind: type[Task], bundle: Bundle, *wanted: str) -> dict[str, Any]:

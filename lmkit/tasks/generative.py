@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from lmkit.data.examples import Examples, Sequence
-from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig
 from lmkit.tasks.base import Task, TaskState
 
@@ -35,10 +34,26 @@ class GenerativeTask(Task):
         raise NotImplementedError
 
     def source_room(self) -> int:
-        """The most tokens of a source that it reads."""
-        raise LmkitError(
-            "--long-texts windows is for a model that was tuned on sources and targets"
-        )
+        """The most tokens of a source that the model reads in one piece."""
+        raise NotImplementedError
+
+    def whole_room(self) -> int:
+        """The most tokens of a source that one output can draw on."""
+        raise NotImplementedError
+
+    def translates(self, text: str) -> bool:
+        """Whether a source that starts with this text is to be translated."""
+        family = self.bundle.family
+        asked = family.task_prefix and family.task_prefix.match(text)
+        return family.translates or bool(asked and asked[1])
+
+    def prefix_of(self, text: str, source_prefix: str | None) -> tuple[str, str]:
+        """What goes before each part of a source, and the rest of that source."""
+        if source_prefix:
+            return source_prefix + " " * (not source_prefix[-1].isspace()), text
+        pattern = self.bundle.family.task_prefix
+        found = pattern and pattern.match(text)
+        return (found[0].lstrip(), text[found.end() :]) if found else ("", text)
 
     def text_of(self, prompt: Sequence, output: list[int]) -> str:
         return self.tokenizer.decode(output, self.state.markers)

@@ -14,11 +14,13 @@ import regex
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """Scripts that put no spaces between words."""
 
+WORD_CHARACTER = rf"(?:(?!{UNSPACED})\w)"
+"""A letter or a digit of a script whose words stand between spaces."""
 _UNSPACED_LETTER = regex.compile(UNSPACED)
 _SPACED_WORD = regex.compile(rf"(?V1)[\p{{L}}--{UNSPACED}]+")
 
 # A run of letters and digits, or else one character as a reader sees it.
-_RUN = regex.compile(rf"(?:(?!{UNSPACED})\w)+")
+_RUN = regex.compile(rf"{WORD_CHARACTER}+")
 _ATOM = regex.compile(rf"{_RUN.pattern}|\X")
 _BEFORE_NOT = regex.compile(r"(?i)(?<=\w)(?=n['’]t\b)")
 _USUAL_JOINTS = dict.fromkeys(["-", ".", "&", *(f"0{mark}0" for mark in "-.&,:/")], "inside")
@@ -146,3 +148,9 @@ def word_offsets(words: Sequence[str], text: str | None) -> list[tuple[int, int]
     places = [place for place, character in enumerate(text) if not character.isspace()]
     edges = pairwise(accumulate(map(len, words), initial=0))
     return [(places[start], places[end - 1] + 1) for start, end in edges]
+
+
+def whole_words(phrases: Iterable[str], flags: int = 0) -> regex.Pattern[str]:
+    """Finds the longest of the phrases at a place, unless it is a part of a longer word."""
+    edge = rf"(?!(?<={WORD_CHARACTER}){WORD_CHARACTER})"
+    return regex.compile(rf"{edge}\L<phrases>{edge}", flags, phrases=list(phrases))

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +29,7 @@ SPELLINGS = {
 """The roles of special tokens, and how lmkit spells one that it has to add."""
 _SOURCE, _HALF_A_CHARACTER = "source_", "\ufffd"
 _CHARACTERS_AT_ONCE = 1 << 19
+_SPACE_BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 
 
 class Tokenizer:
@@ -85,6 +88,8 @@ class Tokenizer:
         self.__dict__.pop("word_starts", None)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
+        if any(len(text) > _CHARACTERS_AT_ONCE for text in texts):
+            return [list(chain.from_iterable(self.encode(_stretches(text)))) for text in texts]
         encode = self.backend.encode_batch_fast
         return [x.ids for part in _parts(texts) for x in encode(part, add_special_tokens=False)]
 
@@ -201,6 +206,16 @@ def _bytes_of(piece: str) -> bytes:
     hidden = [*range(33), *range(127, 161), 173]
     codes = (hidden[x - 256] if 256 <= x < 256 + len(hidden) else x for x in map(ord, piece))
     return bytes(code for code in codes if code < 256)
+
+
+def _stretches(text: str) -> list[str]:
+    """A huge text in stretches that tokenise as it does, since each ends with a word."""
+    found, start = [], 0
+    while len(text) - start > _CHARACTERS_AT_ONCE:
+        last = start + _CHARACTERS_AT_ONCE
+        space = _SPACE_BETWEEN_WORDS.search(text, last - _CHARACTERS_AT_ONCE // 2, last)
+        found.append(text[start : (start := space.start() if space else last)])
+    return [*found, text[start:]]
 
 
 def _parts(texts: list[str]) -> Iterator[list[str]]:

@@ -63,6 +63,9 @@ def resolve_settings(
     # Workers may differ in memory, but must divide an update alike.
     fitting = min(workers.all_gather(tokens_that_fit(model, longest, workers.placement, scale)))
     batch = _batch_size(batches, paper, sizes, model.config, workers.world_size, fitting)
+    if phases[0].has_windows and not (batch.tokens or batch.micro_batch_tokens):
+        # A --batch-size that suits cut texts may be far too much with all of their windows.
+        batch = replace(batch, micro_batch_tokens=fitting)
     # The updates so far may have had another size. A later phase's epochs count for nothing.
     since = state if len(phases) == 1 else State()
     plan = f"{batch}, {duration.max_epoch} epochs, {duration.max_update} updates"

@@ -199,7 +199,8 @@ class Run:
             self._identify({"source_lang": source, "target_lang": target})
             log.info("it reads %s and writes %s; -s and -t choose", source, target or source)
         fast = kind.fast_options if config.start.fast and issubclass(kind, Pretraining) else {}
-        task = kind(config.options_of(kind.Options, kind.default_options(draft), fast), draft)
+        defaults = (kind.default_options(draft), fast, upgrades.protocol_of(data))
+        task = kind(config.options_of(kind.Options, *defaults), draft)
         self._identify({"task": task.name})
         return task
 

@@ -14,7 +14,7 @@ from lmkit.data.store import Columns, DataFolder
 from lmkit.engine.caller import Caller
 from lmkit.errors import unknown
 from lmkit.io.readers.datasets import dataset_of
-from lmkit.metrics.base import Metric
+from lmkit.metrics.base import Metric, is_better_lower
 from lmkit.pipeline.loaded_model import LoadedModel, make_metric
 from lmkit.progress import log
 from lmkit.registry import metrics
@@ -90,7 +90,7 @@ class Validation:
 
     @property
     def _sign(self) -> int:
-        return -1 if self.best_by.endswith("loss") else 1
+        return -1 if is_better_lower(self.best_by) else 1
 
     def improves(self, value: float, best: float | None) -> bool:
         return math.isfinite(value) and (best is None or self._sign * value > self._sign * best)
@@ -103,7 +103,7 @@ class Validation:
         """Over a point of a score and more than one example's worth, or a twentieth of a loss."""
         if self.best_by.endswith("loss"):
             return value < 0.95 * best
-        return value - best > max(1, 150 / self.size)
+        return self._sign * (value - best) > max(1, 150 / self.size)
 
 
 class AllWorkers(Caller):

@@ -73,6 +73,8 @@ def _differences(bundle: Bundle) -> Iterator[str]:
     options = bundle.metadata.options
     if options.get("long_texts") == "windows":
         yield "cut a long text, which this model reads in windows"
+    if prefix := options.get("source_prefix"):
+        yield f"not put the prefix {prefix!r} before a source"
     if TaggingState.of(bundle).words:
         yield "not split raw text into words as this tagger learned to; give it lists of words"
     if options.get("context") == "document":

@@ -10,9 +10,16 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.column_names import DOCUMENTS
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.lines import MAX_LINE, first_nonblank, name_of, read_lines, suffix_of
+from lmkit.io.readers.lines import (
+    MAX_LINE,
+    TABLE_SUFFIXES,
+    first_nonblank,
+    is_json_object,
+    name_of,
+    read_lines,
+    suffix_of,
+)
 from lmkit.io.readers.parquet import is_parquet
-from lmkit.io.readers.rows import TABLE_SUFFIXES, is_json_object
 from lmkit.io.readers.tables import ColumnRole, Table
 from lmkit.progress import log
 from lmkit.text.sentences import split_sentences

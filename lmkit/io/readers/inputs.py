@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,7 +13,16 @@ from lmkit.errors import LmkitError
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.hub import fetch, is_on_hub
 from lmkit.io.readers.hub_sets import hub_set
-from lmkit.io.readers.lines import COMPRESSED, find_files, suffix_of
+from lmkit.io.readers.lines import (
+    COMPRESSED,
+    TABLE_SUFFIXES,
+    find_files,
+    first_nonblank,
+    is_json_object,
+    read_document,
+    read_lines,
+    suffix_of,
+)
 from lmkit.io.readers.parquet import is_parquet
 from lmkit.io.readers.spreadsheets import is_spreadsheet
 from lmkit.options import option
@@ -100,6 +110,10 @@ class Inputs:
     rows: list[dict[str, Any]] | None = None
     """In the place of files: the inputs of a Python program."""
     split_words: Callable[[str], list[str]] = field(default_factory=WordSplitter)
+    has_documents: bool = False
+    """Each text file in a folder is one input, and not a list of them."""
+    is_cleaned: bool = False
+    """Pairs that are unfit to train on are dropped."""
     counts: Counter[str] = field(default_factory=Counter)
     layouts: Counter[str] = field(default_factory=Counter)
     """How many files of a corpus were read in each way."""
@@ -108,8 +122,39 @@ class Inputs:
     row: tuple[list[str], list[Any]] | None = None
     """Its names and its cells. None while plain lines are read."""
 
+    document: str | None = None
+    """The id of the latest input, if that was a whole file."""
+
     def __post_init__(self) -> None:
         self.files = find_files(self.names) if self.rows is None else [Path("the inputs")]
+        self._folders = [x for x in map(Path, self.names) if self.has_documents and x.is_dir()]
+
+    def place_in_folder(self, path: Path) -> Path | None:
+        """A document's path in its folder. None for a file that is read by lines or by rows."""
+        own, folder = self.options, next(filter(path.is_relative_to, self._folders), None)
+        if (
+            not folder
+            or self.suffix(path) in (*TABLE_SUFFIXES, ".story")
+            or self.has_rows_only(path)
+        ):
+            return None
+        if own != ReadOptions(own.encoding, label_separator=own.label_separator):
+            return None
+        is_json = is_json_object(first_nonblank(read_lines(path, own.encoding)))
+        return None if is_json else path.relative_to(folder)
+
+    def read_document(self, path: Path, place: Path) -> str:
+        """Several folders may have files of one name, so their documents go by whole paths."""
+        text = read_document(path, self.options.encoding)
+        self.document = (path if self.names[1:] else place).as_posix()
+        self.row = ["id", "text"], [self.document, text]
+        return text
+
+    @cached_property
+    def has_class_folders(self) -> bool:
+        return any(
+            len(place.parts) > 1 for place in filter(None, map(self.place_in_folder, self.files))
+        )
 
     def with_new_counts(self) -> Self:
         """A copy for another pass over the same files, which counts from zero."""
@@ -126,8 +171,10 @@ class Inputs:
         return self.rows is not None or is_parquet(path) or is_spreadsheet(path)
 
     @property
-    def place(self) -> dict[str, int]:
-        """The latest row's line number, for its result, once a skipped row has broken the order."""
+    def place(self) -> dict[str, Any]:
+        """For the latest input's result: a document's id, or a row's line once one was skipped."""
+        if self.document:
+            return {"id": self.document}
         return {"line": self.line} if self.counts[EMPTY_ROWS] else {}
 
     @property
@@ -160,9 +207,8 @@ def find_inputs(files: FileOptions, options: ReadOptions) -> dict[str, Inputs]:
             parallel = ()
             names += tuple(str(_side(each, source)) if source else each for each in prefixes)
         if names or parallel:
-            found[split] = Inputs(
-                options, names, parallel, "optional" if split == "test" else "needed"
-            )
+            answers: Any = "optional" if split == "test" else "needed"
+            found[split] = Inputs(options, names, parallel, answers, has_documents=True)
     if source and target and files.backtranslated:
         found["train"].backtranslated = tuple(
             (_side(each, source), _side(each, target)) for each in files.backtranslated

@@ -92,10 +92,24 @@ def _records(
     path: Path, inputs: Inputs, texts: ColumnRole, may_lack_labels: bool
 ) -> Iterator[Labelled]:
     needs_labels = inputs.answers == "needed"
+    if (
+        inputs.answers != "ignored"
+        and inputs.has_class_folders
+        and (place := inputs.place_in_folder(path))
+    ):
+        if len(place.parts) < 2:
+            log.warning("%s is in no class's subfolder, and is left out", path)
+        label: str | None = place.parts[0] if place.parts[1:] else ""
+        yield Labelled(
+            (inputs.read_document(path, place).strip(),), label, place.as_posix(), str(path)
+        )
+        return
     table = Table(path, inputs) if needs_labels else table_or_lines(path, inputs, texts)
     if not isinstance(table, Table):
         for number, line in enumerate(table):
-            yield Labelled((line.strip(),), None, str(number), line_of(path, number + 1))
+            yield Labelled(
+                (line.strip(),), None, inputs.document or str(number), line_of(path, number + 1)
+            )
         return
     roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":

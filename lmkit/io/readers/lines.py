@@ -1,6 +1,7 @@
 """Turns a file, however it was saved, into lines of text. Every reader starts here."""
 
 import io
+import json
 import os
 import re
 import sys
@@ -20,10 +21,11 @@ from lmkit.progress import log
 
 STDIN = Path("-")
 COMPRESSED = (".gz", ".xz", ".bz2", ".zst")
+TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
 MAX_LINE = 1 << 28
 """Characters in one line. A JSON file may be a single line, so the limit is generous."""
-MAX_TEXT = 1 << 23
-"""Characters in one text, which a tokenizer needs some hundred bytes each for."""
+MAX_TEXT = 1 << 24
+"""Characters in one text, all of whose tokens are held in memory."""
 
 # Everything that some program or other takes for the end of a line.
 _LINE_BREAK = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -53,6 +55,13 @@ def line_of(path: Path, number: int) -> str:
 
 def first_nonblank(lines: Iterable[str]) -> str:
     return next((line for line in lines if line.strip()), "")
+
+
+def is_json_object(line: str) -> bool:
+    try:
+        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def within_limit(text: str, where: str, limit: int | None = None) -> str:
@@ -125,6 +134,16 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
                     raise LmkitError(f"{line_of(path, number)}: {fault}")
                 if ended != "\ufeff":
                     yield line if number > 1 else line.removeprefix("\ufeff")
+
+
+def read_document(path: Path, encoding: str) -> str:
+    """A whole file as one text, with a line feed between its lines."""
+    lines, size = [], -1
+    for line in read_lines(path, encoding):
+        lines.append(line)
+        if (size := size + len(line) + 1) > MAX_TEXT:
+            raise LmkitError(f"{name_of(path)} is over the limit of {MAX_TEXT:,} characters")
+    return "\n".join(lines)
 
 
 def _without_half_character(line: str, follows_ascii: bool, path: Path) -> str:

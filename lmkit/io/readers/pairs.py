@@ -5,8 +5,10 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
+import regex
+
 from lmkit.errors import LmkitError
-from lmkit.io.readers.column_names import SOURCES, TARGETS, Names
+from lmkit.io.readers.column_names import SOURCES, TARGETS, Names, folded
 from lmkit.io.readers.datasets import dataset_name, dataset_of
 from lmkit.io.readers.inputs import Inputs, ReadOptions
 from lmkit.io.readers.lines import as_texts, line_of, name_of, read_lines, suffix_of
@@ -14,12 +16,15 @@ from lmkit.io.readers.records import Pair
 from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
 from lmkit.io.readers.values import list_at, texts_at
 
+_LENGTH_RATIO, _LENGTH_SLACK = 2.5, 15
+_WIDE = regex.compile(r"[\p{Han}\p{Hangul}]")
+"""Each of these says about as much as three letters."""
 _TURN_BREAK = " | "
 _SENTENCE_ENDS = tuple(".!?…'\"`’”)")
 
 
 def read_pairs(inputs: Inputs) -> Iterator[Pair]:
-    options = inputs.options
+    options, seen = inputs.options, set[int]()
     real: list[Path | tuple[Path, Path]] = [*inputs.parallel, *inputs.files]
     for paths in [*real, *inputs.backtranslated]:
         rows: Iterable[Iterable[str]]
@@ -29,12 +34,29 @@ def read_pairs(inputs: Inputs) -> Iterator[Pair]:
             rows = _side_by_side(paths, options.encoding)
         made = paths in inputs.backtranslated
         for source, target in rows:
+            pair = Pair(source.strip(), target.strip(), made)
             # A test set keeps its empty lines, so that outputs stay beside their references.
-            if (source.strip() and target.strip()) or inputs.answers != "needed":
-                inputs.counts["back-translated pairs" if made else "pairs"] += 1
-                yield Pair(source.strip(), target.strip(), made)
-            else:
+            if inputs.answers == "needed" and not (pair.source and pair.target):
                 inputs.counts["dropped for an empty side"] += 1
+            elif inputs.is_cleaned and (fault := _fault_of(pair, seen)):
+                inputs.counts[f"dropped {fault}"] += 1
+            else:
+                inputs.counts["back-translated pairs" if made else "pairs"] += 1
+                yield pair
+
+
+def _fault_of(pair: Pair, seen: set[int]) -> str | None:
+    """Why --clean drops a pair. `seen` gathers a hash of each that it keeps."""
+    source, target = (" ".join(side.split()) for side in (pair.source, pair.target))
+    if folded(source) == folded(target):
+        return "as copied"
+    shorter, longer = sorted(len(side) + 2 * len(_WIDE.findall(side)) for side in (source, target))
+    if longer > _LENGTH_RATIO * shorter + _LENGTH_SLACK:
+        return "for unequal lengths"
+    if (key := hash((source, target))) in seen:
+        return "as repeated"
+    seen.add(key)
+    return None
 
 
 def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
@@ -53,6 +75,14 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
             yield from (_joined(cells) for _, (cells,) in table.read(role))
         else:
             yield from table
+
+
+def read_starts(inputs: Inputs, column: str) -> Iterator[tuple[str, str]]:
+    """Each source, with the text in the `column` that its output has to start with."""
+    starts = ColumnRole("--prefix-column", column, (), may_be_absent=True)
+    for path in inputs.files:
+        for _, (cells, (start,)) in Table(path, inputs).read(_roles(inputs)[0], starts):
+            yield _joined(cells), start
 
 
 def _roles(inputs: Inputs) -> tuple[ColumnRole, ColumnRole]:

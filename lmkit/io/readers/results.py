@@ -51,7 +51,9 @@ def read_results(
     # lmkit's own JSON is never ambiguous.
     is_plain = options.input_format == "lines" and not (gold or first_field(name))
     own_options = ReadOptions(options.encoding, "lines" if is_plain else None)
-    inputs = Inputs(options if gold else own_options, (name,))
+    inputs = Inputs(
+        options if gold else own_options, (name,), has_documents=gold and kind == "label"
+    )
 
     def keeping_rows(items: Iterable[T]) -> Iterator[T]:
         for item in items:
@@ -119,7 +121,10 @@ def _answers(table: Table) -> Iterator[tuple[str, str]]:
 
 
 def _cells(path: Path, inputs: Inputs, kind: str, gold: bool) -> Iterator[tuple[str, Any]]:
-    role = label_role(inputs, optional=False)
+    if inputs.has_class_folders and (place := inputs.place_in_folder(path)):
+        yield str(path), place.parts[0] if place.parts[1:] else ""
+        return
+    inputs.has_documents, role = False, label_role(inputs, optional=False)
     # One file may hold both the references and a system's outputs, as with --keep-column.
     usual = (*role.usual, *PREDICTED) if gold else (*PREDICTED, (kind,), *role.usual)
     role = replace(role, usual=usual, asks=None)

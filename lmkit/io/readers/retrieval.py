@@ -29,6 +29,8 @@ class Text(NamedTuple):
 
     text: str
     id: str | None
+    is_file: bool = False
+    """It is a whole file, and keeps the space at its start, so that offsets are the file's."""
 
 
 def read_texts(inputs: Inputs, role: ColumnRole) -> Iterator[Text]:
@@ -41,7 +43,11 @@ def read_texts(inputs: Inputs, role: ColumnRole) -> Iterator[Text]:
                     raise LmkitError(
                         f"{name_of(path)} is in TREC's markup; save each id and text as TSV"
                     )
-                yield Text(line.strip(), None)
+                yield (
+                    Text(line, inputs.document, True)
+                    if inputs.document
+                    else Text(line.strip(), None)
+                )
             continue
         for _, (cells, ids) in table.read(role, ColumnRole("", None, _IDS, optional=True)):
             yield Text(" ".join(filter(None, map(str.strip, cells))), ids[0] if ids else None)

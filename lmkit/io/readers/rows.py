@@ -20,7 +20,14 @@ from lmkit.io.readers.dialects import (
     likeliest_delimiter,
 )
 from lmkit.io.readers.inputs import Inputs
-from lmkit.io.readers.lines import MAX_LINE, MAX_TEXT, first_nonblank, line_of, name_of
+from lmkit.io.readers.lines import (
+    MAX_LINE,
+    MAX_TEXT,
+    first_nonblank,
+    is_json_object,
+    line_of,
+    name_of,
+)
 from lmkit.io.readers.parquet import is_parquet, parquet_rows
 from lmkit.io.readers.spreadsheets import is_spreadsheet, spreadsheet_rows
 from lmkit.progress import log
@@ -28,16 +35,8 @@ from lmkit.progress import log
 Rows = Iterator[tuple[int, Any]]
 """Each row's line number, and its cells as a list or a JSON object. A list may be empty."""
 
-TABLE_SUFFIXES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
 _ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
 _SEPARATOR_NOTE = re.compile(r"sep=([,;|\t])")
-
-
-def is_json_object(line: str) -> bool:
-    try:
-        return line.lstrip().startswith("{") and isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def opens_json(line: str) -> bool:

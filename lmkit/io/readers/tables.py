@@ -19,15 +19,15 @@ from lmkit.io.readers.column_names import KNOWN, PLAIN_NAMES, Names, bare_name
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.dialects import HeaderNames, cells_of, filled_cells
 from lmkit.io.readers.inputs import EMPTY_ROWS, Inputs
-from lmkit.io.readers.lines import as_texts, name_of, read_lines, within_limit
-from lmkit.io.readers.rows import (
+from lmkit.io.readers.lines import (
     TABLE_SUFFIXES,
-    Rows,
+    as_texts,
     is_json_object,
-    opens_json,
-    read_rows,
-    report_title,
+    name_of,
+    read_lines,
+    within_limit,
 )
+from lmkit.io.readers.rows import Rows, opens_json, read_rows, report_title
 from lmkit.io.readers.values import text_at
 from lmkit.progress import log
 
@@ -223,9 +223,9 @@ class Table:
         numeric = labels if self._delimiter == ";" else []
         absent = {self.header[i]: None for role, found in pairs if role.optional for i in found}
         absent |= {self.header[i]: None for x, found in pairs if x.is_joined for i in found[1:]}
+        absent |= {self.header[i]: None for x, found in pairs if x.may_be_absent for i in found}
         # Label Studio leaves out the key where nothing was chosen.
-        may_lack = any(role.may_be_absent for role in roles) or self.has("annotation_id")
-        absent |= {self.header[i]: None for i in labels if may_lack}
+        absent |= {self.header[i]: None for i in labels if self.has("annotation_id")}
         for where, row in self.rows():
             if self.is_keyed:
                 keyed = absent | row
@@ -314,8 +314,10 @@ def _are_single_words(cells: list[str]) -> bool:
 
 
 def table_or_lines(path: Path, inputs: Inputs, role: ColumnRole) -> Table | Iterator[str]:
-    """Open a table if the options, the suffix or the first line say so, and else plain lines."""
-    options = inputs.options
+    """A table if the options, the suffix or the first line say so; else lines, or one document."""
+    options, inputs.document = inputs.options, None
+    if not role.chosen and (place := inputs.place_in_folder(path)):
+        return iter([inputs.read_document(path, place)])
     if inputs.has_rows_only(path):
         return Table(path, inputs, main=role)
     lines, inputs.row = read_lines(path, options.encoding), None

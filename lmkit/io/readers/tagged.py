@@ -14,9 +14,17 @@ from lmkit.io.readers.conll import has_lines_of_tags, is_header, is_in_columns, 
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labels import report_labels
-from lmkit.io.readers.lines import as_texts, first_nonblank, line_of, name_of, read_lines
+from lmkit.io.readers.lines import (
+    TABLE_SUFFIXES,
+    as_texts,
+    first_nonblank,
+    is_json_object,
+    line_of,
+    name_of,
+    read_lines,
+)
 from lmkit.io.readers.records import Tagged
-from lmkit.io.readers.rows import TABLE_SUFFIXES, is_json_object, opens_json
+from lmkit.io.readers.rows import opens_json
 from lmkit.io.readers.tables import ColumnRole, Table
 from lmkit.io.readers.values import parse_literal, text_at, texts_at
 
@@ -41,6 +49,7 @@ def read_tagged(inputs: Inputs, needs_words: bool = True) -> Iterator[Tagged]:
 
 def _records(path: Path, inputs: Inputs, needs_words: bool) -> Iterator[Tagged]:
     lines, inputs.row = read_lines(path, inputs.options.encoding), None
+    inputs.document = None
     head = [] if inputs.has_rows_only(path) else list(islice(lines, SNIFFED_LINES))
     lines, first = chain(head, lines), first_nonblank(head)
     has_columns = inputs.answers != "ignored" or inputs.options.text_column
@@ -64,7 +73,9 @@ def _records(path: Path, inputs: Inputs, needs_words: bool) -> Iterator[Tagged]:
         head, lines = list(map(_unquoted, head)), chain(map(_unquoted, lines))
     if has_columns or (not is_raw and is_in_columns(head, path)):
         return read_columns(path, head, lines, inputs)
-    return (Tagged(tuple(inputs.split_words(x)), None, text=x) for x in as_texts(lines, path))
+    place = inputs.place_in_folder(path)
+    texts = [inputs.read_document(path, place)] if place else as_texts(lines, path)
+    return (Tagged(tuple(inputs.split_words(x)), None, text=x) for x in texts)
 
 
 def _unquoted(line: str) -> str:

@@ -39,6 +39,8 @@ class KeptColumns:
         """Merge kept columns into a result, whose own fields come first and keep their names."""
         joined = dict(result)
         for name, cell in kept.items():
+            if name == "id" and result.get(name) == cell:  # A document's result has it already.
+                continue
             joined[own := _free_name(name, joined | kept) if name in result else name] = cell
             if own != name and name not in self._renamed:
                 self._renamed.add(name)

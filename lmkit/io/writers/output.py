@@ -17,8 +17,7 @@ import numpy as np
 from lmkit.errors import LmkitError
 from lmkit.io.files import claimed, explaining_os_errors, replacing_file
 from lmkit.io.ownership import require_replaceable
-from lmkit.io.readers.lines import COMPRESSED
-from lmkit.io.readers.rows import TABLE_SUFFIXES
+from lmkit.io.readers.lines import COMPRESSED, TABLE_SUFFIXES
 from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.options import StreamOptions
 from lmkit.progress import log, spelled_out

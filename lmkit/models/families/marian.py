@@ -56,6 +56,7 @@ class MarianLayout(BartLayout):
 @register_family("marian")
 class Marian(OpensWithPadding):
     hf_layouts = (MarianLayout(),)
+    translates = True
 
     def zero_token(self, tokenizer: Tokenizer) -> int | None:
         """Marian itself and CTranslate2 start the decoder from zeros, and have no such token."""

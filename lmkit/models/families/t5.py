@@ -1,5 +1,6 @@
 """T5 (Raffel et al., 2020), and Flan-T5 and mT5, which gate its feed-forward layer."""
 
+import re
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
@@ -196,6 +197,9 @@ class T5Family(OpensWithPadding):
     Config = T5Config
     hf_layouts: tuple[HfLayout, ...] = (T5Layout(),)
     config: T5Config
+    task_prefix = re.compile(
+        r"(?i)\s*(?:(translate\b[^:\n]{0,60})|summari[sz]e\b[^:\n]{0,30}):[ \t]*"
+    )
     # Its weights are far larger than BART's, and so need larger steps.
     finetuning = OpensWithPadding.finetuning | {"lr": 3e-4}
     finetuning_by_task = {task: {"lr": 3e-4} for task in ("seq2seq", "translation", "span-qa")}

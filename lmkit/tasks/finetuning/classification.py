@@ -15,8 +15,8 @@ from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
 from lmkit.tasks.common.labelled import LabelledSchema, gold_labels, label_names, label_numbers
-from lmkit.tasks.common.lengths import LengthOptions
-from lmkit.tasks.common.sequence_level import SequenceLevelTask, WindowOptions
+from lmkit.tasks.common.sequence_level import SequenceLevelTask
+from lmkit.tasks.common.windows import WindowOptions
 
 UPDATES_A_CLASS = 50
 """A new head learns each class from that class' own examples, so more classes need more updates."""
@@ -24,7 +24,7 @@ _FEW_A_CLASS = 20
 
 
 @dataclass(frozen=True)
-class TopOptions(LengthOptions):
+class LabelOptions(WindowOptions):
     """Labels"""
 
     top_k: int | None = option(
@@ -32,11 +32,6 @@ class TopOptions(LengthOptions):
         "Most labels in scores, or candidates for a mask. Default: all; 5 for a mask.",
         minimum=1,
     )
-
-
-@dataclass(frozen=True)
-class LabelOptions(TopOptions, WindowOptions):
-    """Labels"""
 
 
 def best_scores(names: list[str], probs: np.ndarray, count: int | None) -> dict[str, float]:
@@ -52,7 +47,7 @@ class Labelling(SequenceLevelTask):
         return {"fewest_updates": UPDATES_A_CLASS * len(self.labels)}
 
     def heads(self) -> dict[str, int]:
-        return {self.head: len(self.labels)} | bilstm_if(getattr(self.options, "bilstm", False))
+        return {"classifier": len(self.labels)} | bilstm_if(self.options.bilstm)
 
 
 @register_task("classification", "sentence-prediction")
@@ -82,7 +77,7 @@ class Classification(Labelling):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         names = self.labels
-        found = self.answers(columns, engine, lambda logits: logits.float().softmax(1))
+        found = self.head_outputs(columns, engine, lambda logits: logits.float().softmax(1))
         scores = [
             best_scores(names, probs, self.predict_options and self.predict_options.top_k)
             for probs in found
@@ -93,7 +88,7 @@ class Classification(Labelling):
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Without the scores, which would take memory for each row and each class."""
         names = self.labels
-        best = self.answers(columns, engine, lambda x: x.argmax(1))
+        best = self.head_outputs(columns, engine, lambda x: x.argmax(1))
         return [names[int(number)] for number in best], self.references(columns)
 
     def references(self, columns: Columns) -> list[list[Any]]:

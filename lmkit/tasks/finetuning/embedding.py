@@ -33,12 +33,19 @@ from lmkit.tasks.common.labelled import (
     numeric_labels,
     texts_of,
 )
-from lmkit.tasks.common.lengths import LengthOptions, cut_to_fit
-from lmkit.tasks.common.prompts import with_prompt
+from lmkit.tasks.common.prompts import prompt_length, with_prompt
+from lmkit.tasks.common.windows import (
+    SEE_LONG_TEXTS,
+    Windowing,
+    WindowOptions,
+    as_windows,
+    mean_over_windows,
+    pooled_outputs,
+)
 
 
 @dataclass(frozen=True)
-class PoolingOptions(LengthOptions):
+class PoolingOptions(WindowOptions):
     """Embedding"""
 
     pooling: Literal["mean", "cls", "max"] = option(
@@ -93,7 +100,7 @@ def sequence_vectors(
 ) -> Tensor:
     """A row for each sequence. The texts of an example, in turn, have first tokens `skipped`."""
     lengths, device = batch.tokens.lengths, states.device
-    counts = np.resize(list(skipped), len(lengths))
+    counts = np.resize(list(skipped), batch.opens_text.sum()).repeat(batch.window_counts)
     if pooling == "cls":
         return states[batch.read_rows + (to_device(counts, device) if counts.any() else 0)]
     if counts.any():
@@ -217,61 +224,96 @@ class Embedding(Task):
         is_sided = self.criterion in ("in-batch", "triplet")
         return [(is_sided and self.state.side_prompt(side)) or self._prompt for side in sides]
 
-    def _vectors(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        """(examples, texts, width)"""
-        prompts = self._prompts(len(batch.tokens.lengths) // batch.size)
+    def _pool(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+        prompts = self._prompts(batch.opens_text.sum() // batch.size)
         skipped = [prompt_size(self.bundle, x) if self.state.skips_prompt else 0 for x in prompts]
-        vectors = sequence_vectors(states, batch, self.options.pooling, skipped)
+        return sequence_vectors(states, batch, self.options.pooling, skipped)
+
+    def _vectors(self, model: Model, vectors: Tensor, counts: np.ndarray) -> Tensor:
+        """(examples, texts, width), from each text's pooled states."""
         for name in self._projection:
             vectors = model.heads[name](vectors)
         vectors = F.normalize(vectors) if self.options.normalize else vectors
         # The head for labelled pairs reads whole vectors.
         is_whole = self.criterion == "cross-entropy"
         dimensions = None if is_whole else self.state.dimensions
-        return vectors[:, :dimensions].unflatten(0, (batch.size, -1))
+        return vectors[:, :dimensions].unflatten(0, (len(counts), -1))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        vectors = self._vectors(model, states, batch)
+        rows = mean_over_windows(self._pool(model, states, batch), batch)
+        return self._compared(model, rows, batch.text_counts)
+
+    def _compared(self, model: Model, rows: Tensor, counts: np.ndarray) -> Tensor:
+        vectors = self._vectors(model, rows, counts)
         if self.criterion != "cross-entropy":
             return vectors
         u, v = vectors.unbind(1)
         return model.heads["pair"](torch.cat([u, v, (u - v).abs()], dim=1))
 
-    def _inputs(self, columns: Columns, labels: list[Any] | None = None) -> Examples:
-        texts, family = texts_of(columns), self.bundle.family
+    @property
+    def _overhead(self) -> int:
+        return self.bundle.family.template(self.tokenizer).overhead(1)
+
+    @property
+    def _room(self) -> int:
+        return self.length_limit(self.options.max_positions, "--max-positions") - self._overhead
+
+    def text_room(self) -> int:
+        """The most tokens of a text that is read in one piece, after its prompt."""
+        return self._room - prompt_length(self._prompt, self.tokenizer)
+
+    def _inputs(self, columns: Columns, is_training: bool = False) -> Examples:
+        texts, family, room = texts_of(columns), self.bundle.family, self._room
+        prompts = self._prompts(len(texts))
         if self.criterion:  # Stored data has no prompts, where `predict_records` has put them in.
-            prompts = zip(texts, self._prompts(len(texts)), strict=True)
-            texts = [with_prompt(column, prompt, self.tokenizer) for column, prompt in prompts]
-        limit = self.length_limit(self.options.max_positions, "--max-positions")
-        overhead = family.template(self.tokenizer).overhead(1)
-        lengths, room = np.array([column.lengths for column in texts]) + overhead, limit - overhead
-        report_cut(lengths > limit, "texts", limit)
+            texts = [
+                with_prompt(*pair, self.tokenizer) for pair in zip(texts, prompts, strict=True)
+            ]
+        fitting = Windowing(room, self.options.long_texts, self.state.cuts_start, is_training)
+        openings = [prompt_length(prompt, self.tokenizer) for prompt in prompts]
 
-        def build(index: int, _: LazyRandom) -> Example:
-            fitted = (cut_to_fit([x[index]], room, False, self.state.cuts_start) for x in texts)
-            sequences = [family.frame(self.tokenizer, parts) for (parts,) in fitted]
-            return Example(sequences, labels[index] if labels else None)
+        def build(index: int, rng: LazyRandom) -> Example:
+            sequences = []
+            for column, opening in zip(texts, openings, strict=True):
+                views = fitting.windows([column[index]], opening, rng)
+                sequences += as_windows(family.frame(self.tokenizer, x) for x in views)
+            return Example(sequences)
 
-        return Examples(lengths.clip(max=limit).sum(0), build)
+        lengths = np.array([column.lengths for column in texts])
+        sizes, too_long = lengths.clip(max=room) + self._overhead, lengths > room
+        if fitting.cuts:
+            report_cut(too_long, "texts", room + self._overhead, SEE_LONG_TEXTS)
+            return Examples(sizes.sum(0), build)
+        for side, index in np.argwhere(too_long).tolist():
+            sizes[side, index] *= len(fitting.windows([texts[side][index]], openings[side]))
+        return Examples(sizes.sum(0), build, has_windows=bool(too_long.any()))
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
+        labels, inputs = self._labels(columns), self._inputs(columns, is_training=True)
+
+        def build(index: int, rng: LazyRandom) -> Example:
+            return Example(inputs.build(index, rng).sequences, labels[index] if labels else None)
+
+        return replace(inputs, build=build)
+
+    def _labels(self, columns: Columns) -> list[Any]:
         if self.criterion == "in-batch" and len(texts_of(columns)) > 1:
-            return self._inputs(columns, _identities(columns))
+            return _identities(columns)
         if len(texts_of(columns)) != (3 if self.criterion == "triplet" else 2):
             raise LmkitError(
                 "the validation data must have as many texts in a row as the training data"
             )
         if self.state.range and self.state.lowest is not None:
             cosines = (numeric_labels(columns) - self.state.lowest) / self.state.range
-            return self._inputs(columns, cosines.tolist())
-        return self._inputs(columns, label_numbers(columns, self.labels) if self.labels else None)
+            return cosines.tolist()
+        return label_numbers(columns, self.labels) if self.labels else []
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         if len(engine.models) > 1 or len(texts_of(columns)) > 2:
             raise LmkitError(
                 "--task embedding takes one --model, and one text or a pair for each input"
             )
-        found = engine.outputs(self._inputs(columns), self._vectors)
+        found = pooled_outputs(engine, self._inputs(columns), self._pool, self._vectors)
         return [
             {"embedding": each[0].tolist()}
             if len(each) == 1
@@ -295,5 +337,5 @@ class Embedding(Task):
             values = [each["value"] for each in self.predict(columns, engine)]
             return values, [[value] for value in numeric_labels(columns).tolist()]
         names = self.labels
-        found = engine.outputs(self._inputs(columns), lambda *x: self.readout(*x).argmax(1))
-        return [names[int(number)] for number in found], gold_labels(columns, names)
+        found = pooled_outputs(engine, self._inputs(columns), self._pool, self._compared)
+        return [names[logits.argmax()] for logits in found], gold_labels(columns, names)

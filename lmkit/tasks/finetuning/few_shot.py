@@ -3,7 +3,7 @@
 Training draws the vectors of each class together. A light head is then fitted to those vectors.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from lmkit.models.model import Model
 from lmkit.registry import register_task
 from lmkit.tasks.common.labelled import label_numbers
 from lmkit.tasks.common.sequence_level import SequenceState
-from lmkit.tasks.finetuning.classification import Classification, TopOptions
+from lmkit.tasks.common.windows import mean_over_windows, pooled_outputs
+from lmkit.tasks.finetuning.classification import Classification, LabelOptions
 from lmkit.tasks.finetuning.embedding import PoolingOptions, prompt_size, sequence_vectors
 
 _HEAD = "heads.probe"
@@ -37,11 +38,11 @@ class FewShotState(SequenceState):
 
 @register_task("few-shot")
 class FewShot(Classification):
-    Options, PredictOptions = PoolingOptions, TopOptions
+    Options, PredictOptions = PoolingOptions, LabelOptions
     State = FewShotState
     state: FewShotState
     criteria = ("in-batch",)
-    advises_few_shot, head = False, "probe"
+    advises_few_shot = False
 
     @classmethod
     def default_options(cls, bundle: Bundle) -> dict[str, Any]:
@@ -54,15 +55,14 @@ class FewShot(Classification):
         return False
 
     @property
-    def _in_windows(self) -> bool:
-        return False
-
-    @property
     def reads_every_token(self) -> bool:
         return self.options.pooling != "cls"
 
     def training_defaults(self) -> dict[str, Any]:
         return {"batch_size": 16, "lr": 2e-5, "warmup_ratio": 0.1, "max_epoch": 1}
+
+    def heads(self) -> dict[str, int]:
+        return {"probe": len(self.labels)}
 
     def trains(self, name: str) -> bool:
         return not name.startswith(_HEAD)
@@ -71,7 +71,7 @@ class FewShot(Classification):
         """Each text goes with another of its class. To the loss, a class is like one text."""
         labels = np.array(label_numbers(columns, self.labels))
         members = {label: np.flatnonzero(labels == label) for label in np.unique(labels)}
-        texts = self.inputs(columns)
+        texts = self.inputs(columns, labels)
 
         def build(index: int, rng: LazyRandom) -> Example:
             alike = members[labels[index]]
@@ -79,17 +79,24 @@ class FewShot(Classification):
             own, partner = (texts.build(int(each), rng).sequences for each in (index, other))
             return Example([*own, *partner], [labels[index]] * 2)
 
-        return Examples(2 * texts.sizes, build, texts.sparse)
+        return replace(texts, sizes=2 * texts.sizes, build=build)
 
-    def _pooled(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
+    def pool(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
         skipped = prompt_size(self.bundle, self.state.prompt) if self.state.skips_prompt else 0
-        return F.normalize(sequence_vectors(states, batch, self.options.pooling, [skipped]))
+        return sequence_vectors(states, batch, self.options.pooling, [skipped])
+
+    def head(self, model: Model, rows: Tensor, count: int) -> Tensor:
+        return model.heads["probe"](F.normalize(rows))
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return self._pooled(model, states, batch).unflatten(0, (batch.size, -1))
+        vectors = mean_over_windows(self.pool(model, states, batch), batch)
+        return F.normalize(vectors).unflatten(0, (batch.size, -1))
 
     def fit_weights(self, train: Columns, engine: Engine) -> dict[str, Tensor]:
-        vectors = torch.from_numpy(np.array(engine.outputs(self.inputs(train), self._pooled)))
+        found = pooled_outputs(
+            engine, self.inputs(train), self.pool, lambda _, x, __: F.normalize(x)
+        )
+        vectors = torch.from_numpy(np.array(found))
         known = self.labels
         weight, bias = logistic_regression(
             vectors, torch.tensor(label_numbers(train, known)), len(known)

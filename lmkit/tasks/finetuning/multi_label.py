@@ -141,12 +141,14 @@ class MultiLabel(Labelling):
                 "labels": self._named(np.flatnonzero(probs >= least)),
                 "scores": best_scores(names, probs, asked.top_k),
             }
-            for probs in self.answers(columns, engine, lambda logits: logits.float().sigmoid())
+            for probs in self.head_outputs(columns, engine, lambda logits: logits.float().sigmoid())
         ]
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Also tunes the thresholds, which are saved with the checkpoint."""
-        scores, numbers = np.array(self.answers(columns, engine, _likeliest), float).swapaxes(0, 1)
+        scores, numbers = np.array(self.head_outputs(columns, engine, _likeliest), float).swapaxes(
+            0, 1
+        )
         numbers, golds = numbers.astype(int), self._label_numbers(columns)
         truths = np.array([np.isin(each, golds[row]) for row, each in enumerate(numbers)])
         totals = np.bincount(golds.values, minlength=len(self.labels))

@@ -62,7 +62,7 @@ class Regression(SequenceLevelTask):
 
     def predict(self, columns: Columns, engine: Engine) -> list[Prediction]:
         mean, deviation = self.state.scale
-        found = self.answers(columns, engine, lambda outputs: outputs.squeeze(1))
+        found = self.head_outputs(columns, engine, lambda outputs: outputs.squeeze(1))
         if names := self.labels:
             return [{"values": dict(zip(names, row.tolist(), strict=True))} for row in found]
         return [{"value": float(value) * deviation + mean} for value in found]

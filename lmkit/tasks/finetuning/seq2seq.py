@@ -1,8 +1,10 @@
 """Text to text. The source goes into the encoder, or stands before the target in one stack."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +22,12 @@ from lmkit.data.examples import (
 from lmkit.data.sizes import sizes_of
 from lmkit.data.store import Columns, Ragged, StoredColumns
 from lmkit.errors import LmkitError
-from lmkit.generation.config import GenerationConfig, GenerationOptions, resolve_generation
+from lmkit.generation.config import (
+    GenerationConfig,
+    GenerationOptions,
+    LongTextOptions,
+    resolve_generation,
+)
 from lmkit.io.readers.pairs import read_pairs
 from lmkit.io.readers.records import Pair
 from lmkit.models.family import Template
@@ -28,11 +35,14 @@ from lmkit.options import names, option, optional_subset_of, parse_flags
 from lmkit.progress import log
 from lmkit.registry import register_task
 from lmkit.tasks.common.cut_notices import report_cut_count
+from lmkit.tasks.common.prompts import prompt_length, prompted
 from lmkit.tasks.common.targets import lost_characters, markers_in
+from lmkit.tasks.common.windows import TOKENS_AT_ONCE
 from lmkit.tasks.generative import GenerativeTask, Prompts
 from lmkit.tasks.schema import Schema, token_column
 from lmkit.tokenization.tokenizer import Tokenizer
 
+_LONGEST_PREFIX = 32
 _STORED = "For validation, and stored with the model."
 _StoredSearch: Any = optional_subset_of(
     GenerationOptions,
@@ -66,17 +76,17 @@ class PairSchema(Schema):
 
 
 @dataclass(frozen=True)
-class Seq2seqOptions(_StoredSearch):
+class Seq2seqOptions(LongTextOptions, _StoredSearch):
     """Text to text"""
 
     max_source_positions: int | None = option(
-        None, "Longer sources are cut. Default: what fits.", minimum=8
+        None, "Most source tokens that are read in one piece. Default: what fits.", minimum=8
     )
     max_target_positions: int | None = option(
-        None, "Longer targets are cut. Default: what fits.", minimum=4
+        None, "Most tokens in a target. Default: what fits.", minimum=4
     )
     keep_source_end: bool | None = option(
-        None, "A long source loses its start and not its end. Default: for ConvAI2's dialogues."
+        None, "A long source is cut, and loses its start. Default: for ConvAI2's dialogues."
     )
     source_as_prefix: bool = option(
         False, "BART's decoder reads the source before the target, as a single stack always does."
@@ -208,22 +218,49 @@ class Seq2seq(GenerativeTask):
     def source_room(self) -> int:
         return self._limits()[0]
 
+    def whole_room(self) -> int:
+        room = self.source_room()
+        return room if self._in_one_stack else max(room, TOKENS_AT_ONCE)
+
+    @property
+    def long_texts(self) -> str | None:
+        """The setting that it was trained with, if any."""
+        return self.options.long_texts or ("cut" if self.options.keep_source_end else None)
+
     def _cut(self, source: np.ndarray, limit: int) -> np.ndarray:
         keeps_end = keeps_source_end(self.options.keep_source_end, self.bundle.metadata.dataset)
         return source[-limit:] if keeps_end or self.state.cuts_start else source[:limit]
 
-    def _prompt(self, source: np.ndarray, around: Template, start: int | None = None) -> Sequence:
+    def _windows(
+        self, source: np.ndarray, room: int, source_prefix: str | None
+    ) -> list[np.ndarray]:
+        """Stretches that do not overlap, each after the source's prefix."""
+        if len(source) <= room:
+            return [source]
+        tokenizer = self.tokenizer.for_sources
+        prefix, _ = self.prefix_of(tokenizer.decode(source[:_LONGEST_PREFIX]), source_prefix)
+        size = min(prompt_length(prefix, tokenizer), room // 2)
+        opening, rest, room = source[:size], source[size:], room - size
+        return [joined(opening, rest[start : start + room]) for start in range(0, len(rest), room)]
+
+    def _prompt(
+        self, windows: list[np.ndarray], around: Template, start: int | None = None
+    ) -> Sequence:
+        """The decoder attends to all the windows at once, as in Fusion-in-Decoder."""
         template = self._template
         if not self._in_one_stack:
             first: Any = self._start if start is None else start
-            return Sequence(joined(first), source=around.fill([source]))
+            framed = [around.fill([window]) for window in windows]
+            starts = tuple(accumulate(map(len, framed[:-1])))
+            return Sequence(joined(first), source=joined(*framed), window_starts=starts)
+        (source,) = windows
         ids = joined(template.opening, source, template.between)
         # BART's decoder needs something to attend to, so its encoder reads an empty text.
         empty = template.fill([source[:0]]) if self._has_decoder else None
         return Sequence(ids, source=empty, continued_from=len(ids) - 1)
 
-    def _example(self, source: np.ndarray, target: np.ndarray, around: Template) -> Example:
-        prompt = self._prompt(source, around)
+    def _example(self, windows: list[np.ndarray], target: np.ndarray, around: Template) -> Example:
+        prompt = self._prompt(windows, around)
         opening = [] if self._in_one_stack else self._template.opening
         ids, given = joined(prompt.ids, opening, target, self._template.closing), len(prompt.ids)
         if self._two_stream:
@@ -231,47 +268,70 @@ class Seq2seq(GenerativeTask):
             asked = np.arange(given, len(ids))
             return Example([with_queries(ids, ranks, asked, self.tokenizer["mask"], len(ids) - 1)])
         targets = joined(np.full(given - 1, NO_TARGET), ids[given:])
-        return Example([Sequence(ids[:-1], targets=targets, source=prompt.source)])
+        return Example([replace(prompt, ids=ids[:-1], targets=targets, continued_from=0)])
+
+    @cached_property
+    def _source_prefix(self) -> str:
+        return self.prefix_of("", self.options.source_prefix)[0]
+
+    @cached_property
+    def _prefix_size(self) -> int:
+        return prompt_length(self._source_prefix, self.tokenizer.for_sources)
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        sources, targets = columns["source"], columns["target"]
-        source_limit, target_limit = self._limits()
-        source_lengths, target_lengths = (
-            _length_counts(columns, side) for side in ("source", "target")
-        )
-        _report_cut(source_lengths, "sources", source_limit)
-        _report_cut(target_lengths, "targets", target_limit)
+        """No target is taught from a source that lacks its content, unless sources are cut."""
+        (room, target_room), is_translation = self._limits(), self.translates(self._source_prefix)
+        if self.long_texts != "cut" and not (
+            is_translation or self.long_texts not in (None, "whole")
+        ):
+            room = self.whole_room()
+        longest = {"source": room - self._prefix_size, "target": target_room}
+        dropping = () if self.long_texts == "cut" else ("source", "target")[: 1 + is_translation]
+        for side in sorted(longest.keys() - set(dropping)):
+            _report_cut(columns, side, longest[side])
+        kept = _fitting_pairs(columns, {side: longest[side] for side in dropping})
+        ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
+        if ratio and np.any(made):
+            kept = _mixed(made, ratio) if kept is None else kept[_mixed(made[kept], ratio)]
+        examples = self._pairs(columns, room)
+        return examples if kept is None else examples.select(kept)
+
+    def _pairs(self, columns: Columns, most: int) -> Examples:
+        """An example for each pair, with up to `most` tokens of its source."""
+        sources, targets, (room, target_room) = columns["source"], columns["target"], self._limits()
+        tokenizer, around = self.tokenizer.for_sources, self._source_template()
 
         def size_for(source: Any, target: Any) -> Any:
-            source, target = np.minimum(source, source_limit), np.minimum(target, target_limit)
+            source, target = (
+                np.minimum(source + self._prefix_size, most),
+                np.minimum(target, target_room),
+            )
             if not self._in_one_stack:
-                return np.maximum(source, target) + self._overhead
+                repeated = np.maximum(source - 1, 0) // room * (self._overhead + self._prefix_size)
+                return np.maximum(source + repeated, target) + self._overhead
             return (
                 source + target + self._template.overhead(2) - 1 + self._two_stream * (target + 1)
             )
 
-        longest = size_for(source_lengths[-1, 0], target_lengths[-1, 0])
+        def build(index: int, _: LazyRandom) -> Example:
+            (source,) = prompted([sources[index]], self._source_prefix, tokenizer)
+            windows = self._windows(self._cut(source, most), room, self.options.source_prefix)
+            return self._example(windows, targets[index][:target_room], around)
+
+        longest = [_length_counts(columns, side)[-1, 0] for side in ("source", "target")]
         sizes = sizes_of(
             len(sources),
             lambda n: size_for(sources.lengths_at(n), targets.lengths_at(n)),
-            int(longest),
+            int(size_for(*longest)),
         )
-        around = self._source_template()
-        examples = Examples(
-            sizes,
-            lambda i, _: self._example(
-                self._cut(sources[i], source_limit), targets[i][:target_limit], around
-            ),
-        )
-        ratio, made = self.options.backtranslated_ratio, columns.get("backtranslated", False)
-        return examples.select(_mixed(made, ratio)) if ratio and np.any(made) else examples
+        return Examples(sizes, build, has_windows=min(longest[0], most) > room)
 
     def prompts(self, inputs: list[np.ndarray], config: GenerationConfig) -> Prompts:
-        (limit, _), around = self._limits(), self._source_template(config.source_language)
-        prompts = [
-            self._prompt(self._cut(ids, limit), around, config.start_token) for ids in inputs
-        ]
-        return prompts, [len(ids) > limit for ids in inputs]
+        room, around = self.source_room(), self._source_template(config.source_language)
+        most = room if config.long_texts == "cut" else self.whole_room()
+        windows = (self._windows(self._cut(x, most), room, config.source_prefix) for x in inputs)
+        prompts = [self._prompt(own, around, config.start_token) for own in windows]
+        return prompts, [len(ids) > most for ids in inputs]
 
     def references(self, columns: Columns) -> list[list[Any]]:
         return [[reference] for reference in columns["reference"].texts()]
@@ -280,7 +340,10 @@ class Seq2seq(GenerativeTask):
         if targets is None:
             raise LmkitError("this model scores targets given inputs; name the targets with --ref")
         columns = {"source": Ragged.of(inputs, np.int64), "target": Ragged.of(targets, np.int64)}
-        examples = self.examples(columns)
+        most = self.source_room() if self.long_texts == "cut" else self.whole_room()
+        _report_cut(columns, "source", most - self._prefix_size)
+        _report_cut(columns, "target", self._limits()[1])
+        examples = self._pairs(columns, most)
         forced = 0 if self._in_one_stack else len(self._template.opening)
 
         def build(index: int, rng: LazyRandom) -> Example:
@@ -305,9 +368,30 @@ def _length_counts(columns: Columns, side: str) -> np.ndarray:
     return derived(columns, f"{side}-lengths", rows).reshape(-1, 2)
 
 
-def _report_cut(length_counts: np.ndarray, what: str, limit: int) -> None:
-    lengths, counts = length_counts.T
-    report_cut_count(counts[lengths > limit].sum(), counts.sum(), what, limit)
+def _report_cut(columns: Columns, side: str, limit: int) -> None:
+    lengths, counts = _length_counts(columns, side).T
+    report_cut_count(counts[lengths > limit].sum(), counts.sum(), f"{side}s", limit)
+
+
+def _fitting_pairs(columns: Columns, longest: dict[str, int]) -> np.ndarray | None:
+    """The numbers of the pairs whose sides are within these lengths. None stands for all."""
+    if not (over := {x: n for x, n in longest.items() if _length_counts(columns, x)[-1, 0] > n}):
+        return None
+
+    def blocks() -> Iterator[np.ndarray]:
+        start = 0
+        for lengths in zip(*(columns[side].lengths_in_blocks() for side in over), strict=True):
+            fits = np.all([x <= most for x, most in zip(lengths, over.values(), strict=True)], 0)
+            yield start + np.flatnonzero(fits)
+            start += len(fits)
+
+    limits = " or ".join(f"a {side} of over {most:,} tokens" for side, most in over.items())
+    name = "-".join(f"{side}-within-{most}" for side, most in over.items())
+    kept, total = derived(columns, name, blocks), len(columns["source"])
+    if not len(kept):
+        raise LmkitError(f"every pair has {limits}; divide them, or pass --long-texts cut")
+    log.warning(f"{total - len(kept):,} of {total:,} pairs are dropped, for having {limits}")
+    return kept
 
 
 def _mixed(backtranslated: np.ndarray, ratio: float) -> np.ndarray:

@@ -52,6 +52,9 @@ class Translation(Seq2seq):
         schedule = {"lr": 2e-4, "max_epoch": 10, "warmup_ratio": 0.1, "adam_betas": "0.9,0.98"}
         return schedule | {"embedding_lr_scale": 20.0}
 
+    def translates(self, text: str) -> bool:
+        return True
+
     def trains(self, name: str) -> bool:
         return self.options.stage != 1 or name.startswith(_TRAINED_IN_STAGE_1)
 

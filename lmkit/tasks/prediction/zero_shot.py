@@ -1,5 +1,6 @@
 """Zero-shot classification: labels that the model has never been trained on."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,13 +17,14 @@ from lmkit.tasks.base import Prediction, Task, task_of
 from lmkit.tasks.common.continuations import continues_text, mean_log_probs
 from lmkit.tasks.common.cut_notices import report_cut, report_cut_tally, tallying_cuts
 from lmkit.tasks.common.labelled import LabelledSchema
+from lmkit.tasks.common.windows import CutOptions
 from lmkit.tasks.finetuning.classification import Classification, best_scores
 
 _PAIRS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class ZeroShotOptions:
+class ZeroShotOptions(CutOptions):
     """Zero-shot"""
 
     labels: tuple[str, ...] = option((), "The labels, with commas between; or repeat it.")
@@ -58,8 +60,9 @@ class ZeroShot(Task):
             raise LmkitError("--task zero-shot needs two or more --labels, such as sport,politics")
         if "{}" not in options.template:
             raise LmkitError("--template needs {} where the label goes")
-        self.schema = _EachLabelSchema(self._labels, options.template, bundle.config.positions)
-        own, names = task_of(bundle), bundle.metadata.labels
+        self._longest = bundle.config.positions if options.long_texts == "cut" else sys.maxsize
+        self.schema = _EachLabelSchema(self._labels, options.template, self._longest)
+        own, names = task_of(bundle, long_texts=options.long_texts), bundle.metadata.labels
         entailing = [n for n, name in enumerate(names) if name.lower().startswith("entail")]
         self._judge = (own, entailing[0]) if isinstance(own, Classification) and entailing else None
         if not (self._judge or continues_text(bundle)):
@@ -79,7 +82,7 @@ class ZeroShot(Task):
         pairs = np.add.outer(
             columns["text"].lengths, list(map(len, self.tokenizer.encode(self._sentences)))
         )
-        engine.caller.admit_tokens(int(pairs.clip(max=self.bundle.config.positions).sum()))
+        engine.caller.admit_tokens(int(pairs.clip(max=self._longest).sum()))
         score = self._entailed if self._judge else self._continued
         size = max(_PAIRS_AT_ONCE // len(self._labels), 1)
         with tallying_cuts() as cuts:
@@ -97,13 +100,13 @@ class ZeroShot(Task):
     def _entailed(self, texts: list[np.ndarray], engine: Engine) -> np.ndarray:
         assert self._judge
         (classifier, entailment), claims = self._judge, self.tokenizer.encode(self._sentences)
-        longest = self.bundle.config.positions
+        longest = self._longest
         pairs: Columns = {
             "text": Ragged.of([ids[:longest] for ids in texts for _ in claims], np.int32),
             "second": Ragged.of([ids[:longest] for ids in claims] * len(texts), np.int32),
         }
         with tallying_cuts():  # It would count each pair, where the user counts texts.
-            logits = classifier.answers(pairs, engine, lambda each: each[:, entailment])
+            logits = classifier.head_outputs(pairs, engine, lambda each: each[:, entailment])
         limit = classifier.length_limit(classifier.options.max_positions, "--max-positions")
         room = (
             limit - self.bundle.family.template(self.tokenizer).overhead(2) - max(map(len, claims))
@@ -120,6 +123,6 @@ class ZeroShot(Task):
         contexts = (joined(text, endings[0][:shared]) for text in texts)
         rests = [ending[shared:] for ending in endings]
         pairs = [(context, rest) for context in contexts for rest in rests]
-        means, are_cut = mean_log_probs(pairs, self.bundle, engine)
+        means, are_cut = mean_log_probs(pairs, self.bundle, engine, self.options.long_texts)
         report_cut(are_cut.reshape(len(texts), -1).max(1), "inputs", self.bundle.config.positions)
         return means

@@ -103,5 +103,11 @@ class Denoising(Pretraining, GenerativeTask):
     def prompts(self, inputs: list[np.ndarray], config: GenerationConfig) -> Prompts:
         return self._as_seq2seq.prompts(inputs, config)
 
+    def source_room(self) -> int:
+        return self._as_seq2seq.source_room()
+
+    def whole_room(self) -> int:
+        return self._as_seq2seq.whole_room()
+
     def scored(self, inputs: list[np.ndarray], targets: list[np.ndarray] | None) -> Examples:
         return self._as_seq2seq.scored(inputs, targets)

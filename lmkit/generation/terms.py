@@ -1,0 +1,82 @@
+"""Beam search that has to write some terms: dynamic beam allocation (Post and Vilar, 2018).
+
+Beams compete only with those that have written as many terms, and none ends before it has all.
+A term has two forms: its tokens within a text, and the token before an output with those that
+open one.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkit.generation.config import GenerationConfig
+from lmkit.generation.logits_processors import NO_TOKEN
+
+
+def candidates_with_terms(
+    log_probs: Tensor, sums: Tensor, history: Tensor, terms: Tensor, config: GenerationConfig
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sums, parents and tokens, in the order in which they are to be kept."""
+    terms = terms.view(len(terms), 1, -1, 2, config.term_length or 1)
+    lengths, progress = (terms != NO_TOKEN).sum(4), _progress(history, terms)
+    is_met = (progress == lengths).any(3)
+    following = terms.expand(*progress.shape, -1).gather(
+        4, progress.clamp(max=terms.size(4) - 1)[..., None]
+    )[..., 0]
+    is_open = ~is_met[..., None] & (progress >= torch.arange(2, device=terms.device))
+
+    free_sums, free_tokens = _free_choices(log_probs, ~is_met.all(2), config)
+    asked = following.flatten(2).clamp(min=0)
+    asked_sums = log_probs.gather(2, asked).masked_fill(~is_open.flatten(2), -torch.inf)
+    tokens = torch.cat([asked, free_tokens], 2)
+    totals = sums[:, :, None] + torch.cat([asked_sums, free_sums], 2)
+    is_repeat = _earlier_alike(tokens, totals) > 0
+
+    # (requests, beams, candidates, terms, forms)
+    advances = (tokens[..., None, None] == following[:, :, None]) & is_open[:, :, None]
+    completes = (advances & (progress + 1 == lengths)[:, :, None]).any(4)
+    is_within = (advances.any(4) & ~completes).any(3)
+    banks = 2 * (is_met[:, :, None] | completes).sum(3) + is_within
+
+    totals, order = (
+        totals.masked_fill(is_repeat, -torch.inf).flatten(1).sort(descending=True, stable=True)
+    )
+    ranks = _earlier_alike(banks.flatten(1).gather(1, order), totals)
+    turns = ranks.masked_fill(totals == -torch.inf, ranks.size(1)).argsort(stable=True)
+    totals, order = (x.gather(1, turns[:, : 2 * config.width]) for x in (totals, order))
+    chosen = tokens.flatten(1).gather(1, order)
+    # The beams are then the first that go on, and not the best ones.
+    goes_on = ~_is_end(chosen, config)
+    totals = totals.masked_fill(goes_on & (goes_on.cumsum(1) > config.width), -torch.inf)
+    return totals, order // tokens.size(2), chosen
+
+
+def _progress(history: Tensor, terms: Tensor) -> Tensor:
+    """(requests, beams, terms, forms): all of a term's tokens if written, else those under way."""
+    width = terms.size(4)
+    unwritten = NO_TOKEN - 1
+    runs = F.pad(history, (0, width - 1), value=unwritten).unfold(2, width, 1)[:, :, None, None]
+    wanted = terms[:, :, :, :, None]
+    is_equal = (runs == wanted) & (wanted != NO_TOKEN)
+    fits = (is_equal | (runs == unwritten) | (wanted == NO_TOKEN)).all(5)
+    return (is_equal.sum(5) * fits).amax(4)
+
+
+def _free_choices(
+    log_probs: Tensor, owes_terms: Tensor, config: GenerationConfig
+) -> tuple[Tensor, Tensor]:
+    """Each beam's best tokens. One that would end too early gets none, or it would ramble on."""
+    values, tokens = log_probs.topk(min(config.width, log_probs.size(2)))
+    is_end = _is_end(tokens, config)
+    is_barred = owes_terms[:, :, None] & (is_end | is_end[:, :, :1])
+    return values.masked_fill(is_barred, -torch.inf), tokens
+
+
+def _is_end(tokens: Tensor, config: GenerationConfig) -> Tensor:
+    return sum((tokens == end for end in config.end_tokens), torch.zeros_like(tokens)) > 0
+
+
+def _earlier_alike(values: Tensor, sums: Tensor) -> Tensor:
+    """For each candidate in the last dimension, how many live ones before it have its value."""
+    alike = (values[..., None] == values[..., None, :]) & (sums > -torch.inf)[..., None, :]
+    return alike.tril(-1).sum(-1)

@@ -1,0 +1,101 @@
+"""What a user asks of an output's words: terms to write, phrases to avoid, and how it starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import regex
+
+from lmkit.errors import LmkitError
+from lmkit.generation.bans import bans_for
+from lmkit.generation.logits_processors import NO_TOKEN
+from lmkit.io.readers.column_names import folded
+from lmkit.io.readers.phrases import read_glossary, read_phrases
+from lmkit.models.bundle import Bundle
+from lmkit.options import Flags, option
+from lmkit.text.words import UNSPACED, whole_words
+from lmkit.tokenization.tokenizer import Tokenizer
+
+BEAM_FOR_TERMS = 8
+_LONGEST_PHRASE = 200
+"""In characters."""
+
+
+@dataclass(frozen=True)
+class ConstraintOptions:
+    """Words"""
+
+    terms: str | None = option(
+        None, "A TSV of source and target terms. An output gets the targets of its source's terms."
+    )
+    ban: str | None = option(None, "A file with a phrase on each line that is never written.")
+
+
+def constraint_settings(flags: Flags, bundle: Bundle) -> dict[str, Any]:
+    """For a `GenerationConfig`. Python may give a dictionary and a list in the place of files."""
+    terms, ban, encoding = (
+        flags.get("terms", {}),
+        flags.get("ban", ()),
+        flags.get("encoding", "utf-8"),
+    )
+    terms = read_glossary(Path(terms), encoding) if isinstance(terms, str | PathLike) else terms
+    ban = tuple(read_phrases(Path(ban), encoding) if isinstance(ban, str | PathLike) else ban)
+    if not isinstance(terms, Mapping):
+        raise LmkitError("terms takes a file's name, or a dictionary of source and target terms")
+    for flag, phrases in (("--terms", [*terms, *terms.values()]), ("--ban", ban)):
+        for each in phrases:
+            if not (isinstance(each, str) and each.strip() and len(each) <= _LONGEST_PHRASE):
+                raise LmkitError(
+                    f"{flag} takes texts of 1 to {_LONGEST_PHRASE} characters: {each!r:.50}"
+                )
+    unknown, targets = bundle.tokenizer.ids.get("unk"), list(terms.values())
+    for target, ids in zip(targets, bundle.tokenizer.encode(targets), strict=True):
+        if unknown in ids or not ids:
+            raise LmkitError(f"--terms: the model's tokenizer cannot write {target!r}")
+    if ban and (clash := next(filter(whole_words(ban, regex.I).search, targets), None)):
+        raise LmkitError(f"--terms asks for {clash!r}, which --ban forbids")
+    bans = bans_for(ban, bundle.tokenizer, bundle.config.vocab_size) if ban else None
+    return {"glossary": tuple(terms.items()), "bans": bans}
+
+
+class Glossary:
+    """Finds the terms that a source asks for. A source term in lower case matches any case."""
+
+    def __init__(self, pairs: tuple[tuple, ...], tokenizer: Tokenizer) -> None:
+        self._targets, self._tokenizer = dict(pairs), tokenizer
+        self._pattern = whole_words(self._targets, regex.I) if pairs else None
+
+    def __bool__(self) -> bool:
+        return bool(self._targets)
+
+    def asked_by(self, source: str) -> dict[str, str]:
+        """Each target term, with its spelling if it should open the output."""
+        asked: dict[str, str] = {}
+        for found in self._pattern.finditer(source) if self._pattern else ():
+            spellings = (
+                found[0],
+                found[0][0].lower() + found[0][1:],
+                folded(found[0]),
+                found[0].lower(),
+            )
+            if target := next(filter(None, map(self._targets.get, spellings)), None):
+                opens = not found.start() and found[0][0].isupper()
+                asked.setdefault(target, target[0].upper() + target[1:] if opens else target)
+        return asked
+
+    def tokens(self, asked: dict[str, str], opener: int) -> np.ndarray:
+        """(terms, forms, tokens), as generation/terms.py takes them."""
+        within = self._tokenizer.encode([f" {target}" for target in asked])
+        for target, ids in zip(asked, within, strict=True):
+            if regex.match(UNSPACED, target) and not self._tokenizer.decode(ids[:1]).strip():
+                del ids[0]
+        opening = [[opener, *ids] for ids in self._tokenizer.encode(list(asked.values()))]
+        longest = max(map(len, [*within, *opening]))
+        table = np.full((len(asked), 2, longest + -longest % 8), NO_TOKEN)
+        for rows, *forms in zip(table, within, opening, strict=True):
+            for row, ids in zip(rows, forms, strict=True):
+                row[: len(ids)] = ids
+        return table

@@ -1,0 +1,85 @@
+"""Takes a text apart into sentences, and puts their translations back into its layout."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from lmkit.text.sentences import split_sentences
+
+_FULL_LINE = 40
+"""A shorter line was ended on purpose, as a heading or an address is, and not by wrapping."""
+_LINE_BREAK = re.compile(r"(\s*[\n\r\f\v\x85\u2028\u2029]\s*)")
+_ONE_BREAK = re.compile(r"[ \t]*\r?\n[ \t]*")
+_OPENS_AN_ITEM = re.compile(r"[-*+•–—#>|]|\(?\w{1,3}[.)]\s")
+_CLOSES_A_LINE = re.compile(r"""[.!?:;…。！？：|]["'”’»)\]]*$""")
+_NEEDS_NO_SPACE = tuple("。！？」』")
+
+
+class Part(NamedTuple):
+    """A stretch of an input that gets an output of its own."""
+
+    text: str
+    before: str | None = None
+    """The space that stood before it. None for a whole input, whose output is left as it is."""
+    after: str = ""
+
+    @property
+    def on_one_line(self) -> str:
+        return self.text if self.before is None else _LINE_BREAK.sub(" ", self.text)
+
+    def restored(self, output: str, earlier: str) -> str:
+        """The output with this part's space and line breaks, to follow the `earlier` text."""
+        if self.before is None:
+            return output
+        space, output = self.before, output.strip()
+        if earlier and not _LINE_BREAK.search(space):
+            is_joined = not output or earlier.endswith(_NEEDS_NO_SPACE)
+            space = "" if is_joined else space or " "
+        return space + _wrapped_like(self.text, output) + self.after
+
+
+def sentences_of(text: str) -> list[Part]:
+    """A sentence goes on across a line break only where the text looks wrapped."""
+    body = text.strip()
+    space, parts = text[: len(text) - len(text.lstrip())], []
+    for paragraph, following in _paragraphs(body):
+        for sentence in split_sentences(paragraph):
+            space += sentence[: len(sentence) - len(sentence.lstrip())]
+            parts.append(Part(sentence.strip(), space))
+            space = ""
+        space = following
+    ending = text[len(text.rstrip()) :]
+    *others, last = parts or [Part("", "")]
+    return [*others, last._replace(after=ending if _LINE_BREAK.search(ending) else "")]
+
+
+def joined_outputs(parts: Iterable[Part], outputs: Iterable[str]) -> str:
+    pieces = [""]
+    for part, output in zip(parts, outputs, strict=True):
+        pieces += filter(None, [part.restored(output, pieces[-1])])
+    return "".join(pieces)
+
+
+def _paragraphs(text: str) -> Iterable[tuple[str, str]]:
+    """Each run of wrapped lines, with the space that follows it."""
+    cells, start = [*_LINE_BREAK.split(text), "", ""], 0
+    for place in range(0, len(cells) - 2, 2):
+        line, space, following = cells[place : place + 3]
+        is_open = len(line) >= _FULL_LINE and not _CLOSES_A_LINE.search(line[-8:])
+        if not (is_open and _ONE_BREAK.fullmatch(space)) or _OPENS_AN_ITEM.match(following):
+            yield "".join(cells[start : place + 1]), space
+            start = place + 2
+
+
+def _wrapped_like(source: str, output: str) -> str:
+    """The output with the source's line breaks, each at the space nearest to its own place."""
+    pieces, start = [], 0
+    for found in _LINE_BREAK.finditer(source):
+        wanted = max(len(output) * found.start() // len(source), start)
+        near = [n for n in (output.rfind(" ", start, wanted), output.find(" ", wanted)) if n >= 0]
+        end = min(
+            near, key=lambda n: abs(n - wanted), default=len(output) if " " in output else wanted
+        )
+        pieces += [output[start:end], found[0]]
+        start = end + output.startswith(" ", end)
+    return "".join(pieces) + output[start:]
