@@ -1,7 +1,7 @@
 """What a user asks of an output's words: terms to write, phrases to avoid, and how it starts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,15 @@ import regex
 
 from lmkit.errors import LmkitError
 from lmkit.generation.bans import bans_for
+from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import NO_TOKEN
-from lmkit.io.readers.column_names import folded
 from lmkit.io.readers.phrases import read_glossary, read_phrases
 from lmkit.models.bundle import Bundle
 from lmkit.options import Flags, option
 from lmkit.text.words import UNSPACED, whole_words
 from lmkit.tokenization.tokenizer import Tokenizer
 
-BEAM_FOR_TERMS = 8
+_BEAM_FOR_TERMS = 5
 _LONGEST_PHRASE = 200
 """In characters."""
 
@@ -61,6 +61,12 @@ def constraint_settings(flags: Flags, bundle: Bundle) -> dict[str, Any]:
     return {"glossary": tuple(terms.items()), "bans": bans}
 
 
+def config_for_terms(config: GenerationConfig, term_length: int) -> GenerationConfig:
+    """A beam that still owes a term can talk on at little cost, which length must not reward."""
+    beam, lenpen = max(config.beam, _BEAM_FOR_TERMS), min(config.lenpen, 0.5)
+    return replace(config, beam=beam, lenpen=lenpen, stop_when="enough", term_length=term_length)
+
+
 class Glossary:
     """Finds the terms that a source asks for. A source term in lower case matches any case."""
 
@@ -71,20 +77,28 @@ class Glossary:
     def __bool__(self) -> bool:
         return bool(self._targets)
 
+    def inlined(self, source: str) -> str:
+        """The source with target terms in its own terms' places, from where a model copies them."""
+
+        def replacement(found: regex.Match[str]) -> str:
+            target, tokenizer = self._spellings(found)[1], self._tokenizer.for_sources
+            is_readable = target and tokenizer.ids.get("unk") not in tokenizer.encode([target])[0]
+            return target if is_readable else found[0]
+
+        return self._pattern.sub(replacement, source) if self._pattern else source
+
     def asked_by(self, source: str) -> dict[str, str]:
         """Each target term, with its spelling if it should open the output."""
-        asked: dict[str, str] = {}
-        for found in self._pattern.finditer(source) if self._pattern else ():
-            spellings = (
-                found[0],
-                found[0][0].lower() + found[0][1:],
-                folded(found[0]),
-                found[0].lower(),
-            )
-            if target := next(filter(None, map(self._targets.get, spellings)), None):
-                opens = not found.start() and found[0][0].isupper()
-                asked.setdefault(target, target[0].upper() + target[1:] if opens else target)
-        return asked
+        found = map(self._spellings, self._pattern.finditer(source) if self._pattern else ())
+        return {target: opening for target, opening in reversed(list(found)) if target}
+
+    def _spellings(self, found: regex.Match[str]) -> tuple[str, str]:
+        """A source term's target, and that with a capital if the source opens with one."""
+        term = found[0]
+        cases = (term, term[0].lower() + term[1:], term.lower())
+        target = next(filter(None, map(self._targets.get, cases)), "")
+        is_capital = not found.start() and term[0].isupper() and term not in self._targets
+        return target, target[:1].upper() + target[1:] if is_capital else target
 
     def tokens(self, asked: dict[str, str], opener: int) -> np.ndarray:
         """(terms, forms, tokens), as generation/terms.py takes them."""

@@ -13,7 +13,7 @@ from lmkit.data import examples
 from lmkit.engine.engine import Engine
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.requests import EMPTY, Hypothesis, Request
-from lmkit.pipeline.constraints import BEAM_FOR_TERMS, Glossary
+from lmkit.pipeline.constraints import Glossary, config_for_terms
 from lmkit.progress import log
 from lmkit.tasks.common.prompts import prompt_length, prompted
 from lmkit.tasks.generative import GenerativeTask
@@ -99,8 +99,9 @@ class Generation:
         task, config = self._task, self._config
         if not isinstance(given, str):
             prefix, _ = task.prefix_of("", config.source_prefix)
-            ids = prompted([np.array(given, np.int64)], prefix, self._tokenizer)
+            # Terms are found in the text, which is then tokenised again.
             text = self._tokenizer.decode(given) if self._glossary else ""
+            ids = [] if text else prompted([np.array(given, np.int64)], prefix, self._tokenizer)
             return Document(
                 "cut" if config.long_texts == "cut" else "whole", prefix, [Part(text)], ids
             )
@@ -113,13 +114,14 @@ class Generation:
     def _tokenise(self, documents: list[Document]) -> None:
         parts = ((document, part) for document in documents for part in document.parts)
         while batch := list(islice(parts, _PARTS_AT_ONCE)):
-            texts = [
-                x.prefix + part.on_one_line if part.text or self._task.continues else ""
-                for x, part in batch
-            ]
+            texts = [self._source(document.prefix, part) for document, part in batch]
             self._tokenizer.warn_of_special_tokens(texts)
             for (document, _), ids in zip(batch, self._task.encode_inputs(texts), strict=True):
                 document.ids.append(ids)
+
+    def _source(self, prefix: str, part: Part) -> str:
+        is_empty = not (part.text or self._task.continues)
+        return "" if is_empty else prefix + self._glossary.inlined(part.on_one_line)
 
     def _fit(self, document: Document) -> None:
         """Divides each part that is too long, or else condenses it."""
@@ -182,9 +184,7 @@ class Generation:
             if asked := self._glossary.asked_by(part.on_one_line):
                 opener = prompt.ids[-1] if config.first_token is None else config.first_token
                 table = self._glossary.tokens(asked, opener)
-                config = replace(
-                    config, beam=max(config.beam, BEAM_FOR_TERMS), term_length=table.shape[2]
-                )
+                config = config_for_terms(config, table.shape[2])
                 terms = {"terms": table.flatten()}
             requests.append(
                 request := Request(prompt, config, number, positions, own or (), **terms)
