@@ -90,8 +90,8 @@ write_once() {
 # predict FILE OPTIONS...
 predict() { write_once "$1" lmkit predict --output "$@"; }
 
-# generate FILE OPTIONS...: an interrupted run continues by itself.
-generate() { write_once "$1" lmkit generate --output "$@" ${GENERATE_OPTIONS:-}; }
+# generate FILE OPTIONS...: the papers cut long sources. An interrupted run continues by itself.
+generate() { write_once "$1" lmkit generate --output "$@" --long-texts cut ${GENERATE_OPTIONS:-}; }
 
 # best KEYS RUN: figures, such as exact_match/f1, of the validation that is best by the last of them.
 best() { if is_planning; then echo 0; else tool best "$1" "$out/$2"; fi; }

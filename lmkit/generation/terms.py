@@ -12,6 +12,9 @@ from torch import Tensor
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import NO_TOKEN
 
+_REWARD = 2.0
+"""Nats for each token of a term, in choosing beams. A hard term is else given up halfway."""
+
 
 def candidates_with_terms(
     log_probs: Tensor, sums: Tensor, history: Tensor, terms: Tensor, config: GenerationConfig
@@ -23,7 +26,8 @@ def candidates_with_terms(
     following = terms.expand(*progress.shape, -1).gather(
         4, progress.clamp(max=terms.size(4) - 1)[..., None]
     )[..., 0]
-    is_open = ~is_met[..., None] & (progress >= torch.arange(2, device=terms.device))
+    forms = torch.arange(2, device=terms.device)
+    is_open = ~is_met[..., None] & (progress >= forms)
 
     free_sums, free_tokens = _free_choices(log_probs, ~is_met.all(2), config)
     asked = following.flatten(2).clamp(min=0)
@@ -36,11 +40,14 @@ def candidates_with_terms(
     advances = (tokens[..., None, None] == following[:, :, None]) & is_open[:, :, None]
     completes = (advances & (progress + 1 == lengths)[:, :, None]).any(4)
     is_within = (advances.any(4) & ~completes).any(3)
-    banks = 2 * (is_met[:, :, None] | completes).sum(3) + is_within
+    is_done = is_met[:, :, None] | completes
+    banks = 2 * is_done.sum(3) + is_within
+    begun = (advances * (progress + 1 - forms)[:, :, None]).amax(4).masked_fill(is_done, 0)
+    written = (is_done * lengths[:, :, None, :, 0]).sum(3) + begun.amax(3)
 
-    totals, order = (
-        totals.masked_fill(is_repeat, -torch.inf).flatten(1).sort(descending=True, stable=True)
-    )
+    totals = totals.masked_fill(is_repeat, -torch.inf).flatten(1)
+    order = (totals + _REWARD * written.flatten(1)).argsort(descending=True, stable=True)
+    totals = totals.gather(1, order)
     ranks = _earlier_alike(banks.flatten(1).gather(1, order), totals)
     turns = ranks.masked_fill(totals == -torch.inf, ranks.size(1)).argsort(stable=True)
     totals, order = (x.gather(1, turns[:, : 2 * config.width]) for x in (totals, order))

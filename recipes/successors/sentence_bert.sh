@@ -26,7 +26,7 @@ scifact=${scifact:-hf://datasets/mteb/scifact@cf10ab6856b15b0e670ef8ae5dae4e266c
 # retrieve TITLE FILE PUBLISHED OPTIONS...
 retrieve() {
     write_once "$out/$2" lmkit search --overwrite --output "$out/$2" --top-k 100 "${@:4}" \
-        --corpus "$scifact/corpus.jsonl" --input "$scifact/queries.jsonl"
+        --long-texts cut --corpus "$scifact/corpus.jsonl" --input "$scifact/queries.jsonl"
     report "$1" "SciFact nDCG@10" \
         "$(scored ndcg@10 --metric retrieval --sys "$out/$2" --ref "$scifact/qrels/test.tsv")" "$3"
 }
