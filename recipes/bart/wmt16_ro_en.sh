@@ -16,11 +16,11 @@ read -ra stage1 <<< "--total-tokens 32768 --max-update 10000 ${STAGE1_OPTIONS:-}
 read -ra stage2 <<< "--total-tokens 32768 --max-update 3000 --lr 3e-5 ${STAGE2_OPTIONS:-}"
 if is_local wmt16-ro-en; then
     made=$data/corpus.bt.ro-en
-    parallel=(--task translation --trainpref "$data/train" --validpref "$data/${VALID:-newsdev2016}")
+    parallel=(--task translation --long-texts cut --trainpref "$data/train" --validpref "$data/${VALID:-newsdev2016}")
 else
     made=$out/corpus.bt.ro-en
     training_files wmt16-ro-en
-    parallel=(--task translation "${files[@]}")
+    parallel=(--task translation --long-texts cut "${files[@]}")
     for side in ro en; do
         [[ ! -e $made.$side.gz ]] || continue
         step curl --fail --location --output "$made.part" "$sennrich/${made##*/}.$side.gz" ||

@@ -167,7 +167,8 @@ def test_translation_drops_long_pairs_and_goes_by_sentence(cli):
     assert (model.bundle.config.layers, model.bundle.config.decoder_layers) == (1, 2)
     first, second, third = (x.strip() for x in model.generate([one, two, three]))
     expected = f"  {first} {second}\n\n\t{third}"
-    assert model.generate(document := f"  {one} {two}\n\n\t{three}") == expected
+    document = f"  {one} {two}\n\n\t{three}"
+    assert model.generate(document) == expected
     write_lines("in.txt", [document])
     for options in ("", "--whole-files"):
         assert cli("generate --input in.txt", options).out == expected + "\n"

@@ -24,6 +24,7 @@ BEFOREHAND = {
     "finetuning.md": [],
     "prediction.md": ["finetune --task classification --model gpt2 --train new.csv --save-dir clf"],
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
+    "documents.md": [],
     "scoring.md": [],
     "search.md": [],
     "training.md": [
@@ -37,6 +38,7 @@ STAND_INS = {
     "bert-base-uncased": "bert",
     "roberta-base": "bert",
     "gpt2": "gpt",
+    "google-t5/t5-small": "bart",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
 }
 
@@ -59,6 +61,11 @@ def files(pretrained):
     texts = sentences(4)
     for name in ("articles", "prompts", "output", "reference", "highlights", "faq", "queries"):
         write_lines(f"{name}.txt", texts)
+    for name in ("letter.txt", "reviews/good/1.txt", "reviews/bad/1.txt", "inbox/1.txt"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        write_lines(name, texts[:1])
+    write_lines("terms.tsv", ["cat\tdog"])
+    write_lines("banned.txt", ["owl"])
     for name in ("train.de", "train.en", "train.ro", "val.de", "val.en"):
         write_lines(name, texts)
     for name in ("train", "dev", "new"):
