@@ -57,7 +57,8 @@ def beam_search_step(
     process_logits(log_probs, beams.history, beams.inputs, step_inputs, config)
     alternatives = _likeliest(log_probs, config.alternatives)
     if config.term_length:
-        best = candidates_with_terms(log_probs, beams.sums, beams.history, beams.terms, config)
+        asked = (beams.terms, step_inputs.steps_left)
+        best = candidates_with_terms(log_probs, beams.sums, beams.history, *asked, config)
     else:
         best = (_sampled if config.sampling else _best)(log_probs, beams.sums, step_inputs, config)
     sums, parents, tokens = best

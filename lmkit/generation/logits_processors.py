@@ -35,6 +35,7 @@ class StepInputs(NamedTuple):
     """An end's score gains so many times its own size."""
     is_opening: Tensor
     """This step writes the first token that is not forced."""
+    steps_left: Tensor
 
 
 def apply_penalties(

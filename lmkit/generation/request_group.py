@@ -127,7 +127,7 @@ def _planned(requests: list[Request], steps: int, allocator: CacheAllocator) -> 
     fields = (prompt - 1 + step, fresh, end_penalty, forced, draws.astype(np.float32), *heat)
     start, factor = config.end_reward or (0, 1)
     end_reward = (factor ** (step - start).clip(0) - 1).clip(max=1e30).astype(np.float32)
-    return StepInputs(*map(torch.as_tensor, (*fields, end_reward, step == opening)))
+    return StepInputs(*map(torch.as_tensor, (*fields, end_reward, step == opening, limit - step)))
 
 
 def _bucket(size: int, per_doubling: int) -> int:

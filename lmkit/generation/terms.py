@@ -17,7 +17,12 @@ _REWARD = 2.0
 
 
 def candidates_with_terms(
-    log_probs: Tensor, sums: Tensor, history: Tensor, terms: Tensor, config: GenerationConfig
+    log_probs: Tensor,
+    sums: Tensor,
+    history: Tensor,
+    terms: Tensor,
+    steps_left: Tensor,
+    config: GenerationConfig,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sums, parents and tokens, in the order in which they are to be kept."""
     terms = terms.view(len(terms), 1, -1, 2, config.term_length or 1)
@@ -45,7 +50,14 @@ def candidates_with_terms(
     begun = (advances * (progress + 1 - forms)[:, :, None]).amax(4).masked_fill(is_done, 0)
     written = (is_done * lengths[:, :, None, :, 0]).sum(3) + begun.amax(3)
 
-    totals = totals.masked_fill(is_repeat, -torch.inf).flatten(1)
+    # Near the length limit, a beam may not use up the room that its terms need.
+    owed = lengths[..., 0].sum(2, keepdim=True) - written
+    room = (steps_left - 1 - int(config.force_end)).clamp(min=0)[:, None, None]
+    is_late = owed > torch.maximum(
+        room, owed.masked_fill(totals == -torch.inf, 1 << 30).amin((1, 2), keepdim=True)
+    )
+
+    totals = totals.masked_fill(is_repeat | is_late, -torch.inf).flatten(1)
     order = (totals + _REWARD * written.flatten(1)).argsort(descending=True, stable=True)
     totals = totals.gather(1, order)
     ranks = _earlier_alike(banks.flatten(1).gather(1, order), totals)

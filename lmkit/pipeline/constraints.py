@@ -19,7 +19,7 @@ from lmkit.options import Flags, option
 from lmkit.text.words import UNSPACED, whole_words
 from lmkit.tokenization.tokenizer import Tokenizer
 
-_BEAM_FOR_TERMS = 5
+_BEAM_FOR_TERMS = 8
 _LONGEST_PHRASE = 200
 """In characters."""
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from lmkit.text.sentences import split_sentences
@@ -73,13 +74,15 @@ def _paragraphs(text: str) -> Iterable[tuple[str, str]]:
 
 def _wrapped_like(source: str, output: str) -> str:
     """The output with the source's line breaks, each at the space nearest to its own place."""
-    pieces, start = [], 0
-    for found in _LINE_BREAK.finditer(source):
-        wanted = max(len(output) * found.start() // len(source), start)
+    *cells, last = _LINE_BREAK.split(source)
+    lines, pieces, start = cells[::2], [], 0
+    ends = list(accumulate(len(line) + 1 for line in [*lines, last]))
+    for share, space in zip(ends, cells[1::2], strict=False):
+        wanted = max((len(output) + 1) * share // ends[-1] - 1, start)
         near = [n for n in (output.rfind(" ", start, wanted), output.find(" ", wanted)) if n >= 0]
         end = min(
             near, key=lambda n: abs(n - wanted), default=len(output) if " " in output else wanted
         )
-        pieces += [output[start:end], found[0]]
+        pieces += [output[start:end].strip(" "), space]
         start = end + output.startswith(" ", end)
-    return "".join(pieces) + output[start:]
+    return "".join(pieces) + (output[start:].lstrip(" "))

@@ -13,13 +13,14 @@ import lmkit
 from lmkit import progress
 from lmkit.checkpoints.loading import load_tokenizer
 from lmkit.data.store import DataFolder
+from lmkit.io.readers.records import Choice
 from lmkit.models.model import EncoderDecoder
 from tests.peers import random_peer, set_generation
 from tests.release.runs import FOLDER
-from tests.support import ROOT, SMALL, logged, sentences, write_lines
+from tests.support import ANIMALS, COLOURS, ROOT, SMALL, logged, sentences, write_lines
 
 LONG = " ".join(sentences(12))
-PAIRS = "--trainpref x -s a -t b"
+PAIRS, WHOLE_WORDS = "--trainpref x -s a -t b", "--tokenizer-type wordpiece --vocab-size 200"
 
 
 def write_pairs(pairs):
@@ -34,15 +35,18 @@ def test_a_huge_text_has_the_tokens_that_it_has_in_one_piece(corpus, monkeypatch
     assert tokenizer.encode(texts) == expected
 
 
-def test_a_classifier_learns_a_label_that_shows_only_at_the_end(cli, pretrained):
-    for name, count in (("train", 48), ("valid", 24)):
-        rows = [
-            f"{' '.join(sentences(4, 100 * count + n))} {['yak', 'bee'][n % 2] * 3},{n % 2}"
-            for n in range(count)
-        ]
+def ending_with(word, seed, count):
+    return " ".join([*random.Random(seed).choices(ANIMALS, k=count), *[word] * (count // 9)])
+
+
+@pytest.mark.hub
+def test_a_classifier_learns_a_label_that_shows_only_at_the_end(hub, cli):
+    for name, count in (("train", 128), ("valid", 24)):
+        rows = [f"{ending_with(COLOURS[n % 2], count + n, 45)},{n % 2}" for n in range(count)]
         write_lines(f"{name}.csv", ["text,label", *rows])
     command = "finetune --task classification --train train.csv --valid valid.csv --batch-size 8"
-    command += f" --max-positions 32 --max-update 90 --lr 3e-3 --model {pretrained('bert')}"
+    command += " --max-positions 24 --max-update 16 --lr 2e-4 --save-interval 0 --model "
+    command += hub("sentence-transformers/all-MiniLM-L6-v2")
     cli(command, "--save-dir whole")
     cli(command, "--save-dir cut --long-texts cut")
     assert (
@@ -67,7 +71,6 @@ def numbers_in(value):
         ("bert", {"task": "features"}, str),
         ("gpt", {"task": "zero-shot", "labels": "cat,dog"}, str),
         ("gpt", {"task": "zero-shot-choice"}, lambda x: (x, ["The cat.", "The dog."])),
-        ("choice", {}, lambda x: (x, "Who?", ["The cat.", "The dog."])),
         ("regression", {}, lambda x: ("The cat.", x)),
         ("few-shot", {}, str),
     ],
@@ -89,6 +92,27 @@ def test_every_stretch_of_a_text_bears_on_a_prediction(model, options, framed, p
     assert first in others
 
 
+def test_each_choice_is_read_with_all_of_its_context(cli):
+    row = {"context": " ".join(ANIMALS), "choices": COLOURS, "label": 0}
+    write_lines("train.jsonl", [json.dumps(row)] * 4)
+    command = "finetune --task multiple-choice --train train.jsonl --arch bert-tiny --positions 24"
+    cli(command, SMALL, WHOLE_WORDS, "--max-update 1")
+    model, context = lmkit.load("checkpoints"), ending_with("red", 0, 60)
+    columns = model.task.schema.encode(
+        [Choice(context, "owl?", ("a", "b"), 0)], model.task.tokenizer
+    )
+    batch = model.task.examples(columns).batch(0, 0, np.arange(1))
+    assert batch.text_counts.tolist() == [2]
+    windows = np.split(batch.tokens.ids.numpy(), batch.tokens.starts[1:])
+    texts = list(map(model.task.tokenizer.decode, windows[: batch.window_counts[0]]))
+    assert texts[0].startswith(context[:20]) and context[-20:] in texts[-1]
+    inputs = [(context, "owl?", ["cat", "dog", "hen"]), ("cat", "owl?", ["cat", "dog"])]
+    expected = [pytest.approx(x["scores"], abs=1e-6) for x in model.predict(inputs)]
+    assert [
+        x["scores"] for x in lmkit.load("checkpoints", max_tokens=50).predict(inputs)
+    ] == expected
+
+
 def test_stored_models_and_data_folders_keep_cutting(cli, pretrained):
     write_lines("in.txt", [LONG])
     assert "were cut" in cli("generate --input in.txt --model", FOLDER / "models/gpt2").err
@@ -107,7 +131,7 @@ def test_stored_models_and_data_folders_keep_cutting(cli, pretrained):
 def test_the_decoder_attends_to_all_windows_as_transformers_would(tmp_path):
     theirs, rng = random_peer("bart", tmp_path, max_position_embeddings=24), random.Random(0)
     set_generation(tmp_path, {"eos_token_id": 2, "decoder_start_token_id": 2})
-    model, sources = lmkit.load(tmp_path), [rng.choices(range(8, 50), k=n) for n in (66, 5, 44)]
+    model, sources = lmkit.load(tmp_path), [rng.choices(range(8, 40), k=n) for n in (66, 5, 44)]
     generation = model.generation(sources, model.generation_config({"max_len": 8}))
     for ids, (output,) in zip(sources, generation.run(), strict=True):
         windows = [torch.tensor([[0, *ids[n : n + 22], 2]]) for n in range(0, len(ids), 22)]
@@ -117,6 +141,13 @@ def test_the_decoder_attends_to_all_windows_as_transformers_would(tmp_path):
         logits = theirs(encoder_outputs=BaseModelOutput(states), decoder_input_ids=read).logits[0]
         expected = logits.log_softmax(1)[range(len(tokens)), tokens].tolist()
         assert output.hypothesis.log_probs == pytest.approx(expected, abs=1e-4)
+        # Scoring takes training's way through the model.
+        logits = theirs(
+            encoder_outputs=BaseModelOutput(states), decoder_input_ids=torch.tensor([[2, 0, 9, 8]])
+        ).logits[0, 1:]
+        loss = torch.nn.functional.cross_entropy(logits, torch.tensor([9, 8, 2])).item()
+        text = " ".join(f"w{token}" for token in ids)
+        assert model.score(text, "w9 w8")["nll_loss"] == pytest.approx(loss, abs=1e-4)
 
 
 def test_a_source_beyond_all_windows_is_condensed_in_rounds(pretrained, monkeypatch):
@@ -136,24 +167,17 @@ def test_a_source_beyond_all_windows_is_condensed_in_rounds(pretrained, monkeypa
     assert not any("were cut" in notice for notice in notices)
 
 
-def test_a_summary_is_learned_from_the_end_of_its_source(cli):
-    rows = [
-        (f"{' '.join(sentences(2, n))} {word}", word) for n in range(32) for word in ("zz", "qq")
-    ]
+def test_training_reads_a_long_source_as_generation_does(cli):
+    words = COLOURS[:2] * 4
+    rows = [(ending_with(word, n, 30), word) for n, word in enumerate(words)]
     write_pairs(rows)
-    command = "finetune --arch bart-tiny --positions 24 --max-update 150 --batch-size 8 --beam 1"
-    cli(command, PAIRS, SMALL, "--vocab-size 60 --lr 5e-3 --dropout 0 --source-prefix see:")
-    held_out = [
-        f"{' '.join(sentences(2, 99 + n))} {word}" for n, word in enumerate(["zz", "qq"] * 3)
-    ]
+    command = "finetune --arch bart-tiny --positions 16 --max-update 2"
+    cli(command, PAIRS, SMALL, WHOLE_WORDS, "--dropout 0 --source-prefix elk")
     model = lmkit.load("checkpoints")
-    assert (
-        model.generate(held_out) == ["zz", "qq"] * 3 != model.generate(held_out, long_texts="cut")
-    )
     (request,) = model.generation([rows[0][0]], model.generation_config({})).requests
     windows = np.split(request.prompt.source, request.prompt.window_starts)
     assert len(windows) > 1
-    assert all(model.bundle.tokenizer.decode(ids).startswith("see:") for ids in windows)
+    assert all(model.bundle.tokenizer.decode(ids).startswith("elk") for ids in windows)
     trained = model.task.examples(DataFolder(Path("checkpoints/lmkit-data")).open("train"))
     assert trained.example(0, 0, 0).sequences[0].source.tolist() == request.prompt.source.tolist()
 

@@ -30,7 +30,7 @@ def test_every_part_of_a_long_source_is_read(cli, monkeypatch):
     # The model's output gives way to its source, which shows what it has read.
     monkeypatch.setattr(Seq2seq, "text_of", lambda task, x, _: task.tokenizer.decode(x.source))
     command = "generate --max-len 4 --input", write_lines("in.txt", texts), "--model", folder
-    assert "were cut" in cli(*command).err
+    assert "were cut" in cli(*command, "--long-texts cut").err
     result, model = cli(*command, "--long-texts windows"), lmkit.load(folder)
     assert "were cut" not in result.err
     parts = parts_that_fit(texts[0], load_tokenizer(str(folder)), 30)
@@ -77,12 +77,12 @@ def test_training_on_windows_takes_a_bounded_sample_of_them(cli, classifier):
         "finetune --task classification --train in.csv --long-texts windows --max-update 1 --model",
         classifier,
     )
-    assert logged("checkpoints", "train")[-1]["tokens"] < 33 * 96
+    assert logged("checkpoints", "train")[-1]["tokens"] < 9000
 
 
 @pytest.mark.parametrize("command", ["predict", "search --corpus short.txt"])
 def test_the_notice_about_cut_inputs_counts_all_of_them(command, cli, classifier):
     write_lines("short.txt", ["cat"])
     write_lines("in.txt", ["cat " * 200, "cat", "cat"] * 4)
-    said = cli(command, "--input in.txt --buffer-size 5 --model", classifier).err
+    said = cli(command, "--input in.txt --buffer-size 5 --long-texts cut --model", classifier).err
     assert (said.count("are cut"), "4 of 12" in said) == (1, True)

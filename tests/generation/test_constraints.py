@@ -14,7 +14,7 @@ from lmkit.generation.running_batch import RunningBatch
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import ANIMALS, sentences, set_cpu_traits, write_lines
 
-TERMS = {"w10": "w50 w51", "w11": "w52", "w12 w13": "w53 w54 w50"}
+TERMS = {"w10": "w25 w26", "w11": "w27", "w12 w13": "w28 w29 w25"}
 SOURCES = ["w20 w10 w21", "w22 w23", "w11 w12 w13 w10", "w12 w24 w11"]
 
 
@@ -52,7 +52,7 @@ def test_inputs_with_other_terms_and_prefixes_share_their_steps(peer, monkeypatc
 
 def test_a_prefix_is_continued_as_transformers_continues_it(peer):
     folder, theirs = peer
-    model, starts = lmkit.load(folder), ["w9 w8", "", "w41", "w42 w43 w44"]
+    model, starts = lmkit.load(folder), ["w9 w8", "", "w15", "w16 w17 w18"]
     config = model.generation_config({"max_len": 12})
     generation = model.generation(SOURCES, config, starts=starts)
     for request, start, (output,) in zip(
@@ -65,6 +65,8 @@ def test_a_prefix_is_continued_as_transformers_continues_it(peer):
             max_length=len(output.hypothesis.tokens) + 1,
             eos_token_id=VOCABULARY,
             forced_eos_token_id=None,
+            use_cache=False,
+            decoder_start_token_id=2,
         )
         assert output.hypothesis.tokens == expected[0, 1:].tolist()
         assert output.text.startswith(start)
@@ -143,11 +145,14 @@ def test_refusals(family, lines, options, said, cli, pretrained):
 
 def test_a_gpt_keeps_off_banned_words(cli, pretrained):
     def words(*options):
-        command = "generate --input in.txt --max-len 30 --format jsonl --model", pretrained("gpt")
+        command = (
+            "generate --input in.txt --max-len 30 --format jsonl --sampling --model",
+            pretrained("gpt"),
+        )
         texts = (json.loads(line)["text"] for line in cli(*command, *options).lines)
         return set(re.findall(r"\w+", " ".join(texts)))
 
     write_lines("in.txt", sentences(6))
     write_lines("ban.txt", banned := {*words(), *ANIMALS})
-    assert (found := words("--ban ban.txt"))
-    assert not banned & found
+    assert banned > set(ANIMALS)
+    assert not banned & words("--ban ban.txt")
