@@ -276,9 +276,12 @@ def _read(
         config.reading, (own.input,), answers="ignored", trained_columns=columns, has_documents=True
     )
     if own.whole_files:
+        is_folder = Path(own.input).is_dir()
         for path in inputs.files:
             text = read_document(path, config.reading.encoding)
-            yield _Input(as_source(text), kept=kept.of_row(["file", "text"], [str(path), text]))
+            place = {"id": path.relative_to(own.input).as_posix()} if is_folder else None
+            cells = kept.of_row(["file", "text"], [str(path), text])
+            yield _Input(as_source(text), kept=cells, place=place)
         return
     column, warned = config.source.prefix_column, model.generative_task.continues
     rows = (

@@ -28,7 +28,7 @@ _SVD_FRACTION = 0.8
 
 @torch.no_grad()
 def init_from_corpus(draft: Draft, texts: Ragged) -> None:
-    """Initialise an encoder or encoder-decoder with learned positions. Others stay as they are."""
+    """Initialises an encoder or an encoder-decoder. Those of --fast learn soon as they are."""
     model, config = draft.model, draft.config
     stacks: list[Any] = [each for each in model.modules() if isinstance(each, Stack)]
     # In replaced-token detection, the generator has the token vectors that both models use.
@@ -38,7 +38,12 @@ def init_from_corpus(draft: Draft, texts: Ragged) -> None:
         for x in stacks
     )
     predicts_tokens = "vocabulary" in predictor.heads
-    if config.causal or config.scale_embeddings or not (is_plain and predicts_tokens):
+    is_relative = not (is_plain or config.decoder_layers or draft.metadata.fast)
+    if (
+        config.causal
+        or config.scale_embeddings
+        or not (predicts_tokens and (is_plain or is_relative))
+    ):
         return
     if (bias := predictor.vocabulary_head.bias) is not None:
         logits = torch.from_numpy(np.log1p(texts.token_counts(len(bias))))
@@ -47,6 +52,8 @@ def init_from_corpus(draft: Draft, texts: Ragged) -> None:
     ends = math.log10(math.pi / 2), math.log10(math.pi / config.positions)
     if not len(rates := torch.logspace(*ends, embedding.size(1) // 8)):
         return
+    # With relative positions a model finds its neighbours by itself, and needs only the tokens.
+    rates, stacks = (rates, stacks) if is_plain else (rates[:0], [])
     # A quarter of a vector is kept for the position. Over all of it, sinusoids drown the token.
     embedding[:, : 2 * len(rates)] = 0
     _embed_by_cooccurrence(embedding[:, 2 * len(rates) :], texts.sampled_values())

@@ -107,8 +107,8 @@ def test_an_export_says_what_transformers_will_do_differently(cli, pretrained):
     write_lines("in.csv", ["text,label", "cat,a", "dog,b"])
     write_lines("in.conll", ["U.S. B-A", "cat O"])
     for name, options, said in (
-        ("plain", "classification --train in.csv", None),
-        ("windows", "classification --train in.csv --long-texts windows", "reads in windows"),
+        ("plain", "classification --train in.csv --long-texts cut", None),
+        ("windows", "classification --train in.csv", "reads in windows"),
         ("tagger", "tagging --train in.conll", "split raw text into words"),
         ("documents", "tagging --train in.conll --context document", "its document"),
     ):

@@ -150,7 +150,10 @@ def test_a_folder_gives_what_transformers_does_or_is_refused(head, kind, seeds):
             model = lmkit.load("model")
         except lmkit.LmkitError:
             continue
-        found = [model.predict(x[0] if len(x) == 1 and "words" not in x else x) for x in inputs]
+        cut = {"long_texts": "cut"} if hasattr(model.task.options, "long_texts") else {}
+        found = [
+            model.predict(x[0] if len(x) == 1 and "words" not in x else x, **cut) for x in inputs
+        ]
         ours = [x.get("tags") or pytest.approx(list(x["scores"].values()), abs=1e-4) for x in found]
         assert their_results("model", head, inputs) == ours, (config, settings)
         exported = lmkit.convert("model", f"exported{seed}", to="hf")

@@ -50,7 +50,7 @@ def replace(name, text):
         (edit("model", heads="two"), "config.json is damaged"),
         (edit("model", family="xlnet"), "unknown model family"),
         (edit("model", output_layers=[0, 1]), "config.json"),
-        (edit("purpose", heads={"rocket": 1}), "config.json is damaged"),
+        (edit("purpose", heads={"rocket": 1}), "such as heads.rocket"),
         (edit("purpose", heads={"classifier": -1}), "config.json is damaged"),
         (edit("purpose", labels=3), "config.json is damaged"),
         (edit("purpose", generation={"beam": 10**6}), "--beam must be at most"),

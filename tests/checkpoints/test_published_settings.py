@@ -292,9 +292,11 @@ def test_sentence_vectors(seed):
     for folder in ("theirs", lmkit.convert("theirs", "ours")):
         ours = lmkit.load(folder)
         np.testing.assert_allclose(
-            [x["embedding"] for x in ours.predict(TEXTS)], expected, atol=1e-4
+            [x["embedding"] for x in ours.predict(TEXTS, long_texts="cut")], expected, atol=1e-4
         )
-        assert ours.predict((TEXTS[0], TEXTS[1]))["value"] == pytest.approx(value, abs=1e-3)
+        assert ours.predict((TEXTS[0], TEXTS[1]), long_texts="cut")["value"] == pytest.approx(
+            value, abs=1e-3
+        )
     back = SentenceTransformer(str(lmkit.convert("ours", "back", to="hf")), device="cpu")
     np.testing.assert_allclose(back.encode(TEXTS), expected, atol=1e-4)
     assert back.similarity_fn_name == peer.similarity_fn_name

@@ -70,7 +70,7 @@ def test_sentence_vectors(name, hub, real_data):
         hub(f"sentence-transformers/{name}"),
         IN_MANY_SCRIPTS + articles(real_data, 1, 400),
     )
-    ours = [each["embedding"] for each in lmkit.load(name).predict(texts)]
+    ours = [each["embedding"] for each in lmkit.load(name).predict(texts, long_texts="cut")]
     np.testing.assert_allclose(
         ours, SentenceTransformer(name).encode(texts, batch_size=1), atol=1e-4
     )

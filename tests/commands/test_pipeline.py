@@ -41,7 +41,7 @@ def test_default_folders_from_text_to_text(arch, cli, monkeypatch):
     feed(monkeypatch, "The cat\n\n" + "The dog sees the owl. " * 20 + "\n")
     result = cli("generate --beam 5 --no-repeat-ngram 3")
     assert len(result.lines) == 3
-    assert "1 of 3 inputs were too long" in result.err
+    assert "too long" not in result.err
 
 
 def test_generate_from_a_data_folder_equals_generate_from_its_text(cli, pretrained):
@@ -79,8 +79,9 @@ def test_a_file_of_paragraphs_can_be_one_input(cli, pretrained):
     write_lines("in/b.txt", [third])
     write_lines("joined", [f"{first} {second}", third])
     command = ("generate --format jsonl --max-len 5 --model", pretrained("bart"), "--input")
-    assert cli(*command, "in --whole-files").out == cli(*command, "joined").out
-    assert "--whole-files" in cli(*command, "in").err
+    assert cli(*command, "in/a.txt --whole-files").lines == cli(*command, "joined").lines[:1]
+    assert cli(*command, "in --whole-files").out == cli(*command, "in").out
+    assert "--whole-files" in cli(*command, "in/a.txt").err
 
 
 @pytest.mark.parametrize(

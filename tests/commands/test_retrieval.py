@@ -83,7 +83,7 @@ def test_an_index_is_used_only_while_it_matches(search, cli, classifier, pretrai
         assert "another model" in cli.fails("search --input queries.txt", *other)
     write_lines("corpus.txt", DOCUMENTS[:2])
     again = search("--corpus corpus.txt", *model)
-    assert "another corpus" in again.err
+    assert "embedded 0 passages, and kept 2" in again.err
     assert len(json.loads(again.lines[0])["hits"]) == 2
 
     Path("kept/vectors.f32").write_bytes(bytes(8))
@@ -111,6 +111,8 @@ def test_beirs_files_from_search_to_score(cli, classifier):
         "id": "d4",
         "text": DOCUMENTS[4],
         "score": pytest.approx(1),
+        "start": 0,
+        "end": len(DOCUMENTS[4]),
     }
     assert found["note"] == 1
     assert lmkit.score(sys="out.jsonl", ref="qrels.tsv")["ndcg@10"] == 100
