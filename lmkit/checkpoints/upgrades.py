@@ -59,6 +59,7 @@ def defaults_of_run(record: Mapping[str, Any], edition: int) -> dict[str, Any]:
         return {}
     settings = record["settings"]
     kept = {"lr": settings["lr"], "embedding_lr_scale": settings.get("embedding_lr_scale", 1.0)}
+    kept["head_lr"] = None
     if record["identity"].get("criterion") == "triplet":
         kept["criterion"] = "triplet"
     return kept | ({"fewest_updates": 0} if edition == 1 else {})

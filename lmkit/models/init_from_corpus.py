@@ -28,7 +28,7 @@ _SVD_FRACTION = 0.8
 
 @torch.no_grad()
 def init_from_corpus(draft: Draft, texts: Ragged) -> None:
-    """Initialises an encoder or an encoder-decoder. Those of --fast learn soon as they are."""
+    """Initialises a Transformer that predicts tokens. Those of --fast learn soon as they are."""
     model, config = draft.model, draft.config
     stacks: list[Any] = [each for each in model.modules() if isinstance(each, Stack)]
     # In replaced-token detection, the generator has the token vectors that both models use.
@@ -38,12 +38,8 @@ def init_from_corpus(draft: Draft, texts: Ragged) -> None:
         for x in stacks
     )
     predicts_tokens = "vocabulary" in predictor.heads
-    is_relative = not (is_plain or config.decoder_layers or draft.metadata.fast)
-    if (
-        config.causal
-        or config.scale_embeddings
-        or not (predicts_tokens and (is_plain or is_relative))
-    ):
+    is_relative = not (is_plain or config.decoder_layers or config.causal or draft.metadata.fast)
+    if config.scale_embeddings or not (predicts_tokens and (is_plain or is_relative)):
         return
     if (bias := predictor.vocabulary_head.bias) is not None:
         logits = torch.from_numpy(np.log1p(texts.token_counts(len(bias))))
@@ -58,7 +54,7 @@ def init_from_corpus(draft: Draft, texts: Ragged) -> None:
     embedding[:, : 2 * len(rates)] = 0
     _embed_by_cooccurrence(embedding[:, 2 * len(rates) :], texts.sampled_values())
     for stack in stacks:
-        is_decoder = bool(config.decoder_layers) and stack is model.stack
+        is_decoder = bool(config.decoder_layers or config.causal) and stack is model.stack
         _attend_by_position(stack, rates, config.width, is_decoder)
     # A narrow model has a high rate, whose first steps would wipe out embeddings of the usual size.
     draft.metadata.table_scale = max(_LARGEST_PAPER_WIDTH / embedding.size(1), 1) ** 0.5

@@ -106,6 +106,8 @@ def _paper_values(config: TrainConfig, task: Task) -> dict[str, Any]:
         values = {"embedding_lr_scale": 8.0} | values | {"lr": min(4 * values["lr"], 2e-3)}
     if not config.pretraining:
         values.setdefault("embedding_lr_scale", task.bundle.metadata.table_scale)
+    if "lr" in config.flags:  # The user's rate is meant for all the weights.
+        values.pop("head_lr", None)
     if task.bundle.config.lora_rank:
         values["lr"] = min(10 * values["lr"], 3e-3)
     return values | (architectures[arch].training if arch else {}) | ({"lr": rate} if fast else {})

@@ -16,6 +16,7 @@ from lmkit.training.shards import Shards
 
 # After this many steps Adam's bias correction is exactly 1.
 _PAST_CORRECTION = 2.0**24
+_LAST_LAYER = "heads.classifier.output."
 _MUONS = {"muon": Muon, "quick-muon": QuickMuon}
 
 
@@ -53,9 +54,23 @@ class Optimizer:
         }
         rest = [weight for weight in self.weights.values() if weight not in self._owners]
         embeddings = {w for name, w in self.weights.items() if name.endswith("embedding.weight")}
-        decayed = [w for w in rest if (w.ndim > 1 or options.decay_all) and w not in embeddings]
-        exempt = [w for w in rest if not (w.ndim > 1 or options.decay_all)]
-        groups = [{"params": decayed, "weight_decay": decay}, {"params": exempt, "weight_decay": 0}]
+        last = [
+            w
+            for name, w in self.weights.items()
+            if options.head_lr and name.startswith(_LAST_LAYER)
+        ]
+        apart = embeddings.union(last)
+        usual = [w for w in rest if w not in apart]
+        decayed = [w for w in usual if w.ndim > 1 or options.decay_all]
+        exempt = [w for w in usual if not (w.ndim > 1 or options.decay_all)]
+        groups: list[dict[str, Any]] = [
+            {"params": decayed, "weight_decay": decay},
+            {"params": exempt, "weight_decay": 0},
+        ]
+        if options.head_lr and options.lr:
+            groups.append(
+                {"params": last, "weight_decay": 0, "scale": options.head_lr / options.lr}
+            )
         # A rare token's vector has few chances to move. The table decays no faster for that.
         scale = options.embedding_lr_scale
         groups.append(

@@ -72,6 +72,12 @@ class OptimizerOptions:
         "adam", "AdamW; or Muon for the blocks' matrices, and AdamW for the rest."
     )
     lr: float | None = option(None, "Peak learning rate.", minimum=0)
+    head_lr: float | None = option(
+        None,
+        "Peak rate of a classifier's last layer. Default: 1.5e-3 for ModernBERT with no --lr, "
+        "else the --lr.",
+        minimum=1e-12,
+    )
     embedding_lr_scale: float = option(
         1.0, "The token table's rate is so many times that of the other weights.", minimum=1e-6
     )

@@ -86,6 +86,20 @@ def test_stage_1_reads_a_made_up_language_long_before_a_random_encoder_does(bart
     assert gain(save_dir="usual") > 4 > gain(save_dir="random", paper_init=True)
 
 
+def test_a_modernbert_classifiers_last_layer_has_its_own_rate(pretrained, cli):
+    write_lines("in.csv", ["text,label", "cat,a", "dog,b"])
+
+    def step(name, options):
+        """Adam's first step moves each weight by its rate, and a new bias starts at zero."""
+        command = "finetune --task classification --train in.csv --max-update 1 --warmup-updates 0"
+        cli(command, "--lr-scheduler constant", options, "--save-dir", name, "--model", start)
+        return weights_of(name)["heads.classifier.output.bias"].abs().max().item()
+
+    start = pretrained("modernbert")
+    assert step("usual", "") == pytest.approx(1.5e-3, rel=0.01)
+    assert step("chosen", "--lr 1e-4") == pytest.approx(1e-4, rel=0.01)
+
+
 def test_the_papers_first_weights_are_all_random(corpus, cli):
     command = "pretrain --arch bert-tiny --max-update 1 --lr 0 --batch-size 2", corpus
     cli(*command, "--paper-init")

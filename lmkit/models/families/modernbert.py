@@ -145,6 +145,10 @@ class Modernbert(BertLike):
         "adam_eps": 1e-6,
     }
     finetuning = BertLike.finetuning | {"lr": 5e-5, "adam_betas": "0.9,0.98"}
+    # With one rate for all, a short run's accuracy varies by six points from seed to seed.
+    finetuning_by_task = BertLike.finetuning_by_task | {
+        "classification": {"lr": 3e-5, "head_lr": 1.5e-3}
+    }
 
     @property
     def pools_every_token(self) -> bool:

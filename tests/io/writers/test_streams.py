@@ -22,7 +22,7 @@ def interrupted(cli, pretrained, monkeypatch):
     whole, work = cli(*command).out, LoadedModel.generation
 
     def stop_at_4(*given):
-        if given[-1] == 4:
+        if given[3] == 4:
             raise KeyboardInterrupt
         return work(*given)
 
