@@ -43,7 +43,6 @@ def gc_threshold(objects: int = 50_000) -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
-        gc.unfreeze()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
