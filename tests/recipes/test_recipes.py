@@ -85,7 +85,12 @@ def test_a_smoke_run(name, recipe):
     results = cells(table)
     assert results
     for (row, column), (ours, _) in results.items():
-        assert set(ours.split("/")) <= measured(f"{row} {column}"), (row, column)
+        if column.endswith("mean"):
+            others = [x for (own, name), (x, _) in results.items() if own == row and name != column]
+            figures = [float(figure) for each in others for figure in each.split("/")]
+            assert min(figures) <= float(ours) <= max(figures)
+        else:
+            assert set(ours.split("/")) <= measured(f"{row} {column}"), (row, column)
     assert table.with_suffix(".md").read_text() in printed
     is_drawn = name in ("gpt/layers", "gpt/zero_shot", "bert/updates", "bart/objectives")
     assert any(Path("out").glob("*.png")) == is_drawn

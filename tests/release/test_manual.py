@@ -20,7 +20,7 @@ PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
 BEFOREHAND = {
     "README.md": [],
     "data.md": [],
-    "pretraining.md": ["preprocess --train corpus.txt"],
+    "pretraining.md": ["preprocess --train corpus.txt --tokenizer roberta-base"],
     "finetuning.md": [],
     "prediction.md": ["finetune --task classification --model gpt2 --train new.csv --save-dir clf"],
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
@@ -128,7 +128,8 @@ def test_every_flag_that_it_shows_exists(manual):
 
 @pytest.mark.parametrize("page", PATHS, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_exist(page):
-    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
