@@ -16,14 +16,14 @@ from lmkit.runtime.lazy_weights import values_of
 EDITION = 3
 _TASKS_THAT_CUT = (
     *("classification", "regression", "multi-label", "few-shot", "embedding"),
-    *("multiple-choice", "seq2seq"),
+    *("multiple-choice", "seq2seq", "translation"),
 )
 
 
 def upgrade_metadata(saved: dict[str, Any], config: ModelConfig) -> dict[str, Any]:
     """Releases 1 and 2 did not note --fast, but it leaves these three parts in a model.
 
-    They cut long texts unless told otherwise. Their translation models learned from sentences.
+    They cut long texts unless told otherwise.
     """
     if "fast" not in saved and saved.get("task") in _TASKS_THAT_CUT:
         saved = saved | {"options": {"long_texts": "cut"} | saved.get("options", {})}

@@ -199,9 +199,11 @@ def _bookmark_settings(
 ) -> Iterator[str]:
     """All that decides the outputs, as the text that a bookmark stores, for each kind of digest."""
     form = f"{own.format!r}, {own.remove_bpe!r}, {with_nbest}"
-    form += f", {search.long_texts}" * (search.long_texts != "cut")
+    # An earlier release had no word for its default.
+    ways = [f", {search.long_texts}", *[""] * (search.long_texts in (None, "cut"))]
     for digests in zip(*map(upgrades.digests_of, (model.bundle, *model.others)), strict=True):
-        yield f"[{list(digests), model.placement.precision}, {search.identity()}, {form}]"
+        for way in ways:
+            yield f"[{list(digests), model.placement.precision}, {search.identity()}, {form}{way}]"
 
 
 def _answered(

@@ -115,7 +115,7 @@ def test_each_choice_is_read_with_all_of_its_context(cli):
 
 def test_stored_models_and_data_folders_keep_cutting(cli, pretrained):
     write_lines("in.txt", [LONG])
-    assert "were cut" in cli("generate --input in.txt --model", FOLDER / "models/gpt2").err
+    assert "were cut" in cli("generate --input in.txt --model", FOLDER / "models/transformer").err
     assert "are cut" in cli("predict --input in.txt --model", FOLDER / "models/embedding").err
     write_lines("in.csv", ["text,label", f"{LONG},0", "The cat.,1"])
     cli("preprocess --task classification --train in.csv --tokenizer", pretrained("bert"))

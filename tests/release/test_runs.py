@@ -21,7 +21,10 @@ def assert_as_recorded(text, name):
     recorded = Path(f"outputs/{name}.jsonl").read_text()
     for ours, theirs in zip(text.splitlines(), recorded.splitlines(), strict=True):
         close = json.loads(theirs, parse_float=lambda x: pytest.approx(float(x), abs=1e-4))
-        assert close.items() <= json.loads(ours).items()
+        found = json.loads(ours)
+        for hit in found.get("hits", ()):
+            assert (hit.pop("start"), hit.pop("end")) == (0, len(hit["text"]))
+        assert close.items() <= found.items()
 
 
 def assert_ended_as_recorded(name):
