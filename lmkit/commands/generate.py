@@ -156,6 +156,8 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         output.finish()
         log.info("answered %s inputs", f"{bookmark.done:,}")
         report_cuts(bookmark.tallies, bookmark.done)
+        if search.glossary and not bookmark.tallies["with_terms"]:
+            log.warning("no input has any of the --terms; their first column is the source's")
 
 
 def _resolved(

@@ -82,7 +82,7 @@ class Generation:
                 any(are_cut),
             )
         self.cuts = Counter(inputs=sum(each.was_cut for each in self.documents))
-        """How many inputs, and after `run` how many outputs, were too long."""
+        """What `report_cuts` tells the user: first of all, how many inputs were too long."""
 
     @property
     def requests(self) -> list[Request]:
@@ -92,8 +92,19 @@ class Generation:
         """Each input's outputs, the best first. `on_done` gets counts of finished requests."""
         found = iter(self._engine.generate(self.requests, on_done))
         outputs = [self._joined(x, list(islice(found, len(x.requests)))) for x in self.documents]
+        self.cuts["with_terms"] = sum(bool(request.config.term_length) for request in self.requests)
+        self.cuts["unknown"] = sum(map(self._has_unknown_token, self.documents))
         self.cuts["outputs"] = sum(first.hypothesis.cut for first, *_ in outputs)
         return outputs
+
+    def _has_unknown_token(self, document: Document) -> bool:
+        read, written = (x.ids.get("unk") for x in (self._tokenizer, self._task.tokenizer))
+        outputs = (request.outputs[0].tokens for request in document.requests)
+        # GPT-2 has no such token, and gives the role to its end token.
+        is_real = written is not None and written not in self._config.end_tokens
+        return is_real and (
+            any(read in x for x in document.ids) or any(written in x for x in outputs)
+        )
 
     def _document(self, given: Any) -> Document:
         task, config = self._task, self._config
@@ -229,5 +240,9 @@ def long_texts_for(text: str, task: GenerativeTask, config: GenerationConfig) ->
 def report_cuts(cuts: Counter[str], total: int) -> None:
     if count := cuts["inputs"]:
         log.warning(f"{count:,} of {total:,} inputs were too long for the model, and were cut")
+    if count := cuts["unknown"]:
+        log.warning(
+            f"{count:,} of {total:,} texts lost characters that the model's tokenizer lacks"
+        )
     if count := cuts["outputs"]:
         log.warning(f"{count:,} of {total:,} outputs reached the length limit (--max-len)")

@@ -9,8 +9,10 @@ from lmkit.text.sentences import split_sentences
 
 _FULL_LINE = 40
 """A shorter line was ended on purpose, as a heading or an address is, and not by wrapping."""
-_LINE_BREAK = re.compile(r"(\s*[\n\r\f\v\x85\u2028\u2029]\s*)")
+_LINE_BREAK = re.compile(r"((?<!\s)\s*[\n\r\f\v\x85\u2028\u2029]\s*)")
 _ONE_BREAK = re.compile(r"[ \t]*\r?\n[ \t]*")
+_TABS = re.compile(r"(?<=\S)( *\t[ \t]*)(?=\S)")
+_CODE_BLOCK = re.compile(r"(?m)(^ *```.*\n(?:(?! *```).*\n)*+ *```.*)")
 _OPENS_AN_ITEM = re.compile(r"[-*+•–—#>|]|\(?\w{1,3}[.)]\s")
 _CLOSES_A_LINE = re.compile(r"""[.!?:;…。！？：|]["'”’»)\]]*$""")
 _NEEDS_NO_SPACE = tuple("。！？」』")
@@ -40,18 +42,27 @@ class Part(NamedTuple):
 
 
 def sentences_of(text: str) -> list[Part]:
-    """A sentence goes on across a line break only where the text looks wrapped."""
-    body = text.strip()
-    space, parts = text[: len(text) - len(text.lstrip())], []
-    for paragraph, following in _paragraphs(body):
-        for sentence in split_sentences(paragraph):
-            space += sentence[: len(sentence) - len(sentence.lstrip())]
-            parts.append(Part(sentence.strip(), space))
-            space = ""
-        space = following
-    ending = text[len(text.rstrip()) :]
+    """A sentence ends at a tab, and at a line break unless the text looks wrapped.
+
+    A fenced block of code stays as it is, like the space around it.
+    """
+    parts, space = list[Part](), ""
+    for number, stretch in enumerate(_CODE_BLOCK.split(text)):
+        pieces = (
+            x
+            for paragraph in _paragraphs(stretch)
+            for cell in _TABS.split(paragraph)
+            for x in split_sentences(cell)
+        )
+        for piece in [stretch] if number % 2 else pieces:
+            if number % 2 or not (sentence := piece.strip()):
+                space += piece
+                continue
+            before, _, after = piece.partition(sentence)
+            parts.append(Part(sentence, space + before))
+            space = after
     *others, last = parts or [Part("", "")]
-    return [*others, last._replace(after=ending if _LINE_BREAK.search(ending) else "")]
+    return [*others, last._replace(after=space if _LINE_BREAK.search(space) else "")]
 
 
 def joined_outputs(parts: Iterable[Part], outputs: Iterable[str]) -> str:
@@ -61,14 +72,14 @@ def joined_outputs(parts: Iterable[Part], outputs: Iterable[str]) -> str:
     return "".join(pieces)
 
 
-def _paragraphs(text: str) -> Iterable[tuple[str, str]]:
-    """Each run of wrapped lines, with the space that follows it."""
+def _paragraphs(text: str) -> Iterable[str]:
+    """Each run of wrapped lines, and the space that follows it."""
     cells, start = [*_LINE_BREAK.split(text), "", ""], 0
     for place in range(0, len(cells) - 2, 2):
         line, space, following = cells[place : place + 3]
         is_open = len(line) >= _FULL_LINE and not _CLOSES_A_LINE.search(line[-8:])
         if not (is_open and _ONE_BREAK.fullmatch(space)) or _OPENS_AN_ITEM.match(following):
-            yield "".join(cells[start : place + 1]), space
+            yield from ("".join(cells[start : place + 1]), space)
             start = place + 2
 
 

@@ -11,6 +11,7 @@ import torch
 import lmkit
 from lmkit.generation.bans import bans_for
 from lmkit.generation.running_batch import RunningBatch
+from lmkit.io.readers.phrases import read_phrases
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import ANIMALS, sentences, set_cpu_traits, write_lines
 
@@ -141,6 +142,18 @@ def test_refusals(family, lines, options, said, cli, pretrained):
     write_lines("ban.txt", ["fox"])
     command = "generate --terms terms.tsv --input ban.txt", options, "--model", pretrained(family)
     assert said in cli.fails(*command)
+
+
+def test_a_ban_list_may_be_a_table_and_a_glossary_that_fits_nothing_gets_a_notice(cli, pretrained):
+    write_lines("ban.csv", ['"red, fox",rude', ",", "owl,"])
+    assert read_phrases(Path("ban.csv"), "utf-8") == ["red, fox", "owl"]
+    write_lines("in.txt", ["The cat."])
+    for term, is_noticed in (("cat", False), ("dog", True)):
+        write_lines("terms.tsv", [f"{term}\tyak"])
+        said = cli(
+            "generate --input in.txt --terms terms.tsv --max-len 9 --model", pretrained("bart")
+        )
+        assert ("no input has any of the --terms" in said.err) == is_noticed
 
 
 def test_a_gpt_keeps_off_banned_words(cli, pretrained):

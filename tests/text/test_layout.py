@@ -34,6 +34,13 @@ def test_a_sentence_goes_on_only_across_a_wrapped_line():
     ]
 
 
+def test_code_and_columns_stay_in_place():
+    text = "```\nfirst\n```\nRun it:\n\n```sh\n# a note\n```\n\nname\tprice\n```\nlast\n```\n"
+    assert through(text, lambda x: f"<{x}>") == text.replace("Run it:", "<Run it:>").replace(
+        "name\tprice", "<name>\t<price>"
+    )
+
+
 def test_any_layout_comes_back():
     rng, spaces = random.Random(0), [" ", "  ", "\n", "\n\n", "\r\n", "\n\t", " \n  \n   "]
     for seed in range(200):
