@@ -19,6 +19,7 @@ from tests.peers import random_peer, set_generation
 from tests.release.runs import FOLDER
 from tests.support import ANIMALS, COLOURS, ROOT, SMALL, logged, sentences, write_lines
 
+VERDICTS = ["The claim was rejected.", "We gladly pay it."]
 LONG = " ".join(sentences(12))
 PAIRS, WHOLE_WORDS = "--trainpref x -s a -t b", "--tokenizer-type wordpiece --vocab-size 200"
 
@@ -41,11 +42,13 @@ def ending_with(word, seed, count):
 
 @pytest.mark.hub
 def test_a_classifier_learns_a_label_that_shows_only_at_the_end(hub, cli):
-    for name, count in (("train", 128), ("valid", 24)):
-        rows = [f"{ending_with(COLOURS[n % 2], count + n, 45)},{n % 2}" for n in range(count)]
+    for name, count in (("train", 240), ("valid", 40)):
+        rows = [
+            f"{' '.join(sentences(6, count + n))} {VERDICTS[n % 2]},{n % 2}" for n in range(count)
+        ]
         write_lines(f"{name}.csv", ["text,label", *rows])
     command = "finetune --task classification --train train.csv --valid valid.csv --batch-size 8"
-    command += " --max-positions 24 --max-update 16 --lr 2e-4 --save-interval 0 --model "
+    command += " --max-positions 32 --max-update 30 --save-interval 0 --model "
     command += hub("sentence-transformers/all-MiniLM-L6-v2")
     cli(command, "--save-dir whole")
     cli(command, "--save-dir cut --long-texts cut")

@@ -126,6 +126,8 @@ def test_a_stream_comes_in_pieces(server):
 
 def test_a_prompt_that_is_cut_is_reported(server):
     fields = {"model": "bart", "prompt": ["Short.", "The cat. " * 200], "max_tokens": 2}
+    assert not hasattr(complete(server, **fields), "warnings")
+    fields["model"] = "gpt"
     (warning,) = complete(server, **fields).warnings
     assert warning.startswith("prompt 2 is too long")
     assert next(complete(server, **fields, stream=True)).warnings == [warning]

@@ -61,8 +61,10 @@ def test_rerank_orders_by_the_models_value(server):
 
 
 def test_a_text_that_is_cut_is_reported_to_its_own_client(server):
-    answer = server("embeddings", model="classifier", input=["The cat. " * 200, "A dog."])
-    assert answer["warnings"] == ["1 of 2 texts are cut to fit in 96 tokens"]
+    fields = {"model": "classifier", "input": ["The cat. " * 200, "A dog."]}
+    assert "warnings" not in server("embeddings", **fields)
+    (warning,) = server("embeddings", **fields, long_texts="cut")["warnings"]
+    assert warning.startswith("1 of 2 texts are cut to fit in 96 tokens")
     assert "warnings" not in server("embeddings", model="classifier", input="A dog.")
 
 

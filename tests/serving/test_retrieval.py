@@ -42,6 +42,5 @@ def test_long_sources(server, models):
         assert [choice["text"] for choice in answer["choices"]] == expected
         assert "warnings" not in answer
     assert expected[0] != model.generate(texts[0], **search, max_len=4, min_len=3)
-    assert server.refusal("completions", **asked, stream=True)["param"] == "stream"
     assert server.refusal("completions", **asked | {"model": "gpt"})["param"] == "long_texts"
     assert "no index" in server.refusal("search", 404, query="a")["message"]

@@ -47,9 +47,8 @@ def read_glossary(path: Path, encoding: str) -> dict[str, str]:
     for number, cells in rows:
         source, target = ("".join(cells[n : n + 1]).strip() for n in places)
         if not (source and target):
-            raise LmkitError(
-                f"{line_of(path, number)}: a row needs a term and its translation; remove any title"
-            )
+            problem = "a row needs a term and its translation; remove any title"
+            raise LmkitError(f"{line_of(path, number)}: {problem}")
         if glossary.setdefault(source, target) != target:
             raise LmkitError(f"{line_of(path, number)}: {source!r} has another translation above")
     if not glossary:
