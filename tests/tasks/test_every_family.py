@@ -130,7 +130,7 @@ def test_an_encoder_writes_with_its_cache_as_it_scores_whole_texts(kind):
     model = lmkit.load(run)
     config = model.generation_config({"beam": 2, "min_len": 10, "max_len": 10})
     (((_, written),),) = (generation := model.generation(TEXTS[-1:], config)).run()
-    examples = model.task.scored(generation.ids, [np.array(written.tokens[:10])])
+    examples = model.task.scored(generation.documents[0].ids, [np.array(written.tokens[:10])])
     (losses,) = model.engine.outputs(examples, lambda *given: [token_losses(*given)[1]])
     assert written.score * 11 == pytest.approx(-losses[:10].sum(), abs=1e-3)
     in_bf16 = lmkit.load(run, precision="bf16").generate(TEXTS[0], max_len=1, beam=1)

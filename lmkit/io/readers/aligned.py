@@ -60,7 +60,7 @@ def read_aligned(
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
         spelling: dict[str, str] = {}
-        references = _respelled(references, spelling)
+        references = [_respelled(golds, spelling) for golds in references]
         return Aligned([_respelled(outputs, spelling) for outputs in systems], references, rows)
     if kind == "value":
         return _with_values_only(aligned, sys, ref[0])
