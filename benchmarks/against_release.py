@@ -17,6 +17,7 @@ from common import race, timed
 from training import random_corpus
 
 ROOT = Path(__file__).resolve().parent.parent
+LONGEST_ARTICLE = 650
 
 
 def command_in(tree: Path) -> tuple[str, str]:
@@ -25,7 +26,9 @@ def command_in(tree: Path) -> tuple[str, str]:
 
 
 def generate(old: tuple, new: tuple, folder: Path, options: argparse.Namespace) -> None:
-    articles = options.articles.read_text("utf-8").splitlines(keepends=True)[: options.count]
+    lines = options.articles.read_text("utf-8").splitlines(keepends=True)
+    # Releases read a text that does not fit in different ways.
+    articles = [line for line in lines if len(line.split()) <= LONGEST_ARTICLE][: options.count]
     (folder / "articles").write_text("".join(articles), "utf-8")
     search = ("--model", "facebook/bart-large-cnn", "--beam", 5, "--no-repeat-ngram", 3)
     run = ("generate", *search, "--input", folder / "articles")

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 
 LMKIT = ("-m", "lmkit_cli")
+# The peers drop what does not fit, so lmkit must do the same work.
+CUT = ("--long-texts", "cut")
 
 
 @dataclass(frozen=True)

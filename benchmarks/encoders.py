@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import LMKIT, race, timed
+from common import CUT, LMKIT, race, timed
 
 PUBLISHED = {
     "albert": "albert/albert-base-v2",
@@ -88,7 +88,7 @@ def compare(name: str, texts: list[str], rounds: int, folder: Path) -> None:
 
     def systems(path: Path) -> dict[str, tuple]:
         own = (*LMKIT, "predict", "--model", folder, "--input", path, "--device", "cpu")
-        return {"lmkit": own, "transformers": (__file__, "peer", folder, path, size)}
+        return {"lmkit": (*own, *CUT), "transformers": (__file__, "peer", folder, path, size)}
 
     ours, theirs = race(systems(folder / "all.jsonl"), rounds).values()
     our_start, their_start = (timed(*x).seconds for x in systems(folder / "one.jsonl").values())

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean
 
 import peers
-from common import LMKIT, race, timed
+from common import CUT, LMKIT, race, timed
 
 from lmkit.io.readers.inputs import Inputs, ReadOptions
 from lmkit.io.readers.lines import read_lines
@@ -84,6 +84,7 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     job, lines = options.job, inputs_of(options.job, options.inputs)[: options.count]
     own = (*LMKIT, *OWN[job].split(), "--model", options.model, "--device", "cpu")
     own += ("--input", written(folder / "inputs", lines))
+    own += CUT * (job != "tag")
     own += ("--batch-size", 1) * options.one_by_one
     systems = {f"lmkit {each}": (*own, "--precision", each) for each in options.precisions}
     most = 1 if options.one_by_one else None

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import LMKIT, race, timed
+from common import CUT, LMKIT, race, timed
 
 MODEL, BATCH_SIZES = "sentence-transformers/all-MiniLM-L6-v2", (8, 16, 32, 64)
 
@@ -50,7 +50,7 @@ def embed(options: argparse.Namespace, folder: Path) -> None:
     (size,) = timed(__file__, "peer", options.model, trial, theirs, *BATCH_SIZES).lines
     own = (*LMKIT, "predict", "--model", options.model, "--input", every, "--output", ours)
     systems = {
-        "lmkit": (*own, "--overwrite", "--device", "cpu"),
+        "lmkit": (*own, *CUT, "--overwrite", "--device", "cpu"),
         "peer": (__file__, "peer", options.model, every, theirs, size),
     }
     lmkit, other = race(systems, options.rounds).values()
@@ -60,19 +60,22 @@ def embed(options: argparse.Namespace, folder: Path) -> None:
 
 
 def search(options: argparse.Namespace, folder: Path) -> None:
-    from lmkit.pipeline.search_index import Index, write_index
+    from lmkit.pipeline.search_index import Index, Passage, write_index
 
     queries, rng = folder / "queries.txt", np.random.default_rng(0)
     queries.write_text("".join(f"Where is number {n}?\n" for n in range(options.queries)))
     command = (*LMKIT, "search", "--model", options.model, "--input", queries, "--device", "cpu")
     timed(*command, "--corpus", queries, "--index", folder / "small")
     small = Index(folder / "small")
-    shape = (10_000, small.vectors.shape[1])
-    windows = (
-        ([{"text": "A text."}] * shape[0], rng.standard_normal(shape, np.float32))
-        for _ in range(options.count // shape[0])
+    rows, width = 10_000, small.vectors.shape[1]
+    batches = (
+        (
+            [Passage(number, {"text": "A text."}, 0, 7) for number in range(first, first + rows)],
+            rng.standard_normal((rows, width), np.float32),
+        )
+        for first in range(0, options.count, rows)
     )
-    write_index(folder / "large", windows, small.made_from, small.settings)
+    write_index(folder / "large", batches, small.made_from, small.settings)
     began, peak = time.perf_counter(), 0
     arguments = [sys.executable, *command, "--index", folder / "large", "--output", folder / "out"]
     with subprocess.Popen(arguments) as process:

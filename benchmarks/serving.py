@@ -27,7 +27,7 @@ from common import LMKIT, timed
 from peers import BEAM, BLOCKED, MODELS, transformers_work
 
 EMBEDDER, PASSAGE_WORDS, ROUNDS = "sentence-transformers/all-MiniLM-L6-v2", 80, 3
-SEARCH = {"beam": BEAM, "no_repeat_ngram": BLOCKED}
+SEARCH = {"beam": BEAM, "no_repeat_ngram": BLOCKED, "long_texts": "cut"}
 SHORTEST = {"min_len": 0, "max_len": 1}
 
 
