@@ -90,16 +90,17 @@ class Generation:
 
     def run(self, on_done: Callable[[int], None] | None = None) -> list[list[Output]]:
         """Each input's outputs, the best first. `on_done` gets counts of finished requests."""
-        found = iter(self._engine.generate(self.requests, on_done))
-        outputs = [self._joined(x, list(islice(found, len(x.requests)))) for x in self.documents]
+        answers = iter(self._engine.generate(self.requests, on_done))
+        found = [list(islice(answers, len(each.requests))) for each in self.documents]
+        outputs = list(map(self._joined, self.documents, found))
         self.cuts["with_terms"] = sum(bool(request.config.term_length) for request in self.requests)
-        self.cuts["unknown"] = sum(map(self._has_unknown_token, self.documents))
+        self.cuts["unknown"] = sum(map(self._has_unknown_token, self.documents, found))
         self.cuts["outputs"] = sum(first.hypothesis.cut for first, *_ in outputs)
         return outputs
 
-    def _has_unknown_token(self, document: Document) -> bool:
+    def _has_unknown_token(self, document: Document, found: list[list[Hypothesis]]) -> bool:
         read, written = (x.ids.get("unk") for x in (self._tokenizer, self._task.tokenizer))
-        outputs = (request.outputs[0].tokens for request in document.requests)
+        outputs = (best.tokens for best, *_ in found)
         # GPT-2 has no such token, and gives the role to its end token.
         is_real = written is not None and written not in self._config.end_tokens
         return is_real and (

@@ -168,6 +168,8 @@ def _optimizer_options(
     if "warmup_updates" in chosen and "warmup_ratio" in chosen:
         raise LmkitError("give --warmup-updates or --warmup-ratio, not both")
     options = config.options_of(OptimizerOptions, paper)
+    if options.head_lr and not options.lr:
+        refuse(["head_lr"], "a run with --lr 0")
     if options.lr_scheduler != "wsd":
         refuse({"decay_ratio"} & set(chosen), f"--lr-scheduler {options.lr_scheduler}")
     if "warmup_updates" in chosen:
