@@ -6,17 +6,15 @@ from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
-import regex
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.runtime.devices import to_device
-from lmkit.text.words import WORD_CHARACTER, whole_words
+from lmkit.text.words import is_in_word, whole_words
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _BASE, _MODULUS = 0x100000001B3, 1 << 64
-_WORD_CHARACTER = regex.compile(WORD_CHARACTER)
 
 
 class BannedPhrases:
@@ -56,7 +54,7 @@ class BannedPhrases:
     def _of_tokens(self) -> Tensor:
         """(3, tokens + 1): hashes, the factors that make room for them, and which end in a word."""
         rows = [
-            (_hash(x), pow(_BASE, len(x), _MODULUS), _is_in_word(x.decode(errors="replace")[-1:]))
+            (_hash(x), pow(_BASE, len(x), _MODULUS), is_in_word(x.decode(errors="replace")[-1:]))
             for x in (*self._spellings, b"")
         ]
         return torch.from_numpy(np.array(rows, np.uint64).view(np.int64).T.copy())
@@ -65,18 +63,18 @@ class BannedPhrases:
         """(3, count): a text's hash, whether it must start a word, and a token banned after it."""
         ordered = sorted((x, token) for token, x in enumerate(self._spellings))
         rows = {
-            (_hash(text[:place]), not space and _is_in_word(form[0]), token)
+            (_hash(text[:place]), not space and is_in_word(form[0]), token)
             for form in self._forms
             for space in ("", " ")
             for text in [f"{space}{form}".encode()]
             for place in range(len(text))
-            for token in _completing(ordered, text[place:], _is_in_word(form[-1]))
+            for token in _completing(ordered, text[place:], is_in_word(form[-1]))
         }
         # A phrase may also lie inside one token, which is then never written.
         inside = whole_words(self._forms)
         for spelling, token in ordered:
             if any(
-                x.start() or not _is_in_word(x[0][0])
+                x.start() or not is_in_word(x[0][0])
                 for x in inside.finditer(spelling.decode(errors="replace"))
             ):
                 rows.add((0, False, token))
@@ -88,12 +86,8 @@ def _completing(ordered: list[tuple[bytes, int]], rest: bytes, ends_word: bool) 
     """The tokens that start with `rest`, but for those that run on into a longer word."""
     later = (ordered[n] for n in range(bisect_left(ordered, (rest,)), len(ordered)))
     for spelling, token in takewhile(lambda each: each[0].startswith(rest), later):
-        if not (ends_word and _is_in_word(spelling[len(rest) :].decode(errors="replace")[:1])):
+        if not (ends_word and is_in_word(spelling[len(rest) :].decode(errors="replace")[:1])):
             yield token
-
-
-def _is_in_word(character: str) -> bool:
-    return bool(_WORD_CHARACTER.match(character))
 
 
 def _hash(text: bytes) -> int:

@@ -128,6 +128,7 @@ class GenerationConfig(LongTextOptions, GenerationOptions):
     bans: BannedPhrases | None = option(None, "The user's phrases that are never written.")
     glossary: tuple[tuple, ...] = option((), "The user's source terms, each with its target term.")
     term_length: int | None = option(None, "In a request with terms: the most tokens of one.")
+    word_edges: bytes | None = option(None, "And which tokens start or end with a letter.")
 
     @property
     def end_tokens(self) -> list[int]:
@@ -138,7 +139,7 @@ class GenerationConfig(LongTextOptions, GenerationOptions):
         values, later = asdict(self), names(GenerationConfig).index("other_end_tokens")
         kept = [x for n, x in enumerate(values.items()) if n < later or x[1] not in (None, ())]
         unset = (("repetition_penalty", 1), ("source_prefix", None))
-        kept = [x for x in kept if x not in unset and x[0] != "long_texts"]
+        kept = [x for x in kept if x not in unset and x[0] not in ("long_texts", "word_edges")]
         return f"Search({', '.join(f'{name}={value!r}' for name, value in kept)})"
 
     @property

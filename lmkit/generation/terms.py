@@ -5,12 +5,17 @@ A term has two forms: its tokens within a text, and the token before an output w
 open one.
 """
 
+from functools import lru_cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import NO_TOKEN
+from lmkit.runtime.devices import constant
+from lmkit.text.words import is_in_word
+from lmkit.tokenization.tokenizer import Tokenizer
 
 _REWARD = 2.0
 """Nats for each token of a term, in choosing beams. A hard term is else given up halfway."""
@@ -26,7 +31,7 @@ def candidates_with_terms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Sums, parents and tokens, in the order in which they are to be kept."""
     terms = terms.view(len(terms), 1, -1, 2, config.term_length or 1)
-    lengths, progress = (terms != NO_TOKEN).sum(4), _progress(history, terms)
+    lengths, (progress, ends_term) = (terms != NO_TOKEN).sum(4), _progress(history, terms)
     is_met = (progress == lengths).any(3)
     following = terms.expand(*progress.shape, -1).gather(
         4, progress.clamp(max=terms.size(4) - 1)[..., None]
@@ -34,7 +39,10 @@ def candidates_with_terms(
     forms = torch.arange(2, device=terms.device)
     is_open = ~is_met[..., None] & (progress >= forms)
 
-    free_sums, free_tokens = _free_choices(log_probs, ~is_met.all(2), config)
+    starts_in_word, ends_in_word = constant(_as_masks, terms.device, config.word_edges)
+    runs_on = (ends_term & ends_in_word[history[:, :, -1]])[:, :, None] & starts_in_word
+    allowed = log_probs.masked_fill(runs_on, -torch.inf)
+    free_sums, free_tokens = _free_choices(allowed, ~is_met.all(2), config)
     asked = following.flatten(2).clamp(min=0)
     asked_sums = log_probs.gather(2, asked).masked_fill(~is_open.flatten(2), -torch.inf)
     tokens = torch.cat([asked, free_tokens], 2)
@@ -70,15 +78,31 @@ def candidates_with_terms(
     return totals, order // tokens.size(2), chosen
 
 
-def _progress(history: Tensor, terms: Tensor) -> Tensor:
-    """(requests, beams, terms, forms): all of a term's tokens if written, else those under way."""
+@lru_cache(8)
+def word_edges(tokenizer: Tokenizer, rows: int) -> bytes:
+    """Which tokens start with a word's letter, and then which end with one.
+
+    A term is written as whole words, so none of the first kind may follow one of the second.
+    """
+    texts = [each.decode(errors="replace") for each in tokenizer.spellings(rows)]
+    return bytes([is_in_word(x[:1]) for x in texts] + [is_in_word(x[-1:]) for x in texts])
+
+
+def _as_masks(edges: bytes) -> Tensor:
+    return torch.tensor(list(edges), dtype=torch.bool).view(2, -1)
+
+
+def _progress(history: Tensor, terms: Tensor) -> tuple[Tensor, Tensor]:
+    """How many tokens of each term's form a beam has written, and whether it ends with a term."""
     width = terms.size(4)
     unwritten = NO_TOKEN - 1
     runs = F.pad(history, (0, width - 1), value=unwritten).unfold(2, width, 1)[:, :, None, None]
     wanted = terms[:, :, :, :, None]
     is_equal = (runs == wanted) & (wanted != NO_TOKEN)
     fits = (is_equal | (runs == unwritten) | (wanted == NO_TOKEN)).all(5)
-    return (is_equal.sum(5) * fits).amax(4)
+    is_whole = (is_equal == (wanted != NO_TOKEN)).all(5)
+    is_last = ((runs == unwritten) == (wanted == NO_TOKEN)).all(5)
+    return (is_equal.sum(5) * fits).amax(4), (is_whole & is_last).flatten(2).any(2)
 
 
 def _free_choices(

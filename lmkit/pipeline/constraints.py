@@ -13,6 +13,7 @@ from lmkit.errors import LmkitError
 from lmkit.generation.bans import bans_for
 from lmkit.generation.config import GenerationConfig
 from lmkit.generation.logits_processors import NO_TOKEN
+from lmkit.generation.terms import word_edges
 from lmkit.io.readers.phrases import read_glossary, read_phrases
 from lmkit.models.bundle import Bundle
 from lmkit.options import Flags, option
@@ -58,7 +59,8 @@ def constraint_settings(flags: Flags, bundle: Bundle) -> dict[str, Any]:
     if ban and (clash := next(filter(whole_words(ban, regex.I).search, targets), None)):
         raise LmkitError(f"--terms asks for {clash!r}, which --ban forbids")
     bans = bans_for(ban, bundle.tokenizer, bundle.config.vocab_size) if ban else None
-    return {"glossary": tuple(terms.items()), "bans": bans}
+    edges = word_edges(bundle.tokenizer, bundle.config.vocab_size) if terms else None
+    return {"glossary": tuple(terms.items()), "word_edges": edges, "bans": bans}
 
 
 def config_for_terms(config: GenerationConfig, term_length: int) -> GenerationConfig:
@@ -108,7 +110,8 @@ class Glossary:
                 del ids[0]
         opening = [[opener, *ids] for ids in self._tokenizer.encode(list(asked.values()))]
         longest = max(map(len, [*within, *opening]))
-        table = np.full((len(asked), 2, longest + -longest % 8), NO_TOKEN)
+        # Each form ends before its row does, so that a match can tell where it ends.
+        table = np.full((len(asked), 2, longest + 8 - longest % 8), NO_TOKEN)
         for rows, *forms in zip(table, within, opening, strict=True):
             for row, ids in zip(rows, forms, strict=True):
                 row[: len(ids)] = ids

@@ -125,6 +125,10 @@ def _joint(before: str, mark: str, after: str) -> str:
     return f"0{mark}0" if before[-1].isdigit() and after[0].isdigit() else _key(mark)
 
 
+def is_in_word(character: str) -> bool:
+    return bool(_RUN.match(character))
+
+
 def is_mostly_unspaced(text: str) -> bool:
     """Whether spaces would find few of its words, as in Chinese, Japanese or Thai."""
     return len(_UNSPACED_LETTER.findall(text)) > len(_SPACED_WORD.findall(text))

@@ -110,6 +110,14 @@ def test_t5_takes_terms_bans_and_prefixes_from_files(hub, cli):
     assert second.startswith("Im Garten")
 
 
+@pytest.mark.hub
+def test_a_term_is_not_run_on_into_a_longer_word(hub):
+    model, source = lmkit.load(hub("google-t5/t5-small")), "They use their mobile phones."
+    ask = {"source_prefix": "translate English to Romanian:"}
+    assert re.search(r"\bmobil\w", model.generate(source, **ask))
+    assert re.search(r"\bmobil\b", model.generate(source, terms={"mobile": "mobil"}, **ask))
+
+
 @pytest.mark.parametrize(
     "content",
     [
