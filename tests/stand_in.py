@@ -86,6 +86,16 @@ class Graph:
                         place.copy_(value)
 
 
+class Event:
+    """Waiting for it leaves the device idle only if no work was queued after it."""
+
+    def record(self):
+        self.place = waits["queued"]
+
+    def synchronize(self):
+        waits["all"] += self.place == waits["queued"]
+
+
 def run(function, args, kwargs):
     kind, target = function.overloadpacket, kwargs.get("device")
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
@@ -100,7 +110,9 @@ def run(function, args, kwargs):
         raise RuntimeError(f"{function} got a tensor of the host, of shape {list(strays[0].shape)}")
     is_masked = kind is aten.index and any(x is not None and x.dtype == torch.bool for x in args[1])
     comes_back = kind in TRANSFERS and (args[0].is_cpu if kind is aten.copy_ else not is_for_device)
-    waits["all"] += (is_awaited := kind in READS or is_masked or comes_back)
+    is_awaited = kind in READS or is_masked or comes_back
+    waits["all"] += is_awaited and not kwargs.get("non_blocking")
+    waits["queued"] += kind not in (*TRANSFERS, aten.clone, aten.detach)
     if Graph.open and (is_awaited or strays or (kind in TRANSFERS and not has_remote)):
         raise RuntimeError(f"{function} needs the host, which a graph cannot have")
 
@@ -190,6 +202,7 @@ def install():
     module.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     module.get_rng_state = lambda device: torch.get_rng_state()
     module.set_rng_state = lambda state, device: torch.set_rng_state(state)
+    module.Event = Event
     module.max_memory_allocated = lambda device: 3e9
     devices._TRAITS[NAME] = devices.DeviceTraits(loader_processes=0, peak_matmul_size=64)
     replay.capture = Graph.capture

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, repeat, tee
+from itertools import accumulate, islice, repeat, starmap, tee
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lmkit import progress
 from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.fairseq.data import FairseqData
 from lmkit.checkpoints.loading import open_data
@@ -36,13 +35,15 @@ from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
 from lmkit.pipeline.constraints import ConstraintOptions
-from lmkit.pipeline.generation import Output, long_texts_for, report_cuts
+from lmkit.pipeline.generation import Generation, Output, long_texts_for, report_cuts
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
+from lmkit.pipeline.read_ahead import finished_in_order
 from lmkit.progress import log
 from lmkit.reports.fairseq_lines import FairseqLines, without_bpe
 from lmkit.runtime.distributed import Workers
 
 _CHARACTERS_PER_TOKEN = 4
+_MOST_OPEN_WINDOWS = 32
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,10 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         rest = bookmark.remaining(inputs, _bookmark_settings(model, search, own, with_nbest))
         done = workers.on_rank_0(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
-        answered = _answered(windows, done, model, search, workers)
+        # Whoever feeds a pipe in small windows may wait for each one's answers.
+        is_dialogue = files == [STDIN] and (own.buffer_size or limits[0] == 1)
+        most_open = 1 if is_dialogue else _MOST_OPEN_WINDOWS
+        answered = workers.interleave(_answered(windows, done, model, search, workers, most_open))
         for lines in _lines(answered, model, search, own, with_nbest, bookmark, kept):
             output.write(lines)
         output.finish()
@@ -214,19 +218,22 @@ def _answered(
     model: LoadedModel,
     search: GenerationConfig,
     workers: Workers,
+    most_open: int,
 ) -> Iterator[tuple[list[_Input], _Answers]]:
-    def answer(numbered: tuple[list[_Input], int]) -> _Answers:
-        window, start = numbered
+    """This worker's share of the windows."""
+
+    def begun(window: list[_Input], start: int) -> tuple[list[_Input], Generation]:
         sources, starts = [each.source for each in window], [each.start for each in window]
-        generation = model.generation(sources, search, start, starts)
-        with progress.track("generating", done=start, shown=workers.is_rank_0) as report:
-            found = generation.run(progress.counter(report, start, "done"))
-        return _Answers([each.ids[0] for each in generation.documents], found, generation.cuts)
+        return window, model.generation(sources, search, start, starts)
 
     every, counted = tee(windows)
-    starts = accumulate(map(len, counted), initial=done)
-    for (window, _), found in workers.map_stream(answer, zip(every, starts, strict=False)):
-        yield window, found
+    numbered = zip(every, accumulate(map(len, counted), initial=done), strict=False)
+    own = starmap(begun, islice(numbered, workers.rank, None, workers.world_size))
+    scheduler = model.engine.scheduler
+    assert scheduler
+    for window, generation in finished_in_order(own, scheduler, most_open, done, workers.is_rank_0):
+        found = generation.outputs([request.outputs for request in generation.requests])
+        yield window, _Answers([x.ids[0] for x in generation.documents], found, generation.cuts)
 
 
 def _lines(

@@ -1,12 +1,15 @@
 """How a caller waits for an engine's work. The server and validation each have their own way."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from lmkit.data.examples import Examples
 from lmkit.generation.queue import Queue
 
 T = TypeVar("T")
+_JOBS_WATCHED = 4096
+"""Jobs run in order, so there is no need to look at all of a long list after each step."""
 
 
 class Caller:
@@ -27,20 +30,25 @@ class Caller:
     def map(self, work: Callable[[Any], T], items: list[Any]) -> Iterable[T]:
         return map(work, items)
 
-    def wait(
-        self, queue: Queue, jobs: list[Any], on_done: Callable[[int], None] | None = None
-    ) -> None:
+    def wait(self, queue: Queue, jobs: list[Any]) -> None:
         """Submits jobs, and returns when all are done. The first error cancels the others."""
         queue.submit(*jobs)
         try:
-            while jobs:
-                queue.advance()
-                done = {job for job in jobs if job.is_done}
-                for job in done:
-                    job.raise_any_error()
-                jobs = [job for job in jobs if job not in done]
-                if done and on_done:
-                    on_done(len(done))
+            for _ in finishing(queue, jobs):
+                pass
         finally:
             for job in jobs:
                 job.cancel()
+
+
+def finishing(queue: Queue, jobs: list[Any]) -> Iterator[int]:
+    """Advances a queue until these jobs are done. After each turn, it yields how many ended."""
+    rest, watched = iter(jobs), list[Any]()
+    while watched := watched + list(islice(rest, _JOBS_WATCHED - len(watched))):
+        if not all(job.is_done for job in watched):
+            queue.advance()
+        done = {job for job in watched if job.is_done}
+        for job in done:
+            job.raise_any_error()
+        watched = [job for job in watched if job not in done]
+        yield len(done)

@@ -23,8 +23,6 @@ from lmkit.options import option
 from lmkit.runtime.devices import Placement
 
 T = TypeVar("T")
-_REQUESTS_AT_ONCE = 2048
-"""A caller looks at each of its waiting requests after every step."""
 
 
 @dataclass(frozen=True)
@@ -94,23 +92,24 @@ class Engine:
         batches = by_length(examples.sizes, self.forward_queue.limits)
         return _in_order(batches, self.caller.map(forward, batches))
 
-    def generate(
-        self, requests: list[Request], on_done: Callable[[int], None] | None = None
-    ) -> list[list[Hypothesis]]:
-        """Each request's hypotheses, the best first. `on_done` gets counts of finished ones."""
+    def generate(self, requests: list[Request]) -> list[list[Hypothesis]]:
+        """Each request's hypotheses, the best first."""
 
         def search(indices: np.ndarray) -> list[list[Hypothesis]]:
             assert self.scheduler
-            self.caller.wait(self.scheduler, [requests[index] for index in indices], on_done)
+            self.caller.wait(self.scheduler, [requests[index] for index in indices])
             return [requests[index].outputs for index in indices]
 
-        # The longest come first, so that the batch does not end with one of them alone.
-        order = np.argsort([-request.prompt.size for request in requests], kind="stable")
-        size = _REQUESTS_AT_ONCE
+        order, size = longest_first(requests), max(len(requests), 1)
         if self.caller.shards_work and requests:
             size = max(self.placement.traits.max_beams // requests[0].config.width, 1)
         shards = [order[start : start + size] for start in range(0, len(order), size)]
         return _in_order(shards, self.caller.map(search, shards))
+
+
+def longest_first(requests: list[Request]) -> np.ndarray:
+    """In this order, a batch does not end with a long request alone."""
+    return np.argsort([-request.prompt.size for request in requests], kind="stable")
 
 
 def _scheduler(

@@ -76,8 +76,9 @@ def logits_of(
     head = model.vocabulary_head
     if packed:
         return lambda states: packed(head.transform(states).float())
-    embedding = model.output_embedding.detach()
+    embedding, size = model.output_embedding.detach(), model.config.vocab_size
+    bias: Tensor | None = head.bias
     if not placement.is_host:  # A CPU would widen a narrow copy again at every step.
         with placement.autocast():
-            embedding = for_matmul(embedding)
-    return lambda states: fp32_matmul(head.transform(states).float(), embedding, head.bias)
+            embedding, bias = for_matmul(embedding, bias)
+    return lambda states: fp32_matmul(head.transform(states).float(), embedding, bias)[:, :size]

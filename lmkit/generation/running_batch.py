@@ -1,6 +1,7 @@
 """The running requests. They share each pass through the model, whatever their settings."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from lmkit.generation.requests import Request
 from lmkit.kernels.candidates import log_softmax
 from lmkit.kernels.cuda.graphs import CudaGraphs
 from lmkit.nn.packed import PackedTokens
-from lmkit.runtime.devices import to_host
+from lmkit.runtime.devices import to_host_later
 
 
 class RunningBatch:
@@ -77,7 +78,7 @@ class RunningBatch:
                 group.keep(kept)
 
     def advance(self, steps: int) -> None:
-        """Takes so many steps, and waits for the device once."""
+        """Queues so many steps. The host reads each one's candidates while the later ones run."""
         groups, fixed = list(self._groups.values()), self._graphs.has_fixed_shapes
         if not groups[1:] and (drafts := self._draft_tokens(groups[0])).size:
             self._verify_drafts(groups[0], drafts)
@@ -86,15 +87,17 @@ class RunningBatch:
             zip(*(x.prepare(steps, self.allocator, fixed) for x in groups), strict=True)
         )
         state = [group.beams for group in groups]
-        state, reports = self._graphs.run(tuple(self._groups), self._step, state, planned_steps)
-        fields = iter(to_host([field for step in reports for found in step for field in found]))
+        kind = tuple(self._groups)
+        state, reports = self._graphs.run(kind, self._step, state, planned_steps, _sent_to_host)
         for group, beams in zip(groups, state, strict=True):
             group.beams = beams
-        for group in groups * steps:
-            found = (next(fields).tolist() for _ in Candidates._fields)
-            for request, *candidates in zip(group.requests, *found, strict=False):
-                if not request.is_done:
-                    request.advance(*candidates)
+        for report in reports:
+            fields = iter(report())
+            for group in groups:
+                found = (next(fields).tolist() for _ in Candidates._fields)
+                for request, *candidates in zip(group.requests, *found, strict=False):
+                    if not request.is_done:
+                        request.advance(*candidates)
 
     def _draft_tokens(self, group: RequestGroup) -> np.ndarray:
         """(requests, tokens)"""
@@ -173,3 +176,7 @@ class RunningBatch:
             for (config, beams, step_inputs), part in parts
         ]
         return [beams for beams, _ in results], [found for _, found in results]
+
+
+def _sent_to_host(report: list[Candidates]) -> Callable[[], list[np.ndarray]]:
+    return to_host_later([field for found in report for field in found])

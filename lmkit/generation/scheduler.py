@@ -39,19 +39,34 @@ class Scheduler(Queue):
         self._running: list[Request] = []
         """Oldest first."""
         self._arrived: deque[tuple[Request, ...]] = deque()
+        self._appended: deque[tuple[Request, ...]] = deque()
         self._most_requests, self._usual_steps = capacity.requests, _USUAL_STEPS
 
     def submit(self, *requests: Request) -> None:
         """These take turns with those of other calls, so a long list holds up no short one."""
         self._arrived.append(requests)
 
+    def append(self, *requests: Request) -> None:
+        """These come after all that are waiting, as more of the same caller's."""
+        self._appended.append(tuple(each for each in requests if not each.is_done))
+
     @property
     def is_idle(self) -> bool:
-        return not (self._arrived or self._waiting or self._running)
+        return not (self.length or self._running)
 
     @property
     def length(self) -> int:
-        return len(self._waiting) + sum(map(len, self._arrived.copy()))
+        unseen = chain(self._arrived.copy(), self._appended.copy())
+        return len(self._waiting) + sum(map(len, unseen))
+
+    @property
+    def is_running_low(self) -> bool:
+        """Too few requests are waiting to fill a whole batch."""
+        usual = min(self._capacity.requests, self._placement.traits.max_beams)
+        if self.length >= max(usual, len(self._running)):
+            return False
+        waiting = chain(self._waiting, *self._appended)
+        return sum(each.prompt.size for each in waiting) < self._capacity.entries
 
     def _run_batch(self) -> int:
         try:
@@ -72,6 +87,10 @@ class Scheduler(Queue):
             if requests := [each for each in self._arrived.popleft() if not each.is_done]:
                 self._line_up(requests)
                 self._give_way_to(requests[0])
+        while self._appended:
+            for request in self._appended.popleft():
+                request.turn = self._waiting[-1].turn + 1 if self._waiting else 0
+                self._waiting.append(request)
         while joining := self._newcomers():
             self._start(joining)
         if not self._running:

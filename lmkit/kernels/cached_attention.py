@@ -3,8 +3,6 @@
 Queries come in equal groups. Each group has a row of entry numbers, which starts with any padding.
 """
 
-import functools
-import importlib.util
 from collections.abc import Callable
 
 import torch
@@ -12,7 +10,7 @@ from torch import Tensor
 
 from lmkit.kernels.attention import attention
 from lmkit.kernels.cpu import native
-from lmkit.kernels.self_check import agrees
+from lmkit.kernels.self_check import agrees, has_triton
 
 BLANK = 0
 """The entry that pads. It holds zeros, and no query sees it."""
@@ -40,7 +38,7 @@ def write_cache(cache: Tensor, entries: Tensor, key: Tensor, value: Tensor) -> N
 def kernel_for(device: torch.device, dtype: torch.dtype) -> Kernel:
     if device.type == "cpu" and dtype == torch.float32 and native.library():
         return native_attend
-    if device.type == "cuda" and _has_triton():
+    if has_triton(device):
         return _triton() if agrees("Triton's attention", device, _try_triton) else reference
     return reference
 
@@ -102,11 +100,6 @@ def native_write_cache(cache: Tensor, entries: Tensor, key: Tensor, value: Tenso
             torch.get_num_threads(),
         ),
     )
-
-
-@functools.cache
-def _has_triton() -> bool:
-    return bool(importlib.util.find_spec("triton"))
 
 
 def _triton() -> Kernel:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from importlib.util import find_spec
 
 import torch
 
@@ -18,3 +19,8 @@ def agrees(name: str, device: torch.device, trial: Callable[[torch.device], None
         log.warning("%s does not work on %s (%s); using a slower way", name, device, reason)
         return False
     return True
+
+
+@functools.cache
+def has_triton(device: torch.device) -> bool:
+    return device.type == "cuda" and bool(find_spec("triton"))

@@ -25,8 +25,11 @@ class Residual(nn.Module):
         self.norm = layers.norm(layers.config.width)
         self.before, self.after = (_normed, _as_is) if layers.config.pre_norm else (_as_is, _normed)
 
+    def output_of(self, branch: Tensor) -> Tensor:
+        return self.output(branch)
+
     def merge(self, x: Tensor, branch: Tensor) -> Tensor:
-        return self.after(self.norm, self.dropout(self.output(branch), x))
+        return self.after(self.norm, self.dropout(self.output_of(branch), x))
 
     def forward(self, x: Tensor, *context: Any) -> Tensor:
         return self.merge(x, self.branch(self.before(self.norm, x), *context))

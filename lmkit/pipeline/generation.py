@@ -1,7 +1,7 @@
 """From inputs to generated texts: split them, tokenise them, queue them, and join the outputs."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, repeat, zip_longest
 from statistics import fmean
@@ -48,7 +48,7 @@ class Document:
 class Generation:
     """Some inputs on their way to texts.
 
-    `run` waits for all of them. The server, which streams, follows the `documents` itself.
+    `run` waits for all of them. The server and `generate`, which stream, queue the `requests`.
     """
 
     def __init__(
@@ -88,9 +88,13 @@ class Generation:
     def requests(self) -> list[Request]:
         return [request for document in self.documents for request in document.requests]
 
-    def run(self, on_done: Callable[[int], None] | None = None) -> list[list[Output]]:
-        """Each input's outputs, the best first. `on_done` gets counts of finished requests."""
-        answers = iter(self._engine.generate(self.requests, on_done))
+    def run(self) -> list[list[Output]]:
+        """Each input's outputs, the best first."""
+        return self.outputs(self._engine.generate(self.requests))
+
+    def outputs(self, hypotheses: list[list[Hypothesis]]) -> list[list[Output]]:
+        """From each request's hypotheses to each input's texts."""
+        answers = iter(hypotheses)
         found = [list(islice(answers, len(each.requests))) for each in self.documents]
         outputs = list(map(self._joined, self.documents, found))
         self.cuts["with_terms"] = sum(bool(request.config.term_length) for request in self.requests)

@@ -17,7 +17,7 @@ _NO_ROWS = np.zeros(0, int)
 @torch.no_grad()
 def nearest(
     queries: np.ndarray,
-    stored: np.ndarray,
+    stored: np.ndarray | Tensor,
     count: int,
     similarity: str,
     device: torch.device,

@@ -105,9 +105,9 @@ class Embedder:
 
     def hits(self, queries: list[str], index: Index, count: int) -> list[list[Hit]]:
         """The best documents for each query. A blank query has none."""
-        vectors, device = self.vectors(queries, "query"), self._model.placement.device
-        rows = (index.blank_rows, index.owners)
-        found = nearest(vectors, index.vectors, count, self._similarity, device, *rows)
+        vectors, placement = self.vectors(queries, "query"), self._model.placement
+        stored, rows = index.vectors_for(placement), (index.blank_rows, index.owners)
+        found = nearest(vectors, stored, count, self._similarity, placement.device, *rows)
         return [
             [
                 Hit(index.passage(row), score)

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from lmkit.errors import LmkitError
 from lmkit.io.files import (
@@ -23,6 +25,7 @@ from lmkit.io.files import (
     write_json,
 )
 from lmkit.io.ownership import INDEX_FILES
+from lmkit.runtime.devices import Placement
 
 FORMAT_VERSION = 2
 MANIFEST, _VECTORS, _RECORDS, _ENDS, _PASSAGES = INDEX_FILES
@@ -50,6 +53,7 @@ class Index:
 
     def __init__(self, folder: Path) -> None:
         saved = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        self._on_devices: dict[torch.device, Tensor] = {}
         try:
             self.made_from = {name: saved.get(name) for name in ("model", "corpus", "long_texts")}
             self.settings = dict(saved.get("settings", {}))
@@ -81,6 +85,14 @@ class Index:
         for back, byte in enumerate(reversed(_ENDING_OF_BLANK), 1):
             rows = rows[self._records[self._ends[self._passages[rows, 1] + 1] - back] == byte]
         return rows
+
+    def vectors_for(self, placement: Placement) -> np.ndarray | Tensor:
+        """The vectors stay on a GPU that has room, and are else sent a block at a time."""
+        if self.vectors.nbytes > placement.traits.index_share * placement.memory():
+            return self.vectors
+        if (device := placement.device) not in self._on_devices:
+            self._on_devices[device] = torch.from_numpy(self.vectors).to(device)
+        return self._on_devices[device]
 
     def passage(self, row: int) -> Passage:
         document, number, start, end = self._passages[row].tolist()

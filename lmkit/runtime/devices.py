@@ -28,7 +28,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 class DeviceOptions:
     """Device"""
 
-    device: str | None = option(None, "cpu, cuda, cuda:N or mps. Default: the best one present.")
+    device: str | None = option(None, "cpu, cuda, cuda:N or mps. Default: cuda if there is one.")
     precision: Literal["fp32", "bf16", "fp16"] | None = option(
         None, "Arithmetic. Default: bf16 on a GPU that has it, else fp32."
     )
@@ -61,6 +61,10 @@ class DeviceTraits:
     """The host waits for the device once in so many steps of a search."""
     uses_cuda_graphs: bool = True
     logits_per_chunk: int = 1 << 27
+    vocabulary_multiple: int = 64
+    """The fastest matmuls need rows of logits that are a multiple of this long."""
+    index_share: float = 0.25
+    """A search index stays on the device if it takes no more than this share of its memory."""
     padding_per_group: int = 8192
     """Padding beyond this would cost more than another call of attention's kernel."""
     longest_padded: int = sys.maxsize
@@ -98,6 +102,8 @@ _TRAITS = {
         steps_between_syncs=1,
         uses_cuda_graphs=False,
         logits_per_chunk=1 << 22,
+        vocabulary_multiple=1,
+        index_share=0,
         padding_per_group=160,
         longest_padded=256,
         stores_attention_weights=True,
@@ -147,6 +153,11 @@ class Placement:
         """Each thread has its own current GPU, which graphs and Triton's kernels go to."""
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
+    def select_in_thread(self) -> None:
+        """For a new thread, which would otherwise open a context on the first GPU."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+
     def seed(self, seed: int) -> None:
         # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
         (torch.default_generator if self.is_host else torch).manual_seed(seed)
@@ -171,7 +182,7 @@ def host_memory() -> int:
 
 
 def note_idle_cards(options: DeviceOptions, command: str) -> None:
-    count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if count > 1 and options.device in (None, "cuda") and "WORLD_SIZE" not in os.environ:
         remedy = f"torchrun --nproc-per-node {count} -m lmkit_cli {command} ..."
         log.warning("using 1 of %d GPUs; to use all, run `%s`", count, remedy)
@@ -207,7 +218,14 @@ def _device(name: str | None) -> torch.device:
         "cpu": 1,
     }
     present = [kind for kind, count in counts.items() if count]
-    kind, _, number = (name or present[0]).partition(":")
+    # Nothing has been run on a Mac's GPU, so it has to be asked for.
+    kind, _, number = (name or ("cuda" if counts["cuda"] else "cpu")).partition(":")
+    if kind == "cuda" and counts[kind] and not torch.cuda.is_available():
+        raise LmkitError(
+            f"this machine has a GPU, but its NVIDIA driver is too old for this torch, which has "
+            f"CUDA {torch.version.cuda}, or does not answer. Check it with nvidia-smi, and update "
+            "it or install a torch for an older CUDA. To go on without the GPU, pass --device cpu"
+        )
     is_pinned = kind == "cuda" and number not in ("", os.environ.get("LOCAL_RANK"))
     if is_pinned and not is_alone and counts[kind] > 1:
         raise LmkitError(f"--device {name} would put all workers on one card; use --device cuda")
@@ -231,10 +249,26 @@ def to_host(tensors: list[Tensor]) -> list[np.ndarray]:
     """With one wait for the device. Integers that come with fp32 numbers must be below 2 ** 24."""
     if not tensors or tensors[0].is_cpu:
         return [each.numpy() for each in tensors]
-    parts = (
-        torch.cat([each.flatten() for each in tensors]).cpu().split([x.numel() for x in tensors])
-    )
-    return [part.view(x.shape).to(x.dtype).numpy() for part, x in zip(parts, tensors, strict=True)]
+    return _taken_apart(torch.cat([each.flatten() for each in tensors]).cpu(), tensors)
+
+
+def to_host_later(tensors: list[Tensor]) -> Callable[[], list[np.ndarray]]:
+    """Starts `to_host`. The call that it returns waits for this copy, and for no later work."""
+    if tensors[0].is_cpu:
+        return lambda: to_host(tensors)
+    joined = torch.cat([each.flatten() for each in tensors]).to("cpu", non_blocking=True)
+    (copied := torch.get_device_module(tensors[0].device).Event()).record()
+
+    def arrived() -> list[np.ndarray]:
+        copied.synchronize()
+        return _taken_apart(joined, tensors)
+
+    return arrived
+
+
+def _taken_apart(joined: Tensor, like: list[Tensor]) -> list[np.ndarray]:
+    parts = joined.split([each.numel() for each in like])
+    return [part.view(x.shape).to(x.dtype).numpy() for part, x in zip(parts, like, strict=True)]
 
 
 def to_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:

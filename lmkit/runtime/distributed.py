@@ -66,6 +66,11 @@ class Workers:
             own = partial(work, turn[self.rank]) if self.rank < len(turn) else None
             yield from zip(turn, self._of_each(own), strict=False)
 
+    def interleave(self, results: Iterator[T]) -> Iterator[T]:
+        """All workers' streams as one, with an item of each in turn."""
+        while turn := [x for x in self._of_each(partial(next, results, None)) if x is not None]:
+            yield from turn
+
     def _of_each(self, work: Callable[[], Any] | None) -> list[Any]:
         """All workers get all the results, or the first error."""
         result = None

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -78,9 +78,7 @@ class _Client(Caller):
         self._served.tokens_read.inc(tokens)
         self._values = 0
 
-    def wait(
-        self, queue: Queue, jobs: list[Any], on_done: Callable[[int], None] | None = None
-    ) -> None:
+    def wait(self, queue: Queue, jobs: list[Any]) -> None:
         self._tokenising.close()
         list(self._served.worker.follow(self._call, queue, jobs, each_step=False))
         self._values += sum(

@@ -40,7 +40,8 @@ class CheckpointSaver:
         self._folder, self._bundle, self._optimizer = folder, bundle, optimizer
         self._workers, self._sharded = workers, sharded
         self._writers = workers.for_another_thread()
-        self._thread, self._writes = ThreadPoolExecutor(1), list[Future[None]]()
+        self._thread = ThreadPoolExecutor(1, initializer=workers.placement.select_in_thread)
+        self._writes = list[Future[None]]()
         self._update, self._weights = -1, dict[str, Tensor]()
         size = sum(weight.nbytes for weight in bundle.model.parameters())
         # Training on a CPU leaves no room for a second copy of a large model and its moments.

@@ -1,6 +1,7 @@
 """CUDA graphs: a decoding step is captured once for each shape, and then replayed."""
 
 import functools
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -17,6 +18,9 @@ from lmkit.runtime.memory import is_out_of_memory
 Step = Callable[[Any, Any], tuple[Any, Any]]
 """From a state and inputs to the next state, of the same shapes, and a report. All are tensors, in
 any lists and tuples. It must be safe to run twice, and must neither read from nor ask the host."""
+
+Send = Callable[[Any], Any]
+"""Copies a step's report away, before the next step overwrites it."""
 
 _MOST_GRAPHS = 64
 _CAPTURING = threading.Lock()
@@ -65,13 +69,13 @@ class _Graph:
 
         self.graph, self._report = capture(in_place, pool)
 
-    def run(self, state: Any, all_inputs: list[Any]) -> tuple[Any, list[Any]]:
+    def run(self, state: Any, all_inputs: list[Any], send: Send) -> tuple[Any, list[Any]]:
         _fill(self._state, state)
         reports = []
         for inputs in all_inputs:
             _fill(self._inputs, inputs)
             self.graph.replay()
-            reports.append(_copied(self._report))
+            reports.append(send(self._report))
         return _copied(self._state), reports
 
 
@@ -82,13 +86,15 @@ class CudaGraphs:
         self.has_fixed_shapes = traits_of(device).uses_cuda_graphs
         self._graphs: OrderedDict[Hashable, _Graph] = OrderedDict()
         self._is_proven = False
+        self._too_large = math.inf
+        """The size of the smallest state whose graph did not fit in memory."""
 
     def forget(self) -> None:
         """Call it when a tensor that steps use in secret has moved."""
         self._graphs.clear()
 
     def run(
-        self, kind: Hashable, step: Step, state: Any, all_inputs: list[Any]
+        self, kind: Hashable, step: Step, state: Any, all_inputs: list[Any], send: Send
     ) -> tuple[Any, list[Any]]:
         """A step for each of the inputs. Returns the last state, and all the reports."""
         key = self.has_fixed_shapes and (
@@ -99,13 +105,13 @@ class CudaGraphs:
         for done, inputs in enumerate(all_inputs):
             if key in self._graphs:
                 self._graphs.move_to_end(key)
-                state, rest = self._graphs[key].run(state, all_inputs[done:])
+                state, rest = self._graphs[key].run(state, all_inputs[done:], send)
                 return state, reports + rest
             result = step(state, inputs)
-            if self.has_fixed_shapes:
+            reports.append(send(result[1]))
+            if self.has_fixed_shapes and _size_of(state) < self._too_large:
                 self._learn(key, step, state, inputs, result)
             state = result[0]
-            reports.append(result[1])
         return state, reports
 
     def _learn(self, key: Hashable, step: Step, state: Any, inputs: Any, expected: Any) -> None:
@@ -114,10 +120,14 @@ class CudaGraphs:
         try:
             graph = _Graph(step, state, inputs, pool)
             if not self._is_proven:
-                _require_same(graph.run(state, [inputs]), expected)
+                _require_same(graph.run(state, [inputs], _copied), expected)
         except Exception as error:  # A step that cannot be captured can raise anything.
-            if is_out_of_memory(error):
-                raise
+            # Ending a capture that has failed raises an error of its own.
+            if is_out_of_memory(error) or is_out_of_memory(error.__context__ or error):
+                log.warning("out of memory for a graph; steps of this size go on without one")
+                self._too_large = _size_of(state)
+                self.forget()  # The pool is given back once its last graph has gone.
+                return
             reason = str(error).partition("\n")[0]
             log.warning("steps cannot be replayed as graphs (%s); using a slower way", reason)
             self.has_fixed_shapes = False
@@ -125,6 +135,10 @@ class CudaGraphs:
         self._graphs[key], self._is_proven = graph, True
         if len(self._graphs) > _MOST_GRAPHS:
             self._graphs.popitem(last=False)
+
+
+def _size_of(state: Any) -> int:
+    return sum(each.numel() for each in tree_leaves(state))
 
 
 def _require_same(found: Any, expected: Any) -> None:

@@ -55,6 +55,16 @@ T5 = T5Config(
     activation="relu",
 )
 _ENCODER_CLASSES = ("EncoderModel", "ForTokenClassification")
+_HEADROOM = 64
+
+
+class T5FeedForward(FeedForward):
+    """Its outputs exceed fp16's range. It has no bias, so they can be worked out scaled down."""
+
+    def output_of(self, branch: Tensor) -> Tensor:
+        if branch.dtype != torch.float16:
+            return self.output(branch)
+        return self.output(branch / _HEADROOM).float() * _HEADROOM
 
 
 def _stack_modules(ours: str, theirs: str, gated: bool) -> dict[str, str]:
@@ -231,7 +241,7 @@ class T5Family(OpensWithPadding):
         return CrossAttention(self, self.attention_rule(0))
 
     def feed_forward(self) -> nn.Module:
-        return FeedForward(self, self.config.gated)
+        return T5FeedForward(self, self.config.gated)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
         config = self.config
