@@ -76,7 +76,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
     from lmkit.checkpoints.loading import load_bundle
     from lmkit.data.sizes import order_of
     from lmkit.data.store import DataFolder
-    from lmkit.runtime.devices import Placement, peak_gigabytes, peak_rate
+    from lmkit.runtime.devices import Placement, peak_memory, peak_rate
     from lmkit.tasks.base import task_of
     from lmkit.training.speed import FlopCounter
 
@@ -116,7 +116,7 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
             if isinstance(layer, transformers.GradientCheckpointingLayer):
                 layer.compile(dynamic=True)
         rate = max(rate, median([rate_of(batch) for batch in batches][1:]))
-    held = peak_gigabytes(device) if is_gpu else 0
+    held = peak_memory(device) / 1e9 if is_gpu else 0
     # Several tries, so that one slow moment of the machine cannot lower it.
     peak = max(peak_rate(placement, 8192 if is_gpu else 2048) for _ in range(4))
     print(rate, work / peak, held)

@@ -3,6 +3,7 @@
 Users' text is never taken for markup.
 """
 
+import json
 import logging
 import threading
 from collections.abc import Iterator
@@ -89,6 +90,12 @@ def show_scores(scores: dict[str, Any]) -> None:
     _show_table(scores.get("confusion", [])[:_CONFUSIONS_SHOWN])
     _show_table(scores.get("errors", []))
     _show_table(scores.get("lines", []))
+
+
+def show_plan(plan: Any, as_json: bool) -> None:
+    """Under torchrun, only the first worker has one."""
+    if plan:
+        print(json.dumps(vars(plan), ensure_ascii=False) if as_json else spelled_out(str(plan)))
 
 
 def _show_table(rows: list[dict[str, Any]]) -> None:

@@ -26,6 +26,7 @@ from .parameters import for_argument, for_flag
 from .subcommands import SUBCOMMANDS
 
 _BROKEN_PIPE = 141
+_WITH_JSON = ("score", "pretrain", "finetune")
 _JSON = Flag("as_json", ["--json"], bool, False, "Print one JSON object.", "Other", [])
 _USER_DIR = Flag(
     "user_dir", ["--user-dir"], str, True, "Import a plug-in's folder or file.", "Other", []
@@ -54,11 +55,13 @@ def _discard_output() -> None:
 
 def _command(name: str, flags: list[Flag]) -> Any:
     declared = [for_argument(*argument) for argument in SUBCOMMANDS[name].arguments]
-    declared += map(for_flag, [*flags, *[_JSON] * (name == "score"), _USER_DIR])
+    declared += map(for_flag, [*flags, *[_JSON] * (name in _WITH_JSON), _USER_DIR])
 
     def run(as_json: bool | None = None, user_dir: Any = None, **options: Any) -> None:
         if options.get("distributed", False) is None:
             options["distributed"] = True
+        if as_json and name != "score" and not options["dry_run"]:
+            raise LmkitError("--json is for the plan of a --dry-run; a run writes metrics.jsonl")
         module = importlib.import_module(f"lmkit.commands.{name}")
         try:
             result = getattr(module, name)(
@@ -70,7 +73,9 @@ def _command(name: str, flags: list[Flag]) -> Any:
             # The reader has gone, as `head` does.
             _discard_output()
             raise typer.Exit(_BROKEN_PIPE) from None
-        if as_json:
+        if options.get("dry_run"):
+            display.show_plan(result, bool(as_json))
+        elif as_json:
             print(json.dumps(result, ensure_ascii=False, default=str))
         elif name == "score":
             display.show_scores(result)

@@ -33,7 +33,7 @@ SUBCOMMANDS = {
     ),
     "pretrain": Subcommand(
         "Train a model on plain text.",
-        ("arch", "model", "fast", "max_update", "batch_size", "lr", "save_dir"),
+        ("arch", "model", "fast", "max_update", "batch_size", "lr", "save_dir", "dry_run"),
         ("--arch bert-base", "data-bin --arch bart-tiny --max-update 2000"),
         (("data", "A data folder, or several with weights, as A:0.7,B:0.3. Default: data-bin."),),
     ),

@@ -16,6 +16,19 @@ def spelled_out(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def amount_of_time(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if minutes >= 48 * 60:
+        return f"{minutes / (24 * 60):,.1f} days"
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min" if seconds >= 100 else f"{seconds:.0f} s"
+
+
+def amount_of_bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
 def _is_shown(record: logging.LogRecord) -> bool:
     if (kept := _kept.get()) is not None and record.levelno >= logging.WARNING:
         kept.append(record.getMessage())

@@ -1,7 +1,6 @@
 """Train a model for a task, from a data folder or straight from the user's files."""
 
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from lmkit.checkpoints.loading import open_data
@@ -28,8 +27,8 @@ def option_groups() -> list[type]:
     ]
 
 
-def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Path:
-    """Takes the options of `lmkit finetune`, and returns the save folder."""
+def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Any:
+    """Takes the options of `lmkit finetune`. Returns the save folder, or a dry run's `Plan`."""
     flags = parse_flags(options, option_groups(), "finetune")
     if flags.get("stage") == 1:
         refuse(given(flags, LoraOptions), "--stage 1, which trains a whole new encoder")

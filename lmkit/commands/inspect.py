@@ -30,7 +30,8 @@ from lmkit.reports.show_examples import show_example
 from lmkit.tasks.catalogue import predicting_tasks, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.preparation import fit_to_data
-from lmkit.training.run_folder import METRICS
+from lmkit.training.run_folder import METRICS, RunFolder
+from lmkit.training.status import describe_status
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,10 @@ def inspect(
         paths = [Path(DEFAULT_SAVE_DIR if given(flags, CurveOptions) else DEFAULT_DATA)]
     if not paths:
         _list_names(report)
-    elif all((path / METRICS).is_file() for path in paths):
+    elif all(RunFolder(path).is_run() for path in paths):
         _show_runs(report, paths, flags)
     elif len(paths) > 1:
-        stranger = next(path for path in paths if not (path / METRICS).is_file())
+        stranger = next(path for path in paths if not RunFolder(path).is_run())
         raise LmkitError(f"only runs can be inspected together, and {stranger} has no {METRICS}")
     elif _holds_data(paths[0]) or given(flags, ExampleOptions):
         _show_data(report, open_data(paths[0], LanguageOptions()), flags)
@@ -130,7 +131,14 @@ def _describe(family: type[Family]) -> str:
 
 def _show_runs(report: Report, runs: list[Path], flags: Flags) -> None:
     options = resolve(CurveOptions, parse_flags(flags, [CurveOptions], "runs"))
-    curves = read_curves(runs, options.figure)
+    for run in runs:
+        if status := describe_status(RunFolder(run)):
+            report.add(f"{run}: {status}")
+    if not (
+        logged := [x for x in runs if (x / METRICS).is_file() and (x / METRICS).stat().st_size]
+    ):
+        return
+    curves = read_curves(logged, options.figure)
     draw_in_text(report, curves, options.figure)
     if options.plot:
         draw_picture(Path(options.plot), curves, options.figure, options.overwrite)

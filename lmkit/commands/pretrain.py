@@ -2,7 +2,6 @@
 
 from functools import partial
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 from lmkit.checkpoints.loading import open_data
@@ -16,8 +15,8 @@ def option_groups() -> list[type]:
     return training_groups(pretraining=True)
 
 
-def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Path:
-    """Takes a data folder and the options of `lmkit pretrain`, and returns the save folder."""
+def pretrain(data: str | PathLike[str] | None = None, **options: Any) -> Any:
+    """Takes the options of `lmkit pretrain`. Returns the save folder, or a dry run's `Plan`."""
     config = TrainConfig.of(parse_flags(options, option_groups(), "pretrain"), pretraining=True)
     weights = parse_mixture(fspath(data)) if data else None
     opened = partial(open_data, languages=config.languages)

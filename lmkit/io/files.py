@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _READING_ATTEMPTS = 200
 _LONGEST_NAME = 240
+_SECONDS_FOR_A_LOOK = 0.2
+"""`is_held` takes a free lock for a moment."""
 
 
 def hidden_sibling(folder: Path, role: str) -> Path:
@@ -101,7 +103,7 @@ def replacing(folder: Path, own: Names = ()) -> Iterator[Path]:
 def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
     """Hold a lock file, or refuse if another process has it. It is freed if its process dies."""
     require_replaceable(lock, flag, False)
-    holder = filelock.FileLock(lock, timeout=0)
+    holder = filelock.FileLock(lock, timeout=_SECONDS_FOR_A_LOOK)
     with explaining_os_errors(f"write to {flag} {guarded}"):
         lock.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -115,6 +117,17 @@ def locked(lock: Path, guarded: Path, flag: str) -> Iterator[None]:
         with suppress(OSError):
             lock.unlink()
         holder.release()
+
+
+def is_held(lock: Path) -> bool:
+    """Whether a live process has this lock. A user who may not try the lock has to assume so."""
+    if not lock.is_file() or lock.stat().st_size:
+        return False
+    try:
+        with filelock.FileLock(lock, timeout=0):
+            return False
+    except OSError:
+        return True
 
 
 def claimed(path: Path, flag: str) -> AbstractContextManager[None]:

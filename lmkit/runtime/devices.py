@@ -18,7 +18,7 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.options import option
 from lmkit.progress import log
-from lmkit.runtime.memory import huge_pages, keep_freed_memory
+from lmkit.runtime.memory import huge_pages, keep_freed_memory, peak_resident_bytes
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -158,6 +158,10 @@ class Placement:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
+    def synchronize(self) -> None:
+        """Waits for the work that is queued on the device."""
+        torch.zeros((), device=self.device).item()
+
     def seed(self, seed: int) -> None:
         # torch.manual_seed also queues a call, with a traceback, for each absent accelerator.
         (torch.default_generator if self.is_host else torch).manual_seed(seed)
@@ -296,6 +300,8 @@ def peak_rate(placement: Placement, size: int) -> float:
     return 2 * size**3 / min(seconds)
 
 
-def peak_gigabytes(device: torch.device) -> float:
-    """The most that this process's tensors have held."""
-    return torch.get_device_module(device).max_memory_allocated(device) / 1e9
+def peak_memory(device: torch.device) -> int:
+    """In bytes: the most that this process has held, or on a GPU its tensors."""
+    if traits_of(device).uses_host_memory:
+        return peak_resident_bytes()
+    return torch.get_device_module(device).max_memory_allocated(device)

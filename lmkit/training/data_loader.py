@@ -64,6 +64,12 @@ class DataLoader:
         batches = [examples.batch(seed, update.epoch, indices) for _, indices in update.shard]
         return replace(update, batches=batches)
 
+    def first_micro_batches(self, phase: int) -> list[np.ndarray]:
+        """This worker's in a phase's first update, as a sample of them all."""
+        order = Epoch(self._phases[phase].sizes, self._settings.batch, self._settings.seed, 1)
+        batches = order.update_at(0, self._workers.world_size)
+        return [indices for _, indices in shard_of(batches, self._workers)]
+
     def updates(self, state: State) -> Generator[Update, None, None]:
         """Close it when training ends, in whatever way."""
         plan, loaders = self._plan(replace(state)), self._settings.scale.num_workers

@@ -1,17 +1,16 @@
-"""Writes a run's figures to metrics.jsonl, to the log, and to TensorBoard if that is wanted."""
+"""Writes a run's figures to metrics.jsonl, to the log, and to any trackers."""
 
 import json
 import math
 import os
-from importlib.util import find_spec
-from typing import Any
 
-from lmkit.errors import LmkitError
-from lmkit.progress import log
+from lmkit.progress import amount_of_time, log
 from lmkit.training.run_folder import METRICS, RunFolder
 from lmkit.training.state import State
+from lmkit.training.trackers import Tracker
 
-_COLUMNS = 80
+_COLUMNS = 64
+"""The first line also gets the time left."""
 _OF_TRAINING = {
     "loss": "loss",
     "lr": "lr",
@@ -23,14 +22,16 @@ _OF_TRAINING = {
 
 
 class MetricsLogger:
-    def __init__(self, folder: RunFolder, tensorboard: str | None, state: State) -> None:
-        self._folder, self._path = folder, folder.path / METRICS
-        self._board = _board(tensorboard, state.update) if tensorboard else None
+    def __init__(self, folder: RunFolder, trackers: list[Tracker], state: State) -> None:
+        self._folder, self._path, self._trackers = folder, folder.path / METRICS, trackers
         # The updates after the checkpoint will be made, and logged, again.
         if self._path.exists() and self._path.stat().st_size > state.log_bytes:
             os.truncate(self._path, state.log_bytes)
 
-    def write(self, split: str, state: State, epoch: int, figures: dict[str, float]) -> None:
+    def write(
+        self, split: str, state: State, epoch: int, figures: dict[str, float], left: float | None
+    ) -> None:
+        """`left` is the run's time left, in seconds."""
         place = {"split": split, "update": state.update, "epoch": epoch}
         finite = {name: value if math.isfinite(value) else None for name, value in figures.items()}
         line = place | finite | {"tokens": state.tokens, "seconds": round(state.seconds, 3)}
@@ -38,12 +39,13 @@ class MetricsLogger:
             file.write(json.dumps(line).encode() + b"\n")
             state.log_bytes = file.tell()
         shown = [f"{name} {_figure(value)}" for name, value in _for_people(split, figures).items()]
-        for text in _folded([split, f"update {state.update}", f"epoch {epoch}", *shown]):
+        cells = [split, f"update {state.update}", f"epoch {epoch}", *shown]
+        ending = [] if left is None else [f"{amount_of_time(left)} left"]
+        first, *others = [" | ".join(cells)] if split == "train" else _folded(cells)
+        for text in (" | ".join([first, *ending]), *others):
             log.info(text)
-        if self._board:
-            for name, value in figures.items():
-                self._board.add_scalar(f"{split}/{name}", value, state.update)
-            self._board.flush()
+        for tracker in self._trackers:
+            tracker.write(state.update, {f"{split}/{name}": x for name, x in figures.items()})
 
 
 def _for_people(split: str, figures: dict[str, float]) -> dict[str, float]:
@@ -65,15 +67,3 @@ def _folded(cells: list[str]) -> list[str]:
             lines.append(" " * len(cells[0]))
         lines[-1] += f" | {cell}"
     return lines
-
-
-def require_tensorboard() -> None:
-    """Called before the data is prepared, which can take long."""
-    if not find_spec("tensorboard"):
-        raise LmkitError("--tensorboard-logdir needs `pip install tensorboard`")
-
-
-def _board(folder: str, update: int) -> Any:
-    from torch.utils.tensorboard import SummaryWriter
-
-    return SummaryWriter(folder, purge_step=update + 1)

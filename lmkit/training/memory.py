@@ -1,6 +1,9 @@
 """How much of a batch fits in memory, and what to tell a user when it does not."""
 
+from dataclasses import replace
+
 from lmkit.models.model import Model
+from lmkit.progress import log
 from lmkit.runtime.devices import Placement
 from lmkit.training.options import ScaleOptions, Settings
 
@@ -19,10 +22,23 @@ def tokens_that_fit(model: Model, longest: int, placement: Placement, scale: Sca
     return max(min(int(spare / a_token), traits.tokens_per_micro_batch), longest)
 
 
+def splits_freely(settings: Settings) -> bool:
+    """Whether the user has left the size of a micro-batch to lmkit."""
+    return bool(settings.batch.micro_batch_tokens) and not settings.batches.max_tokens
+
+
+def with_smaller_micro_batches(settings: Settings, too_many_tokens: int) -> Settings:
+    tokens = max(too_many_tokens // 2, 1)
+    log.warning(f"out of memory; making the same updates from micro-batches of {tokens:,} tokens")
+    return replace(settings, batch=replace(settings.batch, micro_batch_tokens=tokens))
+
+
 def memory_advice(settings: Settings, workers: int) -> str:
     """Options that need less memory and leave the size of an update as it is."""
     batch, remedies = settings.batch, []
-    if batch.micro_batch_tokens:
+    if splits_freely(settings) and workers == 1:
+        pass  # It has tried one example at a time.
+    elif batch.micro_batch_tokens:
         limits = {"--total-batch-size": batch.examples, "--total-tokens": batch.tokens}
         total = " ".join(f"{name} {size * batch.count}" for name, size in limits.items() if size)
         remedies.append(f"{total} --max-tokens {max(batch.micro_batch_tokens // 2, 1)}")

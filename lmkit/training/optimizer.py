@@ -40,6 +40,17 @@ def learning_rate(options: OptimizerOptions, update: int, total: int) -> float:
     return (options.lr or 0.0) * rise * factors[kind or "linear"]
 
 
+def state_bytes(model: nn.Module, options: OptimizerOptions) -> int:
+    """AdamW keeps two numbers for each one that it trains, and Muon keeps one."""
+    trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+    has_muon = options.optimizer in _MUONS
+    return sum(w.nbytes * (2 - (has_muon and _is_for_muon(x, w))) for x, w in trained.items())
+
+
+def _is_for_muon(name: str, weight: Tensor) -> bool:
+    return weight.ndim == 2 and ".blocks." in name
+
+
 class Optimizer:
     """AdamW, and Muon if it is chosen. Frozen and unused weights get no state and no decay."""
 
@@ -47,7 +58,7 @@ class Optimizer:
         self.options = options
         self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
         kind, decay = _MUONS.get(options.optimizer), options.weight_decay
-        hidden = [w for name, w in self.weights.items() if w.ndim == 2 and ".blocks." in name]
+        hidden = [w for name, w in self.weights.items() if _is_for_muon(name, w)]
         self._parts: list[torch.optim.Optimizer] = [_muon(kind, hidden, decay)] if kind else []
         self._owners: dict[Tensor, Any] = {
             weight: muon for muon in self._parts for weight in hidden

@@ -144,11 +144,20 @@ class SavingOptions:
         aliases=("--keep-interval-updates", "--keep-last-epochs"),
         minimum=0,
     )
+    keep_every: int = option(
+        0,
+        "Validate every this many updates, and keep that model for good, as checkpoint_UPDATE.",
+        aliases=("--keep-interval-updates-pattern",),
+        minimum=0,
+    )
     best_checkpoint_metric: str | None = option(
         None, "A loss or score from validation. Default: the task's main metric, else the loss."
     )
     log_interval: int = option(100, "Updates between log lines.", minimum=1)
     tensorboard_logdir: str | None = option(None, "Also write TensorBoard logs there.")
+    wandb_project: str | None = option(None, "Also log to this project of Weights & Biases.")
+    mlflow_experiment: str | None = option(None, "Also log to this experiment of MLflow.")
+    dry_run: bool = option(False, "Print the run's options, time, memory and disk; write nothing.")
 
 
 @dataclass(frozen=True)

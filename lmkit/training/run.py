@@ -1,9 +1,12 @@
 """What `pretrain` and `finetune` do: from a `TrainConfig` to a new or a resumed run."""
 
 import os
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -26,20 +29,24 @@ from lmkit.options import names, refuse, resolve
 from lmkit.pipeline.loaded_model import LoadConfig, LoadedModel, open_model
 from lmkit.preprocessing.binarize import binarize
 from lmkit.preprocessing.raw_data import RawData
-from lmkit.progress import log
+from lmkit.progress import amount_of_bytes, log
 from lmkit.registry import architectures
 from lmkit.runtime.devices import note_idle_cards, place
 from lmkit.runtime.distributed import Workers, join_workers
+from lmkit.runtime.memory import is_out_of_memory
 from lmkit.tasks.base import Task
 from lmkit.tasks.pretraining.base import Pretraining, phase_ends
 from lmkit.training.config import TrainConfig
 from lmkit.training.defaults import resolve_settings
-from lmkit.training.logs import require_tensorboard
+from lmkit.training.dry_run import time_and_memory
+from lmkit.training.memory import memory_advice
 from lmkit.training.options import Settings
+from lmkit.training.plan import Plan, bytes_in, resolved_options
 from lmkit.training.preparation import choose_criterion, choose_task, freeze_weights, prepare_model
 from lmkit.training.run_folder import INPUT_FILES, RunFolder, changes
 from lmkit.training.state import State
 from lmkit.training.teacher import with_teacher
+from lmkit.training.trackers import require_trackers
 from lmkit.training.trainer import Trainer, is_finished
 from lmkit.training.validation import Validation, plan_validation
 
@@ -47,24 +54,31 @@ _WEIGHTS = "the content of the --model"
 _SHAPE_THE_STATE = ("optimizer", "bias_correction")
 
 
-def train(config: TrainConfig, data: DataFolder | RawData) -> Path:
-    """Starts or resumes a run, and returns its folder."""
+def train(config: TrainConfig, data: DataFolder | RawData) -> Path | Plan | None:
+    """Starts or resumes a run, and returns its folder. A dry run gives the first worker a plan."""
     note_idle_cards(config.device, "pretrain" if config.pretraining else "finetune")
     folder = RunFolder(Path(config.saving.save_dir))
     with join_workers(place(config.device)) as workers, ExitStack() as stack:
-        if config.saving.tensorboard_logdir:
-            workers.on_rank_0(require_tensorboard)
+        workers.on_rank_0(lambda: require_trackers(config.saving))
+        if config.saving.dry_run:
+            folder.require_usable()
+            scratch = stack.enter_context(TemporaryDirectory())
+            plan = Run(config, folder, workers, Path(scratch)).plan(data)
+            return plan if workers.is_rank_0 else None
         workers.on_rank_0(lambda: stack.enter_context(folder.locked()))
-        if trainer := Run(config, folder, workers).set_up(data):
-            trainer.run()
+        Run(config, folder, workers).train(data)
     return folder.path
 
 
 class Run:
     """Sets a run up. Each fact that makes it this run is checked against the folder's record."""
 
-    def __init__(self, config: TrainConfig, folder: RunFolder, workers: Workers) -> None:
-        self.config, self.folder, self.workers = config, folder, workers
+    def __init__(
+        self, config: TrainConfig, folder: RunFolder, workers: Workers, scratch: Path | None = None
+    ) -> None:
+        """A dry run has a `scratch` folder for any data that it has to make."""
+        self.config, self.folder, self.workers, self._scratch = config, folder, workers, scratch
+        self._own_data: Path | None = None
         self._record, self._resumes = folder.earlier_run(), folder.last.exists()
         self._earlier: dict[str, Any] = self._record["identity"] if self._record else {}
         self._identity: dict[str, Any] = {}
@@ -73,8 +87,41 @@ class Run:
             upgrades.defaults_of_run(self._record, self._state.edition) if self._record else {}
         )
 
-    def set_up(self, source: DataFolder | RawData) -> Trainer | None:
-        """The trainer, or None if the run is finished."""
+    def train(self, source: DataFolder | RawData) -> None:
+        trainer = self._set_up(source)
+        if not self._has_work(settings := trainer.settings):
+            return
+        self._announce(trainer)
+        self.workers.on_rank_0(lambda: trainer.disk.require_room(self.folder))
+        self.workers.on_rank_0(lambda: self.folder.record(self._identity, settings.adjustable()))
+        with _explaining_lack_of_memory(trainer):
+            trainer.run(resolved_options(self.config, trainer.task, settings, self.workers))
+
+    def plan(self, source: DataFolder | RawData) -> Plan:
+        began, trainer = time.monotonic(), self._set_up(source)
+        starting, seconds, memory = time.monotonic() - began, 0.0, 0
+        if self._has_work(trainer.settings):
+            self._announce(trainer)
+            try:
+                trainer.disk.require_room(self.folder)
+            except LmkitError as refusal:
+                log.warning("the run would be refused: %s", refusal)
+            with _explaining_lack_of_memory(trainer):
+                seconds, memory = time_and_memory(trainer)
+        return Plan(
+            parameters=sum(weight.numel() for weight in trainer.task.bundle.model.parameters()),
+            updates=trainer.settings.updates,
+            tokens=round(trainer.workload.tokens_after(0)),
+            seconds=starting + seconds,
+            memory_bytes=memory,
+            disk_bytes=self._disk_bytes(trainer),
+            options=resolved_options(self.config, trainer.task, trainer.settings, self.workers),
+        )
+
+    def _disk_bytes(self, trainer: Trainer) -> int:
+        return trainer.disk.total + (bytes_in(self._own_data) if self._own_data else 0)
+
+    def _set_up(self, source: DataFolder | RawData) -> Trainer:
         config, state = self.config, self._state
         self._identify_start()
         torch.manual_seed(config.objective.seed)
@@ -99,9 +146,6 @@ class Run:
         validation = self._validation(task, criterion, data)
         option_groups += [each.Options for each in (validation.metrics if validation else ())]
         config.refuse_unused(task, option_groups)
-        if not self._has_work(settings):
-            return None
-        self._announce(task, settings)
         parts = (task, criterion, train, phases, validation, settings)
         return Trainer(*parts, self.folder, self.workers, state, is_tuned)
 
@@ -173,13 +217,19 @@ class Run:
         vocabulary, folder = self.config.vocabulary, self.folder.data
         self._identify({INPUT_FILES: self.workers.on_rank_0(raw.digest)} | asdict(vocabulary))
 
-        def binarize_once() -> None:
-            if not (self._record and (folder / MANIFEST).exists()):
-                paths = [path for inputs in raw.splits.values() for path in inputs.paths]
-                with self.folder.making_data(self._identity, paths):
-                    binarize(raw, folder, bundle.tokenizer if bundle else None, vocabulary)
+        is_made = bool(self._record) and self.workers.on_rank_0((folder / MANIFEST).exists)
+        tokenizer = bundle.tokenizer if bundle else None
 
-        self.workers.on_rank_0(binarize_once)
+        def binarize_in_run() -> None:
+            paths = [path for inputs in raw.splits.values() for path in inputs.paths]
+            with self.folder.making_data(self._identity, paths):
+                binarize(raw, folder, tokenizer, vocabulary)
+
+        if self._scratch and not is_made:
+            binarize(raw, folder := self._scratch / folder.name, tokenizer, vocabulary)
+        elif not is_made:
+            self.workers.on_rank_0(binarize_in_run)
+        self._own_data = folder
         return DataFolder(folder)
 
     def _task(self, data: DataFolder, bundle: Bundle | None, is_raw: bool) -> Task:
@@ -237,10 +287,10 @@ class Run:
             return False
         for change in changed:
             log.warning("from update %d on: %s", state.update + 1, change)
-        self.workers.on_rank_0(lambda: self.folder.record(self._identity, settings.adjustable()))
         return True
 
-    def _announce(self, task: Task, settings: Settings) -> None:
+    def _announce(self, trainer: Trainer) -> None:
+        task, settings = trainer.task, trainer.settings
         weights, count = list(task.bundle.model.parameters()), self.workers.world_size
         size = sum(weight.numel() for weight in weights)
         trained = sum(weight.numel() for weight in weights if weight.requires_grad)
@@ -252,8 +302,20 @@ class Run:
         log.info(f"{task.name}: {updates} of {settings.batch}")
         schedule = f"{optimizer.lr_scheduler}, warm-up {optimizer.warmup_updates}"
         log.info(f"lr {optimizer.lr:.3g}, {schedule}; losses are in nats")
+        tokens, disk = trainer.workload.tokens_after(0), amount_of_bytes(self._disk_bytes(trainer))
+        log.info(f"it will read about {tokens:,.0f} tokens, and take {disk} of disk")
         if self._state.update:
             log.info("resuming from %s at update %d", self.folder.last, self._state.update)
+
+
+@contextmanager
+def _explaining_lack_of_memory(trainer: Trainer) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise LmkitError(memory_advice(trainer.settings, trainer.workers.world_size)) from error
+        raise
 
 
 def _examples(task: Task, data: DataFolder, train: Columns, phase: int) -> Examples:

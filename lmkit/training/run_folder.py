@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 from torch import Tensor
@@ -16,6 +17,7 @@ from lmkit.checkpoints.tensor_files import open_tensors, save_tensors
 from lmkit.errors import LmkitError
 from lmkit.io.files import (
     explaining_os_errors,
+    is_held,
     locked,
     read_json,
     read_versioned,
@@ -32,6 +34,7 @@ from lmkit.io.ownership import (
 )
 from lmkit.models.bundle import Bundle
 from lmkit.options import flag
+from lmkit.training.divergence import LossTrend
 from lmkit.training.shards import Shards
 from lmkit.training.state import Best, LossMeter, State
 
@@ -45,13 +48,24 @@ INPUT_FILES = "the content or reading of the input files"
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.last, self.data = path, path / LAST, path / "lmkit-data"
+        self.status = path / ".status.json"
+
+    def is_run(self) -> bool:
+        return (self.path / METRICS).is_file() or self.status.is_file() or self.is_locked()
+
+    def is_locked(self) -> bool:
+        """Whether a live process is training here."""
+        return is_held(self.path / _LOCK)
+
+    def require_usable(self) -> None:
+        if (self.path / CONFIG).exists() or self.path.is_file():
+            raise LmkitError(f"--save-dir {self.path} is a model or a file; choose a new folder")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """An unused new folder is removed."""
         is_new = not self.path.exists()
-        if (self.path / CONFIG).exists() or self.path.is_file():
-            raise LmkitError(f"--save-dir {self.path} is a model or a file; choose a new folder")
+        self.require_usable()
         try:
             with locked(self.path / _LOCK, self.path, "--save-dir"):
                 for leftover in list(self.path.glob(".checkpoint_*.*")):
@@ -117,13 +131,23 @@ class RunFolder:
 
     def record(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
         run = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
+        earlier = self.earlier_run() or {}
         with self.saving():
-            write_json(self.path / _RUN, run)
+            write_json(self.path / _RUN, run | {x: earlier[x] for x in earlier.keys() & {"id"}})
+
+    def tracked_id(self) -> str:
+        """What trackers know the run by. It is made when one first asks."""
+        run = read_json(self.path / _RUN)
+        if "id" not in run:
+            with self.saving():
+                write_json(self.path / _RUN, run := run | {"id": token_hex(8)})
+        return run["id"]
 
     def read_state(self) -> State:
         saved = read_json(self.last / _STATE)
         try:
             saved["recent"] = LossMeter(**saved["recent"])
+            saved["trend"] = LossTrend(**saved.get("trend", {}))
             return State(**upgrades.upgrade_training_state(saved))
         except (KeyError, TypeError) as error:
             raise LmkitError(f"{self.last / _STATE} is damaged: {error}") from error
@@ -198,8 +222,10 @@ class RunFolder:
             if not ((path / _STATE).exists() or (path / _VALIDATION).exists())
         ]
 
-    def keep_latest(self, count: int, update: int) -> None:
-        for old in self.kept(update)[:-count]:
+    def keep_latest(self, count: int, update: int, every: int = 0) -> None:
+        """Those at multiples of `every` stay too."""
+        milestones = {x for number, x in self._numbered().items() if every and not number % every}
+        for old in [path for path in self.kept(update) if path not in milestones][:-count]:
             # It is emptied in one step, so that a kill leaves no part of a model.
             with replacing(old, CHECKPOINT_FILES):
                 pass

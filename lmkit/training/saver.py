@@ -18,6 +18,7 @@ from lmkit.models.bundle import Bundle
 from lmkit.runtime.devices import host_memory
 from lmkit.runtime.distributed import Workers
 from lmkit.training.optimizer import Optimizer
+from lmkit.training.options import SavingOptions
 from lmkit.training.parallel import unsharded
 from lmkit.training.run_folder import SHARDS, RunFolder
 from lmkit.training.shards import write_shards
@@ -76,22 +77,33 @@ class CheckpointSaver:
             self._weights = self._gathered(self._bundle.model.state_dict().items())
         return self._weights
 
-    def save_model(self, name: str, update: int, keep: int = 0, best: Best | None = None) -> None:
-        """`keep` limits the number of numbered checkpoints."""
+    def rehearse(self) -> None:
+        """Makes the copies that a save would hold, and writes nothing."""
+        self.weights_at(0)
+        self._optimizer_state()
+
+    def save_model(
+        self,
+        name: str,
+        update: int,
+        limits: SavingOptions | None = None,
+        best: Best | None = None,
+    ) -> None:
+        """`limits` say which of the numbered checkpoints stay."""
         weights, bundle = self.weights_at(update), self._frozen_bundle()
 
         def write() -> None:
             self._folder.save_model(name, bundle, weights, best)
-            if keep:
-                self._folder.keep_latest(keep, update)
+            if limits and limits.keep_checkpoints:
+                self._folder.keep_latest(limits.keep_checkpoints, update, limits.keep_every)
 
         self._start(partial(self._writers.on_rank_0, write))
 
     def save_last(self, state: State) -> None:
         folder, writers, saved = self._folder, self._writers, deepcopy(state)
         weights, bundle = self.weights_at(state.update), self._frozen_bundle()
-        shards = {name: self._on_host(x) for name, x in self._optimizer.state() if self._sharded}
-        whole = None if self._sharded else self._gathered(self._optimizer.state())
+        moments = self._optimizer_state()
+        whole = None if self._sharded else moments
 
         def write() -> None:
             with ExitStack() as stack:
@@ -108,11 +120,17 @@ class CheckpointSaver:
 
                 place = writers.on_rank_0(begin)
                 if whole is None:
-                    write_shards(place / SHARDS, shards, writers.cpu_group)
+                    write_shards(place / SHARDS, moments, writers.cpu_group)
                 writers.on_rank_0(end)
 
         self._start(write)
         self._update, self._weights = -1, {}
+
+    def _optimizer_state(self) -> dict[str, Tensor]:
+        """This worker's shards, or else the whole of it."""
+        if self._sharded:
+            return {name: self._on_host(each) for name, each in self._optimizer.state()}
+        return self._gathered(self._optimizer.state())
 
     def _start(self, write: Callable[[], None]) -> None:
         self._writes.append(self._thread.submit(write))

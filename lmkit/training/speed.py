@@ -5,7 +5,7 @@ from torch import nn
 from lmkit.data.examples import Batch
 from lmkit.models.model import EncoderDecoder, Model
 from lmkit.nn.block import CrossAttention
-from lmkit.runtime.devices import Placement, peak_gigabytes, peak_rate
+from lmkit.runtime.devices import Placement, peak_memory, peak_rate
 from lmkit.training.state import State
 
 
@@ -56,7 +56,7 @@ class Speedometer:
         figures = {"tokens_per_second": self.tokens_per_second}
         if self._peak:
             figures["share_of_peak"] = self._rate(self._work) / self._peak
-            figures["peak_memory_gb"] = peak_gigabytes(self._device)
+            figures["peak_memory_gb"] = peak_memory(self._device) / 1e9
         return figures
 
     def _rate(self, amount: int) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from lmkit.checkpoints import upgrades
+from lmkit.training.divergence import LossTrend
 
 FIRST_LOSS_SCALE = 2.0**15
 
@@ -56,6 +57,7 @@ class State:
     """Validations since the best one."""
     recent: LossMeter = field(default_factory=LossMeter)
     """The losses since the last log line."""
+    trend: LossTrend = field(default_factory=LossTrend)
     log_bytes: int = 0
     owes_validation: bool = False
     """A stop came before this update's validation had ended."""

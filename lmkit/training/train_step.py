@@ -11,9 +11,10 @@ from torch.amp import GradScaler
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
 from lmkit.runtime.distributed import Workers
+from lmkit.runtime.memory import is_out_of_memory
 from lmkit.runtime.signals import Abandoned, StopRequest
 from lmkit.training.data_loader import PADDING, Update, shard_of
-from lmkit.training.optimizer import Optimizer, learning_rate
+from lmkit.training.optimizer import Optimizer, learning_rate, state_bytes
 from lmkit.training.options import Settings
 from lmkit.training.parallel import ModelWithLoss, Parallel, laid_out_like
 from lmkit.training.shards import Shards
@@ -21,6 +22,8 @@ from lmkit.training.state import FIRST_LOSS_SCALE, LossMeter, State
 
 _STEADY_UPDATES_BEFORE_DOUBLING = 2000
 _SMALLEST_LOSS_SCALE = 2.0**-10
+_SPARE_SHARE = 0.05
+"""Of the device's memory, for batches that need a little more than the one that was tried."""
 
 
 class TrainStep:
@@ -29,7 +32,7 @@ class TrainStep:
     def __init__(
         self, objective: ModelWithLoss, sample: Batch, settings: Settings, workers: Workers
     ) -> None:
-        self._objective, self._criterion, self._settings = objective, objective.criterion, settings
+        self._objective, self._criterion, self.settings = objective, objective.criterion, settings
         self._placement, self._workers = workers.placement, workers
         self.terms = list(self._criterion.counts(sample))
         self._parallel = Parallel(objective, sample, settings.scale, workers)
@@ -49,8 +52,10 @@ class TrainStep:
         mask = torch.ones(embedding.shape).index_fill_(0, torch.tensor(token), 0)
         self._embedding_mask = torch.empty_like(embedding).copy_(laid_out_like(mask, embedding))
 
-    def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
-        """Advances the state, and returns the rate and the gradient's norm."""
+    def accumulate_gradients(
+        self, update: Update, number_of_update: int, dropout: bool
+    ) -> tuple[Tensor, dict[str, float], int]:
+        """Returns this worker's sum of each term, and all workers' counts and tokens."""
         numbered = [(n, batch) for (n, _), batch in zip(update.shard, update.batches, strict=True)]
         counts, tokens = self._counts([batch for number, batch in numbered if number != PADDING])
         # The workers' gradients are averaged, where their sum is wanted.
@@ -61,18 +66,45 @@ class TrainStep:
         self._objective.train(dropout)
         sums = self._no_sums()
         for place, (number, batch) in enumerate(numbered, 1):
-            self._seed_dropout(state.update, max(number, 0))
+            self._seed_dropout(number_of_update, max(number, 0))
             with self._parallel.accumulating(place < len(numbered)):
                 used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
                 loss, terms = self._forward(self._parallel.module, batch, used)
                 self._scaler.scale(loss).backward()
             if number != PADDING:
                 sums += terms
+        return sums, counts, tokens
 
+    def fits(self, batch: Batch) -> bool:
+        """Tries a micro-batch beside room for the optimiser, without a word to other workers."""
+        room = state_bytes(self._objective.model, self.settings.optimizer)
+        room += int(_SPARE_SHARE * self._placement.memory())
+        try:
+            _held = torch.empty(room, dtype=torch.uint8, device=self._placement.device)
+            # The second pass meets the first one's gradients.
+            for _ in range(2):
+                self._forward(self._objective.train(), batch, self._criterion.weights)[0].backward()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                return False
+            raise
+        finally:
+            self._objective.zero_grad()
+        return True
+
+    def rehearse_step(self) -> None:
+        """The optimiser's work, at a rate that changes no weight."""
+        self.optimizer.clip(self._scaler)
+        self.optimizer.step(0.0)
+        self._scaler.update()
+
+    def update(self, update: Update, state: State, dropout: bool) -> dict[str, float]:
+        """Advances the state, and returns the rate and the gradient's norm."""
+        sums, counts, tokens = self.accumulate_gradients(update, state.update, dropout)
         state.update += 1
         state.phase, state.epoch, state.position = update.phase, update.epoch, update.position
         state.tokens += tokens
-        rate = learning_rate(self._settings.optimizer, state.update, self._settings.updates)
+        rate = learning_rate(self.settings.optimizer, state.update, self.settings.updates)
         # The update's only wait for the device.
         *totals, norm = torch.cat([sums, self.optimizer.clip(self._scaler)[None]]).tolist()
         self.optimizer.step(rate, skip=not math.isfinite(norm))
@@ -80,7 +112,10 @@ class TrainStep:
             self._objective.model.embedding.weight.detach().mul_(self._embedding_mask)
         if math.isfinite(norm):
             state.failing = 0
-            state.recent.add(self._named(totals), counts)
+            own = LossMeter(self._named(totals), counts)
+            state.recent.add(own.sums, counts)
+            if means := own.means(self._criterion.weights):
+                state.trend.add(means["loss"])
         else:
             state.skipped += 1
             can_cure = self._scaler.is_enabled() and self._scaler.get_scale() > _SMALLEST_LOSS_SCALE
@@ -101,7 +136,7 @@ class TrainStep:
     @torch.no_grad()
     def losses(self, examples: Examples, stop: StopRequest) -> dict[str, float]:
         """Every example counts once, with the same noise each time."""
-        batch = self._settings.batch
+        batch = self.settings.batch
         limits = BatchSize(None, batch.micro_batch_tokens) if batch.micro_batch_tokens else batch
         module = self._parallel.module if self.sharded else self._objective
         self._objective.eval()
@@ -141,7 +176,7 @@ class TrainStep:
         return torch.zeros(len(self.terms), device=self._placement.device, dtype=dtype)
 
     def _seed_dropout(self, update: int, micro_batch: int) -> None:
-        seeds = np.random.SeedSequence([self._settings.seed, update, micro_batch])
+        seeds = np.random.SeedSequence([self.settings.seed, update, micro_batch])
         self._placement.seed(int(seeds.generate_state(1)[0]))
 
     def _named(self, values: list[float]) -> dict[str, float]:

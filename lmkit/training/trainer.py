@@ -3,10 +3,11 @@
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 from lmkit import progress
 from lmkit.checkpoints.model_folder import BEST
@@ -19,8 +20,9 @@ from lmkit.engine.packing import logits_of
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.models.building import model_from_weights
 from lmkit.pipeline.loaded_model import LoadedModel
-from lmkit.progress import log
+from lmkit.progress import amount_of_bytes, amount_of_time, log
 from lmkit.registry import criteria
+from lmkit.runtime.devices import peak_memory
 from lmkit.runtime.distributed import Workers
 from lmkit.runtime.memory import is_out_of_memory
 from lmkit.runtime.signals import Abandoned, StopRequest, catching_signals
@@ -28,18 +30,24 @@ from lmkit.tasks.base import Task
 from lmkit.tasks.pretraining.base import Pretraining, phase_ends
 from lmkit.training.controls import shortfall, verdict
 from lmkit.training.data_loader import DataLoader, Update
+from lmkit.training.divergence import LossTrend
 from lmkit.training.logs import MetricsLogger
-from lmkit.training.memory import memory_advice
+from lmkit.training.memory import splits_freely, with_smaller_micro_batches
 from lmkit.training.options import Settings
 from lmkit.training.parallel import ModelWithLoss, laid_out_like, unsharded
+from lmkit.training.plan import DiskUse, Workload, disk_use
 from lmkit.training.run_folder import RunFolder
 from lmkit.training.saver import CheckpointSaver
 from lmkit.training.speed import Speedometer
 from lmkit.training.state import Best, LossMeter, State
+from lmkit.training.status import Progress
+from lmkit.training.trackers import TrackedRun, tracking
 from lmkit.training.train_step import TrainStep
 from lmkit.training.validation import AllWorkers, Validation
 
 _FAILURES_BEFORE_STOPPING = 10
+_UPDATES_TO_RECOVER = 500
+"""A loss may spike and come back. One that stays up for so long has diverged."""
 
 
 def is_finished(state: State, settings: Settings) -> bool:
@@ -64,48 +72,78 @@ class Trainer:
     starts_tuned: bool = False
     """The model can do the task already, so there is a score to take before the first update."""
 
-    def run(self) -> None:
-        try:
-            self._set_up()
-            self._train()
-        except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise LmkitError(memory_advice(self.settings, self.workers.world_size)) from error
-            raise
+    @cached_property
+    def workload(self) -> Workload:
+        return Workload(self.phases, phase_ends(self.task), self.settings)
 
-    def _set_up(self) -> None:
+    @cached_property
+    def disk(self) -> DiskUse:
+        return disk_use(self.task.bundle, self.settings, self.workload, bool(self.validation))
+
+    def loader(self) -> DataLoader:
+        return DataLoader(self.phases, phase_ends(self.task), self.settings, self.workers)
+
+    def run(self, options: dict[str, Any]) -> None:
+        """`options` are what trackers show of the run."""
+        self.set_up_step()
+        state, is_first = self.state, self.workers.is_rank_0
+        self._best: Best | None = None
+        if self.validation:
+            read_best = partial(self.folder.read_best, self.validation.best_by, state)
+            self._best = self.workers.on_rank_0(read_best)
+        self._started = self._saved_at = time.monotonic()
+        self._latest, self._last_gain = "", ""
+        self._fitted_at = 0
+        self._speed = Speedometer(self.task.bundle.model, self.workers.placement, state)
+        tracked = TrackedRun(self.folder, state.update + 1, options)
+        with tracking(self.settings.saving if is_first else None, tracked) as trackers:
+            self._logs = MetricsLogger(self.folder, trackers, state) if is_first else None
+            self._progress = Progress(
+                self.workload, state.update, self.folder if is_first else None
+            )
+            with closing(self._progress):
+                self._train()
+
+    def set_up_step(self) -> None:
+        """Puts the model and the optimiser on the device."""
         sample = self.phases[0].smallest()
         is_usual = type(self.criterion) in (criteria[name] for name in self.task.criteria)
         objective = ModelWithLoss(self.task.bundle.model, self.criterion, not is_usual)
         token = self.task.bundle.family.zero_token(self.task.tokenizer)
         is_zero = token is not None and not objective.model.embedding.weight[token].any()
-        self._step = TrainStep(objective, sample, self.settings, self.workers)
+        self.step = TrainStep(objective, sample, self.settings, self.workers)
         if token is not None and is_zero:
-            self._step.keep_at_zero(token)
+            self.step.keep_at_zero(token)
+        if splits_freely(self.settings):
+            self._try_micro_batches()
         if self.state.update:
-            self._step.resume(self.folder.read_optimizer(), self.state)
-        train_step = self._step
-        self._saver = CheckpointSaver(
-            self.folder, self.task.bundle, train_step.optimizer, self.workers, train_step.sharded
+            self.step.resume(self.folder.read_optimizer(), self.state)
+        self.saver = CheckpointSaver(
+            self.folder, self.task.bundle, self.step.optimizer, self.workers, self.step.sharded
         )
-        self._best: Best | None = None
-        if self.validation:
-            read_best = partial(self.folder.read_best, self.validation.best_by, self.state)
-            self._best = self.workers.on_rank_0(read_best)
-        board = self.settings.saving.tensorboard_logdir
-        self._logs = (
-            MetricsLogger(self.folder, board, self.state) if self.workers.is_rank_0 else None
-        )
-        self._started = self._saved_at = time.monotonic()
-        self._latest, self._last_gain = "", ""
-        self._fitted_at = 0
-        self._speed = Speedometer(objective.model, self.workers.placement, self.state)
+
+    def _try_micro_batches(self) -> None:
+        """Workers cannot recover together from a lack of memory in an update, so they try first."""
+        if self.step.sharded or self.workers.placement.traits.uses_host_memory:
+            return
+        for phase, examples in enumerate(self.phases):
+            while True:
+                indices, *_ = self.loader().first_micro_batches(phase)
+                fits = self.step.fits(examples.batch(self.settings.seed, 1, indices))
+                may_shrink = not fits and len(indices) > 1
+                tokens = self.workers.all_gather(int(examples.sizes[indices].sum()) * may_shrink)
+                if not any(tokens):
+                    break
+                self._shrink_micro_batches(min(filter(None, tokens)))
+
+    def _shrink_micro_batches(self, tokens: int) -> None:
+        self.settings = self.step.settings = with_smaller_micro_batches(self.settings, tokens)
 
     def _train(self) -> None:
         state, settings, workers = self.state, self.settings, self.workers
-        updates = DataLoader(self.phases, phase_ends(self.task), settings, workers).updates(state)
+        updates = self._updates()
         shown = progress.track("training", settings.updates, state.update, workers.is_rank_0)
-        with closing(updates), catching_signals() as stop, shown as report, self._saver.finishing():
+        with closing(updates), catching_signals() as stop, shown as report, self.saver.finishing():
             if self.validation and self.starts_tuned:
                 with suppress(Abandoned):
                     self._write("valid", self._figures(self.validation, stop))
@@ -116,6 +154,7 @@ class Trainer:
                 self._validate_and_save(stop)
                 if self._should_stop(stop.signal):
                     return
+        self._progress.is_finished = True
         if state.update < settings.updates:
             log.info("stopped early: %d validations in a row brought no new best", state.stalled)
         if notice := self._verdict():
@@ -137,10 +176,40 @@ class Trainer:
         losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
         return verdict(reason, self.validation.remedy, *losses)
 
-    def _advance(self, updates: Iterator[Update]) -> None:
+    def _updates(self) -> Generator[dict[str, float], None, None]:
+        """Makes an update for each item. One that lacks memory is made again, in smaller parts."""
+        while True:
+            with closing(self.loader().updates(self.state)) as updates:
+                for update in updates:
+                    done = self.state.update
+                    try:
+                        figures = self._update(update)
+                    except (RuntimeError, MemoryError) as error:
+                        if not (is_out_of_memory(error) and self._can_repeat(update, done)):
+                            raise
+                        break
+                    yield figures
+            self.task.bundle.model.zero_grad()
+            sizes = self.phases[update.phase].sizes
+            self._shrink_micro_batches(
+                max(int(sizes[x].sum()) for _, x in update.shard if x[1:].size)
+            )
+
+    def _can_repeat(self, update: Update, done: int) -> bool:
+        is_alone, has_parts = self.workers.world_size == 1, any(x[1:].size for _, x in update.shard)
+        return is_alone and has_parts and done == self.state.update and splits_freely(self.settings)
+
+    def _advance(self, updates: Iterator[dict[str, float]]) -> None:
         state, began = self.state, time.perf_counter()
-        figures = self._update(next(updates))
+        figures = next(updates)
         state.seconds += time.perf_counter() - began
+        self._progress.advance(state.update)
+        if self._progress.updates_made == 2 and state.update < self.settings.updates:
+            time_left = amount_of_time(self._progress.seconds_left or 0)
+            memory = amount_of_bytes(peak_memory(self.workers.placement.device))
+            log.info(
+                "at this pace, the time left is %s; peak memory so far is %s", time_left, memory
+            )
         self._latest = self._note()
         is_last = state.update == self.settings.updates
         if is_last or _divides(self.settings.saving.log_interval, state.update):
@@ -156,18 +225,24 @@ class Trainer:
                 longest,
             )
             # Losses at different lengths cannot be compared.
-            state.best, state.stalled = None, 0
+            state.best, state.stalled, state.trend = None, 0, LossTrend()
         until = self.task.dropout_until if isinstance(self.task, Pretraining) else 1.0
         with_dropout = round(until * self.settings.updates)
         if state.update == with_dropout:
             log.info("update %d: dropout is off from here on", state.update + 1)
-        figures = self._step.update(update, state, dropout=state.update < with_dropout)
+        figures = self.step.update(update, state, dropout=state.update < with_dropout)
         self._speed.count(update.batches)
         if state.failing:
             log.warning("update %d skipped: its gradient is not finite", state.update)
         at_end = state.update == self.settings.updates
         if state.failing >= (2 if at_end else _FAILURES_BEFORE_STOPPING):
             raise self._diverged(f"the last {state.failing} gradients were not finite")
+        if above := state.trend.updates_above:
+            sign = f"the loss has risen to {state.trend.mean:.4g}, far above the last checkpoint's"
+            if at_end or above >= _UPDATES_TO_RECOVER:
+                raise self._diverged(sign)
+            if above == 1:
+                log.warning("update %d: %s; nothing is saved until it falls", state.update, sign)
         return figures
 
     def _diverged(self, sign: str) -> LmkitError:
@@ -201,7 +276,7 @@ class Trainer:
 
     def _write(self, split: str, figures: dict[str, float]) -> None:
         if self._logs:
-            self._logs.write(split, self.state, self._epoch(), figures)
+            self._logs.write(split, self.state, self._epoch(), figures, self._progress.seconds_left)
 
     def _validate_and_save(self, stop: StopRequest) -> None:
         state, saving = self.state, self.settings.saving
@@ -210,6 +285,7 @@ class Trainer:
             state.update == self.settings.updates
             or (ends_epoch and _divides(saving.save_interval, state.epoch))
             or _divides(saving.save_interval_updates, state.update)
+            or _divides(saving.keep_every, state.update)
         )
         if self.validation and (due or _divides(saving.validate_interval_updates, state.update)):
             try:
@@ -219,7 +295,7 @@ class Trainer:
                 return
         state.owes_validation = False
         if due or is_finished(state, self.settings):
-            self._save(keep=saving.keep_checkpoints)
+            self._save(bool(saving.keep_checkpoints) or _divides(saving.keep_every, state.update))
 
     def _should_stop(self, received: int) -> bool:
         """The workers vote, since signals and clocks differ among them."""
@@ -227,15 +303,15 @@ class Trainer:
         minutes = self.settings.saving.save_interval_minutes
         out_of_time = hours is not None and now - self._started > 3600 * hours
         overdue = bool(minutes) and now - self._saved_at > 60 * minutes
-        signs = bool(received), out_of_time, overdue, self._saver.has_failed
+        signs = bool(received), out_of_time, overdue, self.saver.has_failed
         *votes, has_failed = self.workers.all_reduce(list(map(float, signs)))
         if has_failed:
-            self._saver.wait()
+            self.saver.wait()
         if not any(votes) or is_finished(self.state, self.settings):
             return False
         saved = self._save()
         if any(votes[:2]):
-            self._saver.wait()
+            self.saver.wait()
         if saved and any(votes[:2]):
             log.info("saved at update %d; the same command continues from there", self.state.update)
         if votes[0]:
@@ -243,7 +319,7 @@ class Trainer:
         return bool(votes[1])
 
     def _figures(self, validation: Validation, stop: StopRequest) -> dict[str, float]:
-        figures = validation.losses(self.state.phase, partial(self._step.losses, stop=stop))
+        figures = validation.losses(self.state.phase, partial(self.step.losses, stop=stop))
         if validation.metrics and math.isfinite(figures["loss"]):
             self._fit_weights()
             figures |= validation.scores(self._loaded_model(stop))
@@ -253,7 +329,7 @@ class Trainer:
         """The model as it stands, for inference. Its weights are not packed, as they train on."""
         bundle, placement = self.task.bundle, self.workers.placement
         model = bundle.model.eval()
-        if self._step.sharded:
+        if self.step.sharded:
             # Workers need different numbers of steps here, so each uses a whole copy.
             weights = {name: unsharded(each) for name, each in model.state_dict().items()}
             model = model_from_weights(weights, bundle.config, bundle.metadata.heads)
@@ -289,21 +365,22 @@ class Trainer:
         if math.isfinite(value) and (not stored or validation.rank(best) > validation.rank(stored)):
             self._best = best
             self._fit_weights()
-            self._saver.save_model(BEST, state.update, best=best)
+            self.saver.save_model(BEST, state.update, best=best)
 
-    def _save(self, keep: int = 0) -> bool:
-        """While gradients keep failing, the earlier checkpoint is the better one to keep."""
+    def _save(self, is_kept: bool = False) -> bool:
+        """While gradients keep failing or the loss is up, the earlier checkpoint is the better."""
         state = self.state
-        if state.failing and not is_finished(state, self.settings):
+        if state.trend.updates_above or (state.failing and not is_finished(state, self.settings)):
             return False
-        self._step.record_loss_scale(state)
+        self.step.record_loss_scale(state)
         self._fit_weights()
-        weights = self._saver.weights_at(state.update)
+        weights = self.saver.weights_at(state.update)
         if not self.workers.on_rank_0(lambda: all(x.isfinite().all() for x in weights.values())):
             raise self._diverged("some weights are not finite")
-        if keep:
-            self._saver.save_model(f"checkpoint_{state.update}", state.update, keep)
-        self._saver.save_last(state)
+        if is_kept:
+            self.saver.save_model(f"checkpoint_{state.update}", state.update, self.settings.saving)
+        state.trend.note_checkpoint()
+        self.saver.save_last(state)
         self._saved_at = time.monotonic()
         return True
 
