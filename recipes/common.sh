@@ -18,15 +18,16 @@ source "$recipes/steps.sh"
 # shellcheck source=stopping.sh
 source "$recipes/stopping.sh"
 
-# begin LAYOUT FAMILY USUAL_MODEL [--dry-run] [DATA [OUT [MODEL]]]: sets $data, $out and $model.
+# begin LAYOUT FAMILY USUAL_MODEL [OPTION] [DATA [OUT [MODEL]]]: sets $data, $out and $model.
 # LAYOUT is the set that DATA holds, or . where it holds a folder for each of several sets.
 begin() {
-    local word given=(-) dry_run=${DRY_RUN:-}
+    local word given=(-) dry_run=${DRY_RUN:-} measures=""
     layout=$1 recipe=$(basename "$(cd "$(dirname "$0")" && pwd)")-$(basename "$0" .sh)
     for word in "${@:4}"; do
         case $word in
             -h | --help) usage && exit ;;
             --dry-run) dry_run=1 ;;
+            --plan) measures=1 ;;
             -*) echo "error: unknown option $word; see --help" >&2 && exit 2 ;;
             *) given+=("$word") ;;
         esac
@@ -52,16 +53,21 @@ begin() {
     tool plan "$out" ${dry_run:+--commands} <<< "$plan"
     [[ -z $dry_run ]] || exit 0
     mkdir -p "$out"
-    has_begun=1
     [[ -z ${SMOKE:-} || -d $model ]] || make_smoke_model "$2"
+    if [[ -n $measures ]]; then
+        tool estimate "$out" <<< "$plan"
+        exit
+    fi
+    has_begun=1
 }
 
 usage() {
     sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0" | grep -v ^shellcheck
     echo "
-Usage: $0 [--dry-run] [DATA [OUT [MODEL]]]
+Usage: $0 [--dry-run | --plan] [DATA [OUT [MODEL]]]
 With no DATA, or the word hub, the data is fetched. OUT is runs/$recipe unless you name it.
---dry-run prints the downloads and the commands, and runs nothing."
+--dry-run prints the downloads and the commands, and runs nothing.
+--plan prepares the data, and measures the time, memory and disk that each training will take."
 }
 
 finish() {

@@ -78,7 +78,8 @@ training_files() {
 
 # use_corpus TOKENIZER TYPE SIZE SET:WEIGHT...: sets $corpus to what `lmkit pretrain` takes, and
 # $tokenizer to a folder that has its tokenizer. That is the published TOKENIZER, unless
-# PREPROCESS_OPTIONS asks for a new one. With HOLD_OUT=1, the last of a user's files is held out.
+# PREPROCESS_OPTIONS asks for a new one. A few documents are held out for validation, or with
+# HOLD_OUT=1 the last of a user's files.
 use_corpus() {
     local each folder more vocabulary=(--tokenizer "$1") reading=${PREPROCESS_OPTIONS:-}
     read -ra more <<< "$reading"
@@ -87,18 +88,23 @@ use_corpus() {
         differs "The vocabulary is not the paper's. It is trained on this corpus, and keeps capitals."
     fi
     vocabulary+=(${more[@]+"${more[@]}"})
+    local held held_out=(--valid-fraction 0.0005)
+    [[ ${PREPROCESS_OPTIONS:-} != *--valid* ]] || held_out=()
     shift 3
     if folder=$(folder_of corpus) && [[ -n $folder ]]; then
         corpus=$out/${CORPUS_NAME:-data}
         tokenizer=$corpus
         corpus_files "$folder"
+        [[ -n ${HOLD_OUT:-} ]] || files+=(${held_out[@]+"${held_out[@]}"})
         prepare "$corpus" "${files[@]}" --encoding auto "${vocabulary[@]}"
         return
     fi
     corpus="" tokenizer=$out/${1%:*}-data
     for each in "$@"; do
         folder=$out/${each%:*}-data
-        prepare "$folder" --dataset "${each%:*}" "${vocabulary[@]}"
+        held=(${held_out[@]+"${held_out[@]}"})
+        [[ $each != pg19:* ]] || held=() # It has validation books of its own.
+        prepare "$folder" --dataset "${each%:*}" ${held[@]+"${held[@]}"} "${vocabulary[@]}"
         corpus+=${corpus:+,}$folder:${each#*:} vocabulary=(--tokenizer "$tokenizer")
         [[ -z $reading ]] || vocabulary+=("${more[@]}")
     done

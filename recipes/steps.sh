@@ -60,8 +60,15 @@ train() {
     step "${launch[@]}" "$1" --save-dir "${@:2}" $more
 }
 
-# pretrain RUN OPTIONS...: on $corpus, into $out/RUN.
-pretrain() { train pretrain "$out/$1" "$corpus" "${@:2}"; }
+# pretrain RUN OPTIONS...: on $corpus, into $out/RUN. Unless the options keep checkpoints of their
+# own, the run validates and keeps a model at MILESTONES evenly spaced updates.
+pretrain() {
+    local every=0 count=${MILESTONES:-5}
+    if [[ " $* " != *" --keep-checkpoints "* && $* =~ --max-update\ ([0-9]+) ]] && ((count)); then
+        every=$((BASH_REMATCH[1] / count))
+    fi
+    train pretrain "$out/$1" "$corpus" --keep-every "$every" "${@:2}"
+}
 
 # tune RUN DATASET OPTIONS...: into $out/RUN. All runs on a set share the tokenizer of $model.
 tune() {

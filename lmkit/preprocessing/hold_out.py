@@ -137,6 +137,8 @@ def split_readers(inputs: Inputs, schema: Schema, fraction: float) -> dict[str, 
     # This reading says what there is to say about the files.
     if isinstance(schema, CorpusSchema):
         rows, unit = _documents(schema.read(inputs)), "documents"
+        # One document has many examples, so even one is worth validating on.
+        fraction = max(fraction, 1 / max(len(rows), 2))
     else:
         rows, unit = _examples(schema.read(inputs), schema, fraction), "examples"
     if not (held := _chosen(rows, fraction)):

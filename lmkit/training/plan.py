@@ -66,7 +66,9 @@ def resolved_options(
     """Each option's value, with every default filled in."""
     model, batch, placement = asdict(task.bundle.config), settings.batch, workers.placement
     options = asdict(config.start) | asdict(config.objective)
-    options |= {name: model[name] for name in names(SizeOptions, DropoutOptions) if name in model}
+    sizes = names(SizeOptions) if config.start.arch else []
+    options |= {name: model[name] for name in sizes if model.get(name)}
+    options |= {name: model[name] for name in names(DropoutOptions) if name in model}
     for group in (
         *[config.lora] * bool(config.lora.lora_rank),
         *[config.distillation] * bool(config.distillation.teacher),

@@ -13,6 +13,7 @@ from lmkit.errors import LmkitError
 COMMANDS = {
     "address": plan.address,
     "plan": plan.show,
+    "estimate": plan.estimate,
     "best": scores.best,
     "best-run": scores.best_run,
     "pick": scores.pick,

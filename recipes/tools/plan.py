@@ -1,6 +1,9 @@
-"""What a recipe is going to download and to run."""
+"""What a recipe is going to download and to run, and what that will take."""
 
+import json
+import re
 import shlex
+import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +11,7 @@ from pathlib import Path
 from lmkit.errors import LmkitError
 from lmkit.io.readers.datasets import dataset_name
 from lmkit.io.readers.hub_sets import BY_HAND, HUB_SETS, HubSet
+from lmkit.progress import amount_of_bytes, amount_of_time
 
 _NAME_A_MODEL = ("--model", "--tokenizer", "--rerank-model", "--bertscore-model", "acceptability")
 _SETS = {found.address(split): found for found in HUB_SETS.values() for split in found.files}
@@ -24,10 +28,64 @@ def address(dataset: str, split: str) -> None:
     print(HUB_SETS[name].address(split))
 
 
-def show(out: str, with_commands: str = "") -> None:
+def _commands() -> list[list[str]]:
     """Standard input has a command in each line, with tabs between words. ! marks a problem."""
     lines = dict.fromkeys(filter(None, sys.stdin.read().splitlines()))
-    commands = [line.removesuffix("\t").split("\t") for line in lines]
+    return [line.removesuffix("\t").split("\t") for line in lines]
+
+
+def estimate(out: str) -> None:
+    """Prepares the data, and makes a dry run of each training whose inputs are there."""
+    plans, measured, waiting = [], dict[str, dict](), 0
+    for words in _commands():
+        is_training, missing = "--save-dir" in words, _missing_input(words, out)
+        if words[:2] == ["lmkit", "preprocess"] and not missing:
+            _output_of(words)
+        elif is_training and missing:
+            print(f"{shlex.join(words)}\n    cannot be planned until {missing} is there")
+            waiting += 1
+        elif is_training:
+            # A grid's runs cost the same.
+            kind = re.sub(r"\t--(lr|seed|save-dir)\t[^\t]*", "", "\t".join(words))
+            run = Path(words[words.index("--save-dir") + 1])
+            kind += str(run) * run.exists()  # One that has begun has less to do.
+            if kind not in measured:
+                measured[kind] = json.loads(_output_of([*words, "--dry-run", "--json"]))
+            plans.append(plan := measured[kind])
+            size = ", ".join(f"{plan[x]:,} {x}" for x in ("parameters", "updates", "tokens"))
+            print(f"{shlex.join(words)}\n    {size}\n    {_costs([plan])}", flush=True)
+    others = f", and {waiting} not yet" * bool(waiting)
+    print(f"trainings planned: {len(plans)}{others}; in all {_costs(plans)}")
+
+
+def _missing_input(words: list[str], out: str) -> str | None:
+    """A path in OUT that an earlier step has yet to make. A mixture has several, with weights."""
+    inputs = (word for flag, word in pairwise(words) if flag not in ("--save-dir", "--destdir"))
+    paths = (path for word in inputs for path in re.split(r":[\d.]+(?:,|$)", word))
+    own = (Path(path) for path in paths if path.startswith(f"{out}/"))
+    # A prefix stands for the files that add a language to it.
+    return next(
+        (str(x) for x in own if not (x.exists() or any(x.parent.glob(f"{x.name}.*")))), None
+    )
+
+
+def _output_of(words: list[str]) -> str:
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout
+
+
+def _costs(plans: list[dict]) -> str:
+    seconds, disk = (sum(plan[name] for plan in plans) for name in ("seconds", "disk_bytes"))
+    memory = amount_of_bytes(max((plan["memory_bytes"] for plan in plans), default=0))
+    return (
+        f"about {amount_of_time(seconds)}, {memory} of memory and {amount_of_bytes(disk)} of disk"
+    )
+
+
+def show(out: str, with_commands: str = "") -> None:
+    commands = _commands()
     if not commands:
         raise LmkitError("nothing is chosen; see --help for the names that TASKS and the like take")
     if problems := [words[1] for words in commands if words[0] == "!"]:

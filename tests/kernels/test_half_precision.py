@@ -2,12 +2,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import lmkit
+from lmkit.kernels import logits
+from lmkit.kernels import vocabulary_loss as loss_kernels
 from lmkit.kernels.cuda import flash_attention as flash
-from lmkit.kernels.logits import fp32_matmul
+from lmkit.kernels.logits import for_matmul, fp32_matmul
 from lmkit.kernels.self_check import agrees
 from lmkit.kernels.vocabulary_loss import vocabulary_loss
 from lmkit.progress import log
-from tests.support import leaves
+from tests.support import leaves, set_cpu_traits
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -26,6 +29,41 @@ def test_a_frequent_tokens_gradient_does_not_overflow_in_fp16():
     with torch.autocast("cpu", torch.float16):
         vocabulary_loss(states, table, None, torch.zeros(256, dtype=torch.long))[0].backward()
     assert table.grad[0].tolist() == pytest.approx([-256 * 900 * 8 / 9] * 4, rel=1e-3)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_a_padded_vocabulary_gives_the_same_loss_and_gradients(smoothing, monkeypatch):
+    given, targets = leaves((40, 16), (50, 16), (50,)), torch.randint(50, (40,))
+    results = []
+    for multiple in (1, 64):
+        set_cpu_traits(monkeypatch, vocabulary_multiple=multiple)
+        with torch.autocast("cpu", torch.bfloat16):
+            assert len(for_matmul(*given[1:])[0]) == max(multiple, 50)
+            loss, each = vocabulary_loss(*given, targets, smoothing)
+        results.append((loss, each, *torch.autograd.grad(loss, given)))
+    torch.testing.assert_close(*results, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.hub
+def test_flan_t5_does_not_overflow_in_fp16(hub):
+    question, name = "Translate to German: The house is small.", hub("google/flan-t5-base")
+    assert lmkit.load(name, precision="fp16").generate(question) == "Das Haus ist klein."
+
+
+def test_the_trial_of_a_matmul_asks_for_no_other_precision_than_the_one_in_use(monkeypatch):
+    def without_bf16(x, weight):
+        assert x.dtype == torch.float16
+        return x.float() @ weight.float().T
+
+    monkeypatch.setattr(logits, "_with_fp32_result", without_bf16)
+    assert agrees("It", torch.device("cpu"), logits._trial_in(torch.float16))
+    assert not agrees("It", torch.device("cpu"), logits._trial_in(torch.bfloat16))
+
+
+@pytest.mark.gpu
+def test_tritons_loss_passes_its_trial():
+    pytest.importorskip("triton")
+    loss_kernels._try_triton(torch.device("cuda", 0))
 
 
 def test_a_fast_path_that_fails_its_trial_is_reported_once(monkeypatch):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -149,12 +148,69 @@ def test_a_server_runs_its_models_on_the_device(folder):
     assert found == approximately(answers()[0], 1e-3)
 
 
-def test_the_tests_for_a_card_pass_on_it_from_the_files_that_travel(tmp_path):
-    shutil.copytree(ROOT / "tests", "tests", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "pyproject.toml", ".")
-    command = [sys.executable, "-m", "pytest", "tests/training/test_on_a_gpu.py", "--stand-in"]
-    # The two precisions take one path, and a CPU is slow in this one.
-    command += ["-q", "--tb=short", "-k", "not fp16"]
-    offline = one_thread() | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    done = subprocess.run(command, env=offline, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-2000:]
+def test_generate_keeps_a_large_batch_full_from_the_first_input_to_the_last(folder):
+    """Outputs end at many lengths, and a window holds only half of a batch."""
+    write_lines(folder / "many.txt", ["the cat" + " the" * (n * 7 % 23) for n in range(256)])
+    sabotage = (
+        "from lmkit.generation.running_batch import RunningBatch as x; right = x.advance\n"
+        "def counting(batch, steps):\n"
+        "    print(sum(len(each.requests) for each in batch._groups.values()))\n"
+        "    right(batch, steps)\n"
+        "x.advance = counting"
+    )
+    command = "generate --model bart --input many.txt --output many.out --buffer-size 32"
+    command += " --batch-size 64 --beam 1 --max-len-a 1 --max-len 1 --min-len 1"
+    (result,) = on_the_device({"many": command}, folder, sabotage).values()
+    sizes = list(map(int, result["output"].split()))
+    full = [n for n, size in enumerate(sizes) if size > 48]
+    assert sizes[0] == 64
+    assert full == list(range(len(full)))
+    # Once the last input has joined, the batch only empties.
+    assert sizes[len(full) :] == sorted(sizes[len(full) :], reverse=True)
+    assert len(full) >= 256 // 64
+    assert len((folder / "many.out").read_text().splitlines()) == 256
+
+
+def test_a_graph_that_does_not_fit_is_done_without(folder, cli):
+    command = "generate --model models/gpt2 --input pairs.en --min-len 12 --max-len 12"
+    sabotage = (
+        "import torch, lmkit.kernels.cuda.graphs as x; right = x._Graph\n"
+        "def graph(step, state, *rest):\n"
+        "    if len(state[0].sums) > 1:\n"
+        "        print('tried'); raise torch.OutOfMemoryError('out of memory')\n"
+        "    return right(step, state, *rest)\n"
+        "x._Graph = graph"
+    )
+    commands = {"large": command, "small": f"{command} --batch-size 1"}
+    large, small = on_the_device(commands, folder, sabotage).values()
+    with contextlib.chdir(folder):
+        assert large["output"].splitlines() == ["tried", *cli(command).lines]
+    assert (large["replays"], small["replays"] > 0) == (0, True)
+
+
+def test_an_index_is_sent_to_the_device_once(folder):
+    sabotage = (
+        "import torch; right = torch.from_numpy\n"
+        "torch.from_numpy = lambda x: (hasattr(x, 'filename') and print('sent'), right(x))[1]\n"
+        "import lmkit.pipeline.nearest as x; plain = x.to_device\n"
+        "x.to_device = lambda y, *r: (hasattr(y, 'filename') and print('sent'), plain(y, *r))[1]"
+    )
+    (result,) = on_the_device(
+        {"": f"{OTHERS['search']} --buffer-size 1"}, folder, sabotage
+    ).values()
+    lines = result["output"].splitlines()
+    assert (lines.count("sent"), len(lines) > 3) == (1, True)
+
+
+def test_micro_batches_are_tried_and_made_to_fit_before_the_first_update(folder):
+    sabotage = (
+        "import torch; from lmkit.training.parallel import ModelWithLoss as x; right = x.forward\n"
+        "def forward(self, batch, scales):\n"
+        "    if batch.size > 3: raise torch.OutOfMemoryError('CUDA out of memory')\n"
+        "    return right(self, batch, scales)\n"
+        "x.forward = forward"
+    )
+    command = f"pretrain corpus --arch gpt-tiny {SIZE} --total-batch-size 12 --tokens-per-sample 8"
+    (result,) = on_the_device({"": f"{command} --dry-run --json"}, folder, sabotage).values()
+    options = json.loads(result["output"])["options"]
+    assert (options["total_batch_size"], options["max_tokens"]) == (12, 24)

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tests.serving.server import eventually
-from tests.support import ROOT, corpus_text, one_thread
+from tests.support import ROOT, SMALL, corpus_text, logged, one_thread
 
 WORKER = """
 import pathlib, signal, sys, time
@@ -26,25 +26,33 @@ def stand_in_programs(**scripts):
     return os.environ | {"PATH": f"{Path('bin').resolve()}:{os.environ['PATH']}"}
 
 
-def test_a_slurm_job_signals_only_its_own_workers():
+def test_a_slurm_job_saves_through_torchrun_and_goes_on_when_it_is_requeued(corpus):
     Path("worker.py").write_text(WORKER)
     environment = stand_in_programs(
-        srun='exec "$@"',
-        scontrol='echo "$@" >> scontrol.log; echo node',
-        torchrun=f"{sys.executable} worker.py own -u -m lmkit_cli; exit",
+        srun='shift; exec "$@"',
+        scontrol='echo "$@" >> scontrol.log; echo 127.0.0.1',
+        torchrun=f'exec {sys.executable} -m torch.distributed.run "$@"',
     )
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "node", "SLURM_NNODES": "1"}
+    environment |= job | {"WORKERS": "2", "PORT": "0", "OMP_NUM_THREADS": "1"}
+    script = ["bash", ROOT / "recipes/slurm.sbatch", "pretrain", corpus, "--arch", "gpt-tiny"]
+    script += [*SMALL, "--tokens-per-sample", "32", "--log-interval", "1", "--save-interval", "0"]
+    # Another job of the same user, on the same node.
     other = subprocess.Popen([sys.executable, "worker.py", "other", "-u", "-m", "lmkit_cli"])
+    batch = subprocess.Popen([*script, "--max-update", "100000"], env=environment)
     try:
-        script = ["bash", ROOT / "recipes/slurm.sbatch"]
-        batch = subprocess.Popen(script, env=environment | job | {"USER": str(os.getuid())})
-        eventually(lambda: Path("own.began").exists() and Path("other.began").exists())
+        eventually(Path("checkpoints/metrics.jsonl").exists)
         batch.send_signal(signal.SIGUSR1)
-        batch.wait(60)
-        assert [path.name for path in Path().glob("*.saved")] == ["own.saved"]
-        assert "requeue 7" in Path("scontrol.log").read_text()
+        assert batch.wait(60) == 0
+        assert not Path("other.saved").exists()
     finally:
         other.kill()
+        batch.send_signal(signal.SIGUSR1)
+    assert "requeue 7" in Path("scontrol.log").read_text()
+    saved = json.loads(Path("checkpoints/checkpoint_last/training.json").read_text())["update"]
+    assert saved == logged("checkpoints", "train")[-1]["update"]
+    subprocess.run([*script, "--max-update", str(saved + 2)], env=environment, check=True)
+    assert [x["update"] for x in logged("checkpoints", "train")] == list(range(1, saved + 3))
 
 
 def test_a_recipe_that_is_told_to_stop_lets_its_training_save_and_waits_for_it():

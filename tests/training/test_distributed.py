@@ -1,13 +1,10 @@
 """Real torchrun processes over gloo."""
 
 import json
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -194,53 +191,20 @@ def test_frozen_weights_stay_and_a_sharded_model_loads_on_one_device(runs):
     assert outputs[0] == outputs[1]
 
 
-def test_two_nodes_end_when_a_worker_dies_and_then_resume(corpus, cli):
-    options = [
-        "pretrain",
-        str(corpus),
-        "--arch",
-        "gpt-tiny",
-        *SMALL,
-        "--tokens-per-sample",
-        "32",
-        "--batch-size",
-        "2",
-    ]
-    options += ["--max-update", "150", "--save-interval-updates", "5", "--adam-eps", "1e-4"]
-
-    def start_nodes():
-        base = torchrun("--nnodes", "2", "--nproc-per-node", "1")
-        return [
-            subprocess.Popen(
-                [*base, "--node-rank", rank, "-m", "lmkit_cli", *options],
-                env=one_thread(),
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            for rank in "01"
-        ]
-
-    nodes = start_nodes()
-    try:
-        deadline = time.monotonic() + 120
-        while not Path("checkpoints/checkpoint_last").exists():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
-        worker = subprocess.run(
-            ["pgrep", "-P", str(nodes[1].pid)], capture_output=True, check=True
-        ).stdout
-        os.kill(int(worker), signal.SIGKILL)
-        assert "lost contact with another worker" in nodes[0].communicate(timeout=60)[1]
-        nodes[1].communicate(timeout=60)
-        assert all(node.returncode for node in nodes)
-
-        nodes = start_nodes()
-        errors = [node.communicate(timeout=200)[1] for node in nodes]
-        assert [node.returncode for node in nodes] == [0, 0], errors
-        assert "resuming from" in errors[0]
-    finally:
-        for node in nodes:
-            node.terminate()
+def test_two_nodes_end_when_one_is_killed_and_one_worker_goes_on(corpus, cli):
+    # Its own process numbers too, so that nothing outlives the test.
+    apart = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:
+        pytest.skip("needs Linux's namespaces")
+    options = ["pretrain", str(corpus), "--arch", "gpt-tiny", *SMALL, "--tokens-per-sample", "32"]
+    options += ["--batch-size", "2", "--max-update", "150", "--save-interval-updates", "5"]
+    options += ["--adam-eps", "1e-4", "--sharding", "fsdp"]
+    command = [*apart, sys.executable, Path(__file__).with_name("two_nodes.py"), "first", *options]
+    ended = subprocess.run(command, env=one_thread(), capture_output=True, text=True, timeout=200)
+    assert ended.stdout.split() == ["1"], ended.stderr
+    assert "2 workers" in ended.stderr
+    assert "lost contact with another worker" in ended.stderr
+    assert "resuming from" in cli(options, "--update-freq 2").err
     cli(options, "--update-freq 2 --save-dir alone")
     assert_same_weights("alone", "checkpoints", 1e-5)
 
@@ -273,6 +237,7 @@ def test_two_workers_write_what_one_does(name, pretrained, classifier, cli):
 def test_idle_cards_are_pointed_out(cli, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
     assert "torchrun --nproc-per-node 8" not in cli.run("predict --device cpu").err
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     assert "`torchrun --nproc-per-node 8 -m lmkit_cli predict ...`" in cli.run("predict").err

@@ -145,7 +145,7 @@ def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
         ("--batch-size 8 --update-freq 3", "--batch-size 4 --update-freq 6"),
         ("--batch-size 9", "--batch-size 3 --update-freq 3"),
         ("--max-tokens 400", "--max-tokens 200 --update-freq 2"),
-        ("", "--total-batch-size 16 --max-tokens 2048"),
+        ("", "--checkpoint-activations"),
     ],
 )
 def test_running_out_of_memory_gives_advice_that_works(options, advice, pretrain, cli, monkeypatch):
