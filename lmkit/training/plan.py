@@ -80,6 +80,8 @@ def resolved_options(
         options |= {"total_batch_size": batch.examples * batch.count, "update_freq": 1}
         options |= {"max_tokens": batch.micro_batch_tokens}
     del options["dry_run"]
+    if settings.optimizer.lr_scheduler != "wsd":
+        del options["decay_ratio"]
     options |= {"task": task.name, "criterion": task.criterion, "max_update": settings.updates}
     return options | {"device": str(placement.device), "precision": placement.precision}
 

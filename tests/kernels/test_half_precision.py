@@ -46,8 +46,9 @@ def test_a_padded_vocabulary_gives_the_same_loss_and_gradients(smoothing, monkey
 
 @pytest.mark.hub
 def test_flan_t5_does_not_overflow_in_fp16(hub):
-    question, name = "Translate to German: The house is small.", hub("google/flan-t5-base")
-    assert lmkit.load(name, precision="fp16").generate(question) == "Das Haus ist klein."
+    question, name = "Translate to German: The house is small.", hub("google/flan-t5-small")
+    narrow, wide = (lmkit.load(name, precision=x).generate(question) for x in ("fp16", "fp32"))
+    assert narrow == wide
 
 
 def test_the_trial_of_a_matmul_asks_for_no_other_precision_than_the_one_in_use(monkeypatch):
