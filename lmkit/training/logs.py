@@ -3,14 +3,14 @@
 import json
 import math
 import os
+import shutil
 
 from lmkit.progress import amount_of_time, log
 from lmkit.training.run_folder import METRICS, RunFolder
 from lmkit.training.state import State
 from lmkit.training.trackers import Tracker
 
-_COLUMNS = 64
-"""The first line also gets the time left."""
+_FEWEST_COLUMNS = 80
 _OF_TRAINING = {
     "loss": "loss",
     "lr": "lr",
@@ -39,10 +39,9 @@ class MetricsLogger:
             file.write(json.dumps(line).encode() + b"\n")
             state.log_bytes = file.tell()
         shown = [f"{name} {_figure(value)}" for name, value in _for_people(split, figures).items()]
-        cells = [split, f"update {state.update}", f"epoch {epoch}", *shown]
-        ending = [] if left is None else [f"{amount_of_time(left)} left"]
-        first, *others = [" | ".join(cells)] if split == "train" else _folded(cells)
-        for text in (" | ".join([first, *ending]), *others):
+        # Where a line is folded, the loss and the time left are in its first part.
+        shown[1:1] = [] if left is None else [f"{amount_of_time(left)} left"]
+        for text in _folded([split, f"update {state.update}", f"epoch {epoch}", *shown]):
             log.info(text)
         for tracker in self._trackers:
             tracker.write(state.update, {f"{split}/{name}": x for name, x in figures.items()})
@@ -61,9 +60,9 @@ def _figure(value: float) -> str:
 
 
 def _folded(cells: list[str]) -> list[str]:
-    lines = cells[:1]
+    lines, width = cells[:1], max(shutil.get_terminal_size().columns, _FEWEST_COLUMNS)
     for cell in cells[1:]:
-        if len(lines[-1]) + len(cell) + 3 > _COLUMNS:
+        if len(lines[-1]) + len(cell) + 3 > width:
             lines.append(" " * len(cells[0]))
         lines[-1] += f" | {cell}"
     return lines

@@ -1,9 +1,6 @@
 """How much of a batch fits in memory, and what to tell a user when it does not."""
 
-from dataclasses import replace
-
 from lmkit.models.model import Model
-from lmkit.progress import log
 from lmkit.runtime.devices import Placement
 from lmkit.training.options import ScaleOptions, Settings
 
@@ -25,12 +22,6 @@ def tokens_that_fit(model: Model, longest: int, placement: Placement, scale: Sca
 def splits_freely(settings: Settings) -> bool:
     """Whether the user has left the size of a micro-batch to lmkit."""
     return bool(settings.batch.micro_batch_tokens) and not settings.batches.max_tokens
-
-
-def with_smaller_micro_batches(settings: Settings, too_many_tokens: int) -> Settings:
-    tokens = max(too_many_tokens // 2, 1)
-    log.warning(f"out of memory; making the same updates from micro-batches of {tokens:,} tokens")
-    return replace(settings, batch=replace(settings.batch, micro_batch_tokens=tokens))
 
 
 def memory_advice(settings: Settings, workers: int) -> str:

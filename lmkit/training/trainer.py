@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -24,15 +24,14 @@ from lmkit.progress import amount_of_bytes, amount_of_time, log
 from lmkit.registry import criteria
 from lmkit.runtime.devices import peak_memory
 from lmkit.runtime.distributed import Workers
-from lmkit.runtime.memory import is_out_of_memory
 from lmkit.runtime.signals import Abandoned, StopRequest, catching_signals
 from lmkit.tasks.base import Task
 from lmkit.tasks.pretraining.base import Pretraining, phase_ends
 from lmkit.training.controls import shortfall, verdict
-from lmkit.training.data_loader import DataLoader, Update
+from lmkit.training.data_loader import Update
 from lmkit.training.divergence import LossTrend
 from lmkit.training.logs import MetricsLogger
-from lmkit.training.memory import splits_freely, with_smaller_micro_batches
+from lmkit.training.micro_batches import MicroBatches
 from lmkit.training.options import Settings
 from lmkit.training.parallel import ModelWithLoss, laid_out_like, unsharded
 from lmkit.training.plan import DiskUse, Workload, disk_use
@@ -80,9 +79,6 @@ class Trainer:
     def disk(self) -> DiskUse:
         return disk_use(self.task.bundle, self.settings, self.workload, bool(self.validation))
 
-    def loader(self) -> DataLoader:
-        return DataLoader(self.phases, phase_ends(self.task), self.settings, self.workers)
-
     def run(self, options: dict[str, Any]) -> None:
         """`options` are what trackers show of the run."""
         self.set_up_step()
@@ -114,34 +110,19 @@ class Trainer:
         self.step = TrainStep(objective, sample, self.settings, self.workers)
         if token is not None and is_zero:
             self.step.keep_at_zero(token)
-        if splits_freely(self.settings):
-            self._try_micro_batches()
+        ends = phase_ends(self.task)
+        self.micro_batches = MicroBatches(self.step, self.phases, ends, self.workers)
+        self.micro_batches.try_each_phase()
+        self.settings = self.step.settings
         if self.state.update:
             self.step.resume(self.folder.read_optimizer(), self.state)
         self.saver = CheckpointSaver(
             self.folder, self.task.bundle, self.step.optimizer, self.workers, self.step.sharded
         )
 
-    def _try_micro_batches(self) -> None:
-        """Workers cannot recover together from a lack of memory in an update, so they try first."""
-        if self.step.sharded or self.workers.placement.traits.uses_host_memory:
-            return
-        for phase, examples in enumerate(self.phases):
-            while True:
-                indices, *_ = self.loader().first_micro_batches(phase)
-                fits = self.step.fits(examples.batch(self.settings.seed, 1, indices))
-                may_shrink = not fits and len(indices) > 1
-                tokens = self.workers.all_gather(int(examples.sizes[indices].sum()) * may_shrink)
-                if not any(tokens):
-                    break
-                self._shrink_micro_batches(min(filter(None, tokens)))
-
-    def _shrink_micro_batches(self, tokens: int) -> None:
-        self.settings = self.step.settings = with_smaller_micro_batches(self.settings, tokens)
-
     def _train(self) -> None:
         state, settings, workers = self.state, self.settings, self.workers
-        updates = self._updates()
+        updates = self.micro_batches.updates(state, self._update)
         shown = progress.track("training", settings.updates, state.update, workers.is_rank_0)
         with closing(updates), catching_signals() as stop, shown as report, self.saver.finishing():
             if self.validation and self.starts_tuned:
@@ -176,40 +157,15 @@ class Trainer:
         losses = ((lines and lines[-1].get("loss")) or math.nan for lines in (train, valid))
         return verdict(reason, self.validation.remedy, *losses)
 
-    def _updates(self) -> Generator[dict[str, float], None, None]:
-        """Makes an update for each item. One that lacks memory is made again, in smaller parts."""
-        while True:
-            with closing(self.loader().updates(self.state)) as updates:
-                for update in updates:
-                    done = self.state.update
-                    try:
-                        figures = self._update(update)
-                    except (RuntimeError, MemoryError) as error:
-                        if not (is_out_of_memory(error) and self._can_repeat(update, done)):
-                            raise
-                        break
-                    yield figures
-            self.task.bundle.model.zero_grad()
-            sizes = self.phases[update.phase].sizes
-            self._shrink_micro_batches(
-                max(int(sizes[x].sum()) for _, x in update.shard if x[1:].size)
-            )
-
-    def _can_repeat(self, update: Update, done: int) -> bool:
-        is_alone, has_parts = self.workers.world_size == 1, any(x[1:].size for _, x in update.shard)
-        return is_alone and has_parts and done == self.state.update and splits_freely(self.settings)
-
     def _advance(self, updates: Iterator[dict[str, float]]) -> None:
         state, began = self.state, time.perf_counter()
         figures = next(updates)
         state.seconds += time.perf_counter() - began
         self._progress.advance(state.update)
         if self._progress.updates_made == 2 and state.update < self.settings.updates:
-            time_left = amount_of_time(self._progress.seconds_left or 0)
+            left = amount_of_time(self._progress.seconds_left or 0)
             memory = amount_of_bytes(peak_memory(self.workers.placement.device))
-            log.info(
-                "at this pace, the time left is %s; peak memory so far is %s", time_left, memory
-            )
+            log.info(f"at this pace, the time left is {left}; peak memory so far is {memory}")
         self._latest = self._note()
         is_last = state.update == self.settings.updates
         if is_last or _divides(self.settings.saving.log_interval, state.update):

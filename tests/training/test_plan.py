@@ -137,9 +137,7 @@ def test_inspect_tells_a_live_run_from_one_that_was_killed_or_has_finished(corpu
     command = [*LMKIT, *options, "--max-update", "1000000", "--log-interval", "50"]
     with subprocess.Popen(command, env=one_thread(), stderr=subprocess.PIPE, text=True) as run:
         try:
-            assert re.search(
-                r"\d (min|s|days) left$", next(x for x in run.stderr if "train |" in x)
-            )
+            assert re.search(r"\d (min|s|days) left", next(x for x in run.stderr if "train |" in x))
             live = r"running, at update [\d,]+ of 1,000,000 \(0%\), about .* left"
             eventually(lambda: re.search(live, cli("inspect checkpoints").out))
         finally:
