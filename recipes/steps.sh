@@ -64,6 +64,7 @@ train() {
 # own, the run validates and keeps a model at MILESTONES evenly spaced updates.
 pretrain() {
     local every=0 count=${MILESTONES:-5}
+    [[ $count =~ ^[0-9]+$ ]] || { problem "MILESTONES takes a number, not $count" && count=0; }
     if [[ " $* " != *" --keep-checkpoints "* && $* =~ --max-update\ ([0-9]+) ]] && ((count)); then
         every=$((BASH_REMATCH[1] / count))
     fi

@@ -42,7 +42,8 @@ def alignment_counts(sources: Ragged, targets: Ragged, shape: tuple[int, int]) -
 
 def _sparse_matrix(indices: np.ndarray, values: np.ndarray, shape: tuple[int, int]) -> Tensor:
     parts = torch.from_numpy(indices), torch.from_numpy(values).float()
-    return torch.sparse_coo_tensor(*parts, shape, check_invariants=True).coalesce()
+    with torch.sparse.check_sparse_tensor_invariants():
+        return torch.sparse_coo_tensor(*parts, shape).coalesce()
 
 
 def _sample(sources: Ragged, targets: Ragged) -> tuple[Ragged, Ragged]:

@@ -16,7 +16,7 @@ from lmkit.reports.report import Report
 from lmkit.training.run_folder import METRICS
 
 _MARKS = "·o+x*#%@"
-_MARGIN = 12
+_MARGIN, _ROWS = 12, 17
 _MAKER = "Drawn by lmkit inspect"
 _MAKER_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
 
@@ -61,9 +61,18 @@ def _read_metrics(path: Path) -> list[dict]:
 
 def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
     marks = [(_MARKS[n % len(_MARKS)], f"curve{n % len(_MARKS)}") for n in range(len(curves))]
+    values = np.concatenate([curve.values for curve in curves])
+    low, high = float(values.min()), float(values.max())
+    low, high = (low, high) if low < high else (low - 1, high + 1)
+    # The lowest and the highest value are in the middle of their rows.
+    half_a_row = (high - low) / (_ROWS - 1) / 2
     plot = uniplot.plot_to_string(
         xs=[curve.updates for curve in curves],
         ys=[curve.values for curve in curves],
+        height=_ROWS,
+        y_min=low - half_a_row,
+        y_max=high + half_a_row,
+        y_labels=False,  # Its own are rounded, as from 5.5 to 6.
         lines=True,
         color=False,
         character_set="ascii",
@@ -71,8 +80,10 @@ def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
         width=min(max(shutil.get_terminal_size().columns, 40), 120) - _MARGIN,
     )
     report.heading(f"{figure} by update")
-    for line in plot.splitlines():
-        report.add(*((character, dict(marks).get(character, "")) for character in line))
+    labels = dict(zip(range(1, _ROWS + 1, 4), np.linspace(high, low, 5), strict=True))
+    for row, line in enumerate(plot.splitlines()):
+        label = f" {labels[row]:.4g}" if row in labels else ""
+        report.add(*((x, dict(marks).get(x, "")) for x in line.rstrip()), label)
     for curve, mark in zip(curves, marks, strict=True):
         last = f"{curve.values[-1]:.4g} at update {int(curve.updates[-1]):,}"
         report.add("  ", mark, f" {curve.name}: {last}")

@@ -135,7 +135,7 @@ def usual_remedy(config: TrainConfig) -> str:
     if config.start.paper_init:
         return "The paper's first weights are slow to leave that level, so leave out --paper-init"
     if "lr" in config.flags:
-        return "Try the default --lr, and then a longer run"
+        return "Try the default --lr if yours is another, and then a longer run"
     return "The likeliest remedy is a longer run: raise --max-epoch or --max-update"
 
 

@@ -46,7 +46,7 @@ class Plan:
             "parameters": f"{self.parameters:,}",
             "updates": f"{self.updates:,}",
             "tokens": f"{self.tokens:,}",
-            "time": f"about {amount_of_time(self.seconds)}",
+            "time left": f"about {amount_of_time(self.seconds)}",
             "peak memory": f"about {amount_of_bytes(self.memory_bytes)}",
             "disk": f"about {amount_of_bytes(self.disk_bytes)}",
         }

@@ -303,7 +303,7 @@ class Run:
         schedule = f"{optimizer.lr_scheduler}, warm-up {optimizer.warmup_updates}"
         log.info(f"lr {optimizer.lr:.3g}, {schedule}; losses are in nats")
         tokens, disk = trainer.workload.tokens_after(0), amount_of_bytes(self._disk_bytes(trainer))
-        log.info(f"it will read about {tokens:,.0f} tokens, and take {disk} of disk")
+        log.info(f"the whole run reads about {tokens:,.0f} tokens, and takes {disk} of disk")
         if self._state.update:
             log.info("resuming from %s at update %d", self.folder.last, self._state.update)
 

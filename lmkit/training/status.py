@@ -21,12 +21,13 @@ class Status:
     updates: int
     seconds_left: float | None
     time: float
+    has_diverged: bool
 
 
 class Progress:
     """Judges the time left by the pace since this process began, validations and saves included."""
 
-    is_finished = False
+    is_finished = has_diverged = False
 
     def __init__(self, workload: Workload, update: int, folder: RunFolder | None) -> None:
         """Only the worker that is given the `folder` keeps the status there."""
@@ -64,7 +65,8 @@ class Progress:
     def note(self) -> None:
         self._noted = time.monotonic()
         if self._folder:
-            status = Status(self._update, self._updates, self.seconds_left, time.time())
+            place = self._update, self._updates, self.seconds_left
+            status = Status(*place, time.time(), self.has_diverged)
             with suppress(OSError):  # The next checkpoint will tell of a full disk.
                 write_json(self._folder.status, asdict(status))
 
@@ -88,4 +90,6 @@ def describe_status(folder: RunFolder) -> str | None:
         left = f", about {amount_of_time(x)} left" if (x := status.seconds_left) is not None else ""
         return f"running, at {place}{left}; last heard from {age} ago"
     saved = folder.read_state().update if folder.last.exists() else 0
+    if status.has_diverged:
+        return f"diverged {age} ago, at {place}; give a lower --lr to go on from update {saved:,}"
     return f"stopped {age} ago, at {place}; the same command continues from update {saved:,}"

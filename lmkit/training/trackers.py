@@ -44,7 +44,7 @@ class Tracker(ABC):
         self.project, self.run, self.name = project, run, run.folder.path.resolve().name
         self.id = run.folder.tracked_id()
         self._lines: SimpleQueue[tuple[int, dict[str, float]] | str] = SimpleQueue()
-        self._has_failed = False
+        self._has_failed = self._has_all = False
         self._thread = threading.Thread(target=self._send_all, daemon=True)
         self._thread.start()
 
@@ -64,8 +64,8 @@ class Tracker(ABC):
         """`outcome` is FINISHED, KILLED or FAILED."""
         self._lines.put(outcome)
         self._thread.join(_SECONDS_TO_FINISH)
-        if self._thread.is_alive():
-            log.warning("%s does not answer, and lacks the latest figures", self.package)
+        if not self._has_all:
+            log.warning("%s lacks some of the figures; all are in metrics.jsonl", self.package)
 
     def _send_all(self) -> None:
         unsent: list[Callable[[], None]] = [self.connect]
@@ -74,7 +74,7 @@ class Tracker(ABC):
             if time.monotonic() >= retry_at and not self._tried(unsent):
                 retry_at = time.monotonic() + _SECONDS_BEFORE_RETRYING
             if isinstance(line := self._lines.get(), str):
-                self._tried([*unsent, partial(self.end, line)])
+                self._has_all = self._tried([*unsent, partial(self.end, line)])
                 return
             unsent.append(partial(self.send, *line))
 

@@ -202,9 +202,11 @@ class Trainer:
         return figures
 
     def _diverged(self, sign: str) -> LmkitError:
+        self._progress.has_diverged, is_narrow = True, self.workers.placement.precision != "fp32"
+        kept = ", and the last good checkpoint stays" * self.folder.last.exists()
         return LmkitError(
             f"training has diverged by update {self.state.update}: {sign}. These weights were not "
-            "saved. Try a lower --lr, a longer warm-up or a higher --precision"
+            f"saved{kept}. Try a lower --lr or a longer warm-up" + ", or fp32" * is_narrow
         )
 
     def _note(self) -> str:
@@ -270,6 +272,8 @@ class Trainer:
             self.saver.wait()
         if saved and any(votes[:2]):
             log.info("saved at update %d; the same command continues from there", self.state.update)
+        elif any(votes[:2]):
+            log.warning("nothing was saved, as training seems to be diverging; try a lower --lr")
         if votes[0]:
             raise Interrupted(received or signal.SIGTERM)
         return bool(votes[1])

@@ -112,6 +112,7 @@ def test_a_loss_that_blows_up_leaves_the_last_good_checkpoint(corpus, cli):
     assert "diverged" in cli.fails(*command, "--max-update 45 --lr 3")
     assert all(line["loss"] for line in logged("checkpoints", "train")), "it stayed finite"
     assert {name: snapshot(f"checkpoints/checkpoint_{name}") for name in good} == good
+    assert "lower --lr to go on from update 20" in cli("inspect checkpoints").out
     assert "at update 20" in cli(*command, "--max-update 45").err
 
 
@@ -145,3 +146,12 @@ def test_inspect_tells_a_live_run_from_one_that_was_killed_or_has_finished(corpu
     assert "checkpoints: stopped" in cli("inspect checkpoints").out
     cli(options, "--max-update 2 --save-dir ended")
     assert not re.search("running|stopped", cli("inspect ended").out)
+
+
+def test_a_curves_axis_has_its_real_values(cli):
+    Path("run").mkdir()
+    lines = ({"split": "train", "update": n, "loss": x} for n, x in enumerate((5.764, 5, 4.377)))
+    write_lines("run/metrics.jsonl", map(json.dumps, lines))
+    rows = [line for line in cli("inspect run").lines if line.startswith("│")]
+    assert re.fullmatch(r"│ ?·.*│ 5\.764", rows[0])
+    assert re.fullmatch(r"│.*· ?│ 4\.377", rows[-1])

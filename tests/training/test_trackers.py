@@ -69,6 +69,7 @@ def test_a_tracker_at_fault_does_not_stop_training(fault, corpus, cli, monkeypat
     monkeypatch.setattr(trackers.MlflowTracker, "send", lambda _, update, x: sent.append(update))
     monkeypatch.setattr(trackers.MlflowTracker, "end", lambda *_: None)
     said = cli("pretrain", corpus, *RUN, "--mlflow-experiment owls").err
-    assert said.count("mlflow does not answer" if fault == "hangs" else "mlflow failed") == 1
+    assert said.count("mlflow failed") == (fault != "hangs")
+    assert ("mlflow lacks some" in said) == (fault != "recovers")
     assert logged("checkpoints", "train")[-1]["update"] == 4
     assert sent == ([1, 2, 3, 4, 4] if fault == "recovers" else [])
