@@ -16,7 +16,7 @@ use_lmkit() {
             --editable "$root${1:+[$1]}" >&2
         # pip would compile on one core, with the packages' own tests and without lmkit. Like pip,
         # this passes over the files that a package keeps for other versions of Python.
-        "$venv/bin/python" -W ignore -m compileall -qq -j 0 -x 'site-packages/.*/tests/' \
+        "$venv/bin/python" -W ignore -m compileall -qq -j 0 -x 'site-packages/(.*/tests|databricks)/' \
             "$venv/lib" "$root/lmkit" "$root/cli" || true
         echo "$wanted" > "$stamp"
     fi

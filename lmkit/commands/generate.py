@@ -151,9 +151,8 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
         rest = bookmark.remaining(inputs, _bookmark_settings(model, search, own, with_nbest))
         done = workers.on_rank_0(lambda: bookmark.done)
         windows = in_windows(islice(rest, done - bookmark.done, None), _Input.size, *limits)
-        # Whoever feeds a pipe in small windows may wait for each one's answers.
-        is_dialogue = files == [STDIN] and (own.buffer_size or limits[0] == 1)
-        most_open = 1 if is_dialogue else _MOST_OPEN_WINDOWS
+        # Whoever types, or sets the size of a window, may be waiting for each one's answers.
+        most_open = 1 if own.buffer_size or limits[0] == 1 else _MOST_OPEN_WINDOWS
         answered = workers.interleave(_answered(windows, done, model, search, workers, most_open))
         for lines in _lines(answered, model, search, own, with_nbest, bookmark, kept):
             output.write(lines)

@@ -41,7 +41,8 @@ def test_default_folders_from_text_to_text(arch, cli, monkeypatch):
     feed(monkeypatch, "The cat\n\n" + "The dog sees the owl. " * 20 + "\n")
     result = cli("generate --beam 5 --no-repeat-ngram 3")
     assert len(result.lines) == 3
-    assert "too long" not in result.err
+    # A source is read whole, but a prompt loses its start.
+    assert ("too long" in result.err) == (arch == "gpt-tiny")
 
 
 def test_generate_from_a_data_folder_equals_generate_from_its_text(cli, pretrained):

@@ -156,9 +156,10 @@ def test_generate_keeps_a_large_batch_full_from_the_first_input_to_the_last(fold
         "def counting(batch, steps):\n"
         "    print(sum(len(each.requests) for each in batch._groups.values()))\n"
         "    right(batch, steps)\n"
-        "x.advance = counting"
+        "x.advance = counting\n"
+        "import lmkit.io.writers.options as y; y._WINDOW = 32"
     )
-    command = "generate --model bart --input many.txt --output many.out --buffer-size 32"
+    command = "generate --model bart --input many.txt --output many.out"
     command += " --batch-size 64 --beam 1 --max-len-a 1 --max-len 1 --min-len 1"
     (result,) = on_the_device({"many": command}, folder, sabotage).values()
     sizes = list(map(int, result["output"].split()))

@@ -14,7 +14,7 @@ STEPS = "--tokens-per-sample 32 --batch-size 4 --max-update 12 --lr 3e-3 --log-i
 
 @pytest.mark.parametrize("family", ["gpt", "bert", "bart", "albert", "deberta", "modernbert"])
 def test_each_family_learns_with_them_and_says_why_it_cannot_export(family, corpus, cli):
-    cli("pretrain", corpus, f"--arch {family}-tiny", SMALL, PARTS, STEPS)
+    cli("pretrain", corpus, f"--arch {family}-tiny --paper-init", SMALL, PARTS, STEPS)
     first, *_, last = logged("checkpoints", "train")
     assert last["loss"] < first["loss"]
     weights = weights_of("checkpoints")
@@ -74,6 +74,7 @@ def test_fast_is_its_options_and_gives_way_to_the_users(corpus, cli):
         *command,
         spelled,
         "--optimizer quick-muon --embedding-lr-scale 4 --warmup-ratio 0.05 --save-dir b",
+        "--paper-init",
     )
     assert_same_weights("checkpoints", "b")
     assert "--fast was True" in cli.fails(*command)

@@ -18,6 +18,7 @@ DETECT = "pretrain --task rtd --arch deberta-tiny --tokens-per-sample 32 --batch
 
 def test_detection_learns_resumes_and_exports(corpus, cli):
     command = DETECT, corpus, SMALL, "--max-update 60 --lr 3e-3 --save-interval 0 --log-interval 10"
+    command += ("--paper-init",)  # So that the loss has not fallen before the first update.
     cli(*command, "--save-dir whole")
     first, *_, last = logged("whole", "train")
     assert last["mlm_loss"] < first["mlm_loss"] - 0.3
