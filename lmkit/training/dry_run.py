@@ -31,7 +31,6 @@ def time_and_memory(trainer: Trainer) -> tuple[float, int]:
     for phase, count in enumerate(workload.updates_after(done)):
         if count:
             seconds += count * trial.seconds_an_update(phase)
-    trial.step.optimizer.step(0.0)
     if trainer.validation:
         interval = trainer.settings.saving.validate_interval_updates
         count = workload.saves_after(done, interval) + trainer.starts_tuned
@@ -72,16 +71,17 @@ class _Trial:
         def seconds_a_token(indices: np.ndarray) -> float:
             return self._mean(self._timed(self._backward, examples, indices) / tokens(indices))
 
-        # The first round compiles kernels and makes the optimiser's state.
-        for _ in range(2):
-            with _saved_for_backward() as saved_by_one:
-                rate = seconds_a_token(one := shard[0][:1])
-            stepping = self._timed(self.step.rehearse_step)
-        if len(shard) > 1:
-            self._backward(examples, one)  # Later micro-batches meet these gradients in memory.
+        one = shard[0][:1]
+        if not self._affordable:  # The first update compiles kernels and makes Adam's state.
+            self._backward(examples, one)
+            self.step.rehearse_step()
+        with _saved_for_backward() as saved_by_one:
+            rate = seconds_a_token(one)
 
         rates, spent, more = list[float](), 0.0, 0.0
         for indices in cycle(shard):
+            if len(shard) == 1:  # Otherwise a micro-batch meets earlier gradients in memory.
+                self.step.rehearse_step()
             # A large model on a CPU has time for only a part of a micro-batch.
             fitting = examples.sizes[indices].cumsum().searchsorted(_SECONDS_A_PHASE / rate)
             part = indices[: max(fitting, 1)]
@@ -93,15 +93,13 @@ class _Trial:
                 a_token = grown / (tokens(part) - tokens(one) * (len(part) > 1))
                 more = a_token * (tokens(indices) - tokens(part))
             self._affordable = tokens(part)
-            if len(shard) == 1:
-                stepping = self._timed(self.step.rehearse_step)
             spent += rate * self._mean(tokens(part))
             is_enough = len(rates) >= _ENOUGH_PASSES and spent > _ENOUGH_SECONDS
             if is_enough or spent > _SECONDS_A_PHASE / 2:
                 break
         self.memory = max(self.memory, peak_memory(workers.placement.device) + int(more))
         own = self.trainer.workload.tokens_an_update[phase] / workers.world_size
-        return median(rates[1:] or rates) * own + stepping
+        return median(rates[1:] or rates) * own + self._timed(self.step.rehearse_step)
 
     def seconds_a_validation(self, validation: Validation) -> float:
         """Scores are reckoned at one more pass, which is too little for generated texts."""
