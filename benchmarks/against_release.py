@@ -62,6 +62,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as tree:
         archive = subprocess.check_output(["git", "archive", options.commit], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
+        if Path(tree, "setup.py").exists():  # Without its kernels it would be far slower.
+            build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+            subprocess.run(build, cwd=tree, check=True)
         for name in options.checks:
             with tempfile.TemporaryDirectory() as folder:
                 checks[name](command_in(Path(tree)), command_in(ROOT), Path(folder), options)
