@@ -120,7 +120,7 @@ def test_sentence_head_agrees(kind, tmp_path):
         ("facebook/bart-base", "AutoModelForSeq2SeqLM"),
         ("openai-community/openai-gpt", "AutoModelForCausalLM"),
         ("albert/albert-base-v2", "AutoModelForMaskedLM"),
-        ("answerdotai/ModernBERT-base", "AutoModelForMaskedLM"),
+        pytest.param("answerdotai/ModernBERT-base", "AutoModelForMaskedLM", marks=pytest.mark.slow),
         pytest.param("FacebookAI/xlm-roberta-base", "AutoModelForMaskedLM", marks=pytest.mark.slow),
         ("google/flan-t5-small", "AutoModelForSeq2SeqLM"),
     ],

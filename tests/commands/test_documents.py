@@ -41,6 +41,7 @@ def ending_with(word, seed, count):
 
 
 @pytest.mark.hub
+@pytest.mark.slow  # Its short form, with tiny models, is in tasks/test_overfitting.py.
 def test_a_classifier_learns_a_label_that_shows_only_at_the_end(hub, cli):
     for name, count in (("train", 240), ("valid", 40)):
         rows = [
