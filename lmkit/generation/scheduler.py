@@ -52,7 +52,7 @@ class Scheduler(Queue):
 
     @property
     def is_idle(self) -> bool:
-        return not (self.length or self._running)
+        return not (self._arrived or self._appended or self._waiting or self._running)
 
     @property
     def length(self) -> int:

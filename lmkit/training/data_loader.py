@@ -43,7 +43,7 @@ class DataLoader:
         self, phases: list[Examples], ends: tuple[float, ...], settings: Settings, workers: Workers
     ) -> None:
         self._phases, self._settings, self._workers = phases, settings, workers
-        self._ends = [round(fraction * settings.updates) for fraction in ends]
+        self._ends = settings.updates_at(ends)
 
     def _plan(self, state: State) -> Iterator[Update]:
         phase, epoch, position = state.phase, state.epoch, state.position

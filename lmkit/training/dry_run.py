@@ -14,7 +14,6 @@ from lmkit.data.examples import Examples
 from lmkit.runtime.devices import peak_memory
 from lmkit.runtime.signals import StopRequest
 from lmkit.training.data_loader import Update
-from lmkit.training.train_step import TrainStep
 from lmkit.training.trainer import Trainer
 from lmkit.training.validation import Validation
 
@@ -26,7 +25,7 @@ _BYTES_WRITTEN_A_SECOND = 5e8
 def time_and_memory(trainer: Trainer) -> tuple[float, int]:
     """It spoils the trainer's model and optimiser, which must not be saved afterwards."""
     trainer.set_up_step()
-    trial, done, workload = _Trial(trainer, trainer.step), trainer.state.update, trainer.workload
+    trial, done, workload = _Trial(trainer), trainer.state.update, trainer.workload
     seconds = trainer.disk.last / _BYTES_WRITTEN_A_SECOND
     for phase, count in enumerate(workload.updates_after(done)):
         if count:
@@ -56,7 +55,6 @@ def _saved_for_backward() -> Iterator[dict[int, int]]:
 @dataclass
 class _Trial:
     trainer: Trainer
-    step: TrainStep
     memory: int = 0
     _affordable: int = 0
     """The tokens of a pass that there was time for."""
@@ -74,14 +72,14 @@ class _Trial:
         one = shard[0][:1]
         if not self._affordable:  # The first update compiles kernels and makes Adam's state.
             self._backward(examples, one)
-            self.step.rehearse_step()
+            self.trainer.step.rehearse_step()
         with _saved_for_backward() as saved_by_one:
             rate = seconds_a_token(one)
 
         rates, spent, more = list[float](), 0.0, 0.0
         for indices in cycle(shard):
             if len(shard) == 1:  # Otherwise a micro-batch meets earlier gradients in memory.
-                self.step.rehearse_step()
+                self.trainer.step.rehearse_step()
             # A large model on a CPU has time for only a part of a micro-batch.
             fitting = examples.sizes[indices].cumsum().searchsorted(_SECONDS_A_PHASE / rate)
             part = indices[: max(fitting, 1)]
@@ -99,7 +97,7 @@ class _Trial:
                 break
         self.memory = max(self.memory, peak_memory(workers.placement.device) + int(more))
         own = self.trainer.workload.tokens_an_update[phase] / workers.world_size
-        return median(rates[1:] or rates) * own + self._timed(self.step.rehearse_step)
+        return median(rates[1:] or rates) * own + self._timed(self.trainer.step.rehearse_step)
 
     def seconds_a_validation(self, validation: Validation) -> float:
         """Scores are reckoned at one more pass, which is too little for generated texts."""
@@ -108,7 +106,7 @@ class _Trial:
         def measure(examples: Examples) -> dict[str, float]:
             sizes, began = examples.sizes[:], time.perf_counter()
             count = max(int(sizes.cumsum().searchsorted(most)), 1)
-            losses = self.step.losses(examples.select(np.arange(count)), StopRequest())
+            losses = self.trainer.step.losses(examples.select(np.arange(count)), StopRequest())
             seconds.append((time.perf_counter() - began) * sizes.sum() / sizes[:count].sum())
             return losses
 
@@ -117,7 +115,9 @@ class _Trial:
 
     def _backward(self, examples: Examples, indices: np.ndarray) -> None:
         batch = examples.batch(self.trainer.settings.seed, 1, indices)
-        self.step.accumulate_gradients(Update(0, 1, 0, [(0, indices)], [batch]), 0, dropout=True)
+        self.trainer.step.accumulate_gradients(
+            Update(0, 1, 0, [(0, indices)], [batch]), 0, dropout=True
+        )
 
     def _timed(self, work: Callable[..., None], *arguments: object) -> float:
         began = time.perf_counter()

@@ -44,20 +44,19 @@ class MicroBatches:
     def _too_many(self, phase: int) -> int:
         """The tokens of a micro-batch that does not fit and could be smaller, or else 0."""
         examples, (indices, *_) = self.phases[phase], self.loader().first_micro_batches(phase)
-        is_least = len(indices) < 2 or self.step.settings.batch.micro_batch_tokens == 1
+        is_least = len(indices) < 2 or not self._can_halve()
         if is_least or self.step.fits(examples.batch(self.step.settings.seed, 1, indices)):
             return 0
         return int(examples.sizes[indices].sum())
 
     def updates(self, state: State, make: Callable[[Update], T]) -> Generator[T, None, None]:
         """`make`s an update for each item. A lone worker that lacks memory makes it again."""
-        may_repeat = self.workers.world_size == 1 and splits_freely(self.step.settings)
         while True:
+            may_repeat = self.workers.world_size == 1 and self._can_halve()
             with closing(self.loader().updates(state)) as updates:
                 while True:
                     update, done = next(updates), state.update
                     divisible = [indices for _, indices in update.shard if len(indices) > 1]
-                    may_repeat &= self.step.settings.batch.micro_batch_tokens != 1
                     try:
                         result = make(update)
                     except (RuntimeError, MemoryError) as error:
@@ -68,6 +67,10 @@ class MicroBatches:
                     yield result
             self.step.optimizer.step(0.0, skip=True)  # It only clears the gradients.
             self._halve(max(int(self.phases[update.phase].sizes[x].sum()) for x in divisible))
+
+    def _can_halve(self) -> bool:
+        settings = self.step.settings
+        return splits_freely(settings) and settings.batch.micro_batch_tokens != 1
 
     def _halve(self, too_many_tokens: int) -> None:
         settings = self.step.settings

@@ -192,6 +192,10 @@ class Settings:
     saving: SavingOptions
     scale: ScaleOptions
 
+    def updates_at(self, fractions: tuple[float, ...]) -> list[int]:
+        """The updates at which these shares of the run have been made, as where its phases end."""
+        return [round(fraction * self.updates) for fraction in fractions]
+
     def adjustable(self) -> dict[str, Any]:
         """The options that shape the result, and may still change when a run resumes."""
         options = asdict(self.duration) | asdict(self.batches) | asdict(self.optimizer)

@@ -91,7 +91,7 @@ class Workload:
 
     def __init__(self, phases: list[Examples], ends: tuple[float, ...], settings: Settings) -> None:
         self._settings, sizes = settings, phases[0].sizes
-        self._spans = list(pairwise([0, *(round(end * settings.updates) for end in ends)]))
+        self._spans = list(pairwise([0, *settings.updates_at(ends)]))
         self.tokens_an_update = [settings.batch.typical_tokens(each.sizes) for each in phases]
         an_epoch = len(sizes) * float(sizes.mean()) / self.tokens_an_update[0]
         self._updates_an_epoch = math.ceil(round(an_epoch, 6))

@@ -31,11 +31,7 @@ class Progress:
 
     def __init__(self, workload: Workload, update: int, folder: RunFolder | None) -> None:
         """Only the worker that is given the `folder` keeps the status there."""
-        self._workload, self._updates, self._folder = (
-            workload,
-            sum(workload.updates_after(0)),
-            folder,
-        )
+        self._workload, self._folder = workload, folder
         self._first, self._start, self._noted = update, (update, time.monotonic()), 0.0
         self._update, self._first_pace = update, 0.0
         self.note()
@@ -65,7 +61,7 @@ class Progress:
     def note(self) -> None:
         self._noted = time.monotonic()
         if self._folder:
-            place = self._update, self._updates, self.seconds_left
+            place = self._update, sum(self._workload.updates_after(0)), self.seconds_left
             status = Status(*place, time.time(), self.has_diverged)
             with suppress(OSError):  # The next checkpoint will tell of a full disk.
                 write_json(self._folder.status, asdict(status))
