@@ -26,7 +26,7 @@ prepare() {
     sources=$(sources_in "$@")
     if [[ ! -d $1 ]]; then
         step lmkit preprocess --destdir "$@"
-        is_planning || echo "$sources" > "$1.sources"
+        if is_planning; then step '>' "$1.sources" "$sources"; else echo "$sources" > "$1.sources"; fi
     elif [[ -e $1.sources && $(< "$1.sources") != "$sources" ]]; then
         problem "$1 was made from other data; choose another OUT"
     fi

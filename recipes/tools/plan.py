@@ -29,7 +29,10 @@ def address(dataset: str, split: str) -> None:
 
 
 def _commands() -> list[list[str]]:
-    """Standard input has a command in each line, with tabs between words. ! marks a problem."""
+    """Standard input has a command in each line, with tabs between words.
+
+    ! marks a problem, and > the record of what a data folder was made from.
+    """
     lines = dict.fromkeys(filter(None, sys.stdin.read().splitlines()))
     return [line.removesuffix("\t").split("\t") for line in lines]
 
@@ -39,7 +42,11 @@ def estimate(out: str) -> None:
     plans, measured, waiting = [], dict[str, dict](), 0
     for words in _commands():
         is_training, missing = "--save-dir" in words, _missing_input(words, out)
-        if words[:2] == ["lmkit", "preprocess"] and not missing:
+        if words[0] == ">":
+            record, *sources = words[1:]
+            if Path(record.removesuffix(".sources")).is_dir():
+                Path(record).write_text("\n".join(" ".join(sources).split()) + "\n", "utf-8")
+        elif words[:2] == ["lmkit", "preprocess"] and not missing:
             _output_of(words)
         elif is_training and missing:
             print(f"{shlex.join(words)}\n    cannot be planned until {missing} is there")
@@ -85,7 +92,7 @@ def _costs(plans: list[dict]) -> str:
 
 
 def show(out: str, with_commands: str = "") -> None:
-    commands = _commands()
+    commands = [words for words in _commands() if words[0] != ">"]
     if not commands:
         raise LmkitError("nothing is chosen; see --help for the names that TASKS and the like take")
     if problems := [words[1] for words in commands if words[0] == "!"]:

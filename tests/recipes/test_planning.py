@@ -1,6 +1,7 @@
 """A recipe says what it will take, and its pre-training can be watched and gone back on."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,11 @@ def test_a_plan_measures_each_training_whose_inputs_are_there(recipe, samples):
     assert "cannot be planned until out/full is there" in said
     assert re.search(r"planned: 3, and \d not yet; in all about .* of memory and .* of disk", said)
     assert not list(Path("out").glob("*/checkpoint_*"))
+    # The data that a plan has made is used again, but never in the place of other data.
+    recipe("bert/ablations", "--dry-run", samples, "out", TASKS="MRPC")
+    Path(shutil.copytree(samples, "other"), "corpus/more.txt").write_text("The owl.\n")
+    refusal = recipe("bert/ablations", "--dry-run", "other", "out", TASKS="MRPC", fails=True)
+    assert "made from other data" in refusal
 
 
 def test_pre_training_holds_documents_out_and_keeps_milestones(recipe, samples):
