@@ -11,9 +11,10 @@ from setuptools.command.build_ext import build_ext
 NATIVE = Path("lmkit/kernels/cpu/csrc")
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+VNNI = [*AVX512, "-mavx512vnni"]
 BUILDS = {"portable": []}
 if platform.machine() == "x86_64":
-    BUILDS |= {"avx2": AVX2, "avx512": AVX512, "vnni": [*AVX512, "-mavx512vnni"]}
+    BUILDS |= {"avx2": AVX2, "avx512": AVX512, "vnni": VNNI, "bf16": [*VNNI, "-mavx512bf16"]}
 # The threads are torch's own: its OpenMP library is loaded first, and so answers for both.
 IS_MAC = sys.platform == "darwin"
 FLAGS = ["-std=c++17", "-O2", "-g0", "-ffp-contract=off", "-fno-strict-aliasing"]

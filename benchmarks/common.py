@@ -1,10 +1,12 @@
 """Timing of whole processes, interleaved. Use an idle machine."""
 
 import os
+import random
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 LMKIT = ("-m", "lmkit_cli")
@@ -47,3 +49,10 @@ def race(systems: dict[str, tuple], rounds: int) -> dict[str, Timing]:
         )
         for name, each in runs.items()
     }
+
+
+def mixed_texts(articles: Path, count: int, words: tuple[int, int] = (4, 128)) -> list[str]:
+    """Runs of words whose lengths are evenly spread on a logarithmic scale."""
+    text, rng, (least, most) = articles.read_text("utf-8").split(), random.Random(0), words
+    starts = (rng.randrange(len(text)) for _ in range(count))
+    return [" ".join(text[n : n + int(least * (most / least) ** rng.random())]) for n in starts]

@@ -10,7 +10,6 @@ is over random vectors, and its memory is what the process holds beside mapped f
 
 import argparse
 import json
-import random
 import re
 import subprocess
 import sys
@@ -19,7 +18,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import CUT, LMKIT, race, timed
+from common import CUT, LMKIT, mixed_texts, race, timed
 
 MODEL, BATCH_SIZES = "sentence-transformers/all-MiniLM-L6-v2", (8, 16, 32, 64)
 
@@ -39,9 +38,7 @@ def peer(model: str, path: str, output: str, *sizes: str) -> None:
 
 
 def embed(options: argparse.Namespace, folder: Path) -> None:
-    words, rng = options.articles.read_text("utf-8").split(), random.Random(0)
-    starts = (rng.randrange(len(words)) for _ in range(options.count))
-    texts = [" ".join(words[n : n + int(4 * 32 ** rng.random())]) for n in starts]
+    texts = mixed_texts(options.articles, options.count)
     # Neighbours in length, so that the trial's batches have as little padding as the real ones.
     middle = sorted(texts, key=len)[3 * len(texts) // 4 :][:256]
     every, trial, ours, theirs = (folder / x for x in ("a.jsonl", "t.jsonl", "a.npy", "b.npy"))

@@ -10,6 +10,7 @@ from lmkit_cli.main import main
 import lmkit
 from lmkit.checkpoints.hf.files import HfFiles
 from lmkit.kernels.cpu import native
+from lmkit.runtime import processor
 from tests.support import ROOT, corpus_text, sentences, write_lines
 
 torch.set_num_threads(1)
@@ -161,15 +162,22 @@ def kernels(monkeypatch):
     """Call it with a build of the native kernels, with `torch`, or with `native` for the best."""
 
     def choose(name):
-        if name != "torch" and not native.usable_builds():
+        if name != "torch" and not processor.usable_builds():
             unavailable("needs the native kernels, which need a compiler")
-        if name not in ("torch", "native", *native.usable_builds()):
+        if name not in ("torch", "native", *processor.usable_builds()):
             pytest.skip(f"this processor cannot run the {name} kernels")
         monkeypatch.setenv(
-            "LMKIT_KERNELS", native.usable_builds()[-1] if name == "native" else name
+            "LMKIT_KERNELS", processor.usable_builds()[-1] if name == "native" else name
         )
-        native.chosen_build.cache_clear()
+        processor.chosen_build.cache_clear()
         return native.library()
 
     yield choose
-    native.chosen_build.cache_clear()
+    processor.chosen_build.cache_clear()
+
+
+@pytest.fixture
+def native_bf16(monkeypatch):
+    """Any build of the native kernels takes bf16. Those without the instruction emulate it."""
+    monkeypatch.setattr(processor, "is_amd", lambda: True)
+    monkeypatch.setattr(processor, "has_native_bf16", lambda: bool(native.library()))

@@ -17,7 +17,8 @@ from lmkit.generation.decoder import Decoder
 from lmkit.generation.requests import Hypothesis, Request
 from lmkit.generation.running_batch import RunningBatch
 from lmkit.generation.scheduler import Capacity, Scheduler
-from lmkit.kernels.cpu.matmul import FREE_ROWS, NativeLinear
+from lmkit.kernels.cpu.layers import NativeLinear
+from lmkit.kernels.cpu.matmul import FREE_ROWS
 from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.runtime.devices import Placement
@@ -119,7 +120,8 @@ def _scheduler(
     limits: EngineOptions,
 ) -> Scheduler:
     traits, is_limited = placement.traits, limits.batch_size or limits.max_tokens
-    dtype = torch.float16 if placement.precision == "int8" else placement.dtype
+    is_narrow = placement.precision == "int8" or placement.is_native_bf16
+    dtype = torch.float16 if is_narrow else placement.dtype
     decoders = [Decoder(*x, placement.device, dtype) for x in zip(models, logits, strict=True)]
     size = sum(decoder.cache.bytes_per_entry for decoder in decoders)
     entries = traits.cache_share * placement.memory() / size

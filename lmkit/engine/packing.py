@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from lmkit.errors import LmkitError
-from lmkit.kernels.cpu.matmul import NativeEmbedding, NativeLinear
-from lmkit.kernels.cpu.packed_linear import absorbs, has_int8, pack_linear_layers, packed_linear
+from lmkit.kernels.cpu.layers import NativeEmbedding, NativeLinear
+from lmkit.kernels.cpu.packed_linear import has_int8, pack_linear_layers, packed_linear
 from lmkit.kernels.logits import for_matmul, fp32_matmul
 from lmkit.models.model import Model
-from lmkit.nn.block import FeedForward
+from lmkit.nn.fusing import fuse_blocks
 from lmkit.runtime.devices import Placement
 from lmkit.runtime.lazy_weights import read_weights, values_of
 
@@ -23,17 +23,18 @@ def pack_weights(
     Only the model, the device and the precision choose the kernels, so all callers get the same
     numbers. The model can no longer be trained or saved.
     """
-    if (int8 := placement.precision == "int8") and not has_int8():
+    if (precision := placement.precision) == "int8" and not has_int8():
         raise LmkitError("this build of torch has no kernel for --precision int8; use fp32")
     model.eval().requires_grad_(False)
     if not (placement.is_host and placement.dtype == torch.float32):
         _move(model, placement)
     # The largest weight comes first, while there is little else in memory beside its copy.
-    matmul = _packed_embedding(model, int8) if generates else None
+    matmul = _packed_embedding(model, precision) if generates else None
     read_weights(model.embedding, Tensor.contiguous)  # It is too large to copy.
     if placement.dtype == torch.float32:
-        _pack_layers(model, int8, few_rows=generates)
+        pack_linear_layers(model, precision, few_rows=generates)
     read_weights(model)
+    fuse_blocks(model)
     return logits_of(model, placement, matmul) if generates else None
 
 
@@ -46,23 +47,11 @@ def _move(model: Model, placement: Placement) -> None:
     model.to(placement.device)
 
 
-def _pack_layers(model: Model, int8: bool, few_rows: bool) -> None:
-    pack_linear_layers(model, int8, few_rows)
-    for part in list(model.modules()):
-        if (
-            isinstance(part, FeedForward)
-            and not part.gated
-            and absorbs(part.input, part.activation)
-        ):
-            part.activation = nn.Identity()
-
-
-def _packed_embedding(model: Model, int8: bool) -> nn.Module | None:
+def _packed_embedding(model: Model, precision: str) -> nn.Module | None:
     # A pre-norm model's last state has numbers hundreds of times the rest, which round to nothing.
-    head, int8 = model.vocabulary_head, int8 and not model.config.pre_norm
-    matmul = packed_linear(
-        values_of(model.output_embedding), values_of(head.bias), int8, few_rows=True
-    )
+    head, int8 = model.vocabulary_head, precision == "int8" and not model.config.pre_norm
+    weights = values_of(model.output_embedding), values_of(head.bias)
+    matmul = packed_linear(*weights, "int8" if int8 else "fp32", few_rows=True)
     if isinstance(matmul, NativeLinear) and not int8:
         name = "heads.vocabulary.table" if head.table else "embedding"
         model.set_submodule(name, NativeEmbedding(matmul))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from lmkit.kernels.activations import activate
@@ -17,6 +18,8 @@ class Residual(nn.Module):
     """Adds a branch to the states, with the norm before the branch or after the sum."""
 
     branch: Callable[..., Tensor]
+    headroom = 1
+    """In fp16, the output layer's inputs are divided by this, and its results multiplied."""
 
     def __init__(self, layers: Layers, branch_width: int) -> None:
         super().__init__()
@@ -25,11 +28,12 @@ class Residual(nn.Module):
         self.norm = layers.norm(layers.config.width)
         self.before, self.after = (_normed, _as_is) if layers.config.pre_norm else (_as_is, _normed)
 
-    def output_of(self, branch: Tensor) -> Tensor:
-        return self.output(branch)
-
     def merge(self, x: Tensor, branch: Tensor) -> Tensor:
-        return self.after(self.norm, self.dropout(self.output_of(branch), x))
+        if self.headroom > 1 and branch.dtype == torch.float16:
+            output = self.output(branch / self.headroom).float() * self.headroom
+        else:
+            output = self.output(branch)
+        return self.after(self.norm, self.dropout(output, x))
 
     def forward(self, x: Tensor, *context: Any) -> Tensor:
         return self.merge(x, self.branch(self.before(self.norm, x), *context))

@@ -18,6 +18,7 @@ from torch import Tensor
 from lmkit.errors import LmkitError
 from lmkit.options import option
 from lmkit.progress import log
+from lmkit.runtime import processor
 from lmkit.runtime.memory import huge_pages, keep_freed_memory, peak_resident_bytes
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -131,8 +132,12 @@ class Placement:
 
     @property
     def dtype(self) -> torch.dtype:
-        """With int8, only the matmuls inside linear layers are in integers."""
-        return _DTYPES.get(self.precision, torch.float32)
+        """What torch computes in. A precision of lmkit's own kernels stays inside linear layers."""
+        return torch.float32 if self.is_native_bf16 else _DTYPES.get(self.precision, torch.float32)
+
+    @property
+    def is_native_bf16(self) -> bool:
+        return self.precision == "bf16" and self.is_host and processor.has_native_bf16()
 
     @property
     def is_host(self) -> bool:
@@ -210,7 +215,8 @@ def place(options: DeviceOptions) -> Placement:
     precision: str = options.precision or ("bf16" if has_bf16 else "fp32")
     if precision == "int8" and device.type != "cpu":
         raise LmkitError(f"--precision int8 is for --device cpu; on {device}, use bf16 or fp16")
-    return Placement(device, precision)
+    is_host = device.type == "cpu"
+    return Placement(device, processor.cpu_precision(precision) if is_host else precision)
 
 
 def _device(name: str | None) -> torch.device:

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
 from lmkit.kernels.cuda.flash_attention import compiles_flash
+from lmkit.kernels.linear import use_native_bf16
 from lmkit.models.model import Model
 from lmkit.nn.block import Block
 from lmkit.runtime.distributed import Workers
@@ -46,6 +47,8 @@ class Parallel:
     ) -> None:
         self.sharded = options.sharding == "fsdp" and workers.world_size > 1
         blocks = [module for module in objective.modules() if isinstance(module, Block)]
+        if workers.placement.is_native_bf16:
+            use_native_bf16(objective)
         if options.compile:
             with workers.placement.autocast():
                 with_flash = sample.tokens.ranks is None and compiles_flash(

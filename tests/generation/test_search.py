@@ -11,11 +11,11 @@ import transformers
 import lmkit
 from lmkit.engine.engine import EngineOptions
 from lmkit.generation.logits_processors import NO_TOKEN, apply_repetition_penalty
-from lmkit.kernels.cpu import native
 from lmkit.nn.stack import Stack
 from lmkit.options import given
 from lmkit.pipeline.loaded_model import LOADING_GROUPS
 from lmkit.progress import log
+from lmkit.runtime import processor
 from tests.peers import VOCABULARY, random_peer, set_generation
 from tests.support import set_cpu_traits, write_lines
 
@@ -87,7 +87,7 @@ def test_tokens_and_scores_are_those_of_transformers(peer, kernels, count):
         set_generation(folder, settings)
         inputs = [ids[:9] for ids in INPUTS] if settings["no_repeat_ngram_size"] == 1 else INPUTS
         expected = [their_search(model, ids, settings) for ids in inputs]
-        for build in ["torch", *native.usable_builds()[-1:]]:
+        for build in ["torch", *processor.usable_builds()[-1:]]:
             kernels(build)
             for (ours,), (tokens, score) in zip(our_search(folder, inputs), expected, strict=True):
                 assert ours.tokens == tokens, (build, settings)

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 
 from lmkit.kernels import linear
 from lmkit.kernels import vocabulary_loss as chunked
-from lmkit.kernels.cpu import native, packed_linear
+from lmkit.kernels.cpu import packed_linear
 from lmkit.kernels.dropout import dropout
+from lmkit.runtime import processor
 from tests.support import assert_agree, leaves, set_cpu_traits
 
 
@@ -35,7 +36,7 @@ def test_without_native_kernels_layers_stay_as_they_are(kernels):
     assert torch.equal(model(x), F.linear(x, model[0].weight, model[0].bias))
 
 
-@pytest.mark.parametrize("build", ["torch", *native.BUILDS])
+@pytest.mark.parametrize("build", ["torch", *processor.BUILDS])
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_vocabulary_loss(smoothing, weighted, build, kernels, monkeypatch):
@@ -51,7 +52,7 @@ def test_vocabulary_loss(smoothing, weighted, build, kernels, monkeypatch):
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
-@pytest.mark.parametrize("build", ["torch", *native.BUILDS])
+@pytest.mark.parametrize("build", ["torch", *processor.BUILDS])
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate, build, kernels):
     kernels(build)
     torch.manual_seed(0)

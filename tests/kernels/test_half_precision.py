@@ -45,7 +45,8 @@ def test_a_padded_vocabulary_gives_the_same_loss_and_gradients(smoothing, monkey
 
 
 @pytest.mark.hub
-def test_flan_t5_does_not_overflow_in_fp16(hub):
+def test_flan_t5_does_not_overflow_in_fp16(hub, kernels):
+    kernels("torch")
     question, name = "Translate to German: The house is small.", hub("google/flan-t5-small")
     narrow, wide = (lmkit.load(name, precision=x).generate(question) for x in ("fp16", "fp32"))
     assert narrow == wide

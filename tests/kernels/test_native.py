@@ -11,17 +11,19 @@ import torch.nn.functional as F
 
 import lmkit
 from lmkit.kernels import cached_attention, candidates
-from lmkit.kernels.cpu import matmul as native_linear
+from lmkit.kernels.activations import activate
 from lmkit.kernels.cpu import native
 from lmkit.kernels.cpu.attention import native_attention
-from lmkit.kernels.cpu.matmul import NativeLinear
-from lmkit.nn.layers import ACTIVATIONS
+from lmkit.kernels.cpu.layers import FusedLayers, NativeEmbedding, NativeLinear
+from lmkit.nn.layers import ACTIVATIONS, LayerNorm, RmsNorm
+from lmkit.runtime import processor
 
 SIZES = [1, 2, 3, 7, 15, 16, 17, 63, 65, 130, 255, 257, 515, 1100]
+PRECISIONS = ["fp32", "bf16", "int8"]
 ROWS = [0, 1, 2, 5, 6, 7, 13, 73, 181, 400]
 
 
-@pytest.fixture(params=native.BUILDS)
+@pytest.fixture(params=processor.BUILDS)
 def build(request, kernels):
     torch.manual_seed(0)
     return kernels(request.param)
@@ -42,61 +44,95 @@ def draws(count, *choices):
 
 
 def test_products(build):
-    for rows, inputs, outputs, is_half, is_turned, activation in draws(
-        80, ROWS, SIZES, SIZES, [0, 1], [0, 1], [None, *ACTIVATIONS]
+    for rows, inputs, outputs, format, is_turned in draws(
+        90, ROWS, SIZES, SIZES, ["fp32", "fp16", "bf16"], [0, 1]
     ):
         weight = torch.randn(inputs, outputs).T if is_turned else torch.randn(outputs, inputs)
-        weight = weight.half().float() if is_half else weight
+        weight = weight.half().float() if format == "fp16" else weight
         x, bias = torch.randn(rows, inputs + 3)[:, 3:], torch.randn(outputs) if rows % 2 else None
-        layer = NativeLinear(weight, bias, False, build)
-        assert layer.format == (native_linear.FP16 if is_half else native_linear.FP32)
-        expected = x.double() @ weight.double().T + (0 if bias is None else bias)
-        if activation:
-            layer.activation, expected = activation, ACTIVATIONS[activation]()(expected)
+        layer = NativeLinear(weight, bias, "bf16" if format == "bf16" else "fp32")
+        assert layer.packed.format == format
+        a, w = ((each.bfloat16() if format == "bf16" else each).double() for each in (x, weight))
+        expected = a @ w.T + (0 if bias is None else bias)
         torch.testing.assert_close(layer(x), expected.float(), rtol=1e-5, atol=3e-6 * inputs**0.5)
         assert torch.equal(layer(x)[-1:], layer(x[-1:]))
 
 
+@torch.no_grad()
+def test_fused_layers_do_what_their_parts_do_whatever_the_batch(build):
+    norms = [LayerNorm, RmsNorm, lambda width, eps: LayerNorm(width, eps, bias=False)]
+    for rows, width, inner, precision, name, gated, make_norm, pre_norm in draws(
+        40,
+        ROWS,
+        SIZES[3:-1],
+        SIZES,
+        ["fp32", "bf16", "int8"],
+        [*ACTIVATIONS],
+        [0, 1],
+        norms,
+        [0, 1],
+    ):
+        first, second = (
+            NativeLinear(
+                torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs), precision
+            )
+            for inputs, outputs in [(width, inner << gated), (inner, width)]
+        )
+        norm, x = make_norm(width, 0.01), torch.randn(rows, width) + 3
+        for weight in norm.parameters():
+            weight.normal_()
+        sides = (norm, None) if pre_norm else (None, norm)
+        fused = FusedLayers(second, first, name, gated, *sides)
+        hidden = first(norm(x) if pre_norm else x)
+        hidden = ACTIVATIONS[name]()(hidden[:, :inner]) * (hidden[:, inner:] if gated else 1)
+        expected = x + second(hidden) if pre_norm else norm(x + second(hidden))
+        # In a narrow precision, the last bit of an input can decide which way it is rounded.
+        errors = (fused(x, x) - expected).abs()
+        assert (errors < (1e-4 if precision == "fp32" else 0.2)).all()
+        assert (errors > 1e-4).sum() <= 0.5 * errors.numel()
+        assert torch.equal(fused(x, x)[-1:], fused(x[-1:], x[-1:]))
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_product_hands_on_what_is_not_a_number(precision, build):
+    weight, x = torch.ones(3, 1000), torch.ones(3, 1000)
+    weight[1], weight[2, 5], x[1, 7] = -1, torch.nan, torch.nan
+    x.view(torch.int32)[2, 900] = -1  # Rounding this one up would wrap it around to zero.
+    found = NativeLinear(weight, None, precision)(x)
+    torch.testing.assert_close(found, x @ weight.T, equal_nan=True)
+
+
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_are_as_exact_as_fp32_and_hand_on_nan(name, build):
-    layer, activation = NativeLinear(torch.ones(1, 1), None, False, build), ACTIVATIONS[name]()
-    x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e9, -99, 99, 1e9, torch.nan])])
-    layer.activation, expected = name, activation(x.double()).float()
-    torch.testing.assert_close(
-        layer(x[:, None])[:, 0], expected, rtol=3e-7, atol=5e-7, equal_nan=True
-    )
+    x = torch.cat([torch.linspace(-30, 30, 9001), torch.tensor([-1e9, -99, 99, 1e9, torch.nan])])
+    activation = ACTIVATIONS[name]()
+    found, expected = activate(x[None], activation, False)[0], activation(x.double()).float()
+    torch.testing.assert_close(found, expected, rtol=3e-7, atol=5e-7, equal_nan=True)
 
 
 @pytest.mark.parametrize("odd", [1 / 3, 1e5, 1e-9, 65536.0])
 def test_a_weight_is_halved_only_if_no_number_changes(odd, build):
     weight = (torch.randn(50, 300) * torch.logspace(-7, 3, 50)[:, None]).half().float()
-    halved = NativeLinear(weight, None, False, build)
-    assert halved.format == native_linear.FP16
+    halved = NativeLinear(weight, None, "fp32")
+    assert halved.packed.format == "fp16"
     assert torch.equal(halved(torch.eye(300)), weight.T)
-    assert torch.equal(native_linear.NativeEmbedding(halved).weight, weight)
+    assert torch.equal(NativeEmbedding(halved).weight, weight)
     weight[-1, -1] = odd
-    whole = NativeLinear(weight, None, False, build)
+    whole = NativeLinear(weight, None, "fp32")
     assert torch.equal(whole(torch.eye(300)), weight.T)
-    assert torch.equal(native_linear.NativeEmbedding(whole).weight, weight)
+    assert torch.equal(NativeEmbedding(whole).weight, weight)
     with pytest.raises(IndexError):
-        whole.weight_rows(torch.tensor([50]))
+        whole.packed.rows(torch.tensor([50]))
 
 
 def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(build):
     for rows, inputs, outputs in draws(30, ROWS, SIZES[4:], SIZES[7:]):
         weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
         x = torch.randn(rows, inputs) * torch.logspace(-2, 3, rows)[:, None]
-        layer, expected = NativeLinear(weight, bias, True, build), F.linear(x, weight, bias)
+        layer, expected = NativeLinear(weight, bias, "int8"), F.linear(x, weight, bias)
         assert ((layer(x) - expected).norm(dim=1) < 0.03 * (expected - bias).norm(dim=1)).all()
         assert torch.equal(layer(x)[-1:], layer(x[-1:]))
         assert torch.equal(layer(torch.zeros(1, inputs))[0], bias)
-
-
-def test_int8_neither_saturates_nor_hides_a_nan(build):
-    weight, x = torch.ones(3, 1000), torch.ones(2, 1000)
-    weight[1], weight[2, 5], x[1, 7] = -1, torch.nan, torch.nan
-    expected = x @ weight.T
-    torch.testing.assert_close(NativeLinear(weight, None, True, build)(x), expected, equal_nan=True)
 
 
 def test_attention_in_sequences(build):
@@ -214,7 +250,7 @@ def test_inspect_names_the_kernels_and_a_wrong_name_is_refused(kernels, monkeypa
     kernels("torch")
     assert "native, " not in str(lmkit.inspect())
     monkeypatch.setenv("LMKIT_KERNELS", "sse")
-    native.chosen_build.cache_clear()
+    processor.chosen_build.cache_clear()
     with pytest.raises(
         lmkit.LmkitError, match="LMKIT_KERNELS is sse; this machine has torch, port"
     ):
@@ -225,4 +261,4 @@ def test_inspect_names_the_kernels_and_a_wrong_name_is_refused(kernels, monkeypa
 def test_the_builds_for_other_processors_compile_too(kernels):
     kernels("native")
     built = {path.name.partition(".")[0] for path in Path(native.__file__).parent.glob("*.so")}
-    assert built == {f"_{name}" for name in native.BUILDS}
+    assert built == {f"_{name}" for name in processor.BUILDS}

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from lmkit.kernels import linear
 from lmkit.kernels.activations import activate
 from lmkit.kernels.cpu.attention import native_attention
-from lmkit.kernels.cpu.matmul import native_matmul
+from lmkit.kernels.cpu.matmul import PackedWeight, native_matmul
 from lmkit.kernels.muon import Muon, roughly_orthogonal
 from lmkit.kernels.rotary import rotated_qkv
 from lmkit.nn.layers import ACTIVATIONS
@@ -22,10 +22,23 @@ SIZES = [1, 2, 15, 17, 64, 181, 257, 400]
 def test_products(build):
     for rows, inputs, outputs in draws(40, SIZES, SIZES, SIZES):
         x, weight, bias = given = leaves((rows, inputs), (outputs, inputs), (outputs,))
-        ours = linear._Native.apply(x, weight / 20, bias)
+        ours = linear._Native.apply(x, weight / 20, bias, "fp32")
         assert_agree(ours, F.linear(x, weight / 20, bias), given)
-        total = native_matmul(x, weight / 20, total=torch.ones(rows, outputs))
+        total = native_matmul(x, PackedWeight(weight / 20), total=torch.ones(rows, outputs))
         torch.testing.assert_close(total, 1 + x @ weight.T / 20, rtol=1e-4, atol=1e-4)
+
+
+def test_products_in_bf16_round_both_sides_and_nothing_else(build):
+    for rows, inputs, outputs in draws(20, SIZES, SIZES, SIZES):
+        x, weight, bias = given = leaves((rows, inputs), (outputs, inputs), (outputs,))
+        ours, grad = linear._Native.apply(x, weight, bias, "bf16"), torch.randn(rows, outputs)
+        a, w, g = (each.detach().bfloat16().float() for each in (x, weight, grad))
+        torch.testing.assert_close(
+            (ours, *torch.autograd.grad(ours, given, grad)),
+            (a @ w.T + bias, g @ w, g.T @ a, grad.sum(0)),
+            rtol=1e-4,
+            atol=1e-4,
+        )
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

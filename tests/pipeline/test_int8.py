@@ -23,15 +23,17 @@ def test_gpt2_writes_in_int8_what_it_is_sure_of_in_fp32(build, kernels, hub):
 
 
 @pytest.mark.parametrize("few_rows", [False, True])
-@pytest.mark.parametrize(("build", "int8"), [("native", False), ("native", True), ("torch", True)])
-def test_a_transposed_weight_is_packed_as_its_copy_is(build, int8, few_rows, kernels):
+@pytest.mark.parametrize(
+    ("build", "precision"), [("native", "fp32"), ("native", "int8"), ("torch", "int8")]
+)
+def test_a_transposed_weight_is_packed_as_its_copy_is(build, precision, few_rows, kernels):
     kernels(build)
     torch.manual_seed(0)
     weight, x = torch.randn(96, 50).T, torch.randn(5, 96)
     if not packed_linear.has_int8():
         pytest.skip("this torch lacks the kernel")
     view, copy = (
-        packed_linear.packed_linear(each, None, int8, few_rows)
+        packed_linear.packed_linear(each, None, precision, few_rows)
         for each in (weight, weight.contiguous())
     )
     assert torch.equal(view(x), copy(x))

@@ -44,6 +44,10 @@ def exchanging_each_matrix_once(muon, closure=None, step=Muon.step):
 
 Muon.step = exchanging_each_matrix_once
 
+# As on a GPU, bf16 is autocast's.
+from lmkit.runtime import processor
+processor.cpu_precision, processor.has_native_bf16 = str, lambda: False
+
 import torch.distributed as dist
 if "WORLD_SIZE" in os.environ:
     dist.init_process_group("gloo")

@@ -54,7 +54,9 @@ def wait_for(condition, process):
         "--arch gpt-tiny --tokens-per-sample 32 --batch-size 40 --optimizer muon",
     ],
 )
-def test_stopping_after_every_update_changes_nothing(options, corpus, cli):
+def test_stopping_after_every_update_changes_nothing(options, corpus, cli, kernels):
+    if "fp16" in options:
+        kernels("torch")
     command = ("pretrain", corpus, SMALL, options, "--log-interval 3 --max-update 14")
     cli(*command, "--save-dir whole")
     for _ in range(14):

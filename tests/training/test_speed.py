@@ -22,6 +22,6 @@ def test_arithmetic_is_what_torch_counts(arch, corpus, cli, monkeypatch):
 
     monkeypatch.setattr(TrainStep, "update", counting)
     keep_all_states(monkeypatch)
-    monkeypatch.setattr("lmkit.kernels.linear._is_amd", lambda: False)
+    monkeypatch.setattr("lmkit.runtime.processor.is_amd", lambda: False)
     cli("pretrain", corpus, f"--arch {arch} --max-update 1 --batch-size 4 --tokens-per-sample 32")
     assert counted[1] == pytest.approx(counted[0], rel=0.03)

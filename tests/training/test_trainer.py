@@ -71,8 +71,11 @@ def test_compiled_training_agrees(pretrain):
     assert_same_weights("plain", "compiled", 1e-5)
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_follows_fp32(precision, pretrain):
+@pytest.mark.parametrize(
+    ("precision", "build"), [("bf16", "torch"), ("fp16", "torch"), ("bf16", "native")]
+)
+def test_mixed_precision_follows_fp32(precision, build, pretrain, kernels, native_bf16):
+    kernels(build)
     pretrain("--max-update 12 --batch-size 4 --save-dir full")
     pretrain("--max-update 12 --batch-size 4 --save-dir half --precision", precision)
     full, half = (logged(run, "valid")[-1]["loss"] for run in ("full", "half"))
@@ -131,7 +134,8 @@ def test_weights_that_overflow_never_replace_the_good_checkpoint(pretrain, cli, 
     assert snapshot("checkpoints/checkpoint_last") == before
 
 
-def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch):
+def test_fp16_lowers_its_loss_scale_until_gradients_fit(pretrain, monkeypatch, kernels):
+    kernels("torch")
     monkeypatch.setattr("lmkit.training.train_step._STEADY_UPDATES_BEFORE_DOUBLING", 1)
     pretrain("--max-update 25 --batch-size 2 --precision fp16")
     lines = logged("checkpoints", "train")

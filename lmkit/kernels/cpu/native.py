@@ -5,27 +5,21 @@ Where it could not, or where LMKIT_KERNELS is `torch`, `library` is None and tor
 
 import ctypes
 import functools
-import os
-from importlib.machinery import PathFinder
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from lmkit.errors import LmkitError
 from lmkit.progress import log
+from lmkit.runtime.processor import chosen_build, file_of, usable_builds
 
-BUILDS = ("portable", "avx2", "avx512", "vnni")
-"""A processor that can run one of them can run those before it."""
 _TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int64, "f": ctypes.c_float}
 _ARGUMENTS = {
-    "extensions": "",
     "packed_bytes": "iii",
     "pack": "piiipiii",
     "unpack": "piiipip",
-    "matmul": "piiipipiipi",
+    "matmul": "ppiiipi",
+    "apply_layers": "ppiippi",
     "attend": "piiipiipiipiipif",
-    "strided_matmul": "piippiiipi",
     "attend_within_sequences": "pi",
     "drop": "pppiiiif",
     "activate": "ppiiiii",
@@ -40,11 +34,9 @@ _ARGUMENTS = {
 
 @functools.cache
 def _opened(build: str) -> ctypes.CDLL | None:
-    if not (found := PathFinder.find_spec(f"_{build}", [str(Path(__file__).parent)])):
-        return None
     try:
         # torch has loaded its OpenMP library by now, so there is only one team of threads.
-        opened = ctypes.CDLL(found.origin)
+        opened = ctypes.CDLL(file_of(build))
         for name, letters in _ARGUMENTS.items():
             function = getattr(opened, name)
             function.argtypes, function.restype = [_TYPES[x] for x in letters], _TYPES["i"]
@@ -52,22 +44,6 @@ def _opened(build: str) -> ctypes.CDLL | None:
         log.warning("cannot load the native kernels (%s); install lmkit again", error)
         return None
     return opened
-
-
-def usable_builds() -> list[str]:
-    if not (portable := _opened(BUILDS[0])):
-        return []
-    return [build for build in BUILDS[: portable.extensions() + 1] if _opened(build)]
-
-
-@functools.cache
-def chosen_build() -> str:
-    choices = ["torch", *usable_builds()]
-    if (wanted := os.environ.get("LMKIT_KERNELS") or choices[-1]) not in choices:
-        raise LmkitError(f"LMKIT_KERNELS is {wanted}; this machine has {', '.join(choices)}")
-    if not (usable_builds() or os.environ.get("LMKIT_KERNELS")):
-        log.info("lmkit was installed without a C++ compiler, so it is slower on a CPU")
-    return wanted
 
 
 def library() -> ctypes.CDLL | None:

@@ -8,11 +8,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from lmkit.kernels.activations import name_of
 from lmkit.kernels.cpu import native
-from lmkit.kernels.cpu.matmul import NativeLinear
+from lmkit.kernels.cpu.layers import NativeLinear
 from lmkit.kernels.linear import Linear
 from lmkit.runtime.lazy_weights import values_of
+from lmkit.runtime.processor import chosen_build
 
 # Quantising takes several passes, which are cheap only while the numbers stay in the cache.
 _NUMBERS_PER_PASS = 1 << 19
@@ -42,15 +42,6 @@ class GeluInPlace(nn.Module):
         for part in x.split([len(x) - odd, odd]) if odd else [x]:
             torch.ops.aten.gelu_(part)
         return x
-
-
-def absorbs(layer: nn.Module, activation: nn.Module) -> bool:
-    """Makes the layer apply the activation too, if its kernel can."""
-    name = "gelu" if isinstance(activation, GeluInPlace) else name_of(activation)
-    if name and isinstance(layer, NativeLinear):
-        layer.activation = name
-        return True
-    return False
 
 
 def onednn_int8(weight: Tensor, scales: Tensor) -> Matmul:
@@ -117,27 +108,28 @@ def has_int8() -> bool:
 
 
 def packed_linear(
-    weight: Tensor, bias: Tensor | None, int8: bool, few_rows: bool
+    weight: Tensor, bias: Tensor | None, precision: str, few_rows: bool
 ) -> nn.Module | None:
     """A faster stand-in for a linear layer, if this machine has one."""
     if not (weight.is_cpu and weight.dtype == torch.float32):
         return None
-    # For many rows, torch has kernels for units that lmkit's do not use, such as AMX or Arm's.
-    build = native.chosen_build()
-    torch_is_faster = build != "avx2" and (safe_levels() if int8 else build == "portable")
-    if (few_rows or not torch_is_faster) and (kernels := native.library()):
-        return NativeLinear(weight, bias, int8, kernels)
-    return Int8Linear(weight, bias) if int8 else None
+    # For many rows, torch has kernels for units that the portable build does not use, as on Arm.
+    torch_is_faster = chosen_build() == "portable" and (precision != "int8" or safe_levels())
+    if native.library() and (few_rows or not torch_is_faster):
+        return NativeLinear(weight, bias, precision)
+    return Int8Linear(weight, bias) if precision == "int8" else None
 
 
-def pack_linear_layers(model: nn.Module, int8: bool = False, few_rows: bool = False) -> None:
+def pack_linear_layers(model: nn.Module, precision: str = "fp32", few_rows: bool = False) -> None:
     """Replace a model's linear layers, one at a time so that no second copy builds up."""
     for name in [name for name, _ in model.named_modules() if name]:
         layer = model.get_submodule(name)
-        if isinstance(layer, nn.GELU) and layer.approximate == "none" and ".blocks." in name:
+        is_gelu = isinstance(layer, nn.GELU) and layer.approximate == "none"
+        if is_gelu and ".blocks." in name and not native.library():
             model.set_submodule(name, GeluInPlace())
-        # A head's few matmuls cost nothing, and decide the answer.
         elif isinstance(layer, Linear):
             weight, bias = values_of(layer.weight), values_of(layer.bias)
-            if faster := packed_linear(weight, bias, int8 and ".blocks." in name, few_rows):
+            # A head's few matmuls cost nothing, and decide the answer.
+            own = precision if ".blocks." in name else "fp32"
+            if faster := packed_linear(weight, bias, own, few_rows):
                 model.set_submodule(name, faster)

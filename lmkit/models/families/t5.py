@@ -55,16 +55,12 @@ T5 = T5Config(
     activation="relu",
 )
 _ENCODER_CLASSES = ("EncoderModel", "ForTokenClassification")
-_HEADROOM = 64
 
 
 class T5FeedForward(FeedForward):
     """Its outputs exceed fp16's range. It has no bias, so they can be worked out scaled down."""
 
-    def output_of(self, branch: Tensor) -> Tensor:
-        if branch.dtype != torch.float16:
-            return self.output(branch)
-        return self.output(branch / _HEADROOM).float() * _HEADROOM
+    headroom = 64
 
 
 def _stack_modules(ours: str, theirs: str, gated: bool) -> dict[str, str]:

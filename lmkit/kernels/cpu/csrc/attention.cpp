@@ -2,11 +2,7 @@
 //
 // Memory sets the pace. Each entry is read once for all the queries, several heads at a time, and
 // is fetched a few entries before it is needed.
-#include <atomic>
-#include <memory>
-#include <new>
-
-#include "softmax.h"
+#include "threads.h"
 
 namespace {
 
@@ -33,6 +29,23 @@ INLINE void fetch(const Number* place, Index width) {
     UNROLLED for (Index n = 0; n < (WIDTH ? WIDTH : width); n += CACHE_LINE / sizeof(Number)) {
         prefetch(place + n);
     }
+}
+
+// Turns scores into weights that are not yet divided by their total, and returns that.
+// It overwrites the scores up to the next whole vector.
+float soften(float* scores, Index count, const float* bias) {
+    std::fill(scores + count, scores + rounded_up(count, LANES), -INFINITY);
+    Floats largest = all(-INFINITY), total{};
+    for (Index n = 0; n < count; n += LANES) {
+        if (bias) store(scores + n, load(scores + n) + load(bias + n, count - n));
+        largest = larger(largest, load(scores + n));
+    }
+    float top = largest_of(largest);
+    for (Index n = 0; n < count; n += LANES) {
+        store(scores + n, exponential(load(scores + n) - top));
+        total += load(scores + n);
+    }
+    return total_of(total);
 }
 
 // `queries` are (heads, QUERIES, vectors), and `scores` (heads, QUERIES, `room`).
@@ -148,35 +161,26 @@ bool share_out(Task<Number> whole, Index groups, Index queries, Index bias_strid
     while (slices < whole.heads && groups * turns * slices < threads) slices++;
     Index tasks = groups * slices * turns, neighbours = std::clamp<Index>(tasks / threads / 4, 1, 8);
     Index vectors = parts_of(whole.width, LANES) + room_for(whole.count) / LANES;
-    std::atomic<bool> had_memory = true;
-#pragma omp parallel num_threads(threads)
-    {
-        Index rows = parts_of(whole.heads, slices) * std::min<Index>(queries, MOST_QUERIES);
-        std::unique_ptr<Floats[]> scratch(new (std::nothrow) Floats[rows * vectors]);
-        if (!scratch) had_memory = false;
-        // Neighbours are beams of one input, which share most of their entries.
-#pragma omp for schedule(dynamic, neighbours)
-        for (Index number = 0; number < tasks; number++) {
-            if (!scratch) continue;
-            Index turn = number % turns, slice = number / turns % slices, group = number / turns / slices;
-            Index head = whole.heads * slice / slices, query = queries * turn / turns;
-            Task<Number> task = whole;
-            task.entries += group * whole.count;
-            while (task.count > 1 && !*task.entries) task.entries++, task.count--;
-            task.heads = whole.heads * (slice + 1) / slices - head;
-            task.cache += head * whole.width;
-            task.queries += (group * queries + query) * whole.query_stride + head * whole.width;
-            task.results += ((group * queries + query) * whole.heads + head) * whole.width;
-            if (task.bias) {
-                task.bias += group * bias_stride + head * whole.bias_head_stride + whole.count - task.count;
-            }
-            with_constant<MOST_QUERIES>(queries * (turn + 1) / turns - query, [&](auto QUERIES) {
-                if (task.width == USUAL_WIDTH) return run<QUERIES(), USUAL_WIDTH>(task, scratch.get());
-                run<QUERIES(), 0>(task, scratch.get());
-            });
+    Index rows = parts_of(whole.heads, slices) * std::min<Index>(queries, MOST_QUERIES);
+    // Neighbours are beams of one input, which share most of their entries.
+    return in_threads_with_scratch(tasks, threads, rows * vectors * LANES, neighbours, [&](Index number, float* scratch) {
+        Index turn = number % turns, slice = number / turns % slices, group = number / turns / slices;
+        Index head = whole.heads * slice / slices, query = queries * turn / turns;
+        Task<Number> task = whole;
+        task.entries += group * whole.count;
+        while (task.count > 1 && !*task.entries) task.entries++, task.count--;
+        task.heads = whole.heads * (slice + 1) / slices - head;
+        task.cache += head * whole.width;
+        task.queries += (group * queries + query) * whole.query_stride + head * whole.width;
+        task.results += ((group * queries + query) * whole.heads + head) * whole.width;
+        if (task.bias) {
+            task.bias += group * bias_stride + head * whole.bias_head_stride + whole.count - task.count;
         }
-    }
-    return had_memory;
+        with_constant<MOST_QUERIES>(queries * (turn + 1) / turns - query, [&](auto QUERIES) {
+            if (task.width == USUAL_WIDTH) return run<QUERIES(), USUAL_WIDTH>(task, (Floats*)scratch);
+            run<QUERIES(), 0>(task, (Floats*)scratch);
+        });
+    });
 }
 
 template <class Work>

@@ -1,5 +1,5 @@
 // From a step's logits to the best ways to extend an input's beams.
-#include "vectors.h"
+#include "threads.h"
 
 namespace {
 

@@ -1,53 +1,90 @@
-// A linear layer and its activation. A row's result never depends on the other rows.
+// One matmul for all formats: only `take` and `add_products` differ.
 //
 // A block of rows stays in the second cache, a chunk of the weight in the first, and a tile of the
 // result in registers. Each chunk is fetched from memory while the one before it is multiplied.
-#include "weights.h"
+#include "matmul.h"
+
+#include "threads.h"
 
 namespace {
 
-constexpr Index BLOCK_ROWS = 180, WIDEST_TASK = 1024, WORTH_THREADS = 1 << 16;
+constexpr Index WIDEST_TASK = 1024, WORTH_THREADS = 1 << 16;
 // With this many tiles to use it, widening a chunk once is cheaper than doing so in each.
 constexpr Index WORTH_WIDENING = 12;
+// One step of a tile takes so many vectors of weights for each vector of sums.
 template <class Number>
-constexpr int TILE_ROWS = Layout<Number>::IS_INT8 && WEIGHT_LEVELS < 127 ? 4 + REGISTERS / 32 : 6;
-
-// A row's inputs for one chunk. The padding keeps rows from meeting in the cache.
+constexpr int STEP_VECTORS = Layout<Number>::IS_INT8 ? BYTE_VECTORS : 1;
 template <class Number>
-struct alignas(CACHE_LINE) Row {
-    float inputs[Layout<Number>::DEPTH + 16];
+constexpr int TILE_ROWS = STEP_VECTORS<Number> > 1 ? 4 + REGISTERS / 32 : 6;
 
-    void take(const float* from, Index count, Index depth) {
-        for (Index n = 0; n < depth; n += LANES) store(inputs + n, load(from + n, count - n));
-    }
+// The rows' inputs for one chunk. In int8, each row's `Scale` follows them.
+template <class Input>
+struct Rows {
+    // The padding keeps rows from meeting in the cache.
+    static constexpr Index ROOM = (sizeof(Input) == 1 ? 512 : 256) + CACHE_LINE / sizeof(Input);
+    Input* first;
+    Index stride = ROOM;
+
+    Input* operator[](Index row) const { return first + row * stride; }
 };
 
-// An input is `lowest` + `scale` x its level. An outlier so blurs only its own row and chunk.
-template <>
-struct alignas(CACHE_LINE) Row<int8_t> {
-    uint8_t levels[Layout<int8_t>::DEPTH];
-    float lowest, scale;
-
-    void take(const float* from, Index count, Index depth) {
-        Floats low{}, high{}, total{};
-        for (Index n = 0; n < count; n += LANES) {
-            Floats x = load(from + n, count - n);
-            low = smaller(low, x), high = larger(high, x), total += x;
-        }
-        // The total hands on any input that is not a number.
-        scale = std::max(largest_of(high) + largest_of(-low), 1e-30f) / INPUT_LEVELS + total_of(total) * 0;
-        // Many inputs lie at zero, which therefore gets a level of its own.
-        float zero = std::nearbyint(largest_of(-low) / scale), factor = 1 / scale;
-        lowest = -zero * scale;
-        alignas(CACHE_LINE) int32_t wide[Layout<int8_t>::DEPTH];
-        for (Index n = 0; n < rounded_up(depth, 32); n += LANES) {
-            Floats level = multiply_add(load(from + n, count - n), all(factor), all(zero));
-            level = smaller(larger(level, Floats{}), all(INPUT_LEVELS));
-            write_lanes(wide + n, nearest(level), LANES);
-        }
-        for (Index n = 0; n < depth; n += 32) std::copy_n(wide + n, 32, levels + n);
-    }
+// An input is `lowest` + `step` x its level. An outlier so blurs only its own row and chunk.
+struct Scale {
+    float lowest, step;
 };
+INLINE Scale& scale_of(uint8_t* row) { return *(Scale*)(row + Layout<int8_t>::DEPTH); }
+
+// Brings `given` inputs of each row into `room`, and fills them up to `depth`.
+template <class Input>
+Rows<Input> take(Matrix x, Index count, Index given, Index depth, Input* room) {
+    Rows<Input> rows{room};
+    if constexpr (std::is_same_v<Input, float>) {
+        if (x.step == 1 && given == depth && x.stride % 512) return {x.first, x.stride};
+        if (x.step != 1) copy_transposed(x.first, x.step, given, count, room, rows.stride);
+    } else if (x.step != 1) {
+        float wide[BLOCK_ROWS * Rows<float>::ROOM];
+        return take({wide, take(x, count, given, depth, wide).stride}, count, given, depth, room);
+    }
+    for (Index row = 0; row < count; row++) {
+        for_vectors(x.step == 1 ? given : 0, [&](Index n, Index lanes) { store(rows[row] + n, load(x[row] + n, lanes)); });
+        std::fill(rows[row] + given, rows[row] + depth, Input{});
+    }
+    return rows;
+}
+
+// Beyond `given` the weights are zero, so any levels will do. Several rows go through each stage
+// together, as one row's steps all wait for each other.
+Rows<uint8_t> take(Matrix x, Index count, Index given, Index, uint8_t* room) {
+    constexpr int TOGETHER = 4;
+    Rows<uint8_t> rows{room};
+    for (Index first = 0; first < count; first += TOGETHER) {
+        Index own[TOGETHER];
+        Floats low[TOGETHER] = {}, high[TOGETHER] = {}, total[TOGETHER] = {}, factor[TOGETHER], zero[TOGETHER];
+        UNROLLED for (int k = 0; k < TOGETHER; k++) own[k] = std::min(first + k, count - 1);
+        for_vectors(given, [&](Index n, Index lanes) {
+            UNROLLED for (int k = 0; k < TOGETHER; k++) {
+                Floats input = load(x[own[k]] + n, lanes);
+                low[k] = smaller(low[k], input), high[k] = larger(high[k], input), total[k] += input;
+            }
+        });
+        UNROLLED for (int k = 0; k < TOGETHER; k++) {
+            float below = largest_of(-low[k]), range = std::max(largest_of(high[k]) + below, 1e-30f);
+            // The total hands on any input that is not a number.
+            float step = range / INPUT_LEVELS + total_of(total[k]) * 0;
+            // Many inputs lie at zero, which therefore gets a level of its own.
+            factor[k] = all(INPUT_LEVELS / range), zero[k] = below * factor[k] + ROUNDER;
+            scale_of(rows[own[k]]) = {(ROUNDER - zero[k][0]) * step, step};
+        }
+        for_vectors(given, [&](Index n, Index lanes) {
+            UNROLLED for (int k = 0; k < TOGETHER; k++) {
+                prefetch(x[own[k] + TOGETHER] + n);
+                Floats level = multiply_add(load(x[own[k]] + n, lanes), factor[k], zero[k]);
+                store(rows[own[k]] + n, (Ints)smaller(larger(level, all(ROUNDER)), all(ROUNDER + INPUT_LEVELS)));
+            }
+        });
+    }
+    return rows;
+}
 
 // The share of the next chunk that one tile fetches.
 struct Ahead {
@@ -62,53 +99,52 @@ struct Ahead {
         place += step;
     }
 };
-constexpr int INPUTS_PER_FETCH = 4;
+template <class Number>
+constexpr int INPUTS_PER_FETCH = std::is_same_v<Number, float> ? 4 : 8;
 
-template <int ROWS, class Number, class Weight>
-INLINE void multiply(const Row<Number>* rows, const Weight* chunk, Index depth, Ahead ahead,
-                     Floats (&sums)[ROWS][PANEL_VECTORS]) {
-    for (Index first = 0; first < depth; first += INPUTS_PER_FETCH) {
-        ahead.fetch<INPUTS_PER_FETCH * PANEL * sizeof(Number)>();
-        UNROLLED for (int n = 0; n < INPUTS_PER_FETCH; n++) {
-            Floats weights[PANEL_VECTORS];
-            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-                weights[v] = load(chunk + (first + n) * PANEL + v * LANES);
-            }
-            UNROLLED for (int row = 0; row < ROWS; row++) {
-                Floats input = all(rows[row].inputs[first + n]);
-                UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-                    sums[row][v] = multiply_add(input, weights[v], sums[row][v]);
-                }
-            }
-        }
-    }
+// What one lane holds of a row's inputs, in every lane.
+INLINE Floats spread(const float* inputs) { return all(*inputs); }
+template <class Narrow>
+INLINE Ints spread(const Narrow* inputs) {
+    int32_t lane;
+    return std::memcpy(&lane, inputs, sizeof lane), lane + Ints{};
 }
 
-template <int ROWS>
-INLINE void multiply(const Row<int8_t>* rows, const int8_t* chunk, Index depth, Ahead ahead,
-                     Floats (&sums)[ROWS][PANEL_VECTORS]) {
-    Ints levels[ROWS][PANEL_VECTORS] = {};
-    ahead.step *= 8 / INPUTS_PER_FETCH;
-    for (Index first = 0; first < depth; first += 8) {
-        ahead.fetch<8 * PANEL>();
-        const int32_t* fours = (const int32_t*)(chunk + first * PANEL);
-        UNROLLED for (int row = 0; row < ROWS; row++) {
-            int32_t eight[2];
-            std::memcpy(&eight[0], rows[row].levels + first, 4);
-            std::memcpy(&eight[1], rows[row].levels + first + 4, 4);
-            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-                levels[row][v] = add_byte_products(
-                    levels[row][v], {eight[0] + Ints{}, eight[1] + Ints{}},
-                    {read_lanes<Ints>(fours + v * LANES, LANES),
-                     read_lanes<Ints>(fours + PANEL + v * LANES, LANES)});
+INLINE Floats load_weights(const float* from) { return load(from); }
+INLINE Floats load_weights(const Half* from) { return load(from); }
+template <class Narrow>
+INLINE Ints load_weights(const Narrow* from) { return read_lanes<Ints>((const int32_t*)from, LANES); }
+
+INLINE Floats add_products(Floats sums, const Floats (&inputs)[1], const Floats (&weights)[1]) {
+    return multiply_add(inputs[0], weights[0], sums);
+}
+INLINE Floats add_products(Floats sums, const Ints (&inputs)[1], const Ints (&weights)[1]) {
+    return add_pair_products(sums, inputs[0], weights[0]);
+}
+INLINE Ints add_products(Ints sums, const Ints (&inputs)[BYTE_VECTORS], const Ints (&weights)[BYTE_VECTORS]) {
+    return add_byte_products(sums, inputs, weights);
+}
+
+template <int ROWS, class Input, class Weight, class Sums>
+INLINE void accumulate(Rows<Input> rows, const Weight* chunk, Index depth, Ahead ahead,
+                       Sums (&sums)[ROWS][PANEL_VECTORS]) {
+    constexpr int PER_LANE = 4 / sizeof(Input), VECTORS = STEP_VECTORS<Weight>, RUN = INPUTS_PER_FETCH<Weight>;
+    for (Index first = 0; first < depth; first += RUN) {
+        ahead.fetch<RUN * PANEL * sizeof(Weight)>();
+        UNROLLED for (int n = 0; n < RUN; n += PER_LANE * VECTORS) {
+            decltype(load_weights(chunk)) weights[PANEL_VECTORS][VECTORS], inputs[VECTORS];
+            UNROLLED for (int k = 0; k < PANEL_VECTORS * VECTORS; k++) {
+                weights[k % PANEL_VECTORS][k / PANEL_VECTORS] =
+                    load_weights(chunk + (first + n) * PANEL + k * LANES * PER_LANE);
             }
-        }
-    }
-    const float* scales = (const float*)(chunk + depth * PANEL);
-    UNROLLED for (int row = 0; row < ROWS; row++) {
-        UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            sums[row][v] = multiply_add(as_floats(levels[row][v]) * rows[row].scale, load(scales + v * LANES),
-                                        load(scales + PANEL + v * LANES) * rows[row].lowest);
+            UNROLLED for (int row = 0; row < ROWS; row++) {
+                UNROLLED for (int k = 0; k < VECTORS; k++) {
+                    inputs[k] = spread(rows[row] + first + n + k * PER_LANE);
+                }
+                UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
+                    sums[row][v] = add_products(sums[row][v], inputs, weights[v]);
+                }
+            }
         }
     }
 }
@@ -120,42 +156,42 @@ struct Target {
     Index stride, before_stride, columns;
 };
 
-template <int ROWS, class Number, class Weight>
-__attribute__((noinline)) void tile(const Row<Number>* rows, const Weight* chunk, Index depth,
-                                    Ahead ahead, const Target& to) {
+template <int ROWS, class Input, class Weight>
+__attribute__((noinline)) void tile(Rows<Input> rows, const Weight* chunk, Index depth,
+                                    Ahead ahead, const Target& target) {
+    constexpr bool IS_INT8 = Layout<Weight>::IS_INT8;
     UNROLLED for (int row = 0; row < ROWS; row++) {
         UNROLLED for (int n = 0; n < PANEL; n += CACHE_LINE / 4) {
-            __builtin_prefetch(to.results + row * to.stride + n, 1);
+            __builtin_prefetch(target.results + row * target.stride + n, 1);
         }
     }
-    Floats sums[ROWS][PANEL_VECTORS] = {};
-    multiply<ROWS>(rows, chunk, depth, ahead, sums);
+    std::conditional_t<IS_INT8, Ints, Floats> sums[ROWS][PANEL_VECTORS] = {};
+    accumulate<ROWS>(rows, chunk, depth, ahead, sums);
+    const Target to = target;
+    const float* scales = (const float*)(chunk + depth * PANEL);
     UNROLLED for (int row = 0; row < ROWS; row++) {
         UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
-            Floats before = load(to.before + row * to.before_stride + v * LANES);
-            store(to.results + row * to.stride + v * LANES, before + sums[row][v]);
+            Floats result = load(to.before + row * to.before_stride + v * LANES);
+            if constexpr (IS_INT8) {
+                Scale scale = scale_of(rows[row]);
+                result = multiply_add(load(scales + PANEL + v * LANES), all(scale.lowest), result);
+                result = multiply_add(as_floats(sums[row][v]) * scale.step, load(scales + v * LANES), result);
+            } else {
+                result += sums[row][v];
+            }
+            store(to.results + row * to.stride + v * LANES, result);
         }
     }
 }
 
-struct Matmul {
-    const char* packed;
-    const float *bias, *x;
-    float* y;
-    Index x_stride;
-    Activation activation;
-    // Between a row's inputs. If it is not 1, then `x_stride` is.
-    Index x_step = 1;
-};
-
-template <class Number, class Weight>
-void tiles(const Row<Number>* rows, Index count, const Weight* chunk, Index depth, const char* next,
-           Target to) {
-    Index left = parts_of(count, TILE_ROWS<Number>);
-    Ahead ahead{next, parts_of(INPUTS_PER_FETCH * PANEL * sizeof(Number), left)};
+// Each tile fetches its share of `next`, whose numbers are of the type `Stored`.
+template <class Stored, class Input, class Weight>
+void tiles(Rows<Input> rows, Index count, const Weight* chunk, Index depth, const char* next, Target to) {
+    Index left = parts_of(count, TILE_ROWS<Weight>);
+    Ahead ahead{next, parts_of(INPUTS_PER_FETCH<Weight> * PANEL * sizeof(Stored), left)};
     for (; left; left--) {
         Index height = parts_of(count, left);
-        with_constant<TILE_ROWS<Number>>(height, [&](auto ROWS) {
+        with_constant<TILE_ROWS<Weight>>(height, [&](auto ROWS) {
             if (to.columns >= PANEL) return tile<ROWS()>(rows, chunk, depth, ahead, to);
             float edge[ROWS()][PANEL] = {};
             for (int row = 0; row < height; row++) {
@@ -166,85 +202,61 @@ void tiles(const Row<Number>* rows, Index count, const Weight* chunk, Index dept
                 std::copy_n(edge[row], to.columns, to.results + row * to.stride);
             }
         });
-        rows += height, count -= height, ahead.place += ahead.step * depth / INPUTS_PER_FETCH;
+        rows.first = rows[height], count -= height, ahead.place += ahead.step * depth / INPUTS_PER_FETCH<Weight>;
         to.results += height * to.stride, to.before += height * to.before_stride;
     }
 }
 
 template <class Number>
-void block(Layout<Number> layout, Matmul matmul, Index count, Index first_panel, Index end_panel) {
-    Row<Number> rows[BLOCK_ROWS];
+void block(Layout<Number> layout, const Linear& layer, Matrix x, Index count, Matrix y, Index first_panel,
+           Index end_panel) {
+    constexpr bool IS_HALF = std::is_same_v<Number, Half>;
+    using Input = std::conditional_t<IS_HALF, float, std::conditional_t<Layout<Number>::IS_INT8, uint8_t, Number>>;
+    alignas(CACHE_LINE) Input room[BLOCK_ROWS * Rows<Input>::ROOM];
     for (Index input = 0; input < layout.inputs; input += layout.DEPTH) {
         Index depth = layout.depth(input);
-        Index given = std::min(depth, layout.inputs - input);
-        for (Index row = 0; row < count && matmul.x_step == 1; row++) {
-            rows[row].take(matmul.x + row * matmul.x_stride + input, given, depth);
-        }
-        if (matmul.x_step != 1) {
-            copy_transposed(matmul.x + input * matmul.x_step, matmul.x_step, given, count, (float*)rows,
-                            sizeof *rows / sizeof(float));
-            for (Index row = 0; row < count; row++) {
-                std::fill((float*)(rows + row) + given, (float*)(rows + row) + depth, 0.f);
-            }
-        }
+        Rows<Input> rows = take(x.from(0, input), count, std::min(depth, layout.inputs - input), depth, room);
         for (Index panel = first_panel; panel < end_panel; panel++) {
-            auto chunk = (const Number*)(matmul.packed + layout.offset(input, panel));
-            const char* next = matmul.packed + (panel + 1 < end_panel ? layout.offset(input, panel + 1)
-                                                 : layout.offset(input + layout.DEPTH, first_panel));
+            auto chunk = (const Number*)(layer.packed + layout.offset(input, panel));
+            const char* next = layer.packed + (panel + 1 < end_panel ? layout.offset(input, panel + 1)
+                                                : layout.offset(input + layout.DEPTH, first_panel));
             Index column = panel * PANEL, columns = std::min<Index>(PANEL, layout.outputs - column);
-            float* results = matmul.y + column;
-            bool adds = input || !matmul.bias;
-            Target to{results, adds ? results : matmul.bias + column, layout.outputs,
-                      adds ? layout.outputs : 0, columns};
-            if constexpr (std::is_same_v<Number, Half>) {
-                if (count >= WORTH_WIDENING * TILE_ROWS<Half>) {
+            float* results = y.first + column;
+            bool adds = input || !layer.bias;
+            Target to{results, adds ? results : layer.bias + column, y.stride, adds ? y.stride : 0, columns};
+            if constexpr (IS_HALF) {
+                if (count >= WORTH_WIDENING * TILE_ROWS<float>) {
                     alignas(CACHE_LINE) float wide[Layout<Half>::DEPTH * PANEL];
                     for (Index n = 0; n < depth * PANEL; n += LANES) store(wide + n, load(chunk + n));
-                    tiles(rows, count, wide, depth, next, to);
+                    tiles<Half>(rows, count, wide, depth, next, to);
                     continue;
                 }
             }
-            tiles(rows, count, chunk, depth, next, to);
+            tiles<Number>(rows, count, chunk, depth, next, to);
         }
     }
-    Index end = std::min(end_panel * PANEL, layout.outputs);
-    for (Index row = 0; row < count && matmul.activation; row++) {
-        float* results = matmul.y + row * layout.outputs;
-        for (Index n = first_panel * PANEL; n < end; n += LANES) {
-            store(results + n, activated(load(results + n, end - n), matmul.activation), end - n);
-        }
-    }
-}
-
-template <class Number>
-Index share_out(Layout<Number> layout, Matmul matmul, Index rows, Index threads) {
-    if (rows * layout.inputs * layout.outputs < WORTH_THREADS) threads = 1;
-    Index blocks = parts_of(rows, BLOCK_ROWS), panels = layout.panels();
-    Index slices = parts_of(layout.outputs, WIDEST_TASK);
-    while (slices < panels && blocks * slices % threads && blocks * slices < 8 * threads) slices++;
-    in_threads(blocks * slices, threads, [&](Index task) {
-        Index slice = task % slices, number = task / slices;
-        Index first = rows * number / blocks, end = rows * (number + 1) / blocks;
-        Matmul part = matmul;
-        part.x += first * matmul.x_stride, part.y += first * layout.outputs;
-        block(layout, part, end - first, panels * slice / slices, panels * (slice + 1) / slices);
-    });
-    return 1;
 }
 
 }  // namespace
 
-EXPORT Index matmul(const char* packed, Format format, Index outputs, Index inputs, const float* bias,
-                     Activation activation, const float* x, Index rows, Index x_stride, float* y,
-                     Index threads) {
-    return with_layout(format, outputs, inputs, [&](auto layout) {
-        return share_out(layout, {packed, bias, x, y, x_stride, activation}, rows, threads);
+void multiply(const Linear& layer, Matrix x, Index rows, Matrix y, Index threads) {
+    if (rows * layer.inputs * layer.outputs < WORTH_THREADS) threads = 1;
+    Index blocks = parts_of(rows, BLOCK_ROWS), panels = parts_of(layer.outputs, PANEL);
+    Index slices = parts_of(layer.outputs, WIDEST_TASK);
+    while (slices < panels && blocks * slices % threads && blocks * slices < 8 * threads) slices++;
+    in_threads(blocks * slices, threads, [&](Index task) {
+        Index slice = task % slices, number = task / slices;
+        Index first = rows * number / blocks, end = rows * (number + 1) / blocks;
+        with_layout(layer.format, layer.outputs, layer.inputs, [&](auto layout) {
+            block(layout, layer, x.from(first), end - first, y.from(first), panels * slice / slices,
+                  panels * (slice + 1) / slices);
+        });
     });
 }
 
-// For training, where `x` may be transposed. With no `bias`, the result is added to `y`.
-EXPORT Index strided_matmul(const char* packed, Index outputs, Index inputs, const float* bias,
-                             const float* x, Index rows, Index x_stride, Index x_step, float* y,
-                             Index threads) {
-    return share_out(Layout<float>{outputs, inputs}, {packed, bias, x, y, x_stride, NONE, x_step}, rows, threads);
+// For training, where `x` may be transposed. It takes fp32 and bf16.
+EXPORT Index matmul(const Linear* layer, float* x, Index rows, Index x_stride, Index x_step, float* y,
+                    Index threads) {
+    multiply(*layer, {x, x_stride, x_step}, rows, {y, layer->outputs}, threads);
+    return 1;
 }

@@ -1,6 +1,5 @@
 // Brings a weight into the layout of weights.h, and back.
-#include <atomic>
-
+#include "threads.h"
 #include "weights.h"
 
 namespace {
@@ -45,7 +44,16 @@ bool convert(const float* chunk, Index depth, Half* to) {
     return !any(changed);
 }
 
-// Four inputs in a row share each lane.
+bool convert(const float* chunk, Index depth, Bf16* to) {
+    for (Index input = 0; input < depth; input += 2) {
+        for (Index n = input * PANEL, lane = 0; lane < PANEL; lane += LANES) {
+            Ints first = as_bf16(load(chunk + n + lane)), second = as_bf16(load(chunk + n + PANEL + lane));
+            write_lanes((int32_t*)(to + n) + lane, (first >> 16 & 0xffff) | second, LANES);
+        }
+    }
+    return true;
+}
+
 bool convert(const float* chunk, Index depth, int8_t* to) {
     float* scales = (float*)(to + depth * PANEL);
     for (int lane = 0; lane < PANEL; lane += LANES) {

@@ -1,6 +1,7 @@
 // What a training step does between its products, each in one pass over a row.
 #include "activations.h"
 #include "dropout.h"
+#include "threads.h"
 
 namespace {
 
@@ -31,12 +32,7 @@ EXPORT Index drop(const float* x, const float* added, float* y, Index rows, Inde
 EXPORT Index activate(const float* x, float* y, Index rows, Index width, Activation activation,
                       Index is_gated, Index threads) {
     return for_rows(rows, width, threads, [=](Index row) {
-        const float* from = x + row * width * (1 + is_gated);
-        for (Index n = 0; n < width; n += LANES) {
-            Floats result = activated(load(from + n, width - n), activation);
-            if (is_gated) result *= load(from + width + n, width - n);
-            store(y + row * width + n, result, width - n);
-        }
+        activate_row(x + row * width * (1 + is_gated), y + row * width, width, activation, is_gated);
     });
 }
 

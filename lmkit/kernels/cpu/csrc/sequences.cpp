@@ -1,29 +1,18 @@
 // Attention within whole sequences that lie end to end, and its gradient.
 //
-// Each task is one head of one sequence. The backward pass works the weights out again.
-#include <atomic>
-#include <memory>
-#include <new>
-
+// Each task is one head of one sequence. Scores have a row for each key and a lane for each query,
+// so that the softmax never combines lanes. The backward pass works the weights out again.
 #include "dropout.h"
-#include "softmax.h"
+#include "matmul.h"
+#include "threads.h"
 
 namespace {
 
-constexpr Index BLOCK = 48;
-constexpr int TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, PANEL = TILE_VECTORS * LANES;
-
-struct Rows {
-    float* first;
-    Index stride, step = 1;
-
-    float* operator[](Index row) const { return first + row * stride; }
-    Rows from(Index row, Index column = 0) const { return {(*this)[row] + column * step, stride, step}; }
-    Rows transposed() const { return {first, step, stride}; }
-};
+constexpr Index BLOCK = 64, BLOCK_STRIDE = BLOCK + 16;
+constexpr int TILE_ROWS = 6;
 
 template <int ROWS, int VECTORS>
-void tile(Rows a, Rows b, Index depth, Rows to, bool adds) {
+void tile(Matrix a, Matrix b, Index depth, Matrix to, bool adds) {
     Floats sums[ROWS][VECTORS] = {};
     for (Index n = 0; n < depth; n++) {
         Floats others[VECTORS];
@@ -40,21 +29,22 @@ void tile(Rows a, Rows b, Index depth, Rows to, bool adds) {
     }
 }
 
-// `b` is in panels that lie `panel_size` apart. It and the result have room for whole vectors.
-void multiply(Rows a, Index rows, Index depth, Rows b, Index panel_size, Index columns, Rows to,
-              bool adds = false) {
-    for (Index column = 0; column < columns; column += PANEL, b.first += panel_size) {
-        with_constant<TILE_VECTORS>(parts_of(columns - column, LANES), [&](auto VECTORS) {
+// `b` and the result have room for whole vectors.
+__attribute__((flatten)) void times(Matrix a, Index rows, Index depth, Matrix b, Index columns, Matrix to,
+                                    bool adds = false) {
+    for (Index column = 0; column < columns; column += PANEL) {
+        with_constant<PANEL_VECTORS>(parts_of(columns - column, LANES), [&](auto VECTORS) {
             for (Index row = 0; row < rows; row += TILE_ROWS) {
                 with_constant<TILE_ROWS>(rows - row, [&](auto ROWS) {
-                    tile<ROWS(), decltype(VECTORS)::value>(a.from(row), b, depth, to.from(row, column), adds);
+                    tile<ROWS(), decltype(VECTORS)::value>(a.from(row), b.from(0, column), depth,
+                                                           to.from(row, column), adds);
                 });
             }
         });
     }
 }
 
-// native_attention.py has the same fields.
+// attention.py has the same fields.
 struct Job {
     const Index *query_edges, *key_edges;
     Index sequences, longest, heads, width, is_causal, seed;
@@ -69,106 +59,133 @@ struct Job {
 class Head {
     const Job& job;
     float* memory;
-    Index width = job.width, wide = rounded_up(width, LANES), longest = rounded_up(job.longest, PANEL);
+    const Index width = job.width, wide = rounded_up(width, LANES), longest = job.longest;
     Index used = 0, first_query = 0, first_key = 0, query_count = 0, key_count = 0, column = 0;
-    Rows keys_across = rows(longest, wide), values = rows(longest, wide), queries = rows(BLOCK, wide);
-    Rows scores = rows(BLOCK, longest + LANES), mixed = rows(BLOCK, wide);
-    Rows keys = rows(longest, wide), values_across = rows(longest, wide), grad_results = rows(BLOCK, wide);
-    Rows grad_scores = rows(BLOCK, longest + LANES), grad_keys = rows(longest, wide), grad_values = rows(longest, wide);
-    float totals[BLOCK];
+    Matrix across = rows(width, BLOCK_STRIDE), mixed = rows(BLOCK, wide), keys = rows(longest, wide);
+    Matrix values = rows(longest, wide), scores = rows(longest, BLOCK_STRIDE);
+    Matrix plain = rows(BLOCK, wide), grad_scores = rows(longest, BLOCK_STRIDE);
+    Matrix grad_keys = rows(longest, wide), grad_values = rows(longest, wide);
+    // One over the total of each query's weights.
+    float factors[BLOCK];
 
-    Rows rows(Index count, Index stride) { return {memory + std::exchange(used, used + count * stride), stride}; }
-    Rows given(float* numbers, Index stride, Index row) const { return Rows{numbers, stride}.from(row, column); }
-    Rows whole(float* numbers, Index row) const { return given(numbers, job.heads * width, row); }
+    Matrix rows(Index count, Index stride) { return {memory + std::exchange(used, used + count * stride), stride}; }
+    Matrix given(float* numbers, Index stride, Index row) const { return Matrix{numbers, stride}.from(row, column); }
+    Matrix whole(float* numbers, Index row) const { return given(numbers, job.heads * width, row); }
+    Matrix queries(Index first) const { return given(job.queries, job.query_stride, first_query + first); }
+    Dropout dropout_of(Index key) const { return {job.seed, (first_key + key) * job.heads + column / width, job.rate}; }
 
-    void take(Rows from, Index count, Rows to, float scale = 1) const {
-        for (Index row = 0; row < count; row++) {
-            for (Index n = 0; n < width; n += LANES) store(to[row] + n, load(from[row] + n, width - n) * scale);
+    void take(Matrix from, Index count, Matrix to, float scale = 1) const {
+        for (Index row = 0, width = this->width; row < count; row++) {
+            for_vectors(width, [&](Index n, Index lanes) { store(to[row] + n, load(from[row] + n, lanes) * scale); });
         }
     }
-    void give(Rows from, Index count, Rows to, float scale = 1) const {
-        for (Index row = 0; row < count; row++) {
-            for (Index n = 0; n < width; n += LANES) store(to[row] + n, load(from[row] + n) * scale, width - n);
+    void give(Matrix from, Index count, Matrix to, const float* scales = nullptr) const {
+        for (Index row = 0, width = this->width; row < count; row++) {
+            float scale = scales ? scales[row] : 1;
+            for_vectors(width, [&](Index n, Index lanes) { store(to[row] + n, load(from[row] + n) * scale, lanes); });
         }
     }
-    void take_across(Rows from, Rows to) const {
-        for (Index key = 0; key < key_count; key += PANEL) {
-            copy_transposed(from[key], from.stride, std::min<Index>(PANEL, key_count - key), width, to[key], PANEL);
-        }
-    }
-    void times_across(Rows a, Index count, Rows across, Index seen, Rows to) const {
-        multiply(a, count, width, {across.first, PANEL}, PANEL * wide, seen, to);
+    // The product of each of the `seen` rows of `a` with each of the `count` rows of `b`.
+    void compare(Matrix a, Index seen, Matrix b, Index count, Matrix to) const {
+        copy_transposed(b.first, b.stride, count, width, across.first, across.stride);
+        times(a, seen, width, across, count, to);
     }
 
-    // Fills `scores` with a block's weights, not yet divided by `totals`. Returns the keys that it sees.
+    // Fills `scores` with a block's weights, not yet multiplied by `factors`. Returns the keys that it sees.
     Index weigh(Index first, Index count) {
         Index seen = job.is_causal ? first + count : key_count;
-        take(given(job.queries, job.query_stride, first_query + first), count, queries, job.scale);
-        times_across(queries, count, keys_across, seen, scores);
-        for (Index row = 0; row < count; row++) {
-            Index visible = job.is_causal ? first + row + 1 : seen;
-            totals[row] = soften(scores[row], visible, nullptr);
-            std::fill(scores[row] + visible, scores[row] + rounded_up(seen, LANES), 0.f);
+        compare(keys, seen, queries(first), count, scores);
+        for (Index key = first; job.is_causal && key < seen; key++) std::fill_n(scores[key], key - first, -INFINITY);
+        for (Index query = 0; query < count; query += PANEL) {
+            with_constant<PANEL_VECTORS>(parts_of(count - query, LANES), [&](auto VECTORS) {
+                soften<VECTORS()>(scores.from(0, query), seen, query, first + query == 0);
+            });
         }
         return seen;
     }
-    Dropout dropout_of(Index query) const {
-        return {job.seed, (first_query + query) * job.heads + column / width, job.rate};
+
+    // The exponentials leave the memory idle, so with `fetches` the next head is fetched among them.
+    template <int VECTORS>
+    void soften(Matrix own, Index seen, Index query, bool fetches) {
+        Floats largest[VECTORS], totals[VECTORS] = {};
+        UNROLLED for (int v = 0; v < VECTORS; v++) largest[v] = all(-INFINITY);
+        for (Index key = 0; key < seen; key++) {
+            UNROLLED for (int v = 0; v < VECTORS; v++) largest[v] = larger(largest[v], load(own[key] + v * LANES));
+        }
+        const Index next = fetches ? width : 0, ahead = column + width == job.heads * width ? key_count : 0;
+        const Index shift = ahead ? -column : width;
+        const Matrix later[] = {queries(ahead), given(job.keys, job.key_stride, first_key + ahead),
+                                given(job.values, job.value_stride, first_key + ahead),
+                                whole(job.results, first_query + ahead)};
+        for (Index key = 0; key < seen; key++) {
+            for (Index n = 0; n < next; n += CACHE_LINE / sizeof(float)) {
+                UNROLLED for (const Matrix& each : later) prefetch(each[key] + shift + n);
+            }
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                Floats weights = power_of_two(load(own[key] + v * LANES) - largest[v]);
+                store(own[key] + v * LANES, weights), totals[v] += weights;
+            }
+        }
+        UNROLLED for (int v = 0; v < VECTORS; v++) store(factors + query + v * LANES, 1 / totals[v]);
     }
 
     void forward() {
-        take(given(job.values, job.value_stride, first_key), key_count, values);
         for (Index first = 0; first < query_count; first += BLOCK) {
             Index count = std::min(BLOCK, query_count - first), seen = weigh(first, count);
-            for (Index row = 0; row < count && job.rate; row++) {
-                Dropout dropout = dropout_of(first + row);
-                for (Index n = 0; n < seen; n += LANES) store(scores[row] + n, load(scores[row] + n) * dropout.factors(n));
+            for (Index key = 0; key < seen && job.rate; key++) {
+                Dropout dropout = dropout_of(key);
+                for (Index n = 0; n < count; n += LANES) {
+                    store(scores[key] + n, load(scores[key] + n) * dropout.factors(first + n));
+                }
             }
-            multiply(scores, count, seen, values, PANEL, width, mixed);
-            for (Index row = 0; row < count; row++) {
-                give(mixed.from(row), 1, whole(job.results, first_query + first + row), 1 / totals[row]);
-            }
+            times(scores.transposed(), count, seen, values, width, mixed);
+            give(mixed, count, whole(job.results, first_query + first), factors);
         }
     }
 
     void backward() {
-        take(given(job.keys, job.key_stride, first_key), key_count, keys);
-        take_across(given(job.values, job.value_stride, first_key), values_across);
         std::fill_n(grad_keys.first, key_count * wide, 0.f);
         std::fill_n(grad_values.first, key_count * wide, 0.f);
         for (Index first = 0; first < query_count; first += BLOCK) {
             Index count = std::min(BLOCK, query_count - first), seen = weigh(first, count);
-            take(whole(job.results, first_query + first), count, grad_results);
-            times_across(grad_results, count, values_across, seen, grad_scores);
-            for (Index row = 0; row < count; row++) through_softmax(row, seen, dropout_of(first + row));
-            multiply(scores.transposed(), seen, count, grad_results, PANEL, width, grad_values, true);
-            multiply(grad_scores.transposed(), seen, count, queries, PANEL, width, grad_keys, true);
-            multiply(grad_scores, count, seen, keys, PANEL, width, mixed);
-            give(mixed, count, whole(job.grad_queries, first_query + first), job.scale);
+            take(whole(job.results, first_query + first), count, plain);
+            compare(values, seen, plain, count, grad_scores);
+            through_softmax(first, count, seen);
+            times(scores, seen, count, plain, width, grad_values, true);
+            take(queries(first), count, plain, job.scale);
+            times(grad_scores, seen, count, plain, width, grad_keys, true);
+            times(grad_scores.transposed(), count, seen, keys, width, mixed);
+            std::fill_n(factors, count, 1 / LOG2_E);
+            give(mixed, count, whole(job.grad_queries, first_query + first), factors);
         }
         give(grad_keys, key_count, whole(job.grad_keys, first_key));
         give(grad_values, key_count, whole(job.grad_values, first_key));
     }
 
     // Leaves the weights after dropout in `scores`, and the scores' gradient in `grad_scores`.
-    void through_softmax(Index row, Index seen, Dropout dropout) {
-        float *weights = scores[row], *gradients = grad_scores[row], factor = 1 / totals[row];
-        Floats sum{};
-        for (Index n = 0; n < seen; n += LANES) {
-            sum += load(weights + n) * dropout.factors(n) * load(gradients + n);
+    void through_softmax(Index first, Index count, Index seen) {
+        Floats means[BLOCK / LANES] = {};
+        for (Index key = 0; key < seen; key++) {
+            Dropout dropout = dropout_of(key);
+            for (Index n = 0; n < count; n += LANES) {
+                Floats kept = load(scores[key] + n) * load(factors + n) * dropout.factors(first + n);
+                means[n / LANES] += kept * load(grad_scores[key] + n);
+            }
         }
-        float mean = total_of(sum) * factor;
-        for (Index n = 0; n < seen; n += LANES) {
-            Floats weight = load(weights + n) * factor, kept = weight * dropout.factors(n);
-            store(gradients + n, kept * load(gradients + n) - weight * mean);
-            store(weights + n, kept);
+        for (Index key = 0; key < seen; key++) {
+            Dropout dropout = dropout_of(key);
+            for (Index n = 0; n < count; n += LANES) {
+                Floats weight = load(scores[key] + n) * load(factors + n), kept = weight * dropout.factors(first + n);
+                store(grad_scores[key] + n, kept * load(grad_scores[key] + n) - weight * means[n / LANES]);
+                store(scores[key] + n, kept);
+            }
         }
     }
 
   public:
     static Index size_for(const Job& job) {
-        Index wide = rounded_up(job.width, LANES), longest = rounded_up(job.longest, PANEL);
-        return (6 * longest + 3 * BLOCK) * wide + 2 * BLOCK * (longest + LANES);
+        Index wide = rounded_up(job.width, LANES);
+        return (4 * job.longest + 2 * BLOCK) * wide + (2 * job.longest + job.width) * BLOCK_STRIDE;
     }
     Head(const Job& job, float* memory) : job(job), memory(memory) {}
 
@@ -176,7 +193,9 @@ class Head {
         first_query = job.query_edges[sequence], query_count = job.query_edges[sequence + 1] - first_query;
         first_key = job.key_edges[sequence], key_count = job.key_edges[sequence + 1] - first_key;
         column = head * width;
-        take_across(given(job.keys, job.key_stride, first_key), keys_across);
+        // Scores then come out as powers of two.
+        take(given(job.keys, job.key_stride, first_key), key_count, keys, job.scale * LOG2_E);
+        take(given(job.values, job.value_stride, first_key), key_count, values);
         job.grad_queries ? backward() : forward();
     }
 };
@@ -185,16 +204,8 @@ class Head {
 
 // Takes the gradients if the job has a place for them. Returns 0 if memory ran out.
 EXPORT Index attend_within_sequences(const Job* job, Index threads) {
-    std::atomic<bool> had_memory = true;
-#pragma omp parallel num_threads(threads)
-    {
-        std::unique_ptr<Floats[]> memory(new (std::nothrow) Floats[Head::size_for(*job) / LANES]);
-        if (!memory) had_memory = false;
-        Head head(*job, (float*)memory.get());
-#pragma omp for schedule(dynamic)
-        for (Index task = 0; task < job->sequences * job->heads; task++) {
-            if (memory) head.run(task / job->heads, task % job->heads);
-        }
-    }
-    return had_memory;
+    Index tasks = job->sequences * job->heads, together = std::max<Index>(tasks / threads / 16, 1);
+    return in_threads_with_scratch(tasks, threads, Head::size_for(*job), together, [&](Index task, float* scratch) {
+        Head(*job, scratch).run(task / job->heads, task % job->heads);
+    });
 }

@@ -31,9 +31,11 @@ constexpr int CACHE_LINE = 64;
 
 using Index = int64_t;
 enum class Half : uint16_t {};
+enum class Bf16 : uint16_t {};
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 
 constexpr Index parts_of(Index count, Index size) { return (count + size - 1) / size; }
 constexpr Index rounded_up(Index count, Index size) { return parts_of(count, size) * size; }
@@ -47,15 +49,13 @@ INLINE void with_constant(Index count, Work work) {
     work(std::integral_constant<int, MOST>());
 }
 
-// Calls `work` with each number below `count`. Even a team of one thread takes a while to form.
+// Calls `work` with the start and the lanes of each vector among `count` numbers. It is compiled
+// apart for whole vectors, whose loads then need no test.
 template <class Work>
-void in_threads(Index count, Index threads, Work work) {
-    if (threads == 1 || count == 1) {
-        for (Index number = 0; number < count; number++) work(number);
-        return;
-    }
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-    for (Index number = 0; number < count; number++) work(number);
+__attribute__((flatten)) inline void for_vectors(Index count, Work work) {
+    Index n = 0;
+    for (; n + LANES <= count; n += LANES) work(n, LANES);
+    if (n < count) work(n, count - n);
 }
 
 INLINE Floats all(float x) { return x - Floats{}; }
@@ -106,6 +106,12 @@ INLINE Halves narrowed(Floats x) {
 #endif
 }
 
+// The nearest bf16, in each lane's upper half. Of two that are as near, it is the even one.
+INLINE Ints as_bf16(Floats x) {
+    Ints bits = (Ints)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    return (x == x ? rounded : (Ints)all(NAN)) & ~0xffff;
+}
+
 // Lanes beyond `count` are read as zero, and are not written.
 template <class Vector, class Number>
 INLINE Vector read_lanes(const Number* from, Index count) {
@@ -127,6 +133,31 @@ INLINE Floats load(const Half* from, Index count = LANES) {
 }
 INLINE void store(float* to, Floats x, Index count = LANES) { write_lanes(to, x, count); }
 INLINE void store(Half* to, Floats x, Index count = LANES) { write_lanes(to, narrowed(x), count); }
+INLINE void store(Bf16* to, Floats x) {
+#if defined(__AVX512BF16__)
+    write_lanes(to, (Halves)_mm512_cvtneps_pbh(x), LANES);
+#elif defined(__AVX512F__)
+    write_lanes(to, (Halves)_mm512_cvtepi32_epi16((__m512i)(as_bf16(x) >> 16)), LANES);
+#else
+    write_lanes(to, __builtin_convertvector(as_bf16(x) >> 16, Halves), LANES);
+#endif
+}
+
+// Writes the lowest byte of each lane.
+INLINE void store(uint8_t* to, Ints x) {
+#if defined(__AVX512F__)
+    write_lanes(to, (Bytes)_mm512_cvtepi32_epi8((__m512i)x), LANES);
+#elif defined(__AVX2__)
+    Ints fours = (Ints)_mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    __m256i eight = _mm256_permutevar8x32_epi32((__m256i)fours, _mm256_set1_epi64x(4ll << 32));
+    _mm_storel_epi64((__m128i*)to, _mm256_castsi256_si128(eight));
+#else
+    write_lanes(to, __builtin_convertvector(x, Bytes), LANES);
+#endif
+}
+
+// The other lanes become zero.
+INLINE Floats first_lanes(Floats x, Index count) { return load((const float*)&x, count); }
 
 INLINE bool any(Ints truths) {
 #if defined(__AVX512F__)
@@ -213,28 +244,48 @@ INLINE Floats polynomial(Floats x, float constant, Rest... higher) {
     return all(constant);
 }
 
-// What is too small to matter becomes 0, since subnormal numbers slow a processor down.
-INLINE Floats exponential(Floats x) {
-    Floats within = smaller(larger(x, all(-64)), all(64));
-    Ints power = nearest(within * 1.44269504f);
-    Floats rest = multiply_add(as_floats(power), all(-0.693359375f), within);
-    rest = multiply_add(as_floats(power), all(2.12194440e-4f), rest);
-    Floats series = polynomial(rest, 1, 1, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
-    return x < -64 ? Floats{} : series * (Floats)((power + 127) << 23);
+// For x below 127. What is too small to matter becomes 0, as subnormal numbers slow a processor down.
+INLINE Floats power_of_two(Floats x) {
+#if defined(__AVX512F__)
+    Floats rest = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+    Floats exponent = x + (ROUNDER + 127), rest = x - (exponent - (ROUNDER + 127));
+#endif
+    // A minimax fit from -1/2 to 1/2, within 1e-7.
+    Floats series = polynomial(rest, 1, .693147004f, .240222424f, .0555073358f, .00967151672f, .0013264739f);
+#if defined(__AVX512F__)
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, all(-92), _CMP_NLT_UQ), series, x - rest);
+#else
+    return x < -92 ? Floats{} : series * (Floats)((Ints)exponent << 23);
+#endif
+}
+constexpr float LOG2_E = 1.44269504f;
+INLINE Floats exponential(Floats x) { return power_of_two(x * LOG2_E); }
+
+// Adds the products of two pairs of bf16, in each lane.
+INLINE Floats add_pair_products(Floats sums, Ints inputs, Ints weights) {
+#if defined(__AVX512BF16__)
+    return _mm512_dpbf16_ps(sums, (__m512bh)inputs, (__m512bh)weights);
+#else
+    sums = multiply_add((Floats)(inputs & ~0xffff), (Floats)(weights & ~0xffff), sums);
+    return multiply_add((Floats)(inputs << 16), (Floats)(weights << 16), sums);
+#endif
 }
 
-// Adds the products of eight unsigned bytes with eight signed ones, in each lane. Without VNNI
-// their sums pass through 16 bits, and so both sides have only seven.
+// Without VNNI, the sums of byte products pass through 16 bits. Both sides then have only seven,
+// so that two vectors' products can be added there.
 #if defined(__AVX2__) && !defined(__AVX512VNNI__)
-constexpr int INPUT_LEVELS = 127, WEIGHT_LEVELS = 63;
+constexpr int INPUT_LEVELS = 127, WEIGHT_LEVELS = 63, BYTE_VECTORS = 2;
 #else
-constexpr int INPUT_LEVELS = 255, WEIGHT_LEVELS = 127;
+constexpr int INPUT_LEVELS = 255, WEIGHT_LEVELS = 127, BYTE_VECTORS = 1;
 #endif
 
-INLINE Ints add_byte_products(Ints sums, const Ints (&inputs)[2], const Ints (&weights)[2]) {
+// Adds the products of unsigned bytes with signed ones, in each lane.
+INLINE Ints add_byte_products(Ints sums, const Ints (&inputs)[BYTE_VECTORS], const Ints (&weights)[BYTE_VECTORS]) {
 #if defined(__AVX512VNNI__)
-    __m512i first = _mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs[0], (__m512i)weights[0]);
-    return (Ints)_mm512_dpbusd_epi32(first, (__m512i)inputs[1], (__m512i)weights[1]);
+    // With the intrinsic, GCC copies the sums to another register and back.
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(inputs[0]), "v"(weights[0]));
+    return sums;
 #elif defined(__AVX512F__)
     __m512i pairs = _mm512_add_epi16(_mm512_maddubs_epi16((__m512i)inputs[0], (__m512i)weights[0]),
                                      _mm512_maddubs_epi16((__m512i)inputs[1], (__m512i)weights[1]));
@@ -244,8 +295,8 @@ INLINE Ints add_byte_products(Ints sums, const Ints (&inputs)[2], const Ints (&w
                                      _mm256_maddubs_epi16((__m256i)inputs[1], (__m256i)weights[1]));
     return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 #else
-    UNROLLED for (int n = 0; n < 8; n++) {
-        sums += (inputs[n / 4] >> n % 4 * 8 & 255) * (weights[n / 4] << (24 - n % 4 * 8) >> 24);
+    UNROLLED for (int n = 0; n < 4; n++) {
+        sums += (inputs[0] >> n * 8 & 255) * (weights[0] << (24 - n * 8) >> 24);
     }
     return sums;
 #endif

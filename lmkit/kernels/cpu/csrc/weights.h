@@ -1,12 +1,13 @@
 // How a weight of (outputs, inputs) is laid out for products.
 //
 // It is cut into chunks of PANEL outputs by DEPTH inputs, which lie in the order that a product
-// reads them in: all the panels for the first inputs, then all for the next.
+// reads them in: all the panels for the first inputs, then all for the next. In a chunk, each lane
+// holds one output's weights: for one input, or for two in bf16 and for four in int8.
 #pragma once
 
-#include "activations.h"
+#include "vectors.h"
 
-enum Format : Index { FP32, FP16, INT8 };
+enum Format : Index { FP32, FP16, BF16, INT8 };
 
 constexpr int PANEL_VECTORS = REGISTERS / 8, PANEL = PANEL_VECTORS * LANES;
 
@@ -33,8 +34,6 @@ template <class Work>
 auto with_layout(Format format, Index outputs, Index inputs, Work work) {
     if (format == FP32) return work(Layout<float>{outputs, inputs});
     if (format == FP16) return work(Layout<Half>{outputs, inputs});
+    if (format == BF16) return work(Layout<Bf16>{outputs, inputs});
     return work(Layout<int8_t>{outputs, inputs});
 }
-
-EXPORT Index pack(char* packed, Format format, Index outputs, Index inputs, const float* weight,
-                  Index output_stride, Index input_stride, Index threads);
