@@ -34,7 +34,7 @@ def pack_weights(
     if placement.dtype == torch.float32:
         pack_linear_layers(model, precision, few_rows=generates)
     read_weights(model)
-    fuse_blocks(model)
+    fuse_blocks(model, model.config.pre_norm)
     return logits_of(model, placement, matmul) if generates else None
 
 

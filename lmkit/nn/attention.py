@@ -17,7 +17,7 @@ from torch import Tensor
 
 from lmkit.kernels.attention import attention
 from lmkit.kernels.cpu import native
-from lmkit.kernels.cpu.attention import native_attention
+from lmkit.kernels.cpu.attention import edges_of, native_attention
 from lmkit.kernels.cuda.flash_attention import (
     SequenceOffsets,
     flash_attention,
@@ -214,7 +214,7 @@ class PackedAttention:
     def __init__(
         self, tokens: PackedTokens, causal: bool, source: EncodedSource | None = None
     ) -> None:
-        self._tokens, self._causal, self._source = tokens, causal, source
+        self._tokens, self.causal, self._source = tokens, causal, source
         is_plain = tokens.ranks is None and has_flash(tokens.ids.device)
         self._offsets = SequenceOffsets.of(tokens.lengths, tokens.ids.device) if is_plain else None
         self._windows: dict[int, SlidingWindow] = {}
@@ -222,6 +222,11 @@ class PackedAttention:
     @property
     def needs_no_padding(self) -> bool:
         return self._offsets is not None
+
+    @cached_property
+    def edges(self) -> np.ndarray | None:
+        """Of the sequences, if nothing but those and `causal` decides who sees whom."""
+        return edges_of(self._tokens.lengths) if self._tokens.ranks is None else None
 
     @cached_property
     def padding(self) -> Padding:
@@ -239,15 +244,15 @@ class PackedAttention:
         for rows, real, places in zip(self.padding.rows, self.padding.real, positions, strict=True):
             if ranks is None:
                 # Padding is on the right, where no real causal query looks.
-                hidden = None if self._causal else as_bias(real[:, None], device)
+                hidden = None if self.causal else as_bias(real[:, None], device)
             else:
                 as_query, as_key = ranks[0, rows], np.where(real, ranks[1, rows], NEVER_A_KEY)
                 hidden = as_bias(as_key[:, None] <= as_query[..., None], device)
-            masks.append(AttentionMask(hidden, self._causal and ranks is None, (places, places)))
+            masks.append(AttentionMask(hidden, self.causal and ranks is None, (places, places)))
         return masks
 
     def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
-        rate, causal, scale, window = rule.active_rate, self._causal, rule.scale, rule.window
+        rate, causal, scale, window = rule.active_rate, self.causal, rule.scale, rule.window
         if self._offsets and not bias and takes_flash(qkv[0]):
             return flash_attention(qkv, (self._offsets, self._offsets), rate, causal, scale, window)
         is_plain = not bias and window is None and self._tokens.ranks is None
@@ -267,7 +272,7 @@ class PackedAttention:
             and is_plain
             and tokens.lengths.max() > _QUERIES_PER_RUN + 2 * window
         ):
-            self._windows[window] = SlidingWindow(tokens, window, self._causal)
+            self._windows[window] = SlidingWindow(tokens, window, self.causal)
         return self._windows.get(window)
 
     def cross_attend(

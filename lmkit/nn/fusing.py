@@ -1,41 +1,84 @@
-"""Gives each half of a block to one native call, once the model's weights are packed."""
+"""Gives as much of each block as it can to one native call, once the model's weights are packed.
+
+A part whose norm, activation or arithmetic is a family's own stays as it is.
+"""
 
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from lmkit.kernels.activations import name_of
-from lmkit.kernels.cpu.layers import FusedLayers, NativeLinear
-from lmkit.nn.block import FeedForward, Residual
+from lmkit.kernels.cpu.layers import FusedBlock, FusedLayers, NativeLinear
+from lmkit.nn.attention import AttentionPlan, PackedAttention
+from lmkit.nn.block import Block, FeedForward, Residual, SelfAttention
 from lmkit.nn.layers import LayerNorm, RmsNorm
 
 
-def fuse_blocks(model: nn.Module) -> None:
-    """A part whose norm, activation or arithmetic is a family's own stays as it is."""
-    for part in model.modules():
-        if _is_plain(part, Residual, "forward", "merge") and _has_native_tail(part):
-            _fuse(part, model.config.pre_norm)  # type: ignore[union-attr]
+def fuse_blocks(model: nn.Module, pre_norm: bool) -> None:
+    for block in (each for each in model.modules() if isinstance(each, Block)):
+        feed_forward = _fuse_feed_forward(block.feed_forward, pre_norm)
+        _fuse_output(block.source_attention, pre_norm)
+        output = _fuse_output(block.attention, pre_norm)
+        if feed_forward and output and _is_plain(block):
+            _fuse_whole(block, output, feed_forward, pre_norm)
 
 
-def _is_plain(part: nn.Module, kind: type, *methods: str) -> bool:
+def _inherits(part: Any, kind: type, *methods: str) -> bool:
     own = type(part)
     return issubclass(own, kind) and all(getattr(own, x) is getattr(kind, x) for x in methods)
 
 
-def _has_native_tail(part: Any) -> bool:
-    is_known = type(part.norm) in (LayerNorm, RmsNorm) and part.norm.weight is not None
-    return is_known and isinstance(part.output, NativeLinear)
+def _can_fuse(part: Any) -> bool:
+    return (
+        _inherits(part, Residual, "forward", "merge")
+        and isinstance(part.output, NativeLinear)
+        and type(part.norm) in (LayerNorm, RmsNorm)
+        and part.norm.weight is not None
+    )
 
 
-def _fuse(part: Any, pre_norm: bool) -> None:
-    before, after = (part.norm, None) if pre_norm else (None, part.norm)
-    if (
-        _is_plain(part, FeedForward, "branch")
+def _fuse_output(part: Any, pre_norm: bool) -> FusedLayers | None:
+    if not _can_fuse(part):
+        return None
+    fused = FusedLayers(part.output, after=None if pre_norm else part.norm)
+    part.merge = lambda x, branch: fused(branch, x)
+    return fused
+
+
+def _fuse_feed_forward(part: Any, pre_norm: bool) -> FusedLayers | None:
+    if not (
+        _can_fuse(part)
+        and _inherits(part, FeedForward, "branch")
         and isinstance(part.input, NativeLinear)
         and (activation := name_of(part.activation))
     ):
-        whole = FusedLayers(part.output, part.input, activation, part.gated, before, after)
-        part.forward = lambda x: whole(x, x)
-    else:
-        tail = FusedLayers(part.output, after=after)
-        part.merge = lambda x, branch: tail(branch, x)
+        return None
+    norms = (part.norm, None) if pre_norm else (None, part.norm)
+    fused = FusedLayers(part.output, part.input, activation, part.gated, *norms)
+    part.forward = lambda x: fused(x, x)
+    return fused
+
+
+def _is_plain(block: Block) -> bool:
+    return (
+        _inherits(block, Block, "forward")
+        and _inherits(block.attention, SelfAttention, "project", "position_bias", "branch")
+        and isinstance(block.attention.qkv, NativeLinear)
+        and block.attention.rule.window is None
+        and not block.source_attention
+    )
+
+
+def _fuse_whole(block: Any, output: FusedLayers, feed_forward: FusedLayers, pre_norm: bool) -> None:
+    attention, in_parts = block.attention, block.forward
+    qkv = FusedLayers(attention.qkv, before=attention.norm if pre_norm else None)
+    fused = FusedBlock((qkv, output, feed_forward), attention.heads, attention.rule.scale)
+
+    def forward(
+        x: Tensor, positions: Any, plan: AttentionPlan, layer: int, rows: Tensor | None
+    ) -> Tensor:
+        if rows is None and isinstance(plan, PackedAttention) and plan.edges is not None:
+            return fused(x, plan.edges, plan.causal)
+        return in_parts(x, positions, plan, layer, rows)
+
+    block.forward = forward

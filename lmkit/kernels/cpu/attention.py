@@ -13,13 +13,13 @@ from lmkit.kernels.dropout import draw_seed
 
 
 class _Job(ctypes.Structure):
-    """sequences.cpp has the same fields."""
+    """sequences.h has the same fields."""
 
     _fields_ = [
         (name, kind)
         for kind, names in (
             (ctypes.c_void_p, "query_edges key_edges"),
-            (ctypes.c_int64, "sequences longest heads width is_causal seed"),
+            (ctypes.c_int64, "sequences heads width is_causal seed"),
             (ctypes.c_float, "scale rate"),
             (ctypes.c_void_p, "queries keys values"),
             (ctypes.c_int64, "query_stride key_stride value_stride"),
@@ -27,6 +27,11 @@ class _Job(ctypes.Structure):
         )
         for name in names.split()
     ]
+
+
+def edges_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each sequence starts, and where the last one ends."""
+    return np.concatenate([[0], lengths]).cumsum(dtype=np.int64)
 
 
 def native_attention(
@@ -41,12 +46,12 @@ def native_attention(
     Without dropout, no sequence's result depends on another sequence.
     """
     query, key, value = map(native.in_rows, qkv)
-    edges = np.pad(np.cumsum(lengths, 1, np.int64), ((0, 0), (1, 0)))
-    assert len(query) == edges[0, -1]
-    assert key.shape == value.shape == (edges[1, -1], *query.shape[1:])
+    edges = query_edges, key_edges = edges_of(lengths[0]), edges_of(lengths[1])
+    assert len(query) == query_edges[-1]
+    assert key.shape == value.shape == (key_edges[-1], *query.shape[1:])
     assert query.dtype == key.dtype == value.dtype == torch.float32
     assert not causal or np.array_equal(*lengths)
-    settings = (len(lengths[1]), int(lengths[1].max()), *query.shape[1:], causal)
+    settings = (len(lengths[1]), *query.shape[1:], causal)
     settings += (draw_seed() if rate else 0, scale or query.size(2) ** -0.5, rate)
     return _Attention.apply(query, key, value, edges, settings)
 

@@ -1,8 +1,9 @@
-"""Linear layers for inference on lmkit's own kernel, alone or fused with what lies around them."""
+"""Inference on lmkit's own kernels: a linear layer, several layers in one pass, or a whole block."""
 
 import ctypes
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +14,7 @@ Norm = nn.LayerNorm | nn.RMSNorm
 
 
 class _NormFields(ctypes.Structure):
-    """`Norm` in layers.cpp has the same fields."""
+    """`Norm` in layers.h has the same fields."""
 
     _fields_ = (
         ("weight", ctypes.c_void_p),
@@ -24,7 +25,7 @@ class _NormFields(ctypes.Structure):
 
 
 class _LayersFields(ctypes.Structure):
-    """`Layers` in layers.cpp has the same fields."""
+    """`Layers` in layers.h has the same fields."""
 
     _fields_ = (
         ("before", _NormFields),
@@ -33,6 +34,16 @@ class _LayersFields(ctypes.Structure):
         ("is_gated", ctypes.c_int64),
         ("output", LinearFields),
         ("after", _NormFields),
+    )
+
+
+class _BlockFields(ctypes.Structure):
+    """`Block` in block.cpp has the same fields."""
+
+    _fields_ = (
+        ("layers", ctypes.c_void_p * 3),
+        ("heads", ctypes.c_int64),
+        ("scale", ctypes.c_float),
     )
 
 
@@ -67,16 +78,16 @@ class FusedLayers:
         before: Norm | None = None,
         after: Norm | None = None,
     ) -> None:
-        self._kernels, self._kept = output.packed.kernels, list[Tensor]()
-        self._inputs, self._outputs = (inner or output).packed.inputs, output.packed.outputs
+        self.kernels, self._kept = output.packed.kernels, list[Tensor]()
+        self.inputs, self.outputs = (inner or output).packed.inputs, output.packed.outputs
         assert not inner or (activation and inner.packed.outputs == output.packed.inputs << gated)
-        self._fields = _LayersFields(
-            self._norm_fields(before, self._inputs),
+        self.fields = _LayersFields(
+            self._norm_fields(before, self.inputs),
             inner.fields if inner else LinearFields(),
             NATIVE_ACTIVATIONS.index(activation),
             gated,
             output.fields,
-            self._norm_fields(after, self._outputs),
+            self._norm_fields(after, self.outputs),
         )
 
     def _norm_fields(self, norm: Norm | None, width: int) -> _NormFields:
@@ -89,16 +100,42 @@ class FusedLayers:
         return _NormFields(*map(Tensor.data_ptr, both), isinstance(norm, nn.LayerNorm), norm.eps)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if x.dtype != torch.float32 or x.shape[1:] != (self._inputs,) or not x.is_cpu:
-            raise TypeError(f"expected rows of {self._inputs} in fp32, not {x.dtype} {x.shape}")
+        if x.dtype != torch.float32 or x.shape[1:] != (self.inputs,) or not x.is_cpu:
+            raise TypeError(f"expected rows of {self.inputs} in fp32, not {x.dtype} {x.shape}")
         x, added = x if x.stride(1) == 1 else x.contiguous(), None
-        y = x.new_empty(rows := x.size(0), self._outputs)
+        y = x.new_empty(rows := x.size(0), self.outputs)
         if residual is not None:
             assert (residual.shape, residual.dtype) == (y.shape, y.dtype)
             added = (residual := residual.contiguous()).data_ptr()
-        if not self._kernels.apply_layers(
-            ctypes.addressof(self._fields),
+        if not self.kernels.apply_layers(
+            ctypes.addressof(self.fields),
             *(x.data_ptr(), rows, x.stride(0), added, y.data_ptr(), torch.get_num_threads()),
+        ):
+            raise MemoryError
+        return y
+
+
+class FusedBlock:
+    """A block whose self-attention lies between `qkv` and `output`, and has no mask or bias."""
+
+    def __init__(self, layers: tuple[FusedLayers, ...], heads: int, scale: float | None) -> None:
+        self._layers = qkv, output, feed_forward = layers
+        self._kernels, self._width = qkv.kernels, qkv.inputs
+        assert qkv.outputs == 3 * output.inputs
+        assert self._width == output.outputs == feed_forward.inputs == feed_forward.outputs
+        places = tuple(ctypes.addressof(each.fields) for each in layers)
+        self._fields = _BlockFields(places, heads, scale or (output.inputs // heads) ** -0.5)
+
+    def __call__(self, x: Tensor, edges: np.ndarray, causal: bool) -> Tensor:
+        assert (x.shape, x.dtype, edges.dtype) == (
+            (edges[-1], self._width),
+            torch.float32,
+            np.int64,
+        )
+        y = torch.empty_like(x := x.contiguous())
+        if not self._kernels.apply_block(
+            *(ctypes.addressof(self._fields), edges.ctypes.data, len(edges) - 1, causal),
+            *(x.data_ptr(), y.data_ptr(), torch.get_num_threads()),
         ):
             raise MemoryError
         return y

@@ -19,6 +19,7 @@ _ARGUMENTS = {
     "unpack": "piiipip",
     "matmul": "ppiiipi",
     "apply_layers": "ppiippi",
+    "apply_block": "ppiippi",
     "attend": "piiipiipiipiipif",
     "attend_within_sequences": "pi",
     "drop": "pppiiiif",

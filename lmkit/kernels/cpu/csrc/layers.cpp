@@ -1,45 +1,29 @@
-// What inference does to each row between attentions: norms, linear layers, the activation and the
-// residual sum. A thread takes a block of rows through all of them while it is in the cache.
-#include "activations.h"
-#include "matmul.h"
+// A thread takes a block of rows through all the layers while it is in the cache.
+#include "layers.h"
+
 #include "threads.h"
 
 namespace {
 
 // With fewer rows than this for each thread, the threads divide each weight among them instead.
-constexpr Index FEWEST_ROWS = 48, USUAL_ROWS = 120, WORTH_THREADS = 1 << 13;
-
-// layers.py has the same fields, here and in `Layers`. With no `weight` there is no norm.
-struct Norm {
-    const float *weight, *bias;
-    Index is_centred;
-    float eps;
-};
-
-// With no `inner.packed`, there is only the `output` layer.
-struct Layers {
-    Norm before;
-    Linear inner;
-    Activation activation;
-    Index is_gated;
-    Linear output;
-    Norm after;
-};
+constexpr Index FEWEST_ROWS = 48, WORTH_THREADS = 1 << 13;
 
 // Writes the norm of `x` + `added`, either of which may be left out. `y` may be `x`.
 void add_and_normalise(const Norm& norm, const float* x, const float* added, float* y, Index width) {
-    Floats total{}, squares{};
+    // Two sums take turns, so that each addition need not wait for the last.
+    Floats total{}, other{};
     for_vectors(width, [&](Index n, Index lanes) {
         Floats sum = added ? load(x + n, lanes) + load(added + n, lanes) : load(x + n, lanes);
-        store(y + n, sum, lanes), total += sum;
+        store(y + n, sum, lanes), total = std::exchange(other, total + sum);
     });
     if (!norm.weight) return;
-    float mean = norm.is_centred ? total_of(total) / width : 0;
+    float mean = norm.is_centred ? total_of(total + other) / width : 0;
+    total = other = Floats{};
     for_vectors(width, [&](Index n, Index lanes) {
         Floats centred = first_lanes(load(y + n, lanes) - mean, lanes);
-        squares = multiply_add(centred, centred, squares);
+        total = std::exchange(other, multiply_add(centred, centred, total));
     });
-    float factor = 1 / std::sqrt(total_of(squares) / width + norm.eps);
+    float factor = 1 / std::sqrt(total_of(total + other) / width + norm.eps);
     const float *weight = norm.weight, *bias = norm.bias;
     for_vectors(width, [&](Index n, Index lanes) {
         Floats unit = (load(y + n, lanes) - mean) * factor;
@@ -88,7 +72,6 @@ void run(const Layers& layers, Matrix x, Matrix added, Index rows, Matrix y, flo
 
 }  // namespace
 
-// `added` is the residual, or null if there is none, and then no norm after it. Returns 0 if memory ran out.
 EXPORT Index apply_layers(const Layers* layers, float* x, Index rows, Index x_stride, float* added, float* y,
                           Index threads) {
     Index width = layers->output.outputs, per_row = scratch_per_row(*layers);
@@ -98,8 +81,8 @@ EXPORT Index apply_layers(const Layers* layers, float* x, Index rows, Index x_st
         if (scratch) run(*layers, inputs, residual, rows, results, (float*)scratch.get(), threads);
         return bool(scratch);
     }
-    Index blocks = rounded_up(parts_of(rows, USUAL_ROWS), threads);
-    return in_threads_with_scratch(blocks, threads, USUAL_ROWS * per_row, 1, [&](Index block, float* scratch) {
+    Index blocks = rounded_up(parts_of(rows, CACHED_ROWS), threads);
+    return in_threads_with_scratch(blocks, threads, CACHED_ROWS * per_row, 1, [&](Index block, float* scratch) {
         Index first = rows * block / blocks, count = rows * (block + 1) / blocks - first;
         run(*layers, inputs.from(first), residual.from(first), count, results.from(first), scratch, 1);
     });

@@ -71,15 +71,15 @@ Rows<uint8_t> take(Matrix x, Index count, Index given, Index, uint8_t* room) {
             float below = largest_of(-low[k]), range = std::max(largest_of(high[k]) + below, 1e-30f);
             // The total hands on any input that is not a number.
             float step = range / INPUT_LEVELS + total_of(total[k]) * 0;
-            // Many inputs lie at zero, which therefore gets a level of its own.
-            factor[k] = all(INPUT_LEVELS / range), zero[k] = below * factor[k] + ROUNDER;
+            // Many inputs lie at zero, which therefore gets a level of its own. Rounding to it moves
+            // the others by up to half a level, and the margin keeps the highest from going over.
+            factor[k] = all((INPUT_LEVELS - 0.001f) / range);
+            zero[k] = multiply_add(all(below), factor[k], all(ROUNDER));
             scale_of(rows[own[k]]) = {(ROUNDER - zero[k][0]) * step, step};
         }
         for_vectors(given, [&](Index n, Index lanes) {
             UNROLLED for (int k = 0; k < TOGETHER; k++) {
-                prefetch(x[own[k] + TOGETHER] + n);
-                Floats level = multiply_add(load(x[own[k]] + n, lanes), factor[k], zero[k]);
-                store(rows[own[k]] + n, (Ints)smaller(larger(level, all(ROUNDER)), all(ROUNDER + INPUT_LEVELS)));
+                store(rows[own[k]] + n, (Ints)multiply_add(load(x[own[k]] + n, lanes), factor[k], zero[k]));
             }
         });
     }
@@ -126,10 +126,15 @@ INLINE Ints add_products(Ints sums, const Ints (&inputs)[BYTE_VECTORS], const In
 }
 
 template <int ROWS, class Input, class Weight, class Sums>
-INLINE void accumulate(Rows<Input> rows, const Weight* chunk, Index depth, Ahead ahead,
+INLINE void accumulate(Rows<Input> rows, const Weight* chunk, Index depth, Ahead ahead, Matrix results,
                        Sums (&sums)[ROWS][PANEL_VECTORS]) {
     constexpr int PER_LANE = 4 / sizeof(Input), VECTORS = STEP_VECTORS<Weight>, RUN = INPUTS_PER_FETCH<Weight>;
+    constexpr unsigned LINES = parts_of(PANEL * sizeof(float), CACHE_LINE);
     for (Index first = 0; first < depth; first += RUN) {
+        // The place for the results is fetched a line at a time, as a burst would stall the loads.
+        if (unsigned line = uint64_t(first) / RUN; line < ROWS * LINES) {
+            __builtin_prefetch(results[line / LINES] + line % LINES * CACHE_LINE / sizeof(float), 1);
+        }
         ahead.fetch<RUN * PANEL * sizeof(Weight)>();
         UNROLLED for (int n = 0; n < RUN; n += PER_LANE * VECTORS) {
             decltype(load_weights(chunk)) weights[PANEL_VECTORS][VECTORS], inputs[VECTORS];
@@ -160,13 +165,8 @@ template <int ROWS, class Input, class Weight>
 __attribute__((noinline)) void tile(Rows<Input> rows, const Weight* chunk, Index depth,
                                     Ahead ahead, const Target& target) {
     constexpr bool IS_INT8 = Layout<Weight>::IS_INT8;
-    UNROLLED for (int row = 0; row < ROWS; row++) {
-        UNROLLED for (int n = 0; n < PANEL; n += CACHE_LINE / 4) {
-            __builtin_prefetch(target.results + row * target.stride + n, 1);
-        }
-    }
     std::conditional_t<IS_INT8, Ints, Floats> sums[ROWS][PANEL_VECTORS] = {};
-    accumulate<ROWS>(rows, chunk, depth, ahead, sums);
+    accumulate<ROWS>(rows, chunk, depth, ahead, {target.results, target.stride}, sums);
     const Target to = target;
     const float* scales = (const float*)(chunk + depth * PANEL);
     UNROLLED for (int row = 0; row < ROWS; row++) {

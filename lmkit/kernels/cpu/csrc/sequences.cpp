@@ -1,7 +1,7 @@
-// Attention within whole sequences that lie end to end, and its gradient.
-//
 // Each task is one head of one sequence. Scores have a row for each key and a lane for each query,
 // so that the softmax never combines lanes. The backward pass works the weights out again.
+#include "sequences.h"
+
 #include "dropout.h"
 #include "matmul.h"
 #include "threads.h"
@@ -44,22 +44,11 @@ __attribute__((flatten)) void times(Matrix a, Index rows, Index depth, Matrix b,
     }
 }
 
-// attention.py has the same fields.
-struct Job {
-    const Index *query_edges, *key_edges;
-    Index sequences, longest, heads, width, is_causal, seed;
-    float scale, rate;
-    float *queries, *keys, *values;
-    Index query_stride, key_stride, value_stride;
-    // In the backward pass, `results` holds their gradient.
-    float *results, *grad_queries, *grad_keys, *grad_values;
-};
-
 // One thread's copies of a head's numbers, which lie close together and are filled up with zeros.
 class Head {
     const Job& job;
     float* memory;
-    const Index width = job.width, wide = rounded_up(width, LANES), longest = job.longest;
+    const Index longest, width = job.width, wide = rounded_up(width, LANES);
     Index used = 0, first_query = 0, first_key = 0, query_count = 0, key_count = 0, column = 0;
     Matrix across = rows(width, BLOCK_STRIDE), mixed = rows(BLOCK, wide), keys = rows(longest, wide);
     Matrix values = rows(longest, wide), scores = rows(longest, BLOCK_STRIDE);
@@ -183,15 +172,16 @@ class Head {
     }
 
   public:
-    static Index size_for(const Job& job) {
+    static Index size_for(const Job& job, Index longest) {
         Index wide = rounded_up(job.width, LANES);
-        return (4 * job.longest + 2 * BLOCK) * wide + (2 * job.longest + job.width) * BLOCK_STRIDE;
+        return (4 * longest + 2 * BLOCK) * wide + (2 * longest + job.width) * BLOCK_STRIDE;
     }
-    Head(const Job& job, float* memory) : job(job), memory(memory) {}
+    Head(const Job& job, Index longest, float* memory) : job(job), memory(memory), longest(longest) {}
 
     void run(Index sequence, Index head) {
-        first_query = job.query_edges[sequence], query_count = job.query_edges[sequence + 1] - first_query;
-        first_key = job.key_edges[sequence], key_count = job.key_edges[sequence + 1] - first_key;
+        const Index *own = job.query_edges + sequence, *seen = job.key_edges + sequence;
+        first_query = own[0] - job.query_edges[0], query_count = own[1] - own[0];
+        first_key = seen[0] - job.key_edges[0], key_count = seen[1] - seen[0];
         column = head * width;
         // Scores then come out as powers of two.
         take(given(job.keys, job.key_stride, first_key), key_count, keys, job.scale * LOG2_E);
@@ -202,10 +192,11 @@ class Head {
 
 }  // namespace
 
-// Takes the gradients if the job has a place for them. Returns 0 if memory ran out.
 EXPORT Index attend_within_sequences(const Job* job, Index threads) {
-    Index tasks = job->sequences * job->heads, together = std::max<Index>(tasks / threads / 16, 1);
-    return in_threads_with_scratch(tasks, threads, Head::size_for(*job), together, [&](Index task, float* scratch) {
-        Head(*job, scratch).run(task / job->heads, task % job->heads);
+    Index tasks = job->sequences * job->heads, together = std::max<Index>(tasks / threads / 16, 1), longest = 0;
+    for (Index n = 0; n < job->sequences; n++) longest = std::max(longest, job->key_edges[n + 1] - job->key_edges[n]);
+    Index floats = Head::size_for(*job, longest);
+    return in_threads_with_scratch(tasks, threads, floats, together, [&](Index task, float* scratch) {
+        Head(*job, longest, scratch).run(task / job->heads, task % job->heads);
     });
 }

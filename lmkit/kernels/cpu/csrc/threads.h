@@ -10,7 +10,7 @@
 // Calls `work` with each number below `count`. Even a team of one thread takes a while to form.
 template <class Work>
 void in_threads(Index count, Index threads, Work work) {
-    if (threads == 1 || count == 1) {
+    if (threads == 1 || count <= 1) {
         for (Index number = 0; number < count; number++) work(number);
         return;
     }

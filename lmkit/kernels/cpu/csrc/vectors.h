@@ -238,10 +238,13 @@ inline void copy_transposed(const float* from, Index stride, Index rows, Index c
 constexpr float ROUNDER = 0x1.8p23f;
 INLINE Ints nearest(Floats x) { return (Ints)(x + ROUNDER) - (Ints)all(ROUNDER); }
 
+// Terms go in pairs, so that half as many steps wait for each other.
 template <class... Rest>
-INLINE Floats polynomial(Floats x, float constant, Rest... higher) {
-    if constexpr (sizeof...(higher)) return multiply_add(polynomial(x, higher...), x, all(constant));
-    return all(constant);
+INLINE Floats polynomial(Floats x, float constant, float linear, Rest... higher) {
+    Floats pair = multiply_add(x, all(linear), all(constant));
+    if constexpr (sizeof...(higher) > 1) return multiply_add(polynomial(x, higher...), x * x, pair);
+    if constexpr (sizeof...(higher) == 1) return multiply_add(all(higher...), x * x, pair);
+    return pair;
 }
 
 // For x below 127. What is too small to matter becomes 0, as subnormal numbers slow a processor down.

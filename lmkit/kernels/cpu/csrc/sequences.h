@@ -1,0 +1,18 @@
+// Attention within whole sequences that lie end to end, and its gradient.
+#pragma once
+
+#include "vectors.h"
+
+// attention.py has the same fields.
+struct Job {
+    const Index *query_edges, *key_edges;
+    Index sequences, heads, width, is_causal, seed;
+    float scale, rate;
+    float *queries, *keys, *values;
+    Index query_stride, key_stride, value_stride;
+    // In the backward pass, `results` holds their gradient.
+    float *results, *grad_queries, *grad_keys, *grad_values;
+};
+
+// Takes the gradients if the job has a place for them. Returns 0 if memory ran out.
+EXPORT Index attend_within_sequences(const Job* job, Index threads);
