@@ -17,7 +17,7 @@ import typer
 import lmkit
 from lmkit.errors import Interrupted, LmkitError
 from lmkit.plugins import installed_plugins
-from lmkit.runtime.memory import gc_threshold, huge_pages, is_out_of_memory
+from lmkit.runtime.memory import gc_threshold, huge_pages, is_out_of_memory, making_lasting_objects
 
 from . import display, fairseq_flags
 from .flags import Flag, declared_flags, stored_flags
@@ -138,8 +138,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")
     display.install()
     try:
-        _load_plugins(arguments)
-        command = typer.main.get_command(_app_for(arguments))
+        with making_lasting_objects():
+            _load_plugins(arguments)
+            command = typer.main.get_command(_app_for(arguments))
         command(_in_own_spelling(arguments, command), prog_name="lmkit", obj=arguments)
     except LmkitError as error:
         display.say(str(error), "error", "bold red")

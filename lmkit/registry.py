@@ -37,7 +37,7 @@ class Registry:
 
         return add
 
-    def entries(self) -> dict[str, Any]:
+    def _complete(self) -> dict[str, Any]:
         with _IMPORTING:
             if not self._imported:
                 # Set first, as a plug-in may look up a name while it is being imported.
@@ -45,11 +45,14 @@ class Registry:
                 for module in pkgutil.walk_packages(package.__path__, f"{self._package}."):
                     importlib.import_module(module.name)
                 load_installed()
-        return dict(sorted(self._entries.items()))
+        return self._entries
+
+    def entries(self) -> dict[str, Any]:
+        return dict(sorted(self._complete().items()))
 
     def resolve(self, name: str) -> str:
         """The registered spelling of a name or alias."""
-        entries = self.entries()
+        entries = self._complete()
         resolved = self.aliases.get(canonical(name), canonical(name))
         if resolved not in entries:
             known = unknown(self.kind, name, sorted(entries))

@@ -191,6 +191,8 @@ class Batch:
         return len(self.tokens.ids) + (0 if self.source is None else len(self.source.ids))
 
     def to(self, device: torch.device) -> Self:
+        if device == self.targets.device:
+            return self
         moved: dict[str, Any] = {
             name: to_device(value, device) if isinstance(value, Tensor) else value.to(device)
             for name, value in vars(self).items()

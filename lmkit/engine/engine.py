@@ -110,7 +110,7 @@ class Engine:
 
 def longest_first(requests: list[Request]) -> np.ndarray:
     """In this order, a batch does not end with a long request alone."""
-    return np.argsort([-request.prompt.size for request in requests], kind="stable")
+    return np.argsort([-request.size for request in requests], kind="stable")
 
 
 def _scheduler(

@@ -67,7 +67,8 @@ class Request(Job):
     ) -> None:
         """The output starts with the `prefix`, and holds the `terms`, which are as in terms.py."""
         self.prompt, self.config, self._number, self.terms = prompt, config, number, terms
-        self.limit = _most_steps(prompt, config, positions)
+        self.size, self.limit = prompt.size, _most_steps(prompt, config, positions)
+        self.entries_to_start = sum(len(x) for x in (prompt.ids, prompt.source) if x is not None)
         self.shortest = max(config.min_len, (config.min_total_len or 0) - len(prompt.continued_ids))
         self._opening = prefix if config.first_token is None else (config.first_token, *prefix)
         self.ticket = next(_TICKETS)

@@ -66,7 +66,7 @@ class Scheduler(Queue):
         if self.length >= max(usual, len(self._running)):
             return False
         waiting = chain(self._waiting, *self._appended)
-        return sum(each.prompt.size for each in waiting) < self._capacity.entries
+        return sum(each.size for each in waiting) < self._capacity.entries
 
     def _run_batch(self) -> int:
         try:
@@ -139,11 +139,11 @@ class Scheduler(Queue):
 
     def _start(self, joining: list[Request]) -> None:
         self._running += joining
-        self._make_room(sum(map(_entries_to_start, joining)))
+        self._make_room(sum(each.entries_to_start for each in joining))
         self._batch.add(joining)
 
     def _needs(self, request: Request) -> tuple[int, ...]:
-        return 1, request.config.width, request.prompt.size, self._expected_entries(request)
+        return 1, request.config.width, request.size, self._expected_entries(request)
 
     def _fit(self, requests: int, beams: int, tokens: int, entries: int) -> bool:
         most = self._capacity
@@ -154,9 +154,9 @@ class Scheduler(Queue):
         return sum(each.config.width for each in self._running)
 
     def _expected_entries(self, request: Request) -> int:
-        expected = max(self._usual_steps, request.prompt.size, request.shortest, request.steps)
+        expected = max(self._usual_steps, request.size, request.shortest, request.steps)
         steps = min(expected, request.limit) + self._placement.traits.steps_between_syncs
-        return _entries_to_start(request) + request.config.width * steps
+        return request.entries_to_start + request.config.width * steps
 
     def _newcomers(self) -> list[Request]:
         """The first waiting requests, as far as they fit and one pass can read them."""
@@ -169,7 +169,7 @@ class Scheduler(Queue):
             if (request := self._waiting[0]).is_done:
                 self._waiting.popleft()
                 continue
-            if joining and read + request.prompt.size > per_pass:
+            if joining and read + request.size > per_pass:
                 break
             if not self._fit(*(needs := _total([needs, self._needs(request)]))):
                 if len(joining) < _WORTH_A_PASS * len(running) and read < _WORTH_A_PASS * per_pass:
@@ -177,7 +177,7 @@ class Scheduler(Queue):
                     return []
                 break
             joining.append(self._waiting.popleft())
-            read += request.prompt.size
+            read += request.size
         return joining
 
     def _make_room(self, more: int) -> None:
@@ -219,8 +219,3 @@ class Scheduler(Queue):
 
 def _total(needs: Iterable[tuple[int, ...]]) -> tuple[int, ...]:
     return tuple(map(sum, zip((0, 0, 0, 0), *needs, strict=True)))
-
-
-def _entries_to_start(request: Request) -> int:
-    prompt = request.prompt
-    return len(prompt.ids) + (0 if prompt.source is None else len(prompt.source))

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from lmkit.runtime.devices import to_device
@@ -61,7 +62,7 @@ class PackedTokens:
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
-    return np.cumsum(lengths) - lengths
+    return lengths.cumsum() - lengths
 
 
 def as_indices(values: np.ndarray | Sequence[int]) -> Tensor:
@@ -69,8 +70,7 @@ def as_indices(values: np.ndarray | Sequence[int]) -> Tensor:
 
 
 def pooled(states: Tensor, lengths: np.ndarray, how: str = "mean") -> Tensor:
-    """The mean or amax of each sequence's rows."""
-    numbers = to_device(np.repeat(np.arange(len(lengths)), lengths), states.device)
-    empty = states.new_zeros(len(lengths), states.size(1), dtype=torch.float32)
-    owners = numbers[:, None].expand_as(states)
-    return empty.scatter_reduce(0, owners, states.float(), how, include_self=False)
+    """The mean or max of each sequence's rows."""
+    rows = torch.arange(len(states), device=states.device)
+    starts = to_device(starts_of(lengths), states.device)
+    return F.embedding_bag(rows, states.float(), starts, mode=how)

@@ -30,7 +30,8 @@ class Stack(nn.Module):
 
     def layers(self) -> list[Any]:
         """The block of each layer."""
-        return [self.blocks[layer * len(self.blocks) // self.depth] for layer in range(self.depth)]
+        blocks = list(self.blocks)
+        return [blocks[layer * len(blocks) // self.depth] for layer in range(self.depth)]
 
     def embed(self, x: Tensor, tokens: PackedTokens) -> Tensor:
         added = (

@@ -1,6 +1,6 @@
 """Chooses the task that `predict` does with a model, and how it reads its inputs."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from lmkit.errors import LmkitError
@@ -8,7 +8,7 @@ from lmkit.io.readers.inputs import Inputs
 from lmkit.options import Flags, resolve
 from lmkit.registry import tasks
 from lmkit.tasks.base import Task
-from lmkit.tasks.catalogue import predicting_tasks
+from lmkit.tasks.catalogue import can_predict, predicting_tasks
 from lmkit.tasks.finetuning.tagging import TaggingState
 from lmkit.tasks.generative import GenerativeTask
 from lmkit.text.words import WordSplitter
@@ -16,8 +16,8 @@ from lmkit.text.words import WordSplitter
 
 def choose_predicting_task(own: Task, name: str | None, flags: Flags, model_name: str) -> Task:
     """The model's `own` task, or one that any model can do, with the user's options."""
-    kind = predicting_tasks().get(tasks.resolve(name or own.name))
-    if not kind or not (kind is type(own) or kind.fits_any_model):
+    kind = tasks[name or own.name]
+    if not can_predict(kind) or not (kind is type(own) or kind.fits_any_model):
         others = [name for name, each in predicting_tasks().items() if each.fits_any_model]
         advice = "use `lmkit generate`" if isinstance(own, GenerativeTask) else "fine-tune it first"
         raise LmkitError(
@@ -26,7 +26,7 @@ def choose_predicting_task(own: Task, name: str | None, flags: Flags, model_name
         )
     stored = own.bundle.metadata.options if kind is type(own) else {}
     asked: Any = resolve(kind.PredictOptions, stored, flags)
-    task = kind(resolve(kind.Options, stored, asdict(asked)), own.bundle)
+    task = kind(resolve(kind.Options, stored, vars(asked)), own.bundle)
     task.predict_options = asked
     return task
 

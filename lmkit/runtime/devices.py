@@ -149,10 +149,11 @@ class Placement:
 
     def autocast(self, for_cuda_graphs: bool = False) -> AbstractContextManager[Any]:
         """Matmuls are in the chosen precision. The states between them, and norms, stay fp32."""
-        enabled = self.dtype != torch.float32
+        if self.dtype == torch.float32:
+            return in_fp32(self.device)
         # A graph outlives the narrow copies of weights that autocast keeps.
         keeps = not (for_cuda_graphs and self.traits.uses_cuda_graphs)
-        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled, keeps)
+        return torch.autocast(self.device.type, self.dtype, cache_enabled=keeps)
 
     def selected(self) -> AbstractContextManager[Any]:
         """Each thread has its own current GPU, which graphs and Triton's kernels go to."""
@@ -252,7 +253,8 @@ def _device(name: str | None) -> torch.device:
 
 def in_fp32(device: torch.device) -> AbstractContextManager[Any]:
     """For a head, whose few matmuls cost nothing and decide the answer."""
-    return torch.autocast(device.type, enabled=False)
+    is_on = torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 def to_host(tensors: list[Tensor]) -> list[np.ndarray]:

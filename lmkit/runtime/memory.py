@@ -46,6 +46,15 @@ def gc_threshold(objects: int = 50_000) -> Iterator[None]:
         gc.set_threshold(*before)
 
 
+@contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For imports. Their objects join the oldest generation at once, which spares two visits."""
+    with gc_threshold(0):
+        yield
+        gc.freeze()
+        gc.unfreeze()
+
+
 def peak_resident_bytes() -> int:
     """Linux's `getrusage` would count the memory of the process that started this one."""
     if (status := Path("/proc/self/status")).exists():

@@ -14,9 +14,9 @@ def trainable_tasks(pretraining: bool | None = None) -> dict[str, type[Task]]:
     }
 
 
+def can_predict(kind: type[Task]) -> bool:
+    return (kind.predict, kind.predict_records) != (Task.predict, Task.predict_records)
+
+
 def predicting_tasks() -> dict[str, type[Task]]:
-    unsupplied = (Task.predict, Task.predict_records)
-    found = tasks.entries().items()
-    return {
-        name: kind for name, kind in found if (kind.predict, kind.predict_records) != unsupplied
-    }
+    return {name: kind for name, kind in tasks.entries().items() if can_predict(kind)}

@@ -13,8 +13,8 @@ import lmkit
 from lmkit.kernels import cached_attention, candidates
 from lmkit.kernels.activations import activate
 from lmkit.kernels.cpu import native
-from lmkit.kernels.cpu.attention import native_attention
-from lmkit.kernels.cpu.layers import FusedLayers, NativeEmbedding, NativeLinear
+from lmkit.kernels.cpu.attention import edges_of, native_attention
+from lmkit.kernels.cpu.layers import FusedBlock, FusedLayers, NativeEmbedding, NativeLinear
 from lmkit.nn.layers import ACTIVATIONS, LayerNorm, RmsNorm
 from lmkit.runtime import processor
 
@@ -91,6 +91,35 @@ def test_fused_layers_do_what_their_parts_do_whatever_the_batch(build):
         assert (errors < (1e-4 if precision == "fp32" else 0.2)).all()
         assert (errors > 1e-4).sum() <= 0.5 * errors.numel()
         assert torch.equal(fused(x, x)[-1:], fused(x[-1:], x[-1:]))
+
+
+def test_a_fused_block_does_what_torch_does_whatever_the_batch(build):
+    for count, heads, head_width, inner, pre_norm, causal in draws(
+        20, [1, 2, 9], [1, 3], [5, 32, 41], SIZES[:-1], [False, True], [False, True]
+    ):
+        theirs = torch.nn.TransformerEncoderLayer(
+            heads * head_width, heads, inner, 0, "gelu", norm_first=pre_norm
+        ).requires_grad_(False)
+        attention, norms = theirs.self_attn, (theirs.norm1, theirs.norm2)
+        qkv = NativeLinear(attention.in_proj_weight, attention.in_proj_bias.normal_(), "fp32")
+        output, first, second = (
+            NativeLinear(each.weight, each.bias, "fp32")
+            for each in (attention.out_proj, theirs.linear1, theirs.linear2)
+        )
+        before, after = (norms, [None] * 2) if pre_norm else ([None] * 2, norms)
+        layers = (
+            FusedLayers(qkv, before=before[0]),
+            FusedLayers(output, after=after[0]),
+            FusedLayers(second, first, "gelu", False, before[1], after[1]),
+        )
+        block = FusedBlock(layers, heads, None)
+        lengths = np.array(SIZES)[torch.randint(len(SIZES) - 2, (count,)).tolist()]
+        x = torch.randn(lengths.sum(), heads * head_width)
+        found = block(x, edges_of(lengths), causal).split(lengths.tolist())
+        for ours, own in zip(found, x.split(lengths.tolist()), strict=True):
+            hidden = torch.ones(len(own), len(own), dtype=torch.bool).triu(1) & causal
+            torch.testing.assert_close(ours, theirs(own, hidden), rtol=1e-4, atol=2e-5)
+            assert torch.equal(ours, block(own, edges_of([len(own)]), causal))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

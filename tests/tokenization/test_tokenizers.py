@@ -1,11 +1,14 @@
 import io
 import pickle
+import random
 
 import pytest
 import sentencepiece
 
 from lmkit import LmkitError
+from lmkit.checkpoints.loading import load_tokenizer
 from lmkit.tokenization import vocabulary
+from lmkit.tokenization.distinct_words import encodes_words_apart
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, from_sentencepiece, train_tokenizer
 from tests.support import sentences
@@ -35,6 +38,34 @@ def test_spellings_of_special_tokens_stay_text(tokenizer, tmp_path):
         (ids,) = copy.encode(TEXTS[-1:])
         assert not set(ids) & set(copy.ids.values())
         assert copy.decode(ids).replace(" ", "") == TEXTS[-1].replace(" ", "")
+
+
+def assert_a_long_batch_has_the_librarys_ids(tokenizer):
+    rng, parts = random.Random(0), [*"     \n\t\r\0\x1c\x85\xa0\u3000\u200b\u0301▁<.,'é東ş1", "'s"]
+    parts += ["hen", "The", "greets", "[SEP]", "<s>", "<unk>"]
+    texts = ["".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(6000)]
+    expected = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
+    assert tokenizer.encode(texts) == [each.ids for each in expected]
+
+
+def test_encoding_each_distinct_word_once_changes_no_id(tokenizer):
+    assert encodes_words_apart(tokenizer.backend)
+    assert_a_long_batch_has_the_librarys_ids(tokenizer)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "by_words"),
+    [
+        ("facebook/bart-base", True),
+        ("google-bert/bert-base-uncased", True),
+        ("google/flan-t5-small", False),
+    ],
+)
+def test_nor_does_it_with_a_published_tokenizer(name, by_words, hub):
+    tokenizer = load_tokenizer(hub(name))
+    assert encodes_words_apart(tokenizer.backend) == by_words
+    assert_a_long_batch_has_the_librarys_ids(tokenizer)
 
 
 def test_training_is_repeatable(tokenizer, kind):

@@ -230,16 +230,16 @@ def test_early_stopping_keeps_the_best(pretrain):
 
 
 def test_best_and_kept_checkpoints(pretrain):
-    pretrain(
-        "--max-update 12 --batch-size 2 --save-interval-updates 2 --keep-checkpoints 5 --lr 0.3 "
-        "--lr-scheduler constant"
+    run = (
+        "--max-update 12 --batch-size 2 --save-interval-updates 2 --lr 0.3 --lr-scheduler constant"
     )
+    pretrain(f"{run} --keep-checkpoints 5")
     kept = sorted(int(path.name[11:]) for path in Path("checkpoints").glob("checkpoint_[0-9]*"))
     assert kept == [4, 6, 8, 10, 12]
     best = min(logged("checkpoints", "valid"), key=lambda line: line["loss"])["update"]
+    pretrain(f"{run} --keep-checkpoints 6 --save-dir all")
     torch.testing.assert_close(
-        weights_of("checkpoints", "checkpoint_best"),
-        weights_of("checkpoints", f"checkpoint_{best}"),
+        weights_of("checkpoints", "checkpoint_best"), weights_of("all", f"checkpoint_{best}")
     )
 
 

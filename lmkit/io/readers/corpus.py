@@ -1,5 +1,6 @@
 """Finds the documents and sentences of a pre-training corpus."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise, repeat
 from pathlib import Path
@@ -33,7 +34,7 @@ _WRAP_WIDTH = 100
 _LONGEST_PARAGRAPH_LINES = 10_000
 # Text with no full stops is stored in stretches that end before a space where there is one.
 _LONGEST_SENTENCE = 100_000
-_STRETCH = regex.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
+_STRETCH = re.compile(rf"(?s).{{1,{_LONGEST_SENTENCE}}}(?=\s|$)|.{{{_LONGEST_SENTENCE}}}")
 _TITLE = regex.compile(r"\s*= [^=].* =\s*")
 _MARKUP = regex.compile(r"(?i)\s*(<(\?xml|!doctype|!--|html|mediawiki|doc\s+id=)|\{\\rtf)")
 # Not </s>, which some corpora have after each sentence.

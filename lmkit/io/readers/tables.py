@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, Literal
@@ -138,7 +139,11 @@ class Table:
                 self._inputs.counts[EMPTY_ROWS] += 1
 
     def has(self, *names: str) -> bool:
-        return set(map(bare_name, names)) <= set(map(bare_name, self.header))
+        return _bare_names(names) <= self._bare_header
+
+    @cached_property
+    def _bare_header(self) -> set[str]:
+        return set(map(bare_name, self.header))
 
     def rows(self) -> Iterator[tuple[str, Any]]:
         """Yield each row's location, and the row: a JSON object or a list of the header's size."""
@@ -277,6 +282,12 @@ class Table:
 
     def _listed(self) -> str:
         return ", ".join(repr(name[:30]) for name in self.header[:20])
+
+
+@lru_cache(256)
+def _bare_names(names: Names) -> frozenset[str]:
+    """Every table is asked for the same few, and each call from a program is a table."""
+    return frozenset(map(bare_name, names))
 
 
 def _implied_names(rows: list[list[str]], role: ColumnRole) -> list[str]:

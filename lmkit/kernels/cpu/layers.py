@@ -1,4 +1,4 @@
-"""Inference on lmkit's own kernels: a linear layer, several layers in one pass, or a whole block."""
+"""Inference on lmkit's own kernels: a linear layer, several layers in one pass, or a block."""
 
 import ctypes
 from functools import cached_property

@@ -1,6 +1,6 @@
 """Sentence vectors, trained as in Sentence-BERT: one model reads each text of an example alone."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -96,17 +96,18 @@ class EmbeddingState(TaskState):
 
 
 def sequence_vectors(
-    states: Tensor, batch: Batch, pooling: str, skipped: Iterable[int] = (0,)
+    states: Tensor, batch: Batch, pooling: str, skipped: Collection[int] = ()
 ) -> Tensor:
     """A row for each sequence. The texts of an example, in turn, have first tokens `skipped`."""
     lengths, device = batch.tokens.lengths, states.device
+    if not any(skipped):
+        return states[batch.read_rows] if pooling == "cls" else pooled(states, lengths, pooling)
     counts = np.resize(list(skipped), batch.opens_text.sum()).repeat(batch.window_counts)
     if pooling == "cls":
-        return states[batch.read_rows + (to_device(counts, device) if counts.any() else 0)]
-    if counts.any():
-        firsts = np.repeat(starts_of(lengths) + counts, lengths)
-        states = states[to_device(np.flatnonzero(np.arange(len(firsts)) >= firsts), device)]
-    return pooled(states, lengths - counts, "mean" if pooling == "mean" else "amax")
+        return states[batch.read_rows + to_device(counts, device)]
+    firsts = np.repeat(starts_of(lengths) + counts, lengths)
+    states = states[to_device(np.flatnonzero(np.arange(len(firsts)) >= firsts), device)]
+    return pooled(states, lengths - counts, pooling)
 
 
 def prompt_size(bundle: Bundle, prompt: str) -> int:
@@ -250,7 +251,7 @@ class Embedding(Task):
         u, v = vectors.unbind(1)
         return model.heads["pair"](torch.cat([u, v, (u - v).abs()], dim=1))
 
-    @property
+    @cached_property
     def _overhead(self) -> int:
         return self.bundle.family.template(self.tokenizer).overhead(1)
 
