@@ -34,6 +34,7 @@ from lmkit.runtime.memory import gc_threshold
 from lmkit.tasks.schema import TEXT, Schema, schema_of
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, train_tokenizer
+from lmkit.tokenization.word_cache import with_word_cache
 
 _SMALLEST_PIECE, _LARGEST_PIECE = 1 << 18, 1 << 23
 """In characters."""
@@ -64,7 +65,8 @@ def binarize(
         size = sum(_bytes_in(path) for inputs in raw.splits.values() for path in inputs.paths)
         piece = min(max(size // _FEWEST_PIECES, _SMALLEST_PIECE), _LARGEST_PIECE)
         processes = min(processes, size // piece) if size else processes
-        pieces = Pieces(folder, partial(schema.encode, tokenizer=tokenizer), max(processes, 1))
+        encode = partial(schema.encode, tokenizer=with_word_cache(tokenizer))
+        pieces = Pieces(folder, encode, max(processes, 1))
         splits = {
             name: _units(name, inputs, reads, schema, tokenizer, piece)
             for name, inputs, reads in _readers(raw)

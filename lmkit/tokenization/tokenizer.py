@@ -15,7 +15,6 @@ import tokenizers
 from lmkit.errors import LmkitError
 from lmkit.io.files import read_json, write_json
 from lmkit.progress import log
-from lmkit.tokenization.distinct_words import encode_by_words, encodes_words_apart
 
 SPELLINGS = {
     "bos": "<s>",
@@ -29,7 +28,7 @@ SPELLINGS = {
 }
 """The roles of special tokens, and how lmkit spells one that it has to add."""
 _SOURCE, _HALF_A_CHARACTER = "source_", "\ufffd"
-_CHARACTERS_AT_ONCE, _ENOUGH_TO_REPEAT_WORDS = 1 << 19, 1 << 17
+_CHARACTERS_AT_ONCE = 1 << 19
 _SPACE_BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 
 
@@ -91,11 +90,6 @@ class Tokenizer:
     def encode(self, texts: list[str]) -> list[list[int]]:
         if any(len(text) > _CHARACTERS_AT_ONCE for text in texts):
             return [list(chain.from_iterable(self.encode(_stretches(text)))) for text in texts]
-        if sum(map(len, texts)) >= _ENOUGH_TO_REPEAT_WORDS and encodes_words_apart(self.backend):
-            return list(encode_by_words(_parts(texts), self._encode_whole))
-        return self._encode_whole(texts)
-
-    def _encode_whole(self, texts: list[str]) -> list[list[int]]:
         encode = self.backend.encode_batch_fast
         return [x.ids for part in _parts(texts) for x in encode(part, add_special_tokens=False)]
 

@@ -8,9 +8,9 @@ import sentencepiece
 from lmkit import LmkitError
 from lmkit.checkpoints.loading import load_tokenizer
 from lmkit.tokenization import vocabulary
-from lmkit.tokenization.distinct_words import encodes_words_apart
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, from_sentencepiece, train_tokenizer
+from lmkit.tokenization.word_cache import encodes_words_apart, with_word_cache
 from tests.support import sentences
 
 KINDS = ["unigram", "bpe", "wordpiece", "byte-bpe"]
@@ -40,17 +40,18 @@ def test_spellings_of_special_tokens_stay_text(tokenizer, tmp_path):
         assert copy.decode(ids).replace(" ", "") == TEXTS[-1].replace(" ", "")
 
 
-def assert_a_long_batch_has_the_librarys_ids(tokenizer):
+def assert_has_the_librarys_ids(tokenizer):
     rng, parts = random.Random(0), [*"     \n\t\r\0\x1c\x85\xa0\u3000\u200b\u0301▁<.,'é東ş1", "'s"]
     parts += ["hen", "The", "greets", "[SEP]", "<s>", "<unk>"]
-    texts = ["".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(6000)]
+    texts = ["".join(rng.choices(parts, k=rng.randrange(40))) for _ in range(3000)]
     expected = tokenizer.backend.encode_batch(texts, add_special_tokens=False)
-    assert tokenizer.encode(texts) == [each.ids for each in expected]
+    assert with_word_cache(tokenizer).encode(texts) == [each.ids for each in expected]
 
 
-def test_encoding_each_distinct_word_once_changes_no_id(tokenizer):
+def test_the_word_cache_changes_no_id(tokenizer, monkeypatch):
+    monkeypatch.setattr("lmkit.tokenization.word_cache._MOST_WORDS", 500)
     assert encodes_words_apart(tokenizer.backend)
-    assert_a_long_batch_has_the_librarys_ids(tokenizer)
+    assert_has_the_librarys_ids(tokenizer)
 
 
 @pytest.mark.hub
@@ -65,7 +66,7 @@ def test_encoding_each_distinct_word_once_changes_no_id(tokenizer):
 def test_nor_does_it_with_a_published_tokenizer(name, by_words, hub):
     tokenizer = load_tokenizer(hub(name))
     assert encodes_words_apart(tokenizer.backend) == by_words
-    assert_a_long_batch_has_the_librarys_ids(tokenizer)
+    assert_has_the_librarys_ids(tokenizer)
 
 
 def test_training_is_repeatable(tokenizer, kind):
