@@ -36,7 +36,8 @@ def _batch_end(sizes: Sizes, order: np.ndarray | Computed, start: int, limits: B
     end = min(len(order), start + (limits.examples or len(order)))
     if limits.tokens is None:
         return end
-    ahead = 256
+    # Each computed size is read from its own place on the disk.
+    ahead = 2 * limits.tokens // sizes.max() + 1 if isinstance(sizes, ComputedSizes) else 256
     while True:
         stop = min(end, start + ahead)
         fitting = int(sizes[order[start:stop]].cumsum().searchsorted(limits.tokens, "right"))

@@ -5,6 +5,7 @@ is a list, `SPLIT.COLUMN.idx` holds the offset of each, and of the end, as 64-bi
 """
 
 import hashlib
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +27,16 @@ _SAMPLES, _SAMPLE_BYTES = 64, 1 << 20
 _BLOCK = 1 << 22
 _SAMPLED_STRETCHES, _STRETCH = 1024, 4096
 _OFFSET = np.dtype("<i8")
+
+
+def copied_out(part: np.ndarray) -> np.ndarray:
+    """For a sample of a mapped file. The megabytes that Linux maps around it are let go again."""
+    copy, owner = part.copy(), part.base
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,8 @@ class Ragged:
     def sampled_values(self) -> np.ndarray:
         """All the values, or of a long column some four million, in evenly spaced stretches."""
         stride = max(len(self.values) // _SAMPLED_STRETCHES, _STRETCH)
-        stretches = [self.values[n : n + _STRETCH] for n in range(0, len(self.values) + 1, stride)]
+        starts = range(0, len(self.values) + 1, stride)
+        stretches = [copied_out(self.values[n : n + _STRETCH]) for n in starts]
         return np.concatenate(stretches, dtype=np.int64)
 
     def token_counts(self, size: int) -> np.ndarray:

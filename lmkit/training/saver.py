@@ -24,7 +24,7 @@ from lmkit.training.run_folder import SHARDS, RunFolder
 from lmkit.training.shards import write_shards
 from lmkit.training.state import Best, State
 
-_SHARE_FOR_COPIES = 0.15
+_SHARE_FOR_COPIES = 0.02
 
 
 class CheckpointSaver:
@@ -45,7 +45,8 @@ class CheckpointSaver:
         self._writes = list[Future[None]]()
         self._update, self._weights = -1, dict[str, Tensor]()
         size = sum(weight.nbytes for weight in bundle.model.parameters())
-        # Training on a CPU leaves no room for a second copy of a large model and its moments.
+        # On a CPU, a copy of a large model and its moments would set the run's peak of memory, to
+        # spare it less time than one update takes.
         is_tight = (
             workers.placement.traits.uses_host_memory
             and 3 * size > _SHARE_FOR_COPIES * host_memory()
