@@ -45,6 +45,9 @@ class AttentionRule(Dropout):
     than `window` positions from a query is hidden from it.
     """
 
+    in_bf16 = False
+    """The native kernel may round to bf16, as the layers around it are no more exact."""
+
     def __init__(self, rate: float, scale: float | None = None, window: int | None = None) -> None:
         super().__init__(rate)
         self.scale, self.window = scale, window
@@ -257,7 +260,8 @@ class PackedAttention:
             return flash_attention(qkv, (self._offsets, self._offsets), rate, causal, scale, window)
         is_plain = not bias and window is None and self._tokens.ranks is None
         if is_plain and native.kernels_for(qkv[0]):
-            return native_attention(qkv, (self._tokens.lengths,) * 2, rate, causal, scale)
+            lengths = (self._tokens.lengths,) * 2
+            return native_attention(qkv, lengths, rate, causal, scale, rule.in_bf16)
         if not bias and window is not None and (sliding := self._sliding_window(window)):
             return sliding.attend(qkv, rule)
         groups = zip(self._masks, *map(self.padding.pad, qkv), strict=True)

@@ -12,10 +12,14 @@ from lmkit.kernels.cpu.layers import FusedBlock, FusedLayers, NativeLinear
 from lmkit.nn.attention import AttentionPlan, PackedAttention
 from lmkit.nn.block import Block, FeedForward, Residual, SelfAttention
 from lmkit.nn.layers import LayerNorm, RmsNorm
+from lmkit.runtime import processor
 
 
 def fuse_blocks(model: nn.Module, pre_norm: bool) -> None:
     for block in (each for each in model.modules() if isinstance(each, Block)):
+        qkv = getattr(block.attention, "qkv", None)
+        if isinstance(qkv, NativeLinear) and processor.has_native_bf16():
+            block.attention.rule.in_bf16 = qkv.packed.format in ("bf16", "int8")
         feed_forward = _fuse_feed_forward(block.feed_forward, pre_norm)
         _fuse_output(block.source_attention, pre_norm)
         output = _fuse_output(block.attention, pre_norm)
@@ -72,12 +76,14 @@ def _is_plain(block: Block) -> bool:
 def _fuse_whole(block: Any, output: FusedLayers, feed_forward: FusedLayers, pre_norm: bool) -> None:
     attention, in_parts = block.attention, block.forward
     qkv = FusedLayers(attention.qkv, before=attention.norm if pre_norm else None)
-    fused = FusedBlock((qkv, output, feed_forward), attention.heads, attention.rule.scale)
+    rule = attention.rule
+    fused = FusedBlock((qkv, output, feed_forward), attention.heads, rule.scale, rule.in_bf16)
 
     def forward(
         x: Tensor, positions: Any, plan: AttentionPlan, layer: int, rows: Tensor | None
     ) -> Tensor:
-        if rows is None and isinstance(plan, PackedAttention) and plan.edges is not None:
+        # A subclass does more than attend: that of a prefill fills the KV cache.
+        if rows is None and type(plan) is PackedAttention and plan.edges is not None:
             return fused(x, plan.edges, plan.causal)
         return in_parts(x, positions, plan, layer, rows)
 

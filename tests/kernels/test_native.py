@@ -112,7 +112,7 @@ def test_a_fused_block_does_what_torch_does_whatever_the_batch(build):
             FusedLayers(output, after=after[0]),
             FusedLayers(second, first, "gelu", False, before[1], after[1]),
         )
-        block = FusedBlock(layers, heads, None)
+        block = FusedBlock(layers, heads, None, False)
         lengths = np.array(SIZES)[torch.randint(len(SIZES) - 2, (count,)).tolist()]
         x = torch.randn(lengths.sum(), heads * head_width)
         found = block(x, edges_of(lengths), causal).split(lengths.tolist())
@@ -165,18 +165,18 @@ def test_int8_is_close_in_every_row_whatever_its_neighbours_hold(build):
 
 
 def test_attention_in_sequences(build):
-    for count, heads, width, causal in draws(
-        30, [1, 3], [1, 3], [1, 6, 41, 64, 260], [False, True]
+    for count, heads, width, causal, in_bf16 in draws(
+        50, [1, 3], [1, 3], [1, 6, 41, 64, 260], [False, True], [False, True]
     ):
         lengths = np.array(SIZES)[torch.randint(len(SIZES) - 1, (count,)).tolist()]
-        qkv = torch.randn(lengths.sum(), 3, heads, width)
-        found = native_attention(qkv.unbind(1), (lengths, lengths), 0, causal).split(
-            lengths.tolist()
-        )
-        for ours, part in zip(found, qkv.split(lengths.tolist()), strict=True):
+        qkv, settings = torch.randn(lengths.sum(), 3, heads, width), (0, causal, None, in_bf16)
+        found = native_attention(qkv.unbind(1), (lengths, lengths), *settings)
+        for ours, part in zip(*(x.split(lengths.tolist()) for x in (found, qkv)), strict=True):
             expected = F.scaled_dot_product_attention(*part.permute(1, 2, 0, 3), is_causal=causal)
-            torch.testing.assert_close(ours, expected.transpose(0, 1), rtol=1e-4, atol=1e-5)
-        assert torch.equal(ours, native_attention(part.unbind(1), (lengths[-1:],) * 2, 0, causal))
+            tolerances = {"rtol": 1e-4, "atol": 0.04 if in_bf16 else 1e-5}
+            torch.testing.assert_close(ours, expected.transpose(0, 1), **tolerances)
+            assert (ours - expected.transpose(0, 1)).abs().mean() < 0.004
+        assert torch.equal(ours, native_attention(part.unbind(1), (lengths[-1:],) * 2, *settings))
 
 
 def attention_cases(count, device="cpu"):

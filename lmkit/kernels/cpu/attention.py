@@ -19,7 +19,7 @@ class _Job(ctypes.Structure):
         (name, kind)
         for kind, names in (
             (ctypes.c_void_p, "query_edges key_edges"),
-            (ctypes.c_int64, "sequences heads width is_causal seed"),
+            (ctypes.c_int64, "sequences heads width is_causal in_bf16 seed"),
             (ctypes.c_float, "scale rate"),
             (ctypes.c_void_p, "queries keys values"),
             (ctypes.c_int64, "query_stride key_stride value_stride"),
@@ -40,6 +40,7 @@ def native_attention(
     rate: float = 0.0,
     causal: bool = False,
     scale: float | None = None,
+    in_bf16: bool = False,
 ) -> Tensor:
     """(rows, heads, head width) in and out. `lengths` are the queries' and the keys'.
 
@@ -51,7 +52,8 @@ def native_attention(
     assert key.shape == value.shape == (key_edges[-1], *query.shape[1:])
     assert query.dtype == key.dtype == value.dtype == torch.float32
     assert not causal or np.array_equal(*lengths)
-    settings = (len(lengths[1]), *query.shape[1:], causal)
+    assert not (in_bf16 and torch.is_grad_enabled() and query.requires_grad)
+    settings = (len(lengths[1]), *query.shape[1:], causal, in_bf16)
     settings += (draw_seed() if rate else 0, scale or query.size(2) ** -0.5, rate)
     return _Attention.apply(query, key, value, edges, settings)
 

@@ -43,6 +43,7 @@ class _BlockFields(ctypes.Structure):
     _fields_ = (
         ("layers", ctypes.c_void_p * 3),
         ("heads", ctypes.c_int64),
+        ("attends_in_bf16", ctypes.c_int64),
         ("scale", ctypes.c_float),
     )
 
@@ -118,13 +119,20 @@ class FusedLayers:
 class FusedBlock:
     """A block whose self-attention lies between `qkv` and `output`, and has no mask or bias."""
 
-    def __init__(self, layers: tuple[FusedLayers, ...], heads: int, scale: float | None) -> None:
+    def __init__(
+        self,
+        layers: tuple[FusedLayers, ...],
+        heads: int,
+        scale: float | None,
+        in_bf16: bool = False,
+    ) -> None:
         self._layers = qkv, output, feed_forward = layers
         self._kernels, self._width = qkv.kernels, qkv.inputs
         assert qkv.outputs == 3 * output.inputs
         assert self._width == output.outputs == feed_forward.inputs == feed_forward.outputs
         places = tuple(ctypes.addressof(each.fields) for each in layers)
-        self._fields = _BlockFields(places, heads, scale or (output.inputs // heads) ** -0.5)
+        scale = scale or (output.inputs // heads) ** -0.5
+        self._fields = _BlockFields(places, heads, in_bf16, scale)
 
     def __call__(self, x: Tensor, edges: np.ndarray, causal: bool) -> Tensor:
         assert (x.shape, x.dtype, edges.dtype) == (

@@ -1,7 +1,7 @@
 """Weights in the layout of lmkit's own matmul, and that matmul. Its reference is `F.linear`."""
 
 import ctypes
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ class PackedWeight:
     """A weight of (outputs, inputs), laid out for the build of the kernels that is in use."""
 
     def __init__(self, weight: Tensor, format: str = "fp32") -> None:
-        self.kernels: Any = native.library()
+        self.kernels = cast(Any, native.library())
         self.format, (self.outputs, self.inputs) = format, weight.shape
         self._layout = (FORMATS.index(format), *weight.shape)
         self._bytes = weight.new_empty(self.kernels.packed_bytes(*self._layout), dtype=torch.uint8)

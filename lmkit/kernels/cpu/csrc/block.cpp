@@ -11,7 +11,7 @@ namespace {
 // layers.py has the same fields.
 struct Block {
     const Layers *qkv, *output, *feed_forward;
-    Index heads;
+    Index heads, attends_in_bf16;
     float scale;
 };
 
@@ -22,7 +22,7 @@ bool run(const Block& block, const Index* edges, Index count, bool is_causal, fl
     auto middle = scratch_of(rows * width), wide = scratch_of(rows * 4 * inner);
     if (!middle || !wide) return false;
     float *states = (float*)middle.get(), *qkv = (float*)wide.get(), *mixed = qkv + rows * 3 * inner;
-    Job job{edges, edges, count, block.heads, inner / block.heads, is_causal, 0, block.scale, 0,
+    Job job{edges, edges, count, block.heads, inner / block.heads, is_causal, block.attends_in_bf16, 0, block.scale, 0,
             qkv, qkv + inner, qkv + 2 * inner, 3 * inner, 3 * inner, 3 * inner, mixed};
     bool has_attended = apply_layers(block.qkv, x, rows, width, nullptr, qkv, threads) &&
                         attend_within_sequences(&job, threads) &&

@@ -47,8 +47,7 @@ bool convert(const float* chunk, Index depth, Half* to) {
 bool convert(const float* chunk, Index depth, Bf16* to) {
     for (Index input = 0; input < depth; input += 2) {
         for (Index n = input * PANEL, lane = 0; lane < PANEL; lane += LANES) {
-            Ints first = as_bf16(load(chunk + n + lane)), second = as_bf16(load(chunk + n + PANEL + lane));
-            write_lanes((int32_t*)(to + n) + lane, (first >> 16 & 0xffff) | second, LANES);
+            store((float*)(to + n) + lane, paired(load(chunk + n + lane), load(chunk + n + PANEL + lane)));
         }
     }
     return true;

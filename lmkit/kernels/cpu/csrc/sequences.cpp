@@ -11,15 +11,19 @@ namespace {
 constexpr Index BLOCK = 64, BLOCK_STRIDE = BLOCK + 16;
 constexpr int TILE_ROWS = 6;
 
-template <int ROWS, int VECTORS>
+// With PAIRS, each number of `a` and `b` stands for two in bf16.
+template <int ROWS, int VECTORS, bool PAIRS>
 void tile(Matrix a, Matrix b, Index depth, Matrix to, bool adds) {
     Floats sums[ROWS][VECTORS] = {};
     for (Index n = 0; n < depth; n++) {
         Floats others[VECTORS];
         UNROLLED for (int v = 0; v < VECTORS; v++) others[v] = load(b[n] + v * LANES);
         UNROLLED for (int row = 0; row < ROWS; row++) {
-            Floats own = all(a[row][n * a.step]);
-            UNROLLED for (int v = 0; v < VECTORS; v++) sums[row][v] = multiply_add(own, others[v], sums[row][v]);
+            Floats own = (Floats)(*(int32_t*)&a[row][n * a.step] + Ints{});
+            UNROLLED for (int v = 0; v < VECTORS; v++) {
+                sums[row][v] = PAIRS ? add_pair_products(sums[row][v], (Ints)own, (Ints)others[v])
+                                     : multiply_add(own, others[v], sums[row][v]);
+            }
         }
     }
     UNROLLED for (int row = 0; row < ROWS; row++) {
@@ -30,17 +34,38 @@ void tile(Matrix a, Matrix b, Index depth, Matrix to, bool adds) {
 }
 
 // `b` and the result have room for whole vectors.
+template <bool PAIRS = false>
 __attribute__((flatten)) void times(Matrix a, Index rows, Index depth, Matrix b, Index columns, Matrix to,
                                     bool adds = false) {
     for (Index column = 0; column < columns; column += PANEL) {
         with_constant<PANEL_VECTORS>(parts_of(columns - column, LANES), [&](auto VECTORS) {
             for (Index row = 0; row < rows; row += TILE_ROWS) {
                 with_constant<TILE_ROWS>(rows - row, [&](auto ROWS) {
-                    tile<ROWS(), decltype(VECTORS)::value>(a.from(row), b.from(0, column), depth,
-                                                           to.from(row, column), adds);
+                    tile<ROWS(), decltype(VECTORS)::value, PAIRS>(a.from(row), b.from(0, column), depth,
+                                                                  to.from(row, column), adds);
                 });
             }
         });
+    }
+}
+
+// For a product along the rows, in bf16: each two vectors of a row become one.
+void pair_columns(Matrix from, Index rows, Index columns, Matrix to, float scale = 1) {
+    for (Index row = 0; row < rows; row++) {
+        for (Index n = 0; n < columns; n += 2 * LANES) {
+            Floats first = load(from[row] + n, columns - n), second = load(from[row] + n + LANES, columns - n - LANES);
+            store(to[row] + n / 2, paired(first * scale, second * scale));
+        }
+    }
+}
+
+// For a product down the columns: each two rows become one. `to` may be `from`.
+void pair_rows(Matrix from, Index rows, Index columns, Matrix to) {
+    for (Index row = 0; row < rows; row += 2) {
+        for (Index n = 0; n < columns; n += LANES) {
+            Floats second = load(from[row + 1] + n, row + 1 < rows ? columns - n : 0);
+            store(to[row / 2] + n, paired(load(from[row] + n, columns - n), second));
+        }
     }
 }
 
@@ -50,7 +75,7 @@ class Head {
     float* memory;
     const Index longest, width = job.width, wide = rounded_up(width, LANES);
     Index used = 0, first_query = 0, first_key = 0, query_count = 0, key_count = 0, column = 0;
-    Matrix across = rows(width, BLOCK_STRIDE), mixed = rows(BLOCK, wide), keys = rows(longest, wide);
+    Matrix across = rows(wide, BLOCK_STRIDE), mixed = rows(BLOCK, wide), keys = rows(longest, wide);
     Matrix values = rows(longest, wide), scores = rows(longest, BLOCK_STRIDE);
     Matrix plain = rows(BLOCK, wide), grad_scores = rows(longest, BLOCK_STRIDE);
     Matrix grad_keys = rows(longest, wide), grad_values = rows(longest, wide);
@@ -76,8 +101,10 @@ class Head {
     }
     // The product of each of the `seen` rows of `a` with each of the `count` rows of `b`.
     void compare(Matrix a, Index seen, Matrix b, Index count, Matrix to) const {
-        copy_transposed(b.first, b.stride, count, width, across.first, across.stride);
-        times(a, seen, width, across, count, to);
+        Index depth = job.in_bf16 ? rounded_up(width, 2 * LANES) / 2 : width;
+        if (job.in_bf16) pair_columns(b, count, width, plain), b = plain;
+        copy_transposed(b.first, b.stride, count, depth, across.first, across.stride);
+        (job.in_bf16 ? times<true> : times<false>)(a, seen, depth, across, count, to, false);
     }
 
     // Fills `scores` with a block's weights, not yet multiplied by `factors`. Returns the keys that it sees.
@@ -127,7 +154,12 @@ class Head {
                     store(scores[key] + n, load(scores[key] + n) * dropout.factors(first + n));
                 }
             }
-            times(scores.transposed(), count, seen, values, width, mixed);
+            if (job.in_bf16) {
+                pair_rows(scores, seen, rounded_up(count, LANES), scores);
+                times<true>(scores.transposed(), count, parts_of(seen, 2), values, width, mixed);
+            } else {
+                times(scores.transposed(), count, seen, values, width, mixed);
+            }
             give(mixed, count, whole(job.results, first_query + first), factors);
         }
     }
@@ -174,7 +206,7 @@ class Head {
   public:
     static Index size_for(const Job& job, Index longest) {
         Index wide = rounded_up(job.width, LANES);
-        return (4 * longest + 2 * BLOCK) * wide + (2 * longest + job.width) * BLOCK_STRIDE;
+        return (4 * longest + 2 * BLOCK) * wide + (2 * longest + wide) * BLOCK_STRIDE;
     }
     Head(const Job& job, Index longest, float* memory) : job(job), memory(memory), longest(longest) {}
 
@@ -183,9 +215,16 @@ class Head {
         first_query = own[0] - job.query_edges[0], query_count = own[1] - own[0];
         first_key = seen[0] - job.key_edges[0], key_count = seen[1] - seen[0];
         column = head * width;
-        // Scores then come out as powers of two.
-        take(given(job.keys, job.key_stride, first_key), key_count, keys, job.scale * LOG2_E);
-        take(given(job.values, job.value_stride, first_key), key_count, values);
+        Matrix own_keys = given(job.keys, job.key_stride, first_key);
+        Matrix own_values = given(job.values, job.value_stride, first_key);
+        float scale = job.scale * LOG2_E;  // Scores then come out as powers of two.
+        if (job.in_bf16) {
+            pair_columns(own_keys, key_count, width, keys, scale);
+            pair_rows(own_values, key_count, width, values);
+        } else {
+            take(own_keys, key_count, keys, scale);
+            take(own_values, key_count, values);
+        }
         job.grad_queries ? backward() : forward();
     }
 };

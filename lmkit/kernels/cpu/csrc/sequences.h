@@ -6,7 +6,8 @@
 // attention.py has the same fields.
 struct Job {
     const Index *query_edges, *key_edges;
-    Index sequences, heads, width, is_causal, seed;
+    // `in_bf16` rounds the factors of both products. It is not for the backward pass.
+    Index sequences, heads, width, is_causal, in_bf16, seed;
     float scale, rate;
     float *queries, *keys, *values;
     Index query_stride, key_stride, value_stride;

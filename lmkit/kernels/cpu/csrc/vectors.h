@@ -112,6 +112,16 @@ INLINE Ints as_bf16(Floats x) {
     return (x == x ? rounded : (Ints)all(NAN)) & ~0xffff;
 }
 
+// Each lane gets both numbers in bf16, the first in its lower half.
+INLINE Floats paired(Floats first, Floats second) {
+#if defined(__AVX512BF16__)
+    const Ints places = Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (LANES << 16);
+    return (Floats)_mm512_permutexvar_epi16((__m512i)places, (__m512i)_mm512_cvtne2ps_pbh(second, first));
+#else
+    return (Floats)((as_bf16(first) >> 16 & 0xffff) | as_bf16(second));
+#endif
+}
+
 // Lanes beyond `count` are read as zero, and are not written.
 template <class Vector, class Number>
 INLINE Vector read_lanes(const Number* from, Index count) {
