@@ -89,7 +89,9 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
     systems = {f"lmkit {each}": (*own, "--precision", each) for each in options.precisions}
     most = 1 if options.one_by_one else None
     for peer in options.peers:
-        for precision in options.precisions if peer == "ctranslate2" else ["fp32"]:
+        # CTranslate2 has no bf16 on a CPU.
+        shared = [each for each in options.precisions if each != "bf16"]
+        for precision in shared if peer == "ctranslate2" else ["fp32"]:
             if (peer, job) in TRIALS:
                 systems |= peer_system(peer, options, precision, lines[:most], folder)
     timings = race(systems, options.rounds)
@@ -115,7 +117,7 @@ parser.add_argument("job", choices=OWN)
 parser.add_argument("inputs", type=Path)
 parser.add_argument("--count", type=int, help="inputs to take; default: all")
 parser.add_argument("--peers", nargs="*", default=["transformers", "ctranslate2"])
-parser.add_argument("--precisions", nargs="+", default=["fp32"], choices=["fp32", "int8"])
+parser.add_argument("--precisions", nargs="+", default=["fp32"], choices=["fp32", "bf16", "int8"])
 parser.add_argument("--one-by-one", action="store_true", help="all systems get batches of 1")
 parser.add_argument("--model", help="for translate: a folder from `lmkit convert --to hf`")
 parser.add_argument("--peer-batches", nargs="+", type=int, help="the batch sizes to try")

@@ -5,6 +5,7 @@
 Pre-training cases use random weights and random text, and need no network. lmkit is timed by its
 own metrics.jsonl. transformers gets fused AdamW, clipping and the same dropout. The first update
 is not counted. On a GPU both are compiled, and transformers' better rate of the two ways is taken.
+With --bf16, lmkit also runs in that precision, for a processor that has it.
 """
 
 import argparse
@@ -69,6 +70,14 @@ def padded_inputs(batch, pad: int) -> dict:
     return inputs | ({"next_sentence_label": batch.labels} if len(batch.targets) else {})
 
 
+def run_lmkit(command: tuple, run: Path) -> tuple[float, float]:
+    """Tokens a second, and gigabytes at the peak."""
+    timing = timed(*command, "--save-dir", run)
+    lines = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
+    rate = median(line["tokens_per_second"] for line in lines[1:])
+    return rate, lines[-1].get("peak_memory_gb", timing.gigabytes)
+
+
 def run_peer(folder: Path, size: int, updates: int) -> None:
     """Prints tokens a second, the seconds that a token needs at the peak, and a GPU's memory."""
     import transformers
@@ -123,7 +132,12 @@ def run_peer(folder: Path, size: int, updates: int) -> None:
 
 
 def compare(
-    name: str, options: str, vocabulary: int | None, updates: int, glue: Path | None = None
+    name: str,
+    options: str,
+    vocabulary: int | None,
+    updates: int,
+    glue: Path | None = None,
+    also_bf16: bool = False,
 ) -> None:
     words = options.split()
     size = int(words[words.index("--batch-size") + 1])
@@ -142,16 +156,16 @@ def compare(
             )
             timed(*LMKIT, "preprocess", *files, "--destdir", folder / "data")
             command = ("finetune", folder / "data")
-        run = ("--max-update", updates, "--log-interval", 1, "--save-dir", folder / "run")
+        run = (*LMKIT, *command, *words, "--max-update", updates, "--log-interval", 1)
         run += ("--dropout-until", 1) * ("bart" in options)
         run += ("--compile",) * torch.cuda.is_available()
-        ours = timed(*LMKIT, *command, *words, *run)
-        lines = (folder / "run/metrics.jsonl").read_text().splitlines()
-        rate = median(json.loads(line)["tokens_per_second"] for line in lines[1:])
+        rate, our_memory = run_lmkit(run, folder / "run")
+        if also_bf16:
+            narrow, _ = run_lmkit((*run, "--precision", "bf16"), folder / "bf16")
+            print(f"{name} in bf16: {narrow / rate:.2f} x lmkit's default; {narrow:,.0f} tokens/s")
         timed(*LMKIT, "convert", "--to", "hf", folder / "run", folder / "peer")
         theirs = timed(__file__, "--peer", folder, size, "--updates", updates)
         their_rate, share, held = map(float, theirs.lines[-1].split())
-        our_memory = json.loads(lines[-1]).get("peak_memory_gb", ours.gigabytes)
     print(
         f"{name}: {rate / their_rate:.2f} x; lmkit {rate:,.0f} tokens/s, {rate * share:.0%} of the "
         f"peak, {our_memory:.1f} GB; transformers {their_rate:,.0f}, "
@@ -167,10 +181,11 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--glue", type=Path, help="GLUE's folder, for MRPC and RTE")
     parser.add_argument("--updates", type=int, default=4)
+    parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.peer:
         run_peer(Path(given.peer[0]), int(given.peer[1]), given.updates)
     else:
         for case in given.cases or [name for name in CASES if CASES[name][1] or given.glue]:
-            compare(case, *CASES[case], given.updates, given.glue)
+            compare(case, *CASES[case], given.updates, given.glue, given.bf16)
