@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from lmkit.kernels.cached_attention import BLANK, attend, write_cache
-from lmkit.nn.attention import AttentionRule, Bias, EncodedSource, PackedAttention, Projection, Qkv
+from lmkit.nn.attention import (
+    AttentionRule,
+    Bias,
+    EncodedSource,
+    PackedAttention,
+    Projection,
+    Qkv,
+    added_at,
+)
 from lmkit.nn.packed import PackedTokens
 from lmkit.nn.positions import DistanceBias
 from lmkit.nn.stack import Stack
@@ -150,10 +158,8 @@ class DecodeAttention:
             1 - query_rows.entries.size(1) - ahead, 1 - ahead, device=query.device
         )
         distances = distances.view(1, 1, 1, -1)
-        added = torch.where(distances < -(window or 0), 0.0 if window is None else -torch.inf, 0.0)
-        if isinstance(bias, DistanceBias):
-            added = added + bias.at(distances)
-        elif bias:
+        added = added_at(distances, window, bias)
+        if bias and not isinstance(bias, DistanceBias):
             keys = cache[:, 0][query_rows.entries].transpose(1, 2).to(query.dtype)
             return (added + bias(query[:, :, None], keys, distances))[:, :, 0]
         return self._biases.setdefault(key, added[:, :, 0].contiguous())

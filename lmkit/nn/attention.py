@@ -26,6 +26,7 @@ from lmkit.kernels.cuda.flash_attention import (
 )
 from lmkit.kernels.dropout import Dropout
 from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, starts_of
+from lmkit.nn.positions import DistanceBias
 from lmkit.runtime.devices import to_device, traits_of
 
 Qkv = tuple[Tensor, ...]
@@ -97,6 +98,13 @@ class AttentionPlan(Protocol):
         self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
     ) -> Tensor:
         """Attention to the encoder's states."""
+
+
+def added_at(distances: Tensor, window: int | None, bias: Bias | None) -> Tensor:
+    """All that is added to a score by the distance alone, for (1, 1, queries, keys) of them."""
+    is_far = distances.abs() > (torch.inf if window is None else window)
+    added = torch.where(is_far, -torch.inf, 0.0)
+    return added + bias.at(distances) if isinstance(bias, DistanceBias) else added
 
 
 def as_bias(visible: np.ndarray, device: torch.device) -> Tensor | None:
@@ -258,10 +266,16 @@ class PackedAttention:
         rate, causal, scale, window = rule.active_rate, self.causal, rule.scale, rule.window
         if self._offsets and not bias and takes_flash(qkv[0]):
             return flash_attention(qkv, (self._offsets, self._offsets), rate, causal, scale, window)
-        is_plain = not bias and window is None and self._tokens.ranks is None
-        if is_plain and native.kernels_for(qkv[0]):
-            lengths = (self._tokens.lengths,) * 2
-            return native_attention(qkv, lengths, rate, causal, scale, rule.in_bf16)
+        if self._tokens.ranks is None and native.kernels_for(qkv[0]):
+            lengths = self._tokens.lengths
+            settings = ((lengths, lengths), rate, causal, scale, rule.in_bf16)
+            if not bias and window is None:
+                return native_attention(qkv, *settings)
+            is_by_distance = self._tokens.in_order and isinstance(bias, DistanceBias | None)
+            if is_by_distance and not (rate or torch.is_grad_enabled()):
+                distances = torch.arange(1 - (longest := int(lengths.max())), longest)
+                added = added_at(distances.view(1, 1, 1, -1), window, bias)
+                return native_attention(qkv, *settings, added[0, :, 0], window)
         if not bias and window is not None and (sliding := self._sliding_window(window)):
             return sliding.attend(qkv, rule)
         groups = zip(self._masks, *map(self.padding.pad, qkv), strict=True)

@@ -66,5 +66,12 @@ def cpu_precision(asked: str) -> str:
         return asked
     if any(map(has, _FAST_IN_TORCH[asked])) or (asked == "bf16" and has_native_bf16()):
         return asked
-    log.warning("this processor has no fast %s, so lmkit uses fp32, which is faster here", asked)
+    _say_that_it_lacks(asked, chosen_build())
     return "fp32"
+
+
+@functools.cache
+def _say_that_it_lacks(precision: str, build: str) -> None:
+    """Once, as a command may place several things."""
+    problem = f"the {build} kernels have no fast {precision} on this processor"
+    log.warning("%s, so lmkit uses fp32, which is faster here", problem)

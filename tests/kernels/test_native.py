@@ -179,6 +179,25 @@ def test_attention_in_sequences(build):
         assert torch.equal(ours, native_attention(part.unbind(1), (lengths[-1:],) * 2, *settings))
 
 
+def test_attention_with_a_bias_by_distance_and_a_window(build):
+    for heads, window, causal, in_bf16 in draws(
+        20, [1, 3], [None, 0, 5, 64], [False, True], [False, True]
+    ):
+        lengths = np.array(SIZES)[torch.randint(len(SIZES) - 2, (3,)).tolist()]
+        qkv, reach = torch.randn(lengths.sum(), 3, heads, 24), int(lengths.max()) - 1
+        table = torch.randn(heads, 2 * reach + 1)
+        if window is not None:
+            table[:, torch.arange(-reach, reach + 1).abs() > window] = -torch.inf
+        settings = (0, causal, None, in_bf16, table, window)
+        found = native_attention(qkv.unbind(1), (lengths, lengths), *settings)
+        for ours, part in zip(*(x.split(lengths.tolist()) for x in (found, qkv)), strict=True):
+            distances = torch.arange(len(part)) - torch.arange(len(part))[:, None]
+            bias = table[:, distances + reach].masked_fill((distances > 0) & causal, -torch.inf)
+            expected = F.scaled_dot_product_attention(*part.permute(1, 2, 0, 3), bias)
+            tolerances = {"rtol": 1e-4, "atol": 0.04 if in_bf16 else 1e-5}
+            torch.testing.assert_close(ours, expected.transpose(0, 1), **tolerances)
+
+
 def attention_cases(count, device="cpu"):
     """With plain softmax attention's results, a group at a time."""
     for groups, queries, heads, width, length, is_biased, is_half in draws(

@@ -34,9 +34,10 @@ def test_a_slower_precision_gives_way_to_fp32_and_says_so(
     monkeypatch.delenv("LMKIT_KERNELS", raising=False)
     for name in ("is_amd", "chosen_build"):
         monkeypatch.setattr(processor, name, getattr(processor, name).__wrapped__)
-    placement = place(DeviceOptions("cpu", asked))
+    processor._say_that_it_lacks.cache_clear()
+    _, placement = (place(DeviceOptions("cpu", asked)) for _ in range(2))
     assert (processor.chosen_build(), placement.precision, placement.dtype) == (build, used, dtype)
-    assert (f"no fast {asked}" in caplog.text) == (used != asked)
+    assert caplog.text.count(f"no fast {asked}") == (used != asked)
 
 
 def test_a_model_in_native_bf16_is_near_fp32_whatever_its_batch(native_bf16, kernels, tmp_path):
@@ -48,3 +49,14 @@ def test_a_model_in_native_bf16_is_near_fp32_whatever_its_batch(native_bf16, ker
     assert 1e-5 < abs(found - wanted).max() < 0.05 * abs(wanted).max()
     assert (found[1] == narrow.encode(texts[1])).all()
     assert narrow.generate(texts, max_len=1) == exact.generate(texts, max_len=1)
+
+
+@pytest.mark.parametrize("family", ["bert", "t5", "mpnet", "modernbert"])
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_bit_of_a_vector_depends_on_its_batch(family, precision, kernels, tmp_path):
+    if kernels("native") and processor.chosen_build() == "portable":
+        pytest.skip("an encoder's matmuls are torch's here")
+    random_peer(family, tmp_path)
+    texts = [" ".join(f"w{5 + n % 9}" for n in range(count)) for count in (1, 3, 20, 21, 29)]
+    model = lmkit.load(tmp_path, precision=precision)
+    assert (model.encode(texts) == [model.encode(text) for text in texts]).all()

@@ -23,7 +23,8 @@ class _Job(ctypes.Structure):
             (ctypes.c_float, "scale rate"),
             (ctypes.c_void_p, "queries keys values"),
             (ctypes.c_int64, "query_stride key_stride value_stride"),
-            (ctypes.c_void_p, "results grad_queries grad_keys grad_values"),
+            (ctypes.c_void_p, "results grad_queries grad_keys grad_values by_distance"),
+            (ctypes.c_int64, "reach window"),
         )
         for name in names.split()
     ]
@@ -41,10 +42,14 @@ def native_attention(
     causal: bool = False,
     scale: float | None = None,
     in_bf16: bool = False,
+    by_distance: Tensor | None = None,
+    window: int | None = None,
 ) -> Tensor:
     """(rows, heads, head width) in and out. `lengths` are the queries' and the keys'.
 
-    Without dropout, no sequence's result depends on another sequence.
+    Without dropout, no sequence's result depends on another sequence. The last three arguments
+    are for inference. `by_distance` has a row for each head, or one for all, of what is added to a
+    score. It runs over every key's position less a query's, and hides the keys beyond `window`.
     """
     query, key, value = map(native.in_rows, qkv)
     edges = query_edges, key_edges = edges_of(lengths[0]), edges_of(lengths[1])
@@ -52,16 +57,26 @@ def native_attention(
     assert key.shape == value.shape == (key_edges[-1], *query.shape[1:])
     assert query.dtype == key.dtype == value.dtype == torch.float32
     assert not causal or np.array_equal(*lengths)
-    assert not (in_bf16 and torch.is_grad_enabled() and query.requires_grad)
+    assert not (torch.is_grad_enabled() and query.requires_grad) or (
+        not in_bf16 and by_distance is None
+    )
     settings = (len(lengths[1]), *query.shape[1:], causal, in_bf16)
     settings += (draw_seed() if rate else 0, scale or query.size(2) ** -0.5, rate)
-    return _Attention.apply(query, key, value, edges, settings)
+    relative = {}
+    if by_distance is not None:
+        # The kernel's lanes run over queries, along which the distance falls.
+        table = by_distance.float().expand(query.size(1), -1).flip(1).contiguous()
+        reach = table.size(1) // 2
+        assert reach >= lengths[0].max() - 1
+        relative = {"by_distance": table.data_ptr(), "reach": reach}
+        relative["window"] = reach if window is None else window
+    return _Attention.apply(query, key, value, edges, settings, relative)
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *given: Any) -> Tensor:
-        *qkv, ctx.edges, ctx.settings = given
+        *qkv, ctx.edges, ctx.settings, ctx.relative = given
         ctx.save_for_backward(*qkv)
         _run(ctx, qkv, result := qkv[0].new_empty(qkv[0].shape))
         return result
@@ -71,7 +86,7 @@ class _Attention(torch.autograd.Function):
         qkv = ctx.saved_tensors
         gradients = [x.new_empty(x.shape) for x in qkv]
         _run(ctx, qkv, grad_result.contiguous(), *gradients)
-        return *gradients, None, None
+        return *gradients, None, None, None
 
 
 def _run(ctx: Any, qkv: list[Tensor], *results: Tensor) -> None:
@@ -81,6 +96,7 @@ def _run(ctx: Any, qkv: list[Tensor], *results: Tensor) -> None:
         *(x.data_ptr() for x in qkv),
         *(x.stride(0) for x in qkv),
         *(x.data_ptr() for x in results),
+        **ctx.relative,
     )
     kernels: Any = native.library()
     if not kernels.attend_within_sequences(ctypes.addressof(job), torch.get_num_threads()):

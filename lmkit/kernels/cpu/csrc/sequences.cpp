@@ -79,6 +79,8 @@ class Head {
     Matrix values = rows(longest, wide), scores = rows(longest, BLOCK_STRIDE);
     Matrix plain = rows(BLOCK, wide), grad_scores = rows(longest, BLOCK_STRIDE);
     Matrix grad_keys = rows(longest, wide), grad_values = rows(longest, wide);
+    // The keys before this one are too far from the block's queries. `scores` starts after them.
+    Index skipped = 0;
     // One over the total of each query's weights.
     float factors[BLOCK];
 
@@ -110,14 +112,31 @@ class Head {
     // Fills `scores` with a block's weights, not yet multiplied by `factors`. Returns the keys that it sees.
     Index weigh(Index first, Index count) {
         Index seen = job.is_causal ? first + count : key_count;
-        compare(keys, seen, queries(first), count, scores);
-        for (Index key = first; job.is_causal && key < seen; key++) std::fill_n(scores[key], key - first, -INFINITY);
+        if (job.by_distance) {
+            skipped = std::max<Index>(first - job.window, 0) / 2 * 2;  // In bf16, values lie in pairs.
+            seen = std::min(seen, first + count + job.window) - skipped;
+        }
+        compare(keys.from(skipped), seen, queries(first), count, scores);
+        if (job.by_distance) add_by_distance(first - skipped, count, seen);
+        for (Index own = first - skipped, key = own; job.is_causal && key < seen; key++) {
+            std::fill_n(scores[key], key - own, -INFINITY);
+        }
         for (Index query = 0; query < count; query += PANEL) {
             with_constant<PANEL_VECTORS>(parts_of(count - query, LANES), [&](auto VECTORS) {
                 soften<VECTORS()>(scores.from(0, query), seen, query, first + query == 0);
             });
         }
         return seen;
+    }
+
+    void add_by_distance(Index first, Index count, Index seen) {
+        const float* level = job.by_distance + column / width * (2 * job.reach + 1) + job.reach;
+        for (Index key = 0; key < seen; key++) {
+            for (Index n = 0; n < count; n += LANES) {
+                Floats added = load(level + first + n - key, count - n);
+                store(scores[key] + n, multiply_add(added, all(LOG2_E), load(scores[key] + n)));
+            }
+        }
     }
 
     // The exponentials leave the memory idle, so with `fetches` the next head is fetched among them.
@@ -156,9 +175,9 @@ class Head {
             }
             if (job.in_bf16) {
                 pair_rows(scores, seen, rounded_up(count, LANES), scores);
-                times<true>(scores.transposed(), count, parts_of(seen, 2), values, width, mixed);
+                times<true>(scores.transposed(), count, parts_of(seen, 2), values.from(skipped / 2), width, mixed);
             } else {
-                times(scores.transposed(), count, seen, values, width, mixed);
+                times(scores.transposed(), count, seen, values.from(skipped), width, mixed);
             }
             give(mixed, count, whole(job.results, first_query + first), factors);
         }

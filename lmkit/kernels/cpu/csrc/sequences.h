@@ -13,6 +13,10 @@ struct Job {
     Index query_stride, key_stride, value_stride;
     // In the backward pass, `results` holds their gradient.
     float *results, *grad_queries, *grad_keys, *grad_values;
+    // For the forward pass alone, and may be null. Each head has a row of what is added to a score,
+    // from a key `reach` places after its query to one as far before. It hides keys beyond `window`.
+    const float* by_distance;
+    Index reach, window;
 };
 
 // Takes the gradients if the job has a place for them. Returns 0 if memory ran out.
