@@ -63,13 +63,14 @@ def embed(options: argparse.Namespace) -> None:
     systems |= {name: (PEER, "embed", folder, settings, inputs) for name, settings in peers.items()}
     outputs = {name: folder / f"{name}.npy" for name in systems}
     timings = race({name: (*each, outputs[name]) for name, each in systems.items()}, options.rounds)
+    # Before this process grows, as a child's peak starts at its parent's size.
+    print("importing torch:", timed("-c", "import torch"))
     vectors = {name: np.load(path) for name, path in outputs.items()}
     units = {name: x / np.linalg.norm(x, axis=1, keepdims=True) for name, x in vectors.items()}
     for name, timing in timings.items():
         ratio = timing.seconds / timings[f"lmkit {name.split()[1]}"].seconds
         cosine = (units[name] * next(iter(units.values()))).sum(1).mean()
         print(f"{name}: {timing}; {ratio:.2f} x lmkit's time; cosine with the first {cosine:.5f}")
-    print("importing torch:", timed("-c", "import torch"))
 
 
 def requests(options: argparse.Namespace) -> None:

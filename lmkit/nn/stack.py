@@ -34,12 +34,13 @@ class Stack(nn.Module):
         return [blocks[layer * len(blocks) // self.depth] for layer in range(self.depth)]
 
     def embed(self, x: Tensor, tokens: PackedTokens) -> Tensor:
-        added = (
-            self.positions(tokens.positions + self.offset) if self.positions else x.new_zeros(())
-        )
-        x = torch.add(added.to(x.dtype), x, alpha=self.scale)
+        # The sums are taken in place, as each copy of a pass' states adds to the peak of memory.
+        if self.positions:
+            x = self.positions(tokens.positions + self.offset).to(x.dtype).add_(x, alpha=self.scale)
+        else:
+            x = x * self.scale
         if self.segments is not None:
-            x = x + self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
+            x += self.segments(tokens.segments.clamp(max=self.segments.num_embeddings - 1))
         # The states stay as wide as the tables' numbers, whatever the matmuls are taken in.
         return self.input_projection(self.dropout(self.input_norm(x))).to(x.dtype)
 
@@ -53,10 +54,11 @@ class Stack(nn.Module):
         """The states of `layers`, side by side, or else of the last. The embeddings are layer 0."""
         wanted = [layer % (self.depth + 1) for layer in layers or (-1,)]
         x, last = self.embed(vectors, tokens), max(wanted)
-        states = {0: x}
+        states = {}
         positions = self.relative_positions(tokens) if self.relative_positions else tokens.positions
         for layer, block in enumerate(self.layers()[:last], 1):
+            if layer - 1 in wanted:
+                states[layer - 1] = x.clone()  # A fused block overwrites its input.
             x = block(x, positions, plan, layer - 1, tokens.wanted if layer == last else None)
-            if layer in wanted:
-                states[layer] = self.output_norm(x) if layer == self.depth else x
+        states[last] = self.output_norm(x) if last == self.depth else x
         return states[last] if len(wanted) == 1 else torch.cat([states[n] for n in wanted], dim=1)

@@ -115,7 +115,7 @@ def test_a_fused_block_does_what_torch_does_whatever_the_batch(build):
         block = FusedBlock(layers, heads, None, False)
         lengths = np.array(SIZES)[torch.randint(len(SIZES) - 2, (count,)).tolist()]
         x = torch.randn(lengths.sum(), heads * head_width)
-        found = block(x, edges_of(lengths), causal).split(lengths.tolist())
+        found = block(x.clone(), edges_of(lengths), causal).split(lengths.tolist())
         for ours, own in zip(found, x.split(lengths.tolist()), strict=True):
             hidden = torch.ones(len(own), len(own), dtype=torch.bool).triu(1) & causal
             torch.testing.assert_close(ours, theirs(own, hidden), rtol=1e-4, atol=2e-5)

@@ -135,18 +135,16 @@ class FusedBlock:
         self._fields = _BlockFields(places, heads, in_bf16, scale)
 
     def __call__(self, x: Tensor, edges: np.ndarray, causal: bool) -> Tensor:
-        assert (x.shape, x.dtype, edges.dtype) == (
-            (edges[-1], self._width),
-            torch.float32,
-            np.int64,
-        )
-        y = torch.empty_like(x := x.contiguous())
+        """It overwrites `x`."""
+        assert x.shape == (edges[-1], self._width)
+        assert (x.dtype, edges.dtype) == (torch.float32, np.int64)
+        x = x.contiguous()
         if not self._kernels.apply_block(
             *(ctypes.addressof(self._fields), edges.ctypes.data, len(edges) - 1, causal),
-            *(x.data_ptr(), y.data_ptr(), torch.get_num_threads()),
+            *(x.data_ptr(), torch.get_num_threads()),
         ):
             raise MemoryError
-        return y
+        return x
 
 
 class NativeEmbedding(nn.Module):

@@ -19,7 +19,7 @@ _ARGUMENTS = {
     "unpack": "piiipip",
     "matmul": "ppiiipi",
     "apply_layers": "ppiippi",
-    "apply_block": "ppiippi",
+    "apply_block": "ppiipi",
     "attend": "piiipiipiipiipif",
     "attend_within_sequences": "pi",
     "drop": "pppiiiif",

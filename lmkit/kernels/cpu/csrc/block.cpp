@@ -16,9 +16,9 @@ struct Block {
 };
 
 // The sequences between `edges[0]` and `edges[count]`.
-bool run(const Block& block, const Index* edges, Index count, bool is_causal, float* x, float* y, Index threads) {
+bool run(const Block& block, const Index* edges, Index count, bool is_causal, float* x, Index threads) {
     Index rows = edges[count] - edges[0], width = block.output->output.outputs, inner = block.output->output.inputs;
-    x += edges[0] * width, y += edges[0] * width;
+    x += edges[0] * width;
     auto middle = scratch_of(rows * width), wide = scratch_of(rows * 4 * inner);
     if (!middle || !wide) return false;
     float *states = (float*)middle.get(), *qkv = (float*)wide.get(), *mixed = qkv + rows * 3 * inner;
@@ -28,14 +28,14 @@ bool run(const Block& block, const Index* edges, Index count, bool is_causal, fl
                         attend_within_sequences(&job, threads) &&
                         apply_layers(block.output, mixed, rows, inner, x, states, threads);
     wide.reset();  // The feed-forward layer then gets memory that is in the cache.
-    return has_attended && apply_layers(block.feed_forward, states, rows, width, states, y, threads);
+    return has_attended && apply_layers(block.feed_forward, states, rows, width, states, x, threads);
 }
 
 }  // namespace
 
-// Returns 0 if memory ran out.
+// The results take the place of `x`, which is still in the cache. Returns 0 if memory ran out.
 EXPORT Index apply_block(const Block* block, const Index* edges, Index sequences, Index is_causal, float* x,
-                         float* y, Index threads) {
+                         Index threads) {
     std::vector<Index> starts{0};
     for (Index n = 1; n < sequences; n++) {
         if (edges[n + 1] - edges[starts.back()] > CACHED_ROWS) starts.push_back(n);
@@ -44,7 +44,7 @@ EXPORT Index apply_block(const Block* block, const Index* edges, Index sequences
     Index alone = (starts.size() - 1) / threads * threads, rest = starts[alone];
     std::atomic<bool> had_memory = true;
     in_threads(alone, threads, [&](Index n) {
-        if (!run(*block, edges + starts[n], starts[n + 1] - starts[n], is_causal, x, y, 1)) had_memory = false;
+        if (!run(*block, edges + starts[n], starts[n + 1] - starts[n], is_causal, x, 1)) had_memory = false;
     });
-    return had_memory && run(*block, edges + rest, sequences - rest, is_causal, x, y, threads);
+    return had_memory && run(*block, edges + rest, sequences - rest, is_causal, x, threads);
 }
