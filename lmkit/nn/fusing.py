@@ -66,7 +66,8 @@ def _fuse_feed_forward(part: Any, pre_norm: bool) -> FusedLayers | None:
 def _is_plain(block: Block) -> bool:
     return (
         _inherits(block, Block, "forward")
-        and _inherits(block.attention, SelfAttention, "project", "position_bias", "branch")
+        and _inherits(block.attention, SelfAttention, "project", "branch")
+        and not block.attention.has_position_bias
         and isinstance(block.attention.qkv, NativeLinear)
         and block.attention.rule.window is None
         and not block.source_attention

@@ -11,7 +11,8 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 _MOST_WORDS, _LONGEST_WORD = 1 << 19, 32
 
-# A word runs up to a space that is between two others. ▁ is sentencepiece's own sign for a space.
+# A word starts at a space with no white space on either side, and no ▁ after it, which is
+# sentencepiece's own sign for a space.
 _WORD = re.compile(r"(?s).[^ ]*+(?: (?:(?<=\s )|(?![^\s▁]))[^ ]*+)*+")
 # The steps of GPT-2's, BERT's and lmkit's own tokenizers.
 _STEPS_WITHIN_WORDS = (
@@ -22,7 +23,7 @@ _STEPS_WITHIN_WORDS = (
 
 
 def with_word_cache(tokenizer: Tokenizer) -> Tokenizer:
-    """A copy that gives the same ids. It holds up to 150 MB, and uses one core."""
+    """A copy that gives the same ids. Its cache is bounded, and it uses one core."""
     kind = _CachingTokenizer if encodes_words_apart(tokenizer.backend) else Tokenizer
     source = tokenizer.source and with_word_cache(tokenizer.source)
     return kind(tokenizer.backend, tokenizer.roles, source, tokenizer.markers)

@@ -57,9 +57,8 @@ def native_attention(
     assert key.shape == value.shape == (key_edges[-1], *query.shape[1:])
     assert query.dtype == key.dtype == value.dtype == torch.float32
     assert not causal or np.array_equal(*lengths)
-    assert not (torch.is_grad_enabled() and query.requires_grad) or (
-        not in_bf16 and by_distance is None
-    )
+    if in_bf16 or by_distance is not None:
+        assert not (torch.is_grad_enabled() and query.requires_grad)
     settings = (len(lengths[1]), *query.shape[1:], causal, in_bf16)
     settings += (draw_seed() if rate else 0, scale or query.size(2) ** -0.5, rate)
     relative = {}

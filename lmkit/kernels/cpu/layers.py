@@ -120,11 +120,7 @@ class FusedBlock:
     """A block whose self-attention lies between `qkv` and `output`, and has no mask or bias."""
 
     def __init__(
-        self,
-        layers: tuple[FusedLayers, ...],
-        heads: int,
-        scale: float | None,
-        in_bf16: bool = False,
+        self, layers: tuple[FusedLayers, ...], heads: int, scale: float | None, in_bf16: bool
     ) -> None:
         self._layers = qkv, output, feed_forward = layers
         self._kernels, self._width = qkv.kernels, qkv.inputs

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from lmkit.kernels.activations import name_of
 from lmkit.kernels.cpu import native
 from lmkit.kernels.cpu.layers import NativeLinear
 from lmkit.kernels.linear import Linear
@@ -124,8 +125,7 @@ def pack_linear_layers(model: nn.Module, precision: str = "fp32", few_rows: bool
     """Replace a model's linear layers, one at a time so that no second copy builds up."""
     for name in [name for name, _ in model.named_modules() if name]:
         layer = model.get_submodule(name)
-        is_gelu = isinstance(layer, nn.GELU) and layer.approximate == "none"
-        if is_gelu and ".blocks." in name and not native.library():
+        if name_of(layer) == "gelu" and ".blocks." in name and not native.library():
             model.set_submodule(name, GeluInPlace())
         elif isinstance(layer, Linear):
             weight, bias = values_of(layer.weight), values_of(layer.bias)
