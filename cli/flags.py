@@ -63,6 +63,7 @@ def _registered_values(subcommand: str, name: str) -> Iterable[str]:
         "arch": registry.architectures,
         "criterion": registry.criteria,
         "metric": registry.metrics,
+        "noise": registry.noises,
     }
     if name in tables:
         return tables[name].entries()

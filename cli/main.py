@@ -26,8 +26,11 @@ from .parameters import for_argument, for_flag
 from .subcommands import SUBCOMMANDS
 
 _BROKEN_PIPE = 141
-_WITH_JSON = ("score", "pretrain", "finetune")
+_WITH_JSON = ("score", "pretrain", "finetune", "inspect")
 _JSON = Flag("as_json", ["--json"], bool, False, "Print one JSON object.", "Other", [])
+_CONFIG = Flag(
+    "config", ["--config"], str, False, "A TOML file of options. Flags overrule it.", "Other", []
+)
 _USER_DIR = Flag(
     "user_dir", ["--user-dir"], str, True, "Import a plug-in's folder or file.", "Other", []
 )
@@ -53,15 +56,30 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _config_file(path: str) -> Any:
+    # Imported here, as `lmkit --help` has no need of it.
+    from lmkit.io.config_file import ConfigFile
+
+    return ConfigFile(path)
+
+
 def _command(name: str, flags: list[Flag]) -> Any:
     declared = [for_argument(*argument) for argument in SUBCOMMANDS[name].arguments]
-    declared += map(for_flag, [*flags, *[_JSON] * (name in _WITH_JSON), _USER_DIR])
+    declared += map(for_flag, [*flags, *[_JSON] * (name in _WITH_JSON), _CONFIG, _USER_DIR])
 
     def run(as_json: bool | None = None, user_dir: Any = None, **options: Any) -> None:
-        if options.get("distributed", False) is None:
+        file = _config_file(options["config"]) if options["config"] else None
+
+        def setting(key: str, given: Any) -> Any:
+            return file.switch(key) if file and given is None else given
+
+        as_json, is_dry = setting("json", as_json), setting("dry_run", options.get("dry_run"))
+        if "distributed" in options and setting("distributed", options["distributed"]) is None:
             options["distributed"] = True
-        if as_json and name != "score" and not options["dry_run"]:
-            raise LmkitError("--json is for the plan of a --dry-run; a run writes metrics.jsonl")
+        if as_json and name == "inspect":
+            as_json, options["format"] = False, "json"
+        if as_json and name != "score" and not is_dry:
+            raise LmkitError("--json is for a --dry-run, and for `lmkit score` and `inspect`")
         module = importlib.import_module(f"lmkit.commands.{name}")
         try:
             result = getattr(module, name)(
@@ -73,7 +91,7 @@ def _command(name: str, flags: list[Flag]) -> Any:
             # The reader has gone, as `head` does.
             _discard_output()
             raise typer.Exit(_BROKEN_PIPE) from None
-        if options.get("dry_run"):
+        if is_dry:
             display.show_plan(result, bool(as_json))
         elif as_json:
             print(json.dumps(result, ensure_ascii=False, default=str))
@@ -117,8 +135,10 @@ def _load_plugins(arguments: list[str]) -> None:
     """Before parsing, since a plug-in adds flags."""
     for word, following in pairwise([*arguments, ""]):
         name, equals, value = word.partition("=")
-        if name == "--user-dir" and (folder := value if equals else following):
-            lmkit.load_plugins(folder)
+        if (path := value if equals else following) and name == "--user-dir":
+            lmkit.load_plugins(path)
+        elif path and name == "--config":
+            _config_file(path).load_plugins()
 
 
 def _in_own_spelling(arguments: list[str], command: Any) -> list[str]:

@@ -99,9 +99,9 @@ SUBCOMMANDS = {
         (("source", "Anything that --model takes."), ("dest", "The folder to make.")),
     ),
     "inspect": Subcommand(
-        "List names; show examples, a model or runs' curves.",
-        ("task", "examples", "figure", "plot"),
+        "List names; show examples, a model, runs or a sweep.",
+        ("task", "examples", "figure", "format", "plot"),
         ("", "data-bin --task denoising --noise delete,rotate", "run1 run2 --plot loss.png"),
-        (("targets", "A data folder, a model, or save folders."),),
+        (("targets", "A data folder, a model, or the folders of runs and sweeps."),),
     ),
 }

@@ -19,9 +19,14 @@ class Interrupted(KeyboardInterrupt):
 def unknown(kind: str, name: str, known: Iterable[str]) -> LmkitError:
     """The error for a name that is not among the known ones."""
     choices = list(known)
-    close = difflib.get_close_matches(name, choices, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    hint = suggestion(name, choices)
     return LmkitError(f"unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A question to add to a message, if one of the known names is close to this one."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def not_numbers() -> LmkitError:

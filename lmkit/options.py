@@ -15,6 +15,8 @@ from lmkit.errors import LmkitError, unknown
 T = TypeVar("T")
 Flags = Mapping[str, Any]
 """Values of options by name, before they are resolved into dataclasses."""
+PathKind = Literal["file", "model", "named", "mixture"]
+"""A file or folder; that or a name on the hub; either after NAME=; or folders with weights."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Option:
     aliases: tuple[str, ...]
     minimum: float | None
     maximum: float | None
+    path: PathKind | None
+    splits: bool
 
     @property
     def flag(self) -> str:
@@ -40,7 +44,7 @@ class Option:
         if not self.repeated:
             return self._check_one(value)
         values = value if isinstance(value, list | tuple) else [value]
-        if self.choices:
+        if self.choices or self.splits:
             values = [part for item in values for part in str(item).replace(",", " ").split()]
         return tuple(self._check_one(item) for item in values)
 
@@ -51,7 +55,7 @@ class Option:
             value = tuple(value)
         if type(value) is int and self.type in (float, str):
             value = self.type(str(value))  # A number too large for a float so becomes infinite.
-        if not isinstance(value, self.type):
+        if not isinstance(value, self.type) or (type(value) is bool and self.type is int):
             raise LmkitError(f"{self.flag} takes a value of type {self.type.__name__}: {value!r}")
         if self.choices and value not in self.choices:
             raise unknown(self.flag, str(value), self.choices)
@@ -72,13 +76,17 @@ def option(
     aliases: tuple[str, ...] = (),
     minimum: float | None = None,
     maximum: float | None = None,
+    path: PathKind | None = None,
+    splits: bool = False,
 ) -> Any:
     """Declare a field of an options dataclass.
 
-    A `Literal` type lists the choices, and a `tuple` type makes the flag repeatable.
+    A `Literal` type lists the choices, and a `tuple` type makes the flag repeatable. One that has
+    choices, or that `splits`, also takes several values with commas between. In a config file, a
+    `path` is relative to that file.
     """
     details = {"help": help, "aliases": aliases, "minimum": minimum, "maximum": maximum}
-    return dataclasses.field(default=default, metadata=details)
+    return dataclasses.field(default=default, metadata=details | {"path": path, "splits": splits})
 
 
 def flag(name: str) -> str:
@@ -104,6 +112,19 @@ def describe(group: type) -> tuple[Option, ...]:
             Option(field.name, kind, field.default, repeated=repeated, choices=choices, **details)
         )
     return tuple(described)
+
+
+def argument(name: str, path: PathKind, repeated: bool = False) -> Option:
+    """A command's positional argument, which a config file names as it does an option."""
+    return Option(name, str, None, "", repeated, (), (), None, None, path, False)
+
+
+def by_name(groups: Iterable[type], *arguments: Option) -> dict[str, Option]:
+    """Where several groups declare a name, the first one counts."""
+    declared: dict[str, Option] = {}
+    for each in (*arguments, *(each for group in groups for each in describe(group))):
+        declared.setdefault(each.name, each)
+    return declared
 
 
 def names(*groups: type) -> list[str]:

@@ -11,6 +11,8 @@ from typing import Any
 from lmkit.errors import LmkitError
 
 ENTRY_POINTS = "lmkit.plugins"
+user_dirs: list[str] = []
+"""Those that have been imported. A run needs them to be repeated."""
 
 
 def installed_plugins() -> list[Any]:
@@ -58,3 +60,5 @@ def load_plugins(user_dir: str | PathLike[str]) -> None:
             raise LmkitError(
                 f"cannot import {module} from --user-dir {user_dir}: {error}"
             ) from error
+    if str(path) not in user_dirs:
+        user_dirs.append(str(path))

@@ -1,4 +1,4 @@
-"""Names of families, architectures, tasks, criteria and metrics, shared by all subcommands."""
+"""Names of families, architectures, tasks, noises, criteria and metrics, for all subcommands."""
 
 import importlib
 import pkgutil
@@ -67,11 +67,13 @@ class Registry:
 architectures = Registry("architecture", "lmkit.models.families")
 families = Registry("model family", "lmkit.models.families")
 tasks = Registry("task", "lmkit.tasks")
+noises = Registry("noise", "lmkit.data")
 criteria = Registry("criterion", "lmkit.criteria")
 metrics = Registry("metric", "lmkit.metrics")
 
 register_architecture = architectures.register
 register_family = families.register
 register_task = tasks.register
+register_noise = noises.register
 register_criterion = criteria.register
 register_metric = metrics.register

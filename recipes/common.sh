@@ -39,6 +39,9 @@ begin() {
     data=${given[1]:-hub} out=${given[2]:-runs/$recipe} model=${given[3]:-$3}
     [[ -z ${SMOKE:-} ]] || choose_smoke "$2" "${given[@]}"
     export GPUS=${GPUS:-$("$python" -c 'import torch; print(torch.cuda.device_count())')}
+    # A sweep would take every card that it sees.
+    local cards=${CUDA_VISIBLE_DEVICES-0}
+    ((GPUS != 1)) || export CUDA_VISIBLE_DEVICES=${cards%%,*}
     results=$out/$recipe.tsv
 
     # The recipe first runs itself with every step only written down, so that the user learns of

@@ -51,14 +51,22 @@ bytes_in() {
 
 # train pretrain|finetune SAVE_DIR OPTIONS...
 train() {
-    local launch=(lmkit) more=${FINETUNE_OPTIONS:-}
+    local word words=() launch=(lmkit) more=${FINETUNE_OPTIONS:-}
     ((GPUS < 2)) || launch=("$python" -m torch.distributed.run --standalone
         --nproc-per-node "$GPUS" -m -- lmkit_cli)
     [[ $1 == finetune ]] || more=${PRETRAIN_OPTIONS:-}
     [[ " $* " != *" --arch "* ]] || more+=" ${SIZE_OPTIONS:-}"
     [[ $1 == finetune || " $* " != *" --arch "* ]] || more="--paper-init $more"
-    step "${launch[@]}" "$1" --save-dir "${@:2}" $more
+    for word in "${@:2}"; do
+        # The user's options overrule a sweep, as they do any other setting.
+        [[ $word =~ ^--sweep=([a-z-]+) && " $more " == *" --${BASH_REMATCH[1]}"[\ =]* ]] ||
+            words+=("$word")
+    done
+    step "${launch[@]}" "$1" --save-dir "${words[@]}" $more
 }
+
+# over NAME "VALUES": the option that sweeps them.
+over() { echo "--sweep=$1=$(xargs <<< "$2" | tr ' ' ,)"; }
 
 # pretrain RUN OPTIONS...: on $corpus, into $out/RUN. Unless the options keep checkpoints of their
 # own, the run validates and keeps a model at MILESTONES evenly spaced updates.
@@ -104,8 +112,15 @@ generate() { write_once "$1" lmkit generate --output "$@" --long-texts cut ${GEN
 # best KEYS RUN: figures, such as exact_match/f1, of the validation that is best by the last of them.
 best() { if is_planning; then echo 0; else tool best "$1" "$out/$2"; fi; }
 
-# best_run KEY RUN...: the one of them that did best.
-best_run() { if is_planning; then echo "$2"; else tool best-run "$out" "$@"; fi; }
+# best_run SWEEP: the name of its run that did best.
+best_run() {
+    local run=$out/$1
+    is_planning || run=$(lmkit inspect --json "$run" | tool best-run)
+    echo "${run#"$out"/}"
+}
+
+# mean_of SWEEP: its mean score over the seeds.
+mean_of() { if is_planning; then echo 0; else lmkit inspect --json "$out/$1" | tool mean; fi; }
 
 # scored KEYS OPTIONS...: some of `lmkit score`'s figures.
 scored() {

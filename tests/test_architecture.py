@@ -10,7 +10,9 @@ from lmkit.registry import families
 from tests.support import ROOT
 
 SOURCE = ROOT / "lmkit"
-DEVICE_KNOWLEDGE = r"\.is_(cpu|cuda|mps)\b|torch\.(_\w|ops\.|cuda\.|mps\.|backends\.)|platform\."
+DEVICE_KNOWLEDGE = (
+    r"\.is_(cpu|cuda|mps)\b|torch\.(_[^\W_]|ops\.|cuda\.|mps\.|backends\.)|platform\."
+)
 
 
 def nodes_outside(*folders):

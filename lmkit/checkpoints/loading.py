@@ -11,6 +11,7 @@ from lmkit.checkpoints.hf.importing import import_bundle
 from lmkit.checkpoints.hf.peft_adapters import ADAPTER_SETTINGS
 from lmkit.checkpoints.hf.tokenizer import import_tokenizer
 from lmkit.checkpoints.model_folder import BEST, CONFIG, DEFAULT_SAVE_DIR, LAST, open_model_folder
+from lmkit.checkpoints.sweep_record import SweepRecord
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.io.files import is_present, read_consistently, read_json
@@ -44,6 +45,8 @@ def _locate(name: str) -> Path | HfFiles:
         if path.suffix != ".pt":
             raise LmkitError(f"{name} is a file; a model is a folder, or a fairseq .pt file")
         return path
+    if sweep := SweepRecord.of(path):
+        return _locate(str(sweep.best_run(path)))
     if not (path / CONFIG).exists():
         for checkpoint in (BEST, LAST, *CHECKPOINTS):
             if is_present(found := path / checkpoint):

@@ -58,7 +58,8 @@ def open_model_folder(folder: Path, load_base: Callable[[str], Bundle] | None = 
         raise LmkitError(f"cannot read the weights in {folder / min(missing)}: no such file")
     weights = files[WEIGHTS]
     if config.lora_rank:
-        weights = join_adapter(weights, files[ADAPTER], "vocabulary" in metadata.heads)
+        has_head, tokens = "vocabulary" in metadata.heads, metadata.base["tokens"]
+        weights = join_adapter(weights, files[ADAPTER], has_head, tokens)
     bundle = assemble_bundle(config, weights, tokenizer, metadata, str(folder))
     return replace(bundle, origin=str(saved.get("origin", "")))
 

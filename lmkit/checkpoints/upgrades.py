@@ -39,6 +39,14 @@ def upgrade_training_state(saved: dict[str, Any]) -> dict[str, Any]:
     return {"edition": 1} | saved
 
 
+def upgrade_run_record(saved: dict[str, Any]) -> dict[str, Any]:
+    """Releases 1 and 2 noted no provenance, and not which of a run's options were the user's."""
+    noted = saved.get("identity", {}) | saved.get("settings", {})
+    options = {x: noted[x] for x in noted if " " not in x and x != "route_to_model"}
+    lacking = {"identity": {}, "given": options, "options": options, "revisions": {}}
+    return lacking | {"sessions": [], "validation": {}} | saved
+
+
 def digests_of(bundle: Bundle, as_lora_base: bool = False) -> Iterator[str]:
     """Each digest that a stored file may have for this model, starting with today's.
 

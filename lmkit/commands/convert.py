@@ -10,9 +10,10 @@ from lmkit.checkpoints.loading import load_bundle
 from lmkit.checkpoints.model_folder import save_model_folder
 from lmkit.checkpoints.tensor_files import require_finite
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.io.files import claiming_new_folder, explaining_os_errors, replacing
 from lmkit.models.bundle import Bundle
-from lmkit.options import option, parse_flags, resolve
+from lmkit.options import argument, option, parse_flags, resolve
 from lmkit.progress import log
 from lmkit.tasks.base import task_of
 from lmkit.training.run_folder import RunFolder
@@ -34,6 +35,7 @@ def option_groups() -> list[type]:
     return [ConvertOptions]
 
 
+@configurable(option_groups, argument("source", "model"), argument("dest", "file"))
 def convert(
     source: str | PathLike[str] | None = None,
     dest: str | PathLike[str] | None = None,

@@ -6,34 +6,35 @@ from typing import Any
 from lmkit.checkpoints.loading import open_data
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
+from lmkit.experiments.sweep import train_or_sweep
+from lmkit.io.configurable import configurable
 from lmkit.io.readers.inputs import FileOptions, ReadOptions
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.languages import LanguageOptions
-from lmkit.options import Flags, given, names, parse_flags, refuse, resolve
+from lmkit.options import Flags, by_name, given, names, parse_flags, refuse, resolve
 from lmkit.preprocessing.hold_out import HoldOutOptions
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.tokenization.vocabulary import VocabularyOptions
-from lmkit.training.config import TrainConfig, training_groups
-from lmkit.training.run import train
+from lmkit.training.config import DATA, TrainConfig, training_groups
 
 
 def option_groups() -> list[type]:
-    return [
-        FileOptions,
-        HoldOutOptions,
-        ReadOptions,
-        *training_groups(pretraining=False),
-        VocabularyOptions,
-    ]
+    return training_groups(pretraining=False)
 
 
+@configurable(option_groups, DATA)
 def finetune(data: str | PathLike[str] | None = None, **options: Any) -> Any:
     """Takes the options of `lmkit finetune`. Returns the save folder, or a dry run's `Plan`."""
-    flags = parse_flags(options, option_groups(), "finetune")
+    flags = {"data": data, **parse_flags(options, option_groups(), "finetune")}
+    return train_or_sweep(_prepared, flags, by_name(option_groups(), DATA))
+
+
+def _prepared(flags: Flags) -> tuple[TrainConfig, DataFolder | RawData]:
     if flags.get("stage") == 1:
         refuse(given(flags, LoraOptions), "--stage 1, which trains a whole new encoder")
-    source = _data_source(data, flags)
-    return train(TrainConfig.of(flags, pretraining=False), source)
+    source = _data_source(flags.get("data"), flags)
+    folder = {} if isinstance(source, RawData) else {"data": source.path}
+    return TrainConfig.of({**flags, **folder}, pretraining=False), source
 
 
 def _data_source(folder: str | PathLike[str] | None, flags: Flags) -> DataFolder | RawData:

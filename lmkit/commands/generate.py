@@ -17,6 +17,7 @@ from lmkit.data.store import DataFolder
 from lmkit.engine.engine import EngineOptions
 from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig, GenerationOptions, LongTextOptions
+from lmkit.io.configurable import configurable
 from lmkit.io.readers.hub_sets import split_address
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
 from lmkit.io.readers.lines import (
@@ -33,7 +34,7 @@ from lmkit.io.writers.kept import KeptColumns
 from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
-from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
+from lmkit.options import Flags, argument, given, option, parse_flags, refuse, resolve
 from lmkit.pipeline.constraints import ConstraintOptions
 from lmkit.pipeline.generation import Generation, Output, long_texts_for, report_cuts
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
@@ -122,6 +123,7 @@ class GenerateConfig:
     loading: LoadConfig
 
 
+@configurable(option_groups, argument("data", "file"))
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     """Takes the options of `lmkit generate`, and writes to `output` or standard output."""
     flags = parse_flags(options, option_groups(), "generate")

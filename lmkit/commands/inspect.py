@@ -1,4 +1,4 @@
-"""Look at the names that lmkit knows, a data folder's examples, a model, or runs."""
+"""Look at the names that lmkit knows, a data folder's examples, a model, runs or a sweep."""
 
 import textwrap
 from collections.abc import Iterable
@@ -13,7 +13,9 @@ from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.data.sizes import order_of
 from lmkit.data.store import MANIFEST, DataFolder
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.io.readers.datasets import DATASETS
+from lmkit.io.writers.forms import as_json
 from lmkit.kernels.cpu import native
 from lmkit.models.building import family_of, meta_model
 from lmkit.models.draft import Draft
@@ -21,17 +23,16 @@ from lmkit.models.family import Family
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.model import EncoderDecoder
 from lmkit.models.sizes import resized
-from lmkit.options import Flags, given, option, parse_flags, refuse, resolve
-from lmkit.progress import log
-from lmkit.registry import architectures, criteria, families, metrics, tasks
-from lmkit.reports.curves import draw_in_text, draw_picture, read_curves
+from lmkit.options import Flags, argument, given, option, parse_flags, refuse, resolve
+from lmkit.registry import architectures, criteria, families, metrics, noises, tasks
+from lmkit.reports.provenance import show_lineage
 from lmkit.reports.report import Report
+from lmkit.reports.runs import RunOptions, holds_runs, show_runs
 from lmkit.reports.show_examples import show_example
 from lmkit.tasks.catalogue import predicting_tasks, trainable_tasks
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.training.preparation import fit_to_data
-from lmkit.training.run_folder import METRICS, RunFolder
-from lmkit.training.status import describe_status
+from lmkit.training.run_folder import METRICS
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class ExampleOptions:
 
     task: str | None = option(None, "Default: the architecture's objective, or the data's task.")
     arch: str | None = option(None, "Lay them out for this architecture.", aliases=("-a",))
-    model: str | None = option(None, "Or for this model.")
+    model: str | None = option(None, "Or for this model.", path="model")
     split: str | None = option(None, "Default: the first one.")
     examples: int = option(3, "How many to show.", minimum=0, maximum=100_000)
     seed: int = option(
@@ -48,19 +49,11 @@ class ExampleOptions:
     )
 
 
-@dataclass(frozen=True)
-class CurveOptions:
-    """Runs"""
-
-    figure: str = option("loss", "The figure in metrics.jsonl to draw.")
-    plot: str | None = option(None, "Also draw the curves into this file, such as loss.png.")
-    overwrite: bool = option(False, "Replace an existing --plot that lmkit did not draw.")
-
-
 def option_groups() -> list[type]:
-    return [ExampleOptions, *(task.Options for task in trainable_tasks().values()), CurveOptions]
+    return [ExampleOptions, *(task.Options for task in trainable_tasks().values()), RunOptions]
 
 
+@configurable(option_groups, argument("targets", "model", repeated=True))
 def inspect(
     targets: str | PathLike[str] | Iterable[str | PathLike[str]] = (), **options: Any
 ) -> Report:
@@ -69,22 +62,28 @@ def inspect(
     paths = [
         Path(each) for each in ([targets] if isinstance(targets, str | PathLike) else targets or ())
     ]
+    own, flags = resolve(RunOptions, flags), {x: flags[x] for x in flags if x != "format"}
     if not paths and "model" in flags and not flags.keys() & {"task", "examples"}:
         paths, flags = [Path(flags["model"])], {x: flags[x] for x in flags if x != "model"}
-    elif not paths and flags:
-        paths = [Path(DEFAULT_SAVE_DIR if given(flags, CurveOptions) else DEFAULT_DATA)]
+    elif not paths and (flags or own.format != "text"):
+        is_of_runs = given(flags, RunOptions) or own.format != "text"
+        paths = [Path(DEFAULT_SAVE_DIR if is_of_runs else DEFAULT_DATA)]
     if not paths:
         _list_names(report)
-    elif all(RunFolder(path).is_run() for path in paths):
-        _show_runs(report, paths, flags)
+    elif all(map(holds_runs, paths)):
+        parse_flags(flags, [RunOptions], "runs")
+        show_runs(report, paths, own)
     elif len(paths) > 1:
-        stranger = next(path for path in paths if not RunFolder(path).is_run())
+        stranger = next(path for path in paths if not holds_runs(path))
         raise LmkitError(f"only runs can be inspected together, and {stranger} has no {METRICS}")
     elif _holds_data(paths[0]) or given(flags, ExampleOptions):
+        refuse(["format"] * (own.format != "text"), "a data folder")
         _show_data(report, open_data(paths[0], LanguageOptions()), flags)
     else:
-        refuse(flags, "a model")
+        refuse([*flags, *["format"] * (own.format in ("csv", "markdown"))], "a model")
         _show_model(report, str(paths[0]))
+    if own.format == "json":
+        report.lines = [[(as_json(report.data), "")]]
     return report
 
 
@@ -111,6 +110,7 @@ def _list_names(report: Report) -> None:
     anywhere = [name for name, task in predicting_tasks().items() if task.fits_any_model]
     lists = {
         "Tasks that predict with any model": anywhere,
+        "Noises": noises.entries(),
         "Criteria": criteria.entries(),
         "Metrics": [*metrics.entries(), "perplexity", "per-class"],
         "Data sets": DATASETS,
@@ -129,22 +129,6 @@ def _describe(family: type[Family]) -> str:
     return f"{'encoder' if family.is_encoder else stacks:<16} {types}"
 
 
-def _show_runs(report: Report, runs: list[Path], flags: Flags) -> None:
-    options = resolve(CurveOptions, parse_flags(flags, [CurveOptions], "runs"))
-    for run in runs:
-        if status := describe_status(RunFolder(run)):
-            report.add(f"{run}: {status}")
-    if not (
-        logged := [x for x in runs if (x / METRICS).is_file() and (x / METRICS).stat().st_size]
-    ):
-        return
-    curves = read_curves(logged, options.figure)
-    draw_in_text(report, curves, options.figure)
-    if options.plot:
-        draw_picture(Path(options.plot), curves, options.figure, options.overwrite)
-        log.info("wrote %s", options.plot)
-
-
 def _show_model(report: Report, name: str) -> None:
     bundle = load_bundle(name)
     size = sum(weight.numel() for weight in bundle.model.parameters())
@@ -153,7 +137,9 @@ def _show_model(report: Report, name: str) -> None:
     report.heading("Trained for")
     facts: dict[str, Any] = asdict(bundle.metadata) | {"origin": bundle.origin}
     facts["task_state"].pop("words", None)
-    report.table({name: value for name, value in facts.items() if value})
+    report.table({name: value for name, value in facts.items() if value and name != "lineage"})
+    show_lineage(report, bundle.metadata.lineage)
+    report.data = {"parameters": size, "model": asdict(bundle.config), **facts}
 
 
 def _show_data(report: Report, data: DataFolder, flags: Flags) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.io.readers.datasets import dataset_of
 from lmkit.io.readers.hub_sets import split_address
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions, SplitOptions
@@ -59,6 +60,7 @@ class PredictConfig:
     loading: LoadConfig
 
 
+@configurable(option_groups)
 def predict(**options: Any) -> None:
     """Takes the options of `lmkit predict`, and writes to `output` or standard output."""
     flags = parse_flags(options, option_groups(), "predict")

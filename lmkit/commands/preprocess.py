@@ -8,6 +8,7 @@ from typing import Any
 
 from lmkit.checkpoints.loading import DEFAULT_DATA, load_tokenizer
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.io.files import claiming_new_folder, require_new_folder
 from lmkit.io.readers.inputs import FileOptions, ReadOptions
 from lmkit.options import given, option, parse_flags, refuse, resolve
@@ -17,6 +18,7 @@ from lmkit.preprocessing.raw_data import RawData
 from lmkit.runtime.environment import environment
 from lmkit.tasks.finetuning.translation import StageOptions
 from lmkit.tasks.schema import TEXT
+from lmkit.tokenization.new_tokens import NewTokenOptions
 from lmkit.tokenization.vocabulary import VocabularyOptions
 
 _ARRAY_PLACES = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "SGE_TASK_ID", "LSB_JOBINDEX")
@@ -26,13 +28,15 @@ _ARRAY_PLACES = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "SGE_TASK_ID", "LSB_J
 class PreprocessOptions:
     """Output"""
 
-    destdir: str = option(DEFAULT_DATA, "The data folder to make.")
+    destdir: str = option(DEFAULT_DATA, "The data folder to make.", path="file")
     task: str | None = option(
         None,
         "text is a corpus for any objective. Default: seq2seq with -s and -t or a source column, "
         "classification with a label column, else text.",
     )
-    tokenizer: str | None = option(None, "Reuse the tokenizer of this model or data folder.")
+    tokenizer: str | None = option(
+        None, "Reuse the tokenizer of this model or data folder.", path="model"
+    )
     workers: int | None = option(
         None,
         "Processes that tokenise. Default: all cores.",
@@ -53,10 +57,12 @@ def option_groups() -> list[type]:
         ReadOptions,
         PreprocessOptions,
         VocabularyOptions,
+        NewTokenOptions,
         StageOptions,
     ]
 
 
+@configurable(option_groups)
 def preprocess(**options: Any) -> Path:
     """Takes the options of `lmkit preprocess`, and returns the data folder."""
     flags = parse_flags(options, option_groups(), "preprocess")

@@ -7,6 +7,7 @@ from statistics import mean
 from typing import Any
 
 from lmkit.errors import LmkitError, unknown
+from lmkit.io.configurable import configurable
 from lmkit.io.readers.aligned import read_aligned, require_equal, trim_blank_ends
 from lmkit.io.readers.datasets import DATASETS, dataset_of
 from lmkit.io.readers.hub_sets import split_address
@@ -54,10 +55,15 @@ class ScoreOptions:
         "perplexity with --model, what suits `predict`'s output, else bleu.",
     )
     sys: tuple[str, ...] = option(
-        ("-",), "The outputs; - is standard input. Twice: compare two systems.", aliases=("-s",)
+        ("-",),
+        "The outputs; - is standard input. Twice: compare two files.",
+        aliases=("-s",),
+        path="file",
     )
-    ref: tuple[str, ...] = option((), "References. Repeatable.", aliases=("-r",))
-    input: str | None = option(None, "For perplexity: the text, or the inputs for --ref.")
+    ref: tuple[str, ...] = option((), "References. Repeatable.", aliases=("-r",), path="file")
+    input: str | None = option(
+        None, "For perplexity: the text, or the inputs for --ref.", path="file"
+    )
     errors: int | None = option(
         None,
         "With per-class: list so many wrong labels or entities, most confident first.",
@@ -74,6 +80,7 @@ def option_groups() -> list[type]:
     return [ScoreOptions, ReadOptions, SplitOptions, *own, *LOADING_GROUPS]
 
 
+@configurable(option_groups)
 def score(**options: Any) -> dict[str, Any]:
     """Takes the options of `lmkit score`, and returns what `--json` prints."""
     flags = parse_flags(options, option_groups(), "score")
@@ -180,6 +187,11 @@ def _compare(
     scores: dict[str, Any] = {}
     kinds = dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
     read = {kind: _read(kind, own, reading) for kind in kinds}
+    if len(own.sys) > 1:
+        log.warning(
+            "the p-values compare these two outputs, and not the methods behind them: two seeds "
+            "of one setting can differ too. To compare methods, see --sweep and `lmkit inspect`"
+        )
     for metric in chosen:
         systems, references, _ = read[metric.compares]
         first, *second = (metric.statistics(outputs, references) for outputs in systems)

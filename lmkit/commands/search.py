@@ -14,6 +14,7 @@ import numpy as np
 
 from lmkit import progress
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.io.files import claimed
 from lmkit.io.ownership import INDEX_FILES, require_replaceable
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
@@ -41,9 +42,11 @@ class RetrievalOptions:
     """Search"""
 
     corpus: tuple[str, ...] = option(
-        (), "The documents: a file's lines or rows, or a folder's files."
+        (), "The documents: a file's lines or rows, or a folder's files.", path="file"
     )
-    index: str | None = option(None, "A folder that keeps the corpus' vectors for the next call.")
+    index: str | None = option(
+        None, "A folder that keeps the corpus' vectors for the next call.", path="file"
+    )
     top_k: int = option(USUAL_HITS, "Hits for each query.", minimum=1, maximum=10_000)
     corpus_column: tuple[str, ...] = option((), "The documents' column; several are joined.")
     query_column: str | None = option(None, "The queries' column.")
@@ -61,7 +64,9 @@ class SidePromptOptions:
 class RerankOptions:
     """Reranking"""
 
-    rerank_model: str | None = option(None, "A cross-encoder that orders the best hits again.")
+    rerank_model: str | None = option(
+        None, "A cross-encoder that orders the best hits again.", path="model"
+    )
     rerank_depth: int = option(
         USUAL_DEPTH, "Hits that it reads for a query.", minimum=1, maximum=10_000
     )
@@ -89,6 +94,7 @@ class SearchConfig:
     loading: LoadConfig
 
 
+@configurable(option_groups)
 def search(**options: Any) -> None:
     """Takes the options of `lmkit search`, and writes to `output` or standard output."""
     flags = parse_flags(options, option_groups(), "search")

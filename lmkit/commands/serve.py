@@ -9,6 +9,7 @@ from typing import Any
 from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.engine.engine import EngineOptions
 from lmkit.errors import LmkitError
+from lmkit.io.configurable import configurable
 from lmkit.options import option, parse_flags, resolve
 from lmkit.pipeline.loaded_model import LoadConfig, LoadedModel, open_model
 from lmkit.pipeline.retrieval import Embedder
@@ -27,9 +28,12 @@ class ServeOptions:
     model: tuple[str, ...] = option(
         (DEFAULT_SAVE_DIR,),
         "A model folder, save folder or hub name. NAME=MODEL names it. Repeat it to serve several.",
+        path="named",
     )
     index: tuple[str, ...] = option(
-        (), "An --index of `lmkit search`, made with a served model. NAME=DIR names it. Repeatable."
+        (),
+        "An --index of `lmkit search`, made with a served model. NAME=DIR names it. Repeatable.",
+        path="named",
     )
     host: str = option("127.0.0.1", "The address to listen on.")
     port: int = option(8000, "0 takes any free one.", minimum=0, maximum=65535)
@@ -50,6 +54,7 @@ def option_groups() -> list[type]:
     return [ServeOptions, Limits, EngineOptions, InferenceDeviceOptions]
 
 
+@configurable(option_groups)
 def serve(**options: Any) -> None:
     """Takes the options of `lmkit serve`, and returns after SIGTERM or Ctrl-C."""
     flags = parse_flags(options, option_groups(), "serve")

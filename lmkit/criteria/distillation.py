@@ -23,7 +23,9 @@ class DistillationOptions:
     """Distillation"""
 
     teacher: str | None = option(
-        None, "Also learn from the outputs of this model, which has the same tokenizer and task."
+        None,
+        "Also learn from the outputs of this model, which has the same tokenizer and task.",
+        path="model",
     )
     teacher_weight: float = option(
         0.9, "Its share of the loss; the rest is the data's.", minimum=0, maximum=1

@@ -1,136 +1,156 @@
-"""BERT's masking and BART's noising functions. None of them knows about a model."""
+"""BART's noises, and `Noise`, their base. None of them knows about a model."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 
+from lmkit.data.masking import units_of
+from lmkit.options import NoOptions
+from lmkit.registry import register_noise
 
-def units_of(starts_word: np.ndarray) -> np.ndarray:
-    """Where each word starts, and where the last one ends."""
-    return np.concatenate([[0], np.flatnonzero(starts_word[1:]) + 1, [len(starts_word)]])
-
-
-def choose_for_masking(
-    candidates: np.ndarray,
-    budget: int,
-    starts_word: np.ndarray | None,
-    rng: Generator,
-    longest_run: int = 1,
-) -> np.ndarray:
-    """BERT's choice of `budget` positions; by whole words if it is told where they start.
-
-    With a `longest_run`, it is ALBERT's: runs of n units, drawn in proportion to 1 / n.
-    """
-    if (starts_word is not None or longest_run > 1) and len(candidates):
-        after_gap = np.diff(candidates, prepend=-2) > 1
-        opens = np.ones_like(after_gap) if starts_word is None else starts_word[candidates]
-        edges = units_of(opens | after_gap).tolist()
-        order = rng.permutation(len(edges) - 1).tolist()
-        chosen: dict[int, None] = {}
-        for word, run in zip(order, _run_lengths(len(order), longest_run, rng), strict=True):
-            for last in range(min(word + run, len(order)), word, -1):
-                span = range(edges[word], edges[last])
-                is_whole = candidates[span[-1]] - candidates[span[0]] < len(span)
-                fits = len(chosen) + len(span) <= budget
-                if is_whole and fits and chosen.keys().isdisjoint(span):
-                    chosen |= dict.fromkeys(span)
-                    break
-            if len(chosen) == budget:
-                break
-        # Where every word is over the budget, pieces are better than no target at all.
-        if chosen:
-            return candidates[list(chosen)]
-    return rng.permutation(candidates)[:budget]
-
-
-def _run_lengths(count: int, longest: int, rng: Generator) -> list[int]:
-    if longest == 1:
-        return [1] * count
-    lengths = np.arange(1, longest + 1)
-    return rng.choice(lengths, count, p=(1 / lengths) / (1 / lengths).sum()).tolist()
-
-
-def substitutes(
-    ids: np.ndarray, mask: int, ordinary: np.ndarray, keep: float, random: float, rng: Generator
-) -> np.ndarray:
-    """What stands in for each chosen token: itself, a random token, or else the mask."""
-    draws, picks = rng.random((2, len(ids)))
-    others = ordinary[(picks * len(ordinary)).astype(int)]
-    return np.where(draws < keep, ids, np.where(draws < keep + random, others, mask))
+MASK = -1
+"""Stands for the mask token in `NoisedText.ids`."""
+NEW = -1
+"""The origin of a token that the clean text does not have."""
 
 
 @dataclass(frozen=True)
-class Noised:
-    """BART's encoder input, as the clean position that each token came from, or MASK."""
+class NoisedText:
+    """A text on its way from clean to noised. Each method returns a changed copy."""
 
-    MASK = -1
-
+    ids: np.ndarray
     origins: np.ndarray
+    """Each token's position in the clean text, or NEW."""
+    clean_word_starts: np.ndarray
+    clean_breaks: np.ndarray
+    """Where the clean text's sentences start, but for the first."""
 
     @classmethod
-    def clean(cls, length: int) -> Self:
-        return cls(np.arange(length))
+    def clean(cls, ids: np.ndarray, word_starts: np.ndarray, breaks: np.ndarray) -> Self:
+        return cls(ids, np.arange(len(ids)), word_starts, breaks)
 
-    def permute(self, breaks: np.ndarray, rng: Generator) -> "Noised":
-        """Shuffle the sentences, given where all but the first start."""
-        edges = [0, *breaks.tolist(), len(self.origins)]
-        order = rng.permutation(len(edges) - 1).tolist()
-        return Noised(np.concatenate([self.origins[edges[i] : edges[i + 1]] for i in order]))
+    def __len__(self) -> int:
+        return len(self.ids)
 
-    def rotate(self, rng: Generator) -> "Noised":
-        return Noised(np.roll(self.origins, -rng.integers(max(len(self.origins), 1))))
+    def words(self) -> list[np.ndarray]:
+        """The positions of each word's tokens."""
+        return np.split(np.arange(len(self)), self.word_edges()[1:-1])
 
-    def mask(self, fraction: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
-        """Each chosen unit becomes one mask."""
-        edges, chosen = self._choose(fraction, starts_word, rng)
-        return self._replace(edges, removed=chosen, masked=chosen)
+    def word_edges(self) -> np.ndarray:
+        """Where each word starts, and where the last one ends. A new token counts as a word."""
+        if not len(self):
+            return np.zeros(1, int)
+        is_new = self.origins == NEW
+        return units_of(self.clean_word_starts[self.origins] | is_new | np.roll(is_new, 1))
 
-    def delete(self, fraction: float, starts_word: np.ndarray, rng: Generator) -> "Noised":
-        edges, chosen = self._choose(fraction, starts_word, rng)
-        return self._replace(edges, removed=chosen, masked=np.zeros_like(chosen))
+    def sentences(self) -> list[np.ndarray]:
+        """The positions of each sentence's tokens. A new token goes with the one before it."""
+        old = np.flatnonzero(self.origins != NEW)
+        numbers = self.clean_breaks.searchsorted(self.origins[old], "right")
+        return np.split(np.arange(len(self)), old[1:][np.diff(numbers) != 0])
 
-    def infill(
-        self, fraction: float, mean: float, starts_word: np.ndarray, rng: Generator
-    ) -> "Noised":
-        """Each span of units becomes one mask. Spans that overlap merge; an empty one inserts."""
-        edges = self._units(starts_word)
-        count = len(edges) - 1
-        lengths = span_lengths(_budget(fraction, count), mean, rng)
+    def select(self, positions: np.ndarray) -> Self:
+        """Only the tokens at these positions, in this order."""
+        return replace(self, ids=self.ids[positions], origins=self.origins[positions])
+
+    def replace(self, positions: np.ndarray, ids: Any = MASK) -> Self:
+        """With other tokens, or else masks, at these positions."""
+        changed = replace(self, ids=self.ids.copy(), origins=self.origins.copy())
+        changed.ids[positions], changed.origins[positions] = ids, NEW
+        return changed
+
+    def insert(self, positions: np.ndarray, ids: Any = MASK) -> Self:
+        """With more tokens, or else masks, before these positions."""
+        origins = np.insert(self.origins, positions, NEW)
+        return replace(self, ids=np.insert(self.ids, positions, ids), origins=origins)
+
+
+class Noise:
+    """One way to damage a text in `--task denoising`. A subclass supplies the call."""
+
+    Options: ClassVar[type] = NoOptions
+    """They join those of the task."""
+    order: ClassVar[float] = 0
+    """Noises are applied in this order, whichever order the user names them in."""
+
+    def __init__(self, options: Any) -> None:
+        """`options` has its own, and the task's, such as `mask_prob`."""
+        self.options = options
+
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        raise NotImplementedError
+
+
+@register_noise("permute")
+class PermuteSentences(Noise):
+    order = 1
+
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        sentences = text.sentences()
+        return text.select(np.concatenate([sentences[n] for n in rng.permutation(len(sentences))]))
+
+
+@register_noise("delete")
+class DeleteWords(Noise):
+    order = 2
+
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        chosen = _choose_words(text, self.options.mask_prob, rng)
+        return _without_words(text, removed=chosen, masked=np.zeros_like(chosen))
+
+
+@register_noise("infill")
+class InfillSpans(Noise):
+    """Each span of words becomes one mask. Spans that overlap merge, and an empty one inserts."""
+
+    order = 3
+
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        count, options = len(text.word_edges()) - 1, self.options
+        lengths = span_lengths(_budget(options.mask_prob, count), options.poisson_lambda, rng)
         spans = lengths[lengths > 0]
         starts = rng.permutation(count)[: len(spans)]
         reach = np.zeros(count, int)
         reach[starts] = starts + spans
         reach = np.maximum.accumulate(reach)
-        units = np.arange(count)
-        removed = reach > units
-        inside_earlier_span = np.concatenate([[0], reach])[:count] > units
-        kept = self._replace(edges, removed, removed & ~inside_earlier_span).origins
-        places = rng.integers(len(kept) + 1, size=len(lengths) - len(spans))
-        return Noised(np.insert(kept, places, self.MASK))
+        words = np.arange(count)
+        removed = reach > words
+        inside_earlier_span = np.concatenate([[0], reach])[:count] > words
+        kept = _without_words(text, removed, removed & ~inside_earlier_span)
+        return kept.insert(rng.integers(len(kept) + 1, size=len(lengths) - len(spans)))
 
-    def _units(self, starts_word: np.ndarray) -> np.ndarray:
-        """The edges of words, where a mask counts as one. `starts_word` is of the clean text."""
-        if not len(self.origins):
-            return np.zeros(1, int)
-        masks = self.origins == self.MASK
-        return units_of(starts_word[self.origins] | masks | np.roll(masks, 1))
 
-    def _choose(
-        self, fraction: float, starts_word: np.ndarray, rng: Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        edges = self._units(starts_word)
-        count = len(edges) - 1
-        return edges, rng.permutation(count) < _budget(fraction, count)
+@register_noise("mask")
+class MaskWords(Noise):
+    order = 4
 
-    def _replace(self, edges: np.ndarray, removed: np.ndarray, masked: np.ndarray) -> "Noised":
-        origins = self.origins.copy()
-        kept = np.repeat(~removed, np.diff(edges))
-        origins[edges[:-1][masked]] = self.MASK
-        kept[edges[:-1][masked]] = True
-        return Noised(origins[kept])
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        chosen = _choose_words(text, self.options.mask_prob, rng)
+        return _without_words(text, removed=chosen, masked=chosen)
+
+
+@register_noise("rotate")
+class RotateText(Noise):
+    order = 5
+
+    def __call__(self, text: NoisedText, rng: Generator) -> NoisedText:
+        return text.select(np.roll(np.arange(len(text)), -rng.integers(max(len(text), 1))))
+
+
+def _choose_words(text: NoisedText, fraction: float, rng: Generator) -> np.ndarray:
+    count = len(text.word_edges()) - 1
+    return rng.permutation(count) < _budget(fraction, count)
+
+
+def _without_words(text: NoisedText, removed: np.ndarray, masked: np.ndarray) -> NoisedText:
+    """Of the `removed` words, those that are `masked` leave one mask behind."""
+    edges = text.word_edges()
+    kept, masks = np.repeat(~removed, np.diff(edges)), edges[:-1][masked]
+    kept[masks] = True
+    return text.replace(masks).select(kept)
 
 
 def _budget(fraction: float, count: int) -> int:

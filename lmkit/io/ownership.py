@@ -30,6 +30,7 @@ CHECKPOINT_FILES = (
 )
 _READ_FROM_FOLDERS = (
     *(*DATA_FILES, *INDEX_FILES, *CHECKPOINT_FILES, "run.json", "metrics.jsonl"),
+    *("sweep.json", "*config.toml"),
     *("*.safetensors", "*.bin", "*.idx", "*.pt", "*.model", "*.spm", "*.index.json"),
     *("*config*.json", "*tokens*.json", "modules.json", "encoder.json"),
     *("vocab.*", "merges.txt", "dict*.txt"),

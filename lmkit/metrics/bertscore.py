@@ -32,7 +32,9 @@ _LAYERS = {
 class BertScoreOptions:
     """BERTScore"""
 
-    bertscore_model: str = option("FacebookAI/roberta-large", "A BERT or RoBERTa model.")
+    bertscore_model: str = option(
+        "FacebookAI/roberta-large", "A BERT or RoBERTa model.", path="model"
+    )
     bertscore_layer: int | None = option(
         None, "Default: the authors' choice for the model, else three quarters up.", minimum=0
     )

@@ -1,4 +1,7 @@
-"""A test of whether two systems' scores differ by more than chance."""
+"""Tests of whether two scores differ by more than chance: over examples, and over seeds."""
+
+from collections.abc import Sequence
+from statistics import fmean, variance
 
 import numpy as np
 
@@ -24,3 +27,18 @@ def p_values(
         mixed = np.where(swapped, second, first), np.where(swapped, first, second)
         as_large += gaps(*mixed) >= observed - 1e-9
     return dict(zip(metric.summarise(first), ((as_large + 1) / (trials + 1)).tolist(), strict=True))
+
+
+def welch_p_value(first: Sequence[float], second: Sequence[float]) -> float:
+    """Welch's two-sided t-test of two methods' scores, each from at least two seeds."""
+    import mpmath  # Imported here, as few commands need it.
+
+    gap, sides = fmean(first) - fmean(second), (first, second)
+    errors = [variance(scores) / len(scores) for scores in sides]
+    if not sum(errors):
+        return float(not gap)
+    freedom = sum(errors) ** 2 / sum(
+        error**2 / (len(scores) - 1) for error, scores in zip(errors, sides, strict=True)
+    )
+    limit = freedom / (freedom + gap**2 / sum(errors))
+    return float(mpmath.betainc(freedom / 2, 0.5, 0, limit, regularized=True))

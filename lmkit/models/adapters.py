@@ -42,6 +42,12 @@ def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
     return is_adapter(name) or name.startswith(("heads.", "pooler."))
 
 
+def frozen_rows(base: Mapping[str, Any]) -> dict[str, int]:
+    """The weights of which LoRA trains only the new tokens' rows, and how many rows come before."""
+    names = _ROW_PER_TOKEN if base.get("trains_new_tokens") else ()
+    return {name: base["tokens"] for name in names if not is_trained_with_adapters(name, base)}
+
+
 def split_off_adapter(
     weights: Mapping[str, Tensor], described: Mapping[str, Any]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
@@ -55,13 +61,14 @@ def split_off_adapter(
 
 
 def join_adapter(
-    base: Mapping[str, Tensor], added: Mapping[str, Tensor], with_vocabulary: bool
+    base: Mapping[str, Tensor], added: Mapping[str, Tensor], with_vocabulary: bool, tokens: int
 ) -> dict[str, Tensor]:
+    """`tokens` is the number of rows that the base's tables supply."""
     unused = ("pooler.", "heads.")
     kept = ("heads.vocabulary",) if with_vocabulary else ()
     weights = {x: base[x] for x in base if x.startswith(kept) or not x.startswith(unused)}
     for name in added:
         own = name.removeprefix(_ADDED)
         is_rows = own != name and own in weights
-        weights[own] = torch.cat([weights[own], added[name]]) if is_rows else added[name]
+        weights[own] = torch.cat([weights[own][:tokens], added[name]]) if is_rows else added[name]
     return weights

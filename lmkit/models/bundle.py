@@ -37,6 +37,8 @@ class Metadata:
     """Its training began with --fast, whose high rates leave large weights."""
     table_scale: float = 1.0
     """Its token vectors began so many times larger than usual."""
+    lineage: list[dict[str, Any]] = field(default_factory=list)
+    """The runs that have made it, the earliest first; see training/provenance.py."""
 
 
 @dataclass(frozen=True)

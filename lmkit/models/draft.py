@@ -33,6 +33,7 @@ class Draft(Bundle):
     """A bundle whose settings, heads, special tokens and adapters can be changed."""
 
     model: Model
+    tokenizer: Tokenizer
     __setattr__ = object.__setattr__
 
     @classmethod
@@ -54,7 +55,7 @@ class Draft(Bundle):
         if config.output_layers != self.config.output_layers:
             heads = self.metadata.heads
             self.use_heads({name: size for name, size in heads.items() if name != "bilstm"})
-        self._rebuild(config, self.model.state_dict())
+        self.rebuild(config, self.model.state_dict())
 
     def add_source_encoder(self, layers: int) -> None:
         """Add an embedding and layers for the source vocabulary that the tokenizer was given."""
@@ -62,7 +63,7 @@ class Draft(Bundle):
         config = replace(self.config, source_vocab_size=size, source_layers=layers)
         encoder = meta_model(config, {}).get_submodule("source")
         initialise(encoder, self.family)
-        self._rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
+        self.rebuild(config, self.model.state_dict() | encoder.state_dict(prefix="source."))
 
     def reset_blocks_after(self, count: int) -> None:
         """Give random weights to all but the first `count` blocks of each stack."""
@@ -76,12 +77,17 @@ class Draft(Bundle):
                 initialise(module, self.family, f"{name}.")
         log.info("newly initialised: the blocks after the first %d", count)
 
-    def as_base(self, name: str) -> dict[str, Any]:
-        """An adapter's record of this model. Take it before a task adds tokens or heads."""
+    def as_base(self, name: str, gets_tokens: bool) -> dict[str, Any]:
+        """An adapter's record of this model. Take it before a task adds tokens or heads.
+
+        New tokens take any spare rows at the table's end, which then belong to the adapter.
+        """
+        rows = self.config.vocab_size
         return {
             "name": name,
             "digest": self.digest(),
-            "tokens": self.config.vocab_size,
+            "tokens": min(rows, len(self.tokenizer)) if gets_tokens else rows,
+            "trains_new_tokens": gets_tokens,
             "lacks_vocabulary_head": "vocabulary" not in self.metadata.heads,
         }
 
@@ -91,7 +97,7 @@ class Draft(Bundle):
         weights = self.model.state_dict()
         for path, layer in adapted_layers(meta_model(config, {})).items():
             weights |= {f"{path}.{name}": weight for name, weight in layer.fresh_adapters().items()}
-        self._rebuild(config, weights)
+        self.rebuild(config, weights)
 
     def require_roles(self, *roles: str) -> None:
         """Add the special tokens that a task needs and the model lacks."""
@@ -102,19 +108,34 @@ class Draft(Bundle):
                 self.tokenizer.add_role(role)
         spellings = [self.tokenizer.roles[role] for role in missing]
         log.info("newly initialised: the tokens %s", " ".join(spellings))
-        extra = len(self.tokenizer) - self.config.vocab_size
-        if extra <= 0:
-            return
-        weights = self.model.state_dict()
-        rows = torch.empty(extra, self.family.table_width)
-        self.family.initialise_matrix("embedding.weight", rows)
-        # GPT-2's logits all lie far below 0, where a row drawn around 0 would outscore every word.
-        rows += weights["embedding.weight"].mean(0)
-        more = {"embedding.weight": rows, "heads.vocabulary.bias": torch.zeros(extra)}
-        if (untied := weights.get("heads.vocabulary.table.weight")) is not None:
-            more["heads.vocabulary.table.weight"] = untied.mean(0).expand(extra, -1)
-        weights |= {name: torch.cat([weights[name], more[name]]) for name in more.keys() & weights}
-        self._rebuild(replace(self.config, vocab_size=len(self.tokenizer)), weights)
+        if (extra := len(self.tokenizer) - self.config.vocab_size) > 0:
+            noise = torch.empty(extra, self.family.table_width)
+            self.family.initialise_matrix("embedding.weight", noise)
+            self._grow_tables()
+            self.model.embedding.weight.detach()[-extra:] += noise
+
+    def adopt_tokenizer(self, extended: Tokenizer) -> None:
+        """Take a tokenizer that has more tokens. Each starts as the mean of its old pieces."""
+        old, self.tokenizer = self.tokenizer, extended
+        new_ids, anchor = range(len(old), len(extended)), old.encode(["a"])[0][-1]
+        pieces = old.encode([extended.decode_after(anchor, [token]) for token in new_ids])
+        for table in self._grow_tables():
+            for token, own in zip(new_ids, pieces, strict=True):
+                table[token] = table[own or [anchor]].mean(0)
+        log.info("added %d tokens, each from the vectors of its old pieces", len(new_ids))
+
+    def _grow_tables(self) -> list[Tensor]:
+        """Gives each token a row. Returns all the weights that have one for each token."""
+        weights, size = self.model.state_dict(), self.config.vocab_size
+        larger = meta_model(replace(self.config, vocab_size=size + 1), self.metadata.heads)
+        names = [name for name, x in larger.state_dict().items() if x.shape != weights[name].shape]
+        extra = max(len(self.tokenizer) - size, 0)
+        for name in names:
+            # GPT-2's logits all lie far below 0, where a row of zeros would outscore every word.
+            mean = weights[name].mean(0, keepdim=True)
+            weights[name] = torch.cat([weights[name], *[mean] * extra])
+        self.rebuild(replace(self.config, vocab_size=size + extra), weights)
+        return [weights[name] for name in names]
 
     def use_heads(self, wanted: dict[str, int], afresh: tuple[str, ...] = ()) -> None:
         """Keep the heads that a task needs, make those that are missing, and drop the others."""
@@ -136,5 +157,5 @@ class Draft(Bundle):
             if hasattr(head, "transform") and hasattr(earlier, "transform"):
                 head.transform = deepcopy(earlier.transform)
 
-    def _rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
+    def rebuild(self, config: ModelConfig, weights: Mapping[str, Tensor]) -> None:
         self.model = model_from_weights(weights, config, self.metadata.heads)

@@ -49,7 +49,15 @@ class StartOptions:
         None,
         "Start from this model folder, save folder or hub name.",
         aliases=("--finetune-from-model",),
+        path="model",
     )
+    keep_layers: int | None = option(
+        None,
+        "Make a student of so many evenly spaced blocks of the --model, or of its encoder. "
+        "The --model may then be left out, if it is the --teacher.",
+        minimum=1,
+    )
+    keep_decoder_layers: int | None = option(None, "The same for its decoder.", minimum=1)
     pretrained_layers: int | None = option(
         None,
         "Keep only the embeddings and so many first blocks of the --model; the rest start afresh.",

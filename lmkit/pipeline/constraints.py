@@ -30,9 +30,13 @@ class ConstraintOptions:
     """Words"""
 
     terms: str | None = option(
-        None, "A TSV of source and target terms. An output gets the targets of its source's terms."
+        None,
+        "A TSV of source and target terms. An output gets the targets of its source's terms.",
+        path="file",
     )
-    ban: str | None = option(None, "A file with a phrase on each line that is never written.")
+    ban: str | None = option(
+        None, "A file with a phrase on each line that is never written.", path="file"
+    )
 
 
 def constraint_settings(flags: Flags, bundle: Bundle) -> dict[str, Any]:

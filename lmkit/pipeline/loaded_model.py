@@ -48,6 +48,7 @@ class ModelOptions:
         (DEFAULT_SAVE_DIR,),
         "A model folder, save folder or hub name. Several make an ensemble.",
         aliases=("--path",),
+        path="model",
     )
 
 

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -32,6 +33,7 @@ from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
 from lmkit.runtime.memory import gc_threshold
 from lmkit.tasks.schema import TEXT, Schema, schema_of
+from lmkit.tokenization.new_tokens import with_tokens
 from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.tokenization.vocabulary import VocabularyOptions, train_tokenizer
 from lmkit.tokenization.word_cache import with_word_cache
@@ -93,7 +95,7 @@ def _fingerprint(raw: RawData, reused: Tokenizer | None, new: VocabularyOptions)
     }
     reading = [(x.options, len(x.backtranslated), x.is_cleaned) for x in raw.splits.values()]
     known = reused and (reused.fingerprints, reused.markers, len(reused))
-    facts = (__version__, files, reading, raw.task, raw.stage, raw.valid_fraction, known, new)
+    facts = (__version__, files, reading, replace(raw, splits={}), known, new)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
@@ -146,16 +148,17 @@ def _tokenizer(
 ) -> Tokenizer:
     """The reused tokenizer, or a new one that is trained once and shared by all processes."""
     if reused and (raw.stage != 1 or reused.source):
-        return reused
+        return with_tokens(reused, raw.new_tokens)
     schema, kept = schema_of(raw.task), folder / "tokenizer"
     with filelock.FileLock(folder / "tokenizer.lock"):
         if not kept.exists():
             tokenizer = reused or train_tokenizer(_training_text(raw, schema), new)
+            tokenizer = with_tokens(tokenizer, raw.new_tokens)
             if raw.stage == 1:
                 # Nothing is written in this vocabulary, so it loses nothing by one spelling.
                 new = replace(new, romanian_letters=new.romanian_letters is not False)
-                source = train_tokenizer(_training_text(raw, schema, sides=1), new)
-                tokenizer = Tokenizer(tokenizer.backend, tokenizer.roles, source, tokenizer.markers)
+                tokenizer = copy(tokenizer)
+                tokenizer.source = train_tokenizer(_training_text(raw, schema, sides=1), new)
             with replacing(kept) as unfinished:
                 tokenizer.save(unfinished)
     return Tokenizer.load(kept)

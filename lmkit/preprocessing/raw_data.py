@@ -25,6 +25,7 @@ from lmkit.tasks.catalogue import trainable_tasks
 from lmkit.tasks.common.labelled import LabelledSchema
 from lmkit.tasks.finetuning.translation import StageOptions
 from lmkit.tasks.schema import TEXT, schema_of
+from lmkit.tokenization.new_tokens import NewTokenOptions
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class RawData:
     languages: dict[str, str]
     """What -s and -t named."""
     valid_fraction: float | None = None
+    new_tokens: tuple[str, ...] = ()
 
     @classmethod
     def from_flags(
@@ -79,7 +81,8 @@ class RawData:
         }
         if fraction and "valid" in splits:
             raise LmkitError("give --valid-fraction or validation files, not both")
-        return cls(task, splits, stage, named, fraction)
+        tokens = resolve(NewTokenOptions, flags).read(reading.encoding)
+        return cls(task, splits, stage, named, fraction, tuple(tokens))
 
     def digest(self) -> str:
         """A hash of the files' content, and of the way in which they are read."""

@@ -4,21 +4,18 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import uniplot
 
 from lmkit.errors import LmkitError, unknown
-from lmkit.io.files import claimed, explaining_os_errors, replacing_file
-from lmkit.io.ownership import require_replaceable
 from lmkit.io.readers.lines import read_lines
 from lmkit.reports.report import Report
 from lmkit.training.run_folder import METRICS
 
 _MARKS = "·o+x*#%@"
 _MARGIN, _ROWS = 12, 17
-_MAKER = "Drawn by lmkit inspect"
-_MAKER_FIELDS = {"png": "Software", "svg": "Creator", "pdf": "Creator"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
         lines=True,
         color=False,
         character_set="ascii",
-        force_ascii_characters=list(_MARKS),
+        force_ascii_characters=[mark for mark, _ in marks],
         width=min(max(shutil.get_terminal_size().columns, 40), 120) - _MARGIN,
     )
     report.heading(f"{figure} by update")
@@ -89,26 +86,10 @@ def draw_in_text(report: Report, curves: list[Curve], figure: str) -> None:
         report.add("  ", mark, f" {curve.name}: {last}")
 
 
-def draw_picture(path: Path, curves: list[Curve], figure: str, overwrite: bool) -> None:
-    """Save a plot. Where its format allows, it names lmkit as its maker, and may be drawn again."""
-    try:
-        from matplotlib.figure import Figure
-    except ImportError as error:
-        raise LmkitError("--plot needs `pip install matplotlib`") from error
-    picture = Figure(figsize=(8, 4.5), dpi=150, layout="tight")
-    axes = picture.subplots()
+def draw_curves(axes: Any, curves: list[Curve], figure: str) -> None:
     for curve in curves:
         marker = "o" if curve.name.endswith("valid") or len(curve.values) == 1 else ""
         axes.plot(curve.updates, curve.values, marker=marker, label=curve.name.replace("$", r"\$"))
     axes.set(xlabel="update", ylabel=f"{figure} (nats)" if figure.endswith("loss") else figure)
     axes.grid(alpha=0.3)
     axes.legend()
-    with claimed(path, "--plot"), explaining_os_errors(f"write --plot {path}"):
-        kind = path.suffix[1:].lower() or "png"
-        if kind not in picture.canvas.get_supported_filetypes():
-            raise LmkitError(f"--plot {path} should end in .png, .svg or .pdf")
-        is_own = path.is_file() and _MAKER.encode() in path.read_bytes()
-        require_replaceable(path, "--plot", overwrite or is_own, "pass --overwrite to replace it")
-        field = _MAKER_FIELDS.get(kind)
-        with replacing_file(path) as partial:
-            picture.savefig(partial, format=kind, metadata={field: _MAKER} if field else None)

@@ -1,6 +1,7 @@
 """What `inspect` returns: lines of text whose parts a front end may colour."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 Span = tuple[str, str]
 """Text, and its role: "", "heading", "noise", "target", or "curve0", "curve1" and so on."""
@@ -11,6 +12,8 @@ class Report:
     """Lines of text, each made of spans that have a role."""
 
     lines: list[list[Span]] = field(default_factory=list)
+    data: dict[str, Any] | None = None
+    """For runs and models, what `--json` prints."""
 
     def add(self, *spans: str | Span) -> None:
         self.lines.append([(span, "") if isinstance(span, str) else span for span in spans])
@@ -24,6 +27,11 @@ class Report:
         width = max(map(len, rows), default=0)
         for name, value in rows.items():
             self.add(f"  {name:<{width}}  {value}")
+
+    def columns(self, rows: list[list[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            self.add(f"  {'  '.join(map(str.ljust, row, widths))}".rstrip())
 
     def __str__(self) -> str:
         return "\n".join("".join(text for text, _ in line) for line in self.lines)

@@ -1,6 +1,7 @@
 """Where a model runs, in which precision, and what suits each kind of device."""
 
 import functools
+import gc
 import math
 import os
 import sys
@@ -178,6 +179,14 @@ class Placement:
             return torch.cuda.get_device_properties(self.device).total_memory
         return host_memory() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
+    def hardware(self) -> str:
+        """For a run's record. On a CPU, the kernels and the threads decide how sums are rounded."""
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, CUDA {torch.version.cuda}"
+        threads = f"{torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
+        own = f"{processor.chosen_build() or 'torch'} kernels, {threads}"
+        return f"{processor.name()}, {own if self.is_host else self.device}"
+
     def __str__(self) -> str:
         return f"{self.device} in {self.precision}"
 
@@ -196,6 +205,20 @@ def note_idle_cards(options: DeviceOptions, command: str) -> None:
     if count > 1 and options.device in (None, "cuda") and "WORLD_SIZE" not in os.environ:
         remedy = f"torchrun --nproc-per-node {count} -m lmkit_cli {command} ..."
         log.warning("using 1 of %d GPUs; to use all, run `%s`", count, remedy)
+
+
+def devices_for_trials(device: str | None) -> list[str | None]:
+    """All the GPUs, or those that --device lists. Under torchrun, the workers share each trial."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        return [device]
+    if device in (None, "cuda") and (count := torch.cuda.device_count()) > 1:
+        return [f"cuda:{number}" for number in range(count)]
+    return [*map(str.strip, device.split(","))] if device else [None]
+
+
+def free_unused_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 if hasattr(os, "register_at_fork"):

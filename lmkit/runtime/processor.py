@@ -29,9 +29,13 @@ def has(feature: str) -> bool:
     return bool(torch.cpu.get_capabilities().get(feature))
 
 
+def name() -> str:
+    return torch.cpu.get_capabilities().get("cpu_name", "an unknown processor")
+
+
 @functools.cache
 def is_amd() -> bool:
-    return "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return "AMD" in name()
 
 
 def file_of(build: str) -> str | None:

@@ -44,6 +44,7 @@ class Tokenizer:
         roles: dict[str, str],
         source: "Tokenizer | None" = None,
         markers: Iterable[str] = (),
+        new_tokens: Iterable[str] = (),
     ) -> None:
         backend.no_padding()
         backend.no_truncation()
@@ -56,12 +57,15 @@ class Tokenizer:
         self.ids = {role: added_tokens(backend)[spelling] for role, spelling in roles.items()}
         self.markers = {spelling: added_tokens(backend)[spelling] for spelling in markers}
         """Special tokens with no role, such as [E1]. Users write them; decoding leaves them out."""
+        self.new_tokens = list(new_tokens)
+        """Those that --add-tokens has named."""
         self.source = source
         """The tokenizer of a model's sources, where they have one of their own."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The backend forgets `encode_special_tokens` when it is copied.
-        return type(self), (self.backend, self.roles, self.source, list(self.markers))
+        parts = (self.backend, self.roles, self.source, list(self.markers), self.new_tokens)
+        return type(self), parts
 
     @property
     def for_sources(self) -> "Tokenizer":
@@ -181,8 +185,9 @@ class Tokenizer:
     def save(self, folder: Path, prefix: str = "") -> None:
         (folder / f"{prefix}tokenizer.json").write_text(self.backend.to_str(), encoding="utf-8")
         roles: dict[str, Any] = {f"{role}_token": spelling for role, spelling in self.roles.items()}
-        markers = {"markers": list(self.markers)} if self.markers else {}
-        write_json(folder / f"{prefix}tokenizer_config.json", roles | markers)
+        lists = {"markers": list(self.markers), "new_tokens": self.new_tokens}
+        lists = {name: tokens for name, tokens in lists.items() if tokens}
+        write_json(folder / f"{prefix}tokenizer_config.json", roles | lists)
         if self.source:
             self.source.save(folder, _SOURCE)
 
@@ -196,7 +201,7 @@ class Tokenizer:
         source = cls.load(folder, _SOURCE) if has_source else None
         backend = read_backend(folder / f"{prefix}tokenizer.json")
         markers = [each for each in saved.get("markers", ()) if each in added_tokens(backend)]
-        return cls(backend, roles, source, markers)
+        return cls(backend, roles, source, markers, saved.get("new_tokens", ()))
 
 
 def _bytes_of(piece: str) -> bytes:

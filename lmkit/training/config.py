@@ -7,14 +7,17 @@ from typing import Any, Self, TypeVar
 
 from lmkit.criteria.distillation import DistillationOptions
 from lmkit.errors import LmkitError
+from lmkit.io.readers.inputs import FileOptions, ReadOptions
 from lmkit.models.adapters import LoraOptions
 from lmkit.models.languages import LanguageOptions
 from lmkit.models.sizes import DropoutOptions, SizeOptions, StartOptions
-from lmkit.options import Flags, given, names, refuse, resolve
+from lmkit.options import Flags, Option, argument, by_name, given, names, refuse, resolve
+from lmkit.preprocessing.hold_out import HoldOutOptions
 from lmkit.registry import architectures, criteria, metrics
 from lmkit.runtime.devices import DeviceOptions
 from lmkit.tasks.base import Task
 from lmkit.tasks.catalogue import trainable_tasks
+from lmkit.tokenization.new_tokens import NewTokenOptions
 from lmkit.tokenization.vocabulary import VocabularyOptions
 from lmkit.training.options import (
     SETTING_GROUPS,
@@ -23,9 +26,12 @@ from lmkit.training.options import (
     ObjectiveOptions,
     SavingOptions,
     ScaleOptions,
+    SweepOptions,
 )
 
 T = TypeVar("T")
+DATA = argument("data", "mixture")
+_STUDENT_OPTIONS = ("keep_layers", "keep_decoder_layers")
 _FAST: dict[str, Any] = {
     "rotary": True,
     "gated_ffn": True,
@@ -53,6 +59,7 @@ class TrainConfig:
     lora: LoraOptions
     languages: LanguageOptions
     vocabulary: VocabularyOptions
+    new_tokens: NewTokenOptions
     objective: ObjectiveOptions
     distillation: DistillationOptions
     duration: DurationOptions
@@ -62,10 +69,13 @@ class TrainConfig:
     device: DeviceOptions
     pretraining: bool = False
     flags: Flags = field(default_factory=dict)
-    """What the user gave."""
+    """What the user gave, with the data folder as `data`."""
 
     @classmethod
     def of(cls, flags: Flags, pretraining: bool) -> Self:
+        is_student = flags.keys() >= {"teacher"} and flags.keys() & _STUDENT_OPTIONS
+        if is_student and not flags.keys() & {"arch", "model"}:
+            flags = {**flags, "model": flags["teacher"]}
         config = resolve(cls, _fast_options(flags, pretraining), flags)
         start = replace(
             config.start, arch=config.start.arch and architectures.resolve(flags["arch"])
@@ -81,6 +91,19 @@ class TrainConfig:
     def given(self, *groups: type) -> list[str]:
         """The names of these groups' options that the user gave."""
         return given(self.flags, *groups)
+
+    @property
+    def command(self) -> str:
+        return "pretrain" if self.pretraining else "finetune"
+
+    @property
+    def declared(self) -> dict[str, Option]:
+        return by_name(training_groups(self.pretraining), DATA)
+
+    def given_values(self) -> dict[str, Any]:
+        """The user's options in their own types, whichever way they were given."""
+        declared = self.declared
+        return {x: replace(declared[x], choices=()).check(self.flags[x]) for x in self.flags}
 
     @property
     def model_path(self) -> Path | None:
@@ -106,8 +129,9 @@ class TrainConfig:
             raise LmkitError("give either --arch, to start from random weights, or --model")
         if start.arch or not has_lora:
             refuse(self.given(LoraOptions), "--arch" if start.arch else "a run without --lora-rank")
-        if start.pretrained_layers is not None and (start.arch or has_lora):
-            refuse(["pretrained_layers"], "--arch" if start.arch else "a run with --lora-rank")
+        if start.arch or has_lora:
+            cuts = [name for name in ("pretrained_layers", *_STUDENT_OPTIONS) if name in self.flags]
+            refuse(cuts, "--arch" if start.arch else "a run with --lora-rank")
         if not self.distillation.teacher:
             refuse(self.given(DistillationOptions), "a run without --teacher")
         if path := self.model_path:
@@ -141,4 +165,8 @@ def _optional_groups(pretraining: bool) -> list[type]:
 
 
 def training_groups(pretraining: bool) -> list[type]:
-    return [*_MODEL_GROUPS, *_optional_groups(pretraining), *_RUN_GROUPS]
+    """All the options of `pretrain`, or of `finetune`."""
+    groups = [*_MODEL_GROUPS, *_optional_groups(pretraining), *_RUN_GROUPS, SweepOptions]
+    if pretraining:
+        return [*groups, NewTokenOptions]
+    return [FileOptions, HoldOutOptions, ReadOptions, *groups, VocabularyOptions, NewTokenOptions]

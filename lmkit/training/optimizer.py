@@ -54,9 +54,18 @@ def _is_for_muon(name: str, weight: Tensor) -> bool:
 class Optimizer:
     """AdamW, and Muon if it is chosen. Frozen and unused weights get no state and no decay."""
 
-    def __init__(self, model: nn.Module, options: OptimizerOptions) -> None:
+    def __init__(
+        self, model: nn.Module, options: OptimizerOptions, frozen_rows: Mapping[str, int]
+    ) -> None:
+        """`frozen_rows` names weights whose first rows stay as they are, and says how many."""
         self.options = options
         self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        # A row that never has a gradient or a decay is never moved.
+        self._gradient_masks = {
+            weight: _mask_of_rows_from(frozen_rows[name], weight)
+            for name, weight in self.weights.items()
+            if name in frozen_rows
+        }
         kind, decay = _MUONS.get(options.optimizer), options.weight_decay
         hidden = [w for name, w in self.weights.items() if _is_for_muon(name, w)]
         self._parts: list[torch.optim.Optimizer] = [_muon(kind, hidden, decay)] if kind else []
@@ -72,8 +81,8 @@ class Optimizer:
         ]
         apart = embeddings.union(last)
         usual = [w for w in rest if w not in apart]
-        decayed = [w for w in usual if w.ndim > 1 or options.decay_all]
-        exempt = [w for w in usual if not (w.ndim > 1 or options.decay_all)]
+        decays = {w for w in usual if w.ndim > 1 or options.decay_all} - self._gradient_masks.keys()
+        decayed, exempt = [w for w in usual if w in decays], [w for w in usual if w not in decays]
         groups: list[dict[str, Any]] = [
             {"params": decayed, "weight_decay": decay},
             {"params": exempt, "weight_decay": 0},
@@ -87,7 +96,7 @@ class Optimizer:
         groups.append(
             {
                 "params": [w for w in rest if w in embeddings],
-                "weight_decay": decay / scale,
+                "weight_decay": 0 if frozen_rows else decay / scale,
                 "scale": scale,
             }
         )
@@ -100,6 +109,8 @@ class Optimizer:
     def clip(self, scaler: GradScaler) -> Tensor:
         """Unscale and clip the gradients. Returns the norm that they had, still on the device."""
         used = {weight: weight.grad for weight in self.weights.values() if weight.grad is not None}
+        for weight in used.keys() & self._gradient_masks.keys():
+            used[weight].mul_(self._gradient_masks[weight])
         for part in self._parts:
             scaler.unscale_(part)
         norm = unsharded(nn.utils.get_total_norm(used.values()))
@@ -152,6 +163,11 @@ class Optimizer:
         slot = torch.zeros((), device=weight.device) if part == "step" else torch.zeros_like(weight)
         self._owners[weight].state[weight][part] = slot
         return slot
+
+
+def _mask_of_rows_from(first: int, weight: Tensor) -> Tensor:
+    is_trained = torch.arange(len(weight)) >= first
+    return laid_out_like(is_trained.float().view(-1, *[1] * (weight.ndim - 1)), weight)
 
 
 def _muon(kind: type[Muon], matrices: list[nn.Parameter], decay: float) -> Muon:

@@ -129,7 +129,9 @@ class OptimizerOptions:
 class SavingOptions:
     """Checkpoints and logs"""
 
-    save_dir: str = option(DEFAULT_SAVE_DIR, "Holds the run. The same command again resumes it.")
+    save_dir: str = option(
+        DEFAULT_SAVE_DIR, "Holds the run. The same command again resumes it.", path="file"
+    )
     save_interval: int = option(
         1, "Validate and save every this many epochs; 0 is never.", minimum=0
     )
@@ -154,7 +156,7 @@ class SavingOptions:
         None, "A loss or score from validation. Default: the task's main metric, else the loss."
     )
     log_interval: int = option(100, "Updates between log lines.", minimum=1)
-    tensorboard_logdir: str | None = option(None, "Also write TensorBoard logs there.")
+    tensorboard_logdir: str | None = option(None, "Also write TensorBoard logs there.", path="file")
     wandb_project: str | None = option(None, "Also log to this project of Weights & Biases.")
     mlflow_experiment: str | None = option(None, "Also log to this experiment of MLflow.")
     dry_run: bool = option(False, "Print the run's options, time, memory and disk; write nothing.")
@@ -173,6 +175,17 @@ class ScaleOptions:
     )
     num_workers: int | None = option(
         None, "Processes that build batches. Default: 1 with a GPU, else 0.", minimum=0, maximum=256
+    )
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    """Sweeps"""
+
+    sweep: tuple[str, ...] = option(
+        (),
+        "NAME=A,B trains with each of these values of an option, in subfolders of --save-dir. "
+        "Repeat it to try every combination.",
     )
 
 

@@ -10,19 +10,21 @@ from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Batch
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
-from lmkit.models.adapters import is_trained_with_adapters
+from lmkit.models.adapters import frozen_rows, is_trained_with_adapters
 from lmkit.models.bundle import Bundle
 from lmkit.models.family import Family
 from lmkit.models.gloss import start_as_gloss
 from lmkit.models.heads import DETECTION, PROJECTIONS
 from lmkit.models.init_from_corpus import init_from_corpus
 from lmkit.models.model import Model
+from lmkit.models.students import keep_layers
 from lmkit.registry import criteria, tasks
 from lmkit.runtime.devices import in_fp32
 from lmkit.tasks.base import Task
 from lmkit.tasks.catalogue import trainable_tasks
 from lmkit.tasks.generative import GenerativeTask
 from lmkit.tasks.schema import TEXT, schema_of
+from lmkit.tokenization.tokenizer import Tokenizer
 from lmkit.training.config import TrainConfig
 
 _KEPT_SEARCH_SETTINGS = (
@@ -87,17 +89,26 @@ def prepare_model(
     criterion: Criterion,
     data: DataFolder,
     train: Columns,
+    tokenizer: Tokenizer,
     teacher_labels: list[str] | None,
 ) -> bool:
-    """Readies the model of a new run. Returns whether it is tuned for this very task already."""
+    """Readies the model of a new run. Returns whether it is tuned for this very task already.
+
+    `tokenizer` is the model's own, with any new tokens.
+    """
     draft, metadata, start = task.draft, task.draft.metadata, config.start
     name = str(config.model_name) if Path(str(config.model_name)).exists() else draft.origin
-    base = draft.as_base(name) if config.lora.lora_rank else None
+    gets_tokens = len(tokenizer) > len(draft.tokenizer)
+    base = draft.as_base(name, gets_tokens) if config.lora.lora_rank else None
     labels, heads_before = metadata.labels, dict(metadata.heads)
     is_same_task, had_source_encoder = metadata.task == task.name, draft.config.source_layers > 0
 
     draft.reconfigure(**config.dropout.changes(draft.config))
     metadata.fast |= start.fast
+    if tokenizer is not draft.tokenizer:
+        draft.adopt_tokenizer(tokenizer)
+    if start.keep_layers or start.keep_decoder_layers:
+        keep_layers(draft, start.keep_layers, start.keep_decoder_layers)
     if start.pretrained_layers is not None:
         draft.reset_blocks_after(start.pretrained_layers)
     fit_to_data(task, data, train, teacher_labels)
@@ -147,5 +158,5 @@ def freeze_weights(task: Task) -> None:
     """Freezes what the task does not train, and with LoRA all but the adapters and heads."""
     adapted, base = task.bundle.config.lora_rank > 0, task.bundle.metadata.base
     for name, weight in task.bundle.model.named_parameters():
-        is_free = not adapted or is_trained_with_adapters(name, base)
+        is_free = not adapted or is_trained_with_adapters(name, base) or name in frozen_rows(base)
         weight.requires_grad_(task.trains(name) and is_free)

@@ -1,9 +1,8 @@
 """What `pretrain` and `finetune` do: from a `TrainConfig` to a new or a resumed run."""
 
-import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,23 +10,18 @@ from typing import Any
 
 import torch
 
-from lmkit import progress
 from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.fairseq.data import FairseqData
-from lmkit.checkpoints.loading import load_bundle, open_bundle
-from lmkit.checkpoints.model_folder import open_model_folder
 from lmkit.criteria.base import Criterion
 from lmkit.data.examples import Examples
 from lmkit.data.mixture import Mixture, mixed
-from lmkit.data.store import MANIFEST, Columns, DataFolder
+from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle
 from lmkit.models.draft import Draft
 from lmkit.models.languages import LanguageOptions
-from lmkit.options import names, refuse, resolve
-from lmkit.pipeline.loaded_model import LoadConfig, LoadedModel, open_model
-from lmkit.preprocessing.binarize import binarize
+from lmkit.options import names, refuse
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import amount_of_bytes, log
 from lmkit.registry import architectures
@@ -36,27 +30,35 @@ from lmkit.runtime.distributed import Workers, join_workers
 from lmkit.runtime.memory import is_out_of_memory
 from lmkit.tasks.base import Task
 from lmkit.tasks.pretraining.base import Pretraining, phase_ends
+from lmkit.training import provenance
 from lmkit.training.config import TrainConfig
 from lmkit.training.defaults import resolve_settings
 from lmkit.training.dry_run import time_and_memory
+from lmkit.training.identity import Identity
+from lmkit.training.inputs import RunInputs
 from lmkit.training.memory import memory_advice
 from lmkit.training.options import Settings
 from lmkit.training.plan import Plan, bytes_in, resolved_options
 from lmkit.training.preparation import choose_criterion, choose_task, freeze_weights, prepare_model
-from lmkit.training.run_folder import INPUT_FILES, RunFolder, changes
+from lmkit.training.run_folder import (
+    TRAIN_DATA,
+    VALID_DATA,
+    WEIGHTS,
+    RunFolder,
+    changes,
+)
 from lmkit.training.state import State
 from lmkit.training.teacher import with_teacher
 from lmkit.training.trackers import require_trackers
 from lmkit.training.trainer import Trainer, is_finished
 from lmkit.training.validation import Validation, plan_validation
 
-_WEIGHTS = "the content of the --model"
 _SHAPE_THE_STATE = ("optimizer", "bias_correction")
 
 
 def train(config: TrainConfig, data: DataFolder | RawData) -> Path | Plan | None:
     """Starts or resumes a run, and returns its folder. A dry run gives the first worker a plan."""
-    note_idle_cards(config.device, "pretrain" if config.pretraining else "finetune")
+    note_idle_cards(config.device, config.command)
     folder = RunFolder(Path(config.saving.save_dir))
     with join_workers(place(config.device)) as workers, ExitStack() as stack:
         workers.on_rank_0(lambda: require_trackers(config.saving))
@@ -78,10 +80,8 @@ class Run:
     ) -> None:
         """A dry run has a `scratch` folder for any data that it has to make."""
         self.config, self.folder, self.workers, self._scratch = config, folder, workers, scratch
-        self._own_data: Path | None = None
-        self._record, self._resumes = folder.earlier_run(), folder.last.exists()
-        self._earlier: dict[str, Any] = self._record["identity"] if self._record else {}
-        self._identity: dict[str, Any] = {}
+        self._identity, self._resumes = Identity(folder), folder.last.exists()
+        self._record = self._identity.record
         self._state = folder.read_state() if self._resumes else State()
         self._kept_defaults = (
             upgrades.defaults_of_run(self._record, self._state.edition) if self._record else {}
@@ -90,12 +90,36 @@ class Run:
     def train(self, source: DataFolder | RawData) -> None:
         trainer = self._set_up(source)
         if not self._has_work(settings := trainer.settings):
+            # A kill may have come between the last checkpoint and the end.
+            self.workers.on_rank_0(lambda: self.folder.status.unlink(missing_ok=True))
             return
         self._announce(trainer)
         self.workers.on_rank_0(lambda: trainer.disk.require_room(self.folder))
-        self.workers.on_rank_0(lambda: self.folder.record(self._identity, settings.adjustable()))
+        options = resolved_options(self.config, trainer.task, settings, self.workers)
+        self._extend_lineage(trainer.task.bundle, options)
+        self.workers.on_rank_0(lambda: self._write_records(settings, options))
         with _explaining_lack_of_memory(trainer):
-            trainer.run(resolved_options(self.config, trainer.task, settings, self.workers))
+            trainer.run(options)
+
+    def _extend_lineage(self, bundle: Bundle, options: dict[str, Any]) -> None:
+        keys = {"model": WEIGHTS, "teacher": "teacher", "train": TRAIN_DATA, "valid": VALID_DATA}
+        digests = {name: self._identity.facts.get(key) for name, key in keys.items()}
+        earlier = bundle.metadata.lineage[:-1] if self._resumes else bundle.metadata.lineage
+        step = provenance.step_of_descent(self.config, options, self._inputs.revisions, digests)
+        bundle.metadata.lineage = [*earlier, step]
+
+    def _write_records(self, settings: Settings, options: dict[str, Any]) -> None:
+        config, revisions, adjustable = self.config, self._inputs.revisions, settings.adjustable()
+        changed = changes(self._record.get("settings", {}), adjustable)
+        session = provenance.session(config, self.workers, self._state.update, changed)
+        sessions = [*self._record.get("sessions", ()), session]
+        facts = {"given": config.given_values(), "options": options, "revisions": revisions}
+        valid = provenance.validation_set(self._inputs.data)
+        self.folder.record(
+            self._identity.facts, adjustable, **facts, validation=valid, sessions=sessions
+        )
+        with self.folder.saving():
+            provenance.write_run_config(config, self.folder.path, options, revisions, sessions)
 
     def plan(self, source: DataFolder | RawData) -> Plan:
         began, trainer = time.monotonic(), self._set_up(source)
@@ -119,22 +143,25 @@ class Run:
         )
 
     def _disk_bytes(self, trainer: Trainer) -> int:
-        return trainer.disk.total + (bytes_in(self._own_data) if self._own_data else 0)
+        own_data = self._inputs.own_data
+        return trainer.disk.total + (bytes_in(own_data) if own_data else 0)
 
     def _set_up(self, source: DataFolder | RawData) -> Trainer:
         config, state = self.config, self._state
-        self._identify_start()
+        self._identity.note_start(config)
         torch.manual_seed(config.objective.seed)
-        bundle = self._starting_bundle(None if isinstance(source, RawData) else source)
-        teacher = self._teacher()
-        data = self._data(source, bundle, teacher)
+        self._inputs = inputs = RunInputs(
+            config, source, self.folder, self._identity, self.workers, self._scratch
+        )
+        bundle, teacher, data = inputs.bundle, inputs.teacher, inputs.data
         train = data.open("train")
         task = self._task(data, bundle, is_raw=isinstance(source, RawData))
         criterion = self._criterion(task, train)
         is_tuned = False
         if not self._resumes:  # A resumed run finds all this in its checkpoint.
             labels = teacher.bundle.metadata.labels if teacher else None
-            is_tuned = prepare_model(config, task, criterion, data, train, labels)
+            tokenizer = inputs.tokenizer if bundle and inputs.tokenizer else task.tokenizer
+            is_tuned = prepare_model(config, task, criterion, data, train, tokenizer, labels)
         freeze_weights(task)
         option_groups = [criterion.Options]
         if teacher:
@@ -142,95 +169,12 @@ class Run:
         phases = [_examples(task, data, train, phase) for phase in range(len(phase_ends(task)))]
         phases = [upgrades.in_order_of_edition(each, state.edition) for each in phases]
         settings = resolve_settings(config, task, phases, self.workers, state, self._kept_defaults)
-        self._identify({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
+        self._identity.note({name: getattr(settings.optimizer, name) for name in _SHAPE_THE_STATE})
         validation = self._validation(task, criterion, data)
         option_groups += [each.Options for each in (validation.metrics if validation else ())]
         config.refuse_unused(task, option_groups)
         parts = (task, criterion, train, phases, validation, settings)
         return Trainer(*parts, self.folder, self.workers, state, is_tuned)
-
-    def _identify(self, facts: dict[str, Any]) -> None:
-        """Notes facts about this run, and refuses a folder that holds a run with others."""
-        self._identity |= facts
-        self.folder.require_same(self._earlier, facts)
-
-    def _identify_start(self) -> None:
-        """The model counts as the same if it has moved along with the run, or has since gone."""
-        config, start, path = self.config, self.config.start, self.config.model_path
-        route = path and os.path.relpath(path, self.folder.path.resolve())
-        self._identity |= {"model": config.model_name, "route_to_model": route}
-        if self._earlier.get("route_to_model") != route:
-            self._identify({"model": config.model_name})
-        self._identify({"arch": start.arch, "fast": start.fast, "seed": config.objective.seed})
-        self._identify({"pretrained_layers": start.pretrained_layers})
-        self._identify({"paper_init": bool(start.paper_init)})
-        for group in (config.size, config.dropout, config.lora):
-            self._identify(vars(group))
-
-    def _starting_bundle(self, data: DataFolder | None) -> Bundle | None:
-        """A run that resumes can do without its --model, but refuses one that has changed."""
-        name = self.config.model_name
-        if not self._resumes:
-            bundle = load_bundle(name, data) if name else None
-            self._identify({_WEIGHTS: self.workers.on_rank_0(lambda: bundle and bundle.digest())})
-            return bundle
-
-        def present_digest() -> str | None:
-            with suppress(LmkitError), progress.quiet():
-                return open_bundle(name, data).digest() if name and Path(name).exists() else None
-            return None
-
-        if known := self._earlier.get(_WEIGHTS):
-            self._identify({_WEIGHTS: self.workers.on_rank_0(present_digest) or known})
-        return open_model_folder(self.folder.last)
-
-    def _teacher(self) -> LoadedModel | None:
-        """It is known by its weights, so that it can move."""
-        options, teacher, digest = self.config.distillation, None, None
-        if options.teacher:
-            device = {
-                "device": self.config.device.device,
-                "precision": self.config.device.precision,
-            }
-            teacher = open_model(resolve(LoadConfig, device, {"model": options.teacher}))
-            known = self._earlier.get("teacher")
-            is_known = known and known in upgrades.digests_of(teacher.bundle)
-            digest = known if is_known else teacher.bundle.digest()
-        self._identify(asdict(options) | {"teacher": digest})
-        return teacher
-
-    def _data(
-        self, source: DataFolder | RawData, bundle: Bundle | None, teacher: LoadedModel | None
-    ) -> DataFolder:
-        owner = bundle or (teacher.bundle if teacher else None)
-        data = self._binarized(source, owner) if isinstance(source, RawData) else source
-        if teacher:
-            data.require_tokenizer(teacher.bundle.tokenizer, teacher.name)
-        self._identify({f"the {name} data": data.digests.get(name) for name in ("train", "valid")})
-        if bundle:
-            name = self.config.start.model or str(self.folder.last)
-            data.require_tokenizer(bundle.tokenizer, name, training=True)
-        return data
-
-    def _binarized(self, raw: RawData, bundle: Bundle | None) -> DataFolder:
-        """The data is made once, inside the run's folder, and used again when the run resumes."""
-        vocabulary, folder = self.config.vocabulary, self.folder.data
-        self._identify({INPUT_FILES: self.workers.on_rank_0(raw.digest)} | asdict(vocabulary))
-
-        is_made = bool(self._record) and self.workers.on_rank_0((folder / MANIFEST).exists)
-        tokenizer = bundle.tokenizer if bundle else None
-
-        def binarize_in_run() -> None:
-            paths = [path for inputs in raw.splits.values() for path in inputs.paths]
-            with self.folder.making_data(self._identity, paths):
-                binarize(raw, folder, tokenizer, vocabulary)
-
-        if self._scratch and not is_made:
-            binarize(raw, folder := self._scratch / folder.name, tokenizer, vocabulary)
-        elif not is_made:
-            self.workers.on_rank_0(binarize_in_run)
-        self._own_data = folder
-        return DataFolder(folder)
 
     def _task(self, data: DataFolder, bundle: Bundle | None, is_raw: bool) -> Task:
         config = self.config
@@ -246,19 +190,19 @@ class Run:
             draft.reconfigure(**config.languages.codes(draft.languages, data.languages))
         if draft.languages:
             source, target = (getattr(draft.config, name) for name in names(LanguageOptions))
-            self._identify({"source_lang": source, "target_lang": target})
+            self._identity.note({"source_lang": source, "target_lang": target})
             log.info("it reads %s and writes %s; -s and -t choose", source, target or source)
         fast = kind.fast_options if config.start.fast and issubclass(kind, Pretraining) else {}
         defaults = (kind.default_options(draft), fast, upgrades.protocol_of(data))
         task = kind(config.options_of(kind.Options, *defaults), draft)
-        self._identify({"task": task.name})
+        self._identity.note({"task": task.name})
         return task
 
     def _criterion(self, task: Task, train: Columns) -> Criterion:
         name = self.config.objective.criterion or self._kept_defaults.get("criterion")
         criterion = choose_criterion(self.config, name, task, train)
-        self._identify(asdict(task.options) | {"criterion": task.criterion})
-        self._identify(asdict(criterion.options))
+        self._identity.note(asdict(task.options) | {"criterion": task.criterion})
+        self._identity.note(asdict(criterion.options))
         return criterion
 
     def _validation(self, task: Task, criterion: Criterion, data: DataFolder) -> Validation | None:
@@ -267,11 +211,11 @@ class Run:
             refuse([name for name in needing if name in self.config.flags], "data without --valid")
             return None
         validation = plan_validation(self.config, task, criterion, data)
-        self._identify({"best_checkpoint_metric": validation.best_by})
+        self._identity.note({"best_checkpoint_metric": validation.best_by})
         return validation
 
     def _has_work(self, settings: Settings) -> bool:
-        state, earlier = self._state, self._record["settings"] if self._record else {}
+        state, earlier = self._state, self._record.get("settings", {})
         changed = changes(earlier, settings.adjustable())
         if not state.update:
             # It starts afresh, so the checkpoints that remain have to be the ones it would make.

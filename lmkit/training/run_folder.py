@@ -1,6 +1,8 @@
 """A run's folder: its lock, its identity and its checkpoints."""
 
+import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,6 +15,7 @@ from torch import Tensor
 
 from lmkit.checkpoints import upgrades
 from lmkit.checkpoints.model_folder import BEST, CONFIG, LAST, save_model_folder
+from lmkit.checkpoints.sweep_record import SweepRecord
 from lmkit.checkpoints.tensor_files import open_tensors, save_tensors
 from lmkit.errors import LmkitError
 from lmkit.io.files import (
@@ -40,9 +43,11 @@ from lmkit.training.state import Best, LossMeter, State
 
 FORMAT_VERSION = 1
 METRICS, SHARDS = "metrics.jsonl", "optimizer"
-_RUN, _STATE, _OPTIMIZER, _LOCK = "run.json", "training.json", "optimizer.safetensors", ".lock"
+_RUN, _STATE, _OPTIMIZER, LOCK = "run.json", "training.json", "optimizer.safetensors", ".lock"
 _VALIDATION, _CHECKPOINT = "validation.json", re.compile(r"checkpoint_(best|last|\d+)")
-INPUT_FILES = "the content or reading of the input files"
+INPUT_FILES, WEIGHTS = "the content or reading of the input files", "the content of the --model"
+TRAIN_DATA, VALID_DATA, NEW_TOKENS = "the train data", "the valid data", "the list of new tokens"
+"""Keys of a run's identity, as its messages name them."""
 
 
 class RunFolder:
@@ -55,11 +60,24 @@ class RunFolder:
 
     def is_locked(self) -> bool:
         """Whether a live process is training here."""
-        return is_held(self.path / _LOCK)
+        return is_held(self.path / LOCK)
 
     def require_usable(self) -> None:
         if (self.path / CONFIG).exists() or self.path.is_file():
             raise LmkitError(f"--save-dir {self.path} is a model or a file; choose a new folder")
+        if SweepRecord.of(self.path):
+            raise LmkitError(
+                f"--save-dir {self.path} holds a sweep; give its --sweep, or choose a new folder"
+            )
+
+    def data_in_sweep(self, recipe: Any) -> Path | None:
+        """For a sweep's trial, the data folder of all the trials whose data has this `recipe`."""
+        own = self.path.resolve()
+        sweep = SweepRecord.of(own.parent)
+        if not sweep or own.name not in sweep.trials or self.data.exists():
+            return None
+        key = hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
+        return Path(os.path.relpath(own.parent)) / self.data.name / key
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -67,7 +85,7 @@ class RunFolder:
         is_new = not self.path.exists()
         self.require_usable()
         try:
-            with locked(self.path / _LOCK, self.path, "--save-dir"):
+            with locked(self.path / LOCK, self.path, "--save-dir"):
                 for leftover in list(self.path.glob(".checkpoint_*.*")):
                     if _CHECKPOINT.fullmatch(name := leftover.stem[1:]):
                         recover(self.path / name, CHECKPOINT_FILES)
@@ -78,7 +96,7 @@ class RunFolder:
                 with suppress(OSError):
                     self.path.rmdir()
 
-    def _record(self) -> dict[str, Any] | None:
+    def read_record(self) -> dict[str, Any] | None:
         """What lmkit has recorded here. Another program's run.json is no such thing."""
         with suppress(LmkitError):
             if (saved := read_json(self.path / _RUN)).keys() >= {"format_version", "identity"}:
@@ -88,7 +106,7 @@ class RunFolder:
     def _require_own_files(self) -> None:
         if not self._has_checkpoints():
             for name in (_RUN, METRICS):
-                require_replaceable(self.path / name, "--save-dir", self._record() is not None)
+                require_replaceable(self.path / name, "--save-dir", self.read_record() is not None)
 
     def _has_checkpoints(self) -> bool:
         return self.last.exists() or (self.path / BEST).exists() or bool(self._numbered())
@@ -106,7 +124,7 @@ class RunFolder:
     @contextmanager
     def making_data(self, identity: dict[str, Any], inputs: list[Path]) -> Iterator[None]:
         """Clears the way for the run's own data folder, and records that the run is its maker."""
-        record = self._record()
+        record = self.read_record()
         is_own = record is not None and INPUT_FILES in record["identity"]
         require_replaceable(self.data, "--save-dir", is_own)
         for path in self.data.glob("*"):
@@ -129,8 +147,9 @@ class RunFolder:
                 "Resume it with its own options, or choose another --save-dir"
             )
 
-    def record(self, identity: dict[str, Any], settings: dict[str, Any]) -> None:
+    def record(self, identity: dict[str, Any], settings: dict[str, Any], **provenance: Any) -> None:
         run = {"format_version": FORMAT_VERSION, "identity": identity, "settings": settings}
+        run |= provenance
         earlier = self.earlier_run() or {}
         with self.saving():
             write_json(self.path / _RUN, run | {x: earlier[x] for x in earlier.keys() & {"id"}})
@@ -160,6 +179,11 @@ class RunFolder:
         """The log's lines for a split, from before any resumption cuts it back."""
         with suppress(OSError, ValueError), (self.path / METRICS).open() as file:
             yield from (line for line in map(json.loads, file) if line["split"] == split)
+
+    def best_update(self) -> int | None:
+        """That of checkpoint_best, if it has a note of it."""
+        path = self.path / BEST / _VALIDATION
+        return read_json(path).get("update") if path.exists() else None
 
     def read_best(self, metric: str, state: State) -> Best | None:
         """How checkpoint_best did, if there is one. It may be from after checkpoint_last."""

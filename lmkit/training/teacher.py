@@ -49,7 +49,8 @@ def _obstacle(task: Task, teacher: Bundle) -> str | None:
     elif theirs.task != ours.task:
         return f"was trained for {theirs.task}, and this run is for {ours.task}"
     elif theirs.labels != ours.labels:
-        return f"lacks the label {min(set(ours.labels) - set(theirs.labels), default='')!r}"
+        lacking = min(set(ours.labels) - set(theirs.labels), default="")
+        return f"lacks the label {lacking!r}; it has {', '.join(theirs.labels[:20])}"
     size = teacher.config.positions
     if too_long := [flag(name) for name, limit in _length_limits(task).items() if limit > size]:
         return f"reads at most {size} tokens; set {' and '.join(too_long)} to that or less"

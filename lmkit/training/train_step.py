@@ -30,14 +30,19 @@ class TrainStep:
     """The forward pass, the backward pass and the optimiser's step, over micro-batches."""
 
     def __init__(
-        self, objective: ModelWithLoss, sample: Batch, settings: Settings, workers: Workers
+        self,
+        objective: ModelWithLoss,
+        sample: Batch,
+        settings: Settings,
+        workers: Workers,
+        frozen_rows: Mapping[str, int],
     ) -> None:
         self._objective, self._criterion, self.settings = objective, objective.criterion, settings
         self._placement, self._workers = workers.placement, workers
         self.terms = list(self._criterion.counts(sample))
         self._parallel = Parallel(objective, sample, settings.scale, workers)
         self.sharded = self._parallel.sharded
-        self.optimizer = Optimizer(objective.model, settings.optimizer)
+        self.optimizer = Optimizer(objective.model, settings.optimizer, frozen_rows)
         self._embedding_mask: Tensor | None = None
         self._scaler = GradScaler(
             self._placement.device.type,

@@ -18,6 +18,7 @@ from lmkit.data.store import Columns
 from lmkit.engine.engine import Engine
 from lmkit.engine.packing import logits_of
 from lmkit.errors import Interrupted, LmkitError
+from lmkit.models.adapters import frozen_rows
 from lmkit.models.building import model_from_weights
 from lmkit.pipeline.loaded_model import LoadedModel
 from lmkit.progress import amount_of_bytes, amount_of_time, log
@@ -107,7 +108,8 @@ class Trainer:
         objective = ModelWithLoss(self.task.bundle.model, self.criterion, not is_usual)
         token = self.task.bundle.family.zero_token(self.task.tokenizer)
         is_zero = token is not None and not objective.model.embedding.weight[token].any()
-        self.step = TrainStep(objective, sample, self.settings, self.workers)
+        frozen = frozen_rows(self.task.bundle.metadata.base)
+        self.step = TrainStep(objective, sample, self.settings, self.workers, frozen)
         if token is not None and is_zero:
             self.step.keep_at_zero(token)
         ends = phase_ends(self.task)

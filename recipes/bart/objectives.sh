@@ -3,7 +3,7 @@
 # DATA holds corpus/, squad/, glue/, eli5/, xsum/, convai2/ and cnn_dm/, as the other recipes take
 # them. OBJECTIVES and TASKS choose rows and columns. BART has LAYERS (6) layers a stack, and a single
 # stack has twice as many. Each objective is pre-trained at each of the RATES and NORMS (post, pre),
-# and goes on with the one that ends at the lowest loss.
+# and goes on with the one that has the lowest loss.
 # shellcheck source=settings.sh
 source "$(dirname "$0")/settings.sh"
 begin . bart "" "$@"
@@ -12,21 +12,15 @@ layers=${LAYERS:-6}
 CORPUS_NAME=corpus use_corpus "$published_bart" byte-bpe 50265 pg19:0.8 wikipedia:2.5
 model=$tokenizer
 
-# best_start NAME OPTIONS...: sets $start, and $chosen to the name of its run.
+# best_start NAME OPTIONS...: sets $start, and $chosen to a name for the winning setting.
 best_start() {
-    local rate norm run runs=()
-    for rate in ${RATES:-1e-4 3e-4}; do
-        for norm in ${NORMS:-post pre}; do
-            run=$1
-            ((!${#runs[@]})) || run+=-$rate-$norm
-            # shellcheck disable=SC2046
-            pretrain "$run" "${@:2}" $([[ $norm == post ]] || echo --pre-norm) --lr "$rate" \
-                --tokens-per-sample 512 --total-batch-size 256 --max-update 1000000 --lr-scheduler linear
-            runs+=("$run")
-        done
-    done
-    chosen=$(best_run final-loss "${runs[@]}")
-    start=(--model "$out/$chosen")
+    local run norms=${NORMS:-post pre}
+    norms=${norms/post/none}
+    pretrain "$1-sweep" "${@:2}" "$(over lr "${RATES:-1e-4 3e-4}")" \
+        "$(over pre-norm "${norms/pre/true}")" \
+        --tokens-per-sample 512 --total-batch-size 256 --max-update 1000000 --lr-scheduler linear
+    run=$(best_run "$1-sweep")
+    chosen=${run/\//-} start=(--model "$out/$run")
 }
 
 # measure NAME ARCH TASK PUBLISHED: tunes $start.

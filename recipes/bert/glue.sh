@@ -17,18 +17,12 @@ submit() {
 figures=""
 while read -ru 3 task metric amount base large; do
     wanted "$task" "${TASKS:-}" || continue
-    runs=() seeds=1
+    seeds=1
     [[ $size/$amount != large/small ]] || seeds=${SEEDS:-1 2 3 4 5}
-    for rate in ${RATES:-5e-5 4e-5 3e-5 2e-5}; do
-        for seed in $seeds; do
-            run=$task-$rate
-            ((seed == 1)) || run+=-seed$seed
-            tune "$run" "glue/$task" --model "$model" "${for_glue[@]}" --lr "$rate" --seed "$seed" \
-                --best-checkpoint-metric "$metric"
-            runs+=("$run")
-        done
-    done
-    run=$(best_run "$metric" "${runs[@]}")
+    tune "$task" "glue/$task" --model "$model" "${for_glue_at_any_rate[@]}" \
+        "$(over lr "${RATES:-5e-5 4e-5 3e-5 2e-5}")" "$(over seed "$seeds")" \
+        --best-checkpoint-metric "$metric"
+    run=$(best_run "$task")
     figure=$(glue_score "$run" "$task" "$metric")
     figures+=" $figure"
     report "BERT-$size" "$task dev $metric" "$figure" "$(for_size "$base" "$large")"

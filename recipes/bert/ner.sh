@@ -6,28 +6,26 @@
 source "$(dirname "$0")/settings.sh"
 begin conll2003 bert "google-bert/bert-$size-cased" "$@"
 
+seeds=${SEEDS:-1 2 3 4 5}
 # The paper takes features from the base model alone.
 for_features=${model/#google-bert\/bert-large-cased/google-bert/bert-base-cased}
 while read -ru 3 name base large title options; do
     wanted "$name" "${ROWS:-}" || continue
     read -ra settings <<< "${for_ner[*]} --feature-based $options"
-    dev="" test="" start=$model own=$size
+    test="" start=$model own=$size
     if [[ $name == tuned ]]; then
         settings=("${for_tuned_ner[@]}")
     elif [[ $for_features != "$model" ]]; then
         name=base-$name start=$for_features own=base
     fi
-    for seed in ${SEEDS:-1 2 3 4 5}; do
-        again=""
-        ((seed == 1)) || again=-seed$seed
-        tune "$name$again" conll2003 --model "$start" "${settings[@]}" --seed "$seed"
-        dev+=" $(best f1 "$name$again")"
-        [[ $name != tuned ]] ||
-            test+=" $(evaluate f1 "testb$again.jsonl" conll2003 test --model "$out/$name$again")"
-    done
+    tune "$name-seeds" conll2003 --model "$start" "${settings[@]}" "$(over seed "$seeds")"
     row="BERT-$own ${title//_/ }"
-    report "$row" "NER dev F1" "$(mean "$dev")" "$(size=$own for_size "$base" "$large")"
-    [[ -z $test ]] || report "$row" "NER test F1" "$(mean "$test")" "$(for_size 92.4 92.8)"
+    report "$row" "NER dev F1" "$(mean_of "$name-seeds")" "$(size=$own for_size "$base" "$large")"
+    [[ $name == tuned ]] || continue
+    for seed in $seeds; do
+        test+=" $(evaluate f1 "testb-$seed.jsonl" conll2003 test --model "$out/$name-seeds/seed=$seed")"
+    done
+    report "$row" "NER test F1" "$(mean "$test")" "$(for_size 92.4 92.8)"
 done 3<< TABLE
 tuned          96.4 96.6 fine-tuned
 embeddings     91.0 none embeddings                --feature-layers 0

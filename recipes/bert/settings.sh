@@ -9,7 +9,8 @@ optimiser=(--lr-scheduler bert --no-bias-correction --adam-betas "0.9,0.999" --a
 finetuning=("${optimiser[@]}" --warmup-ratio 0.1)
 pretraining=("${optimiser[@]}" --total-batch-size 256 --max-update 1000000 --lr 1e-4
     --warmup-updates 10000 --save-interval-updates 10000)
-for_glue=("${finetuning[@]}" --lr 3e-5 --total-batch-size 32 --max-epoch 3 --max-positions 128)
+for_glue_at_any_rate=("${finetuning[@]}" --total-batch-size 32 --max-epoch 3 --max-positions 128)
+for_glue=("${for_glue_at_any_rate[@]}" --lr 3e-5)
 for_squad=("${finetuning[@]}" --lr 5e-5 --total-batch-size 32 --max-epoch 3)
 # The paper gives no settings for NER. An example is a window of a document.
 for_ner=(--context document --total-batch-size 4)

@@ -13,13 +13,11 @@ while read -ru 3 layers width heads perplexity mnli mrpc sst; do
         "${pretraining[@]}"
     report "$name" "held-out masked perplexity" "$(best perplexity "$name")" "$perplexity"
     for each in "MNLI=$mnli" "MRPC=$mrpc" "SST-2=$sst"; do
-        task=${each%=*} figures=""
+        task=${each%=*}
         wanted "$task" "${TASKS:-}" || continue
-        for seed in ${SEEDS:-1 2 3 4 5}; do
-            tune "$name-$task-$seed" "glue/$task" --model "$out/$name" "${for_glue[@]}" --seed "$seed"
-            figures+=" $(best accuracy "$name-$task-$seed")"
-        done
-        report "$name" "$task dev accuracy" "$(mean "$figures")" "${each#*=}"
+        tune "$name-$task" "glue/$task" --model "$out/$name" "${for_glue[@]}" \
+            "$(over seed "${SEEDS:-1 2 3 4 5}")" --best-checkpoint-metric accuracy
+        report "$name" "$task dev accuracy" "$(mean_of "$name-$task")" "${each#*=}"
     done
 done 3<< TABLE
  3  768 12 5.84 77.9 79.8 88.4

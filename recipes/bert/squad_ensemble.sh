@@ -8,12 +8,10 @@ begin squad bert "$published_bert" "$@"
 
 # ensemble TITLE PREFIX START ALONE TOGETHER
 ensemble() {
-    local seed members=()
-    for seed in ${SEEDS:-1 2 3 4 5 6 7}; do
-        tune "${2}seed$seed" squad --model "$3" "${for_squad[@]}" --seed "$seed"
-        members+=(--model "$out/${2}seed$seed")
-    done
-    report "$1" "SQuAD 1.1 dev EM/F1" "$(best exact_match/f1 "${members[1]##*/}")" "$4"
+    local seed seeds=${SEEDS:-1 2 3 4 5 6 7} members=()
+    tune "${2}seeds" squad --model "$3" "${for_squad[@]}" "$(over seed "$seeds")"
+    for seed in $seeds; do members+=(--model "$out/${2}seeds/seed=$seed"); done
+    report "$1" "SQuAD 1.1 dev EM/F1" "$(best exact_match/f1 "${members[1]#"$out"/}")" "$4"
     report "$1, ensemble" "SQuAD 1.1 dev EM/F1" \
         "$(evaluate exact_match/f1 "${2}ensemble.jsonl" squad valid "${members[@]}")" "$5"
 }

@@ -16,6 +16,7 @@ COMMANDS = {
     "estimate": plan.estimate,
     "best": scores.best,
     "best-run": scores.best_run,
+    "mean": scores.mean,
     "pick": scores.pick,
     "table": tables.show,
     "can-draw": lambda: sys.exit(not find_spec("matplotlib")),

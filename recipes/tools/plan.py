@@ -39,7 +39,7 @@ def _commands() -> list[list[str]]:
 
 def estimate(out: str) -> None:
     """Prepares the data, and makes a dry run of each training whose inputs are there."""
-    plans, measured, waiting = [], dict[str, dict](), 0
+    plans, waiting = [], 0
     for words in _commands():
         is_training, missing = "--save-dir" in words, _missing_input(words, out)
         if words[0] == ">":
@@ -52,13 +52,7 @@ def estimate(out: str) -> None:
             print(f"{shlex.join(words)}\n    cannot be planned until {missing} is there")
             waiting += 1
         elif is_training:
-            # A grid's runs cost the same.
-            kind = re.sub(r"\t--(lr|seed|save-dir)\t[^\t]*", "", "\t".join(words))
-            run = Path(words[words.index("--save-dir") + 1])
-            kind += str(run) * run.exists()  # One that has begun has less to do.
-            if kind not in measured:
-                measured[kind] = json.loads(_output_of([*words, "--dry-run", "--json"]))
-            plans.append(plan := measured[kind])
+            plans.append(plan := json.loads(_output_of([*words, "--dry-run", "--json"])))
             size = ", ".join(f"{plan[x]:,} {x}" for x in ("parameters", "updates", "tokens"))
             print(f"{shlex.join(words)}\n    {size}\n    {_costs([plan])}", flush=True)
     others = f", and {waiting} not yet" * bool(waiting)

@@ -1,4 +1,4 @@
-"""Picks figures out of runs' logs and `lmkit score`'s output. KEYS are joined by /."""
+"""Picks figures out of runs' logs, and out of `score` and `inspect`. KEYS are joined by /."""
 
 import json
 import math
@@ -7,10 +7,7 @@ from pathlib import Path
 
 
 def _best_line(key: str, run: Path) -> dict:
-    """`final-loss` is that of the last updates. Any other figure is a validation's."""
     lines = map(json.loads, (run / "metrics.jsonl").read_text("utf-8").splitlines())
-    if key == "final-loss":
-        return {key: [line["loss"] for line in lines if line["split"] == "train"][-1]}
     validations = [line for line in lines if line["split"] == "valid"]
     if key == "perplexity":
         return {key: math.exp(min(line["nll_loss"] for line in validations))}
@@ -25,9 +22,13 @@ def best(keys: str, run: str) -> None:
     _show(keys, _best_line(keys.split("/")[-1], Path(run)))
 
 
-def best_run(out: str, key: str, *runs: str) -> None:
-    choose = min if key in ("perplexity", "final-loss") else max
-    print(choose(runs, key=lambda run: _best_line(key, Path(out, run))[key]))
+def best_run() -> None:
+    comparison = json.load(sys.stdin)
+    print(comparison["best_run"] or sys.exit(f"error: {comparison['verdict']}"))
+
+
+def mean() -> None:
+    _show("mean", json.load(sys.stdin)["settings"][0])
 
 
 def pick(keys: str) -> None:

@@ -1,13 +1,24 @@
 """The manual's plug-in, in a process of its own so that its names stay there."""
 
 import json
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import lmkit
 from tests.release.pages import TODAY, blocks
-from tests.support import LMKIT, logged, one_thread, sentences, write_lines
+from tests.support import (
+    LMKIT,
+    SMALL,
+    assert_same_weights,
+    logged,
+    one_thread,
+    sentences,
+    write_lines,
+)
 
 CRITERION = """
 import lmkit
@@ -64,3 +75,45 @@ def test_mistakes(cli):
     assert "neither" in cli.fails("inspect --user-dir absent")
     Path("json.py").write_text("raise SystemExit")
     assert "rename it" in cli.fails("inspect --user-dir json.py")
+
+
+NOISE_DRIVER = """
+import shlex, sys
+from lmkit_cli.main import main
+from contextlib import suppress
+
+for line in sys.argv[1:]:
+    with suppress(SystemExit):
+        main(shlex.split(line)[1:])
+"""
+
+
+def test_the_manuals_noise_mixes_with_the_others(corpus, cli):
+    (example,) = (x for x in blocks(TODAY["plugins.md"], "python") if "register_noise" in x)
+    Path("swap.py").write_text(example)
+    shutil.copytree(corpus, "data-bin")
+    (shell,) = (x for x in blocks(TODAY["plugins.md"], "sh") if "swap.py" in x)
+    showing, training = shell.splitlines()
+    lines = [
+        showing,
+        f"{training} {' '.join(SMALL)} --max-update 2",
+        "lmkit pretrain --config checkpoints/config.toml --swap-prob 0 --save-dir unswapped",
+    ]
+    shown = subprocess.check_output([sys.executable, "-c", NOISE_DRIVER, *lines], env=one_thread())
+    rows = [line.split() for line in shown.decode().splitlines()]
+    source, target = (
+        next(x[1:] for x in rows if x[:1] == [name]) for name in ("encoder", "decoder")
+    )
+    assert source[1:-1] != [x for x in target if x not in ("<s>", "</s>")]
+    assert sorted(source[1:-1]) == sorted(x for x in target if x not in ("<s>", "</s>"))
+    assert logged("checkpoints", "train")[0]["loss"] != logged("unswapped", "train")[0]["loss"]
+    subprocess.run(
+        [*LMKIT, "pretrain", "--config", "checkpoints/config.toml", "--save-dir", "again"],
+        env=one_thread(),
+        check=True,
+    )
+    assert_same_weights("checkpoints", "again")
+    assert lmkit.load("checkpoints").generate("The cat.", max_len=2) is not None
+    assert "unknown noise 'swap'" in cli.fails(
+        "pretrain --arch bart-tiny --noise swap --save-dir x"
+    )

@@ -5,31 +5,42 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lmkit.data.noise import Noised, _budget, choose_for_masking, span_lengths, substitutes
+from lmkit.data.masking import choose_for_masking, substitutes
+from lmkit.data.noise import MASK, NEW, NoisedText, _budget, span_lengths
+from lmkit.registry import noises
+from lmkit.tasks.pretraining.denoising import DenoisingOptions
 
 SEEDS = range(200)
-EVERY_TOKEN = np.ones(510, bool)
 
 
 def rng(seed):
     return np.random.default_rng(seed)
 
 
-def kept(noised):
-    return noised.origins[noised.origins != Noised.MASK]
+def noised(kinds, length, seed, share=0.3, starts=None, breaks=()):
+    starts = np.ones(length, bool) if starts is None else starts
+    text, draw = NoisedText.clean(np.arange(length), starts, np.array(breaks, int)), rng(seed)
+    for kind in kinds.split():
+        text = noises[kind](DenoisingOptions(mask_prob=share))(text, draw)
+    assert (text.ids == np.where(text.origins == NEW, MASK, text.origins)).all()
+    return text
+
+
+def kept(text):
+    return text.origins[text.origins != NEW]
 
 
 def test_masking_hides_exactly_its_share_in_place():
     for seed in SEEDS:
-        origins = Noised.clean(50).mask(0.3, EVERY_TOKEN, rng(seed)).origins
-        assert (origins == Noised.MASK).sum() == 15
-        assert ((origins == np.arange(50)) | (origins == Noised.MASK)).all()
+        origins = noised("mask", 50, seed).origins
+        assert (origins == NEW).sum() == 15
+        assert ((origins == np.arange(50)) | (origins == NEW)).all()
 
 
 def test_deletion_leaves_no_trace_and_favours_no_position():
     counts = np.zeros(51)
     for seed in range(2000):
-        origins = Noised.clean(51).delete(0.3, EVERY_TOKEN, rng(seed)).origins
+        origins = noised("delete", 51, seed).origins
         assert len(origins) == 51 - 16
         assert origins.min() >= 0
         assert (np.diff(origins) > 0).all()
@@ -38,7 +49,7 @@ def test_deletion_leaves_no_trace_and_favours_no_position():
 
 
 def test_infilling_has_the_statistics_of_the_authors_code():
-    results = [Noised.clean(510).infill(0.3, 3.0, EVERY_TOKEN, rng(seed)) for seed in SEEDS]
+    results = [noised("infill", 510, seed) for seed in SEEDS]
     assert np.mean([1 - len(kept(each)) / 510 for each in results]) == pytest.approx(
         0.268, abs=0.006
     )
@@ -50,13 +61,11 @@ def test_infilling_has_the_statistics_of_the_authors_code():
 def test_infilling_marks_every_gap_and_inserts_for_empty_spans():
     insertions = 0
     for seed in SEEDS:
-        origins = Noised.clean(60).infill(0.3, 3.0, EVERY_TOKEN, rng(seed)).origins
+        origins = noised("infill", 60, seed).origins
         neighbours = (origins[1:] >= 0) & (origins[:-1] >= 0)
         assert (np.diff(origins)[neighbours] == 1).all()
         assert 1 <= 60 - (origins >= 0).sum() <= 18
-        around = (
-            (origins[1:-1] == Noised.MASK) & (origins[:-2] >= 0) & (origins[2:] == origins[:-2] + 1)
-        )
+        around = (origins[1:-1] == NEW) & (origins[:-2] >= 0) & (origins[2:] == origins[:-2] + 1)
         insertions += around.sum()
     assert insertions > 20
 
@@ -74,15 +83,14 @@ def test_words_go_whole(kind):
     for seed in SEEDS:
         starts = rng(seed).random(40) < 0.5
         words = starts.cumsum()
-        noise = getattr(Noised.clean(40), kind)
-        survivors = kept(noise(0.3, *[3.0] * (kind == "infill"), starts, rng(seed)))
+        survivors = kept(noised(kind, 40, seed, starts=starts))
         assert len(survivors) < 40
         assert np.isin(words, words[survivors]).sum() == len(survivors)
 
 
 def test_permutation_draws_every_order_of_whole_sentences_equally():
     breaks = np.array([2, 3])
-    orders = Counter(tuple(Noised.clean(6).permute(breaks, rng(s)).origins) for s in range(3000))
+    orders = Counter(tuple(noised("permute", 6, s, breaks=breaks).origins) for s in range(3000))
     assert all("01" in (text := "".join(map(str, order))) and "345" in text for order in orders)
     assert list(orders.values()) == pytest.approx([500] * 6, abs=70)
 
@@ -90,7 +98,7 @@ def test_permutation_draws_every_order_of_whole_sentences_equally():
 def test_rotation_starts_at_any_token_and_keeps_the_order():
     firsts = Counter()
     for seed in range(2000):
-        origins = Noised.clean(5).rotate(rng(seed)).origins
+        origins = noised("rotate", 5, seed).origins
         assert (origins == (origins[0] + np.arange(5)) % 5).all()
         firsts[origins[0]] += 1
     assert list(firsts.values()) == pytest.approx([400] * 5, abs=60)
@@ -100,13 +108,7 @@ def test_rotation_starts_at_any_token_and_keeps_the_order():
 @pytest.mark.parametrize("length", [1, 2, 9])
 def test_all_noises_combine_even_on_the_shortest_texts(share, length):
     for seed in range(30):
-        draw = rng(seed)
-        noised = (
-            Noised.clean(length)
-            .delete(share, EVERY_TOKEN, draw)
-            .infill(share, 3, EVERY_TOKEN, draw)
-        )
-        survivors = kept(noised.mask(share, EVERY_TOKEN, draw).rotate(draw))
+        survivors = kept(noised("delete infill mask rotate permute", length, seed, share))
         assert len(set(survivors)) == len(survivors)
         assert (len(survivors) == length) == (share == 0)
 

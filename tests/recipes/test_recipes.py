@@ -100,7 +100,7 @@ def test_glue_on_a_fresh_box(recipe):
     printed = recipe("bert/glue", "hub", "out", SEEDS="1 2")
     assert "#   the data nyu-mll/glue/rte, up to about 1 MB" in printed
     results = cells("out/bert-glue.tsv")
-    restarts = [logged(f"out/RTE-2e-5{seed}", "valid") for seed in ("", "-seed2")]
+    restarts = [logged(f"out/RTE/lr=2e-05,seed={seed}", "valid") for seed in (1, 2)]
     best = max(line["accuracy"] for run in restarts for line in run)
     assert results["BERT-large", "RTE dev accuracy"] == [f"{best:.2f}", "70.1"]
     mean, published = results.pop(("BERT-large", "dev mean"))
@@ -173,8 +173,11 @@ def test_a_dry_run_names_downloads_and_commands_and_does_nothing(recipe, stand_i
         "#   the model google-bert/bert-base-uncased",
         "#   the data nyu-mll/glue/rte, up to about 1 MB",
     ]
-    runs = [words for words in map(shlex.split, lines) if words[:2] == ["lmkit", "finetune"]]
-    assert [words[3] for words in runs] == [f"runs/bert-glue/RTE-{x}e-5" for x in (5, 4, 3, 2)]
+    (run,) = (words for words in map(shlex.split, lines) if words[:2] == ["lmkit", "finetune"])
+    assert run[3] == "runs/bert-glue/RTE"
+    assert "--sweep=lr=5e-5,4e-5,3e-5,2e-5" in run
+    overruled = recipe("bert/glue", "--dry-run", smoke=False, FINETUNE_OPTIONS="--lr 1e-5")
+    assert "--sweep=lr" not in overruled
     assert not stand_in.requests
     assert not Path("runs").exists()
 

@@ -81,7 +81,16 @@ def warm_up():
     torch.set_num_threads(1)
     torch.optim.AdamW([torch.zeros(1)]).step()
     main.build_app, typer.main.get_command = cache(main.build_app), cache(typer.main.get_command)
-    for name in ("preprocess", "pretrain", "finetune", "predict", "generate", "score", "search"):
+    for name in (
+        "preprocess",
+        "pretrain",
+        "finetune",
+        "predict",
+        "generate",
+        "score",
+        "search",
+        "inspect",
+    ):
         with suppress(SystemExit), redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             main.main([name, "--device", "none"])
     note_scores()

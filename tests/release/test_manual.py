@@ -26,6 +26,7 @@ BEFOREHAND = {
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
     "documents.md": [],
     "scoring.md": [],
+    "comparing.md": [],
     "search.md": [],
     "training.md": [
         "preprocess --train corpus.txt",
@@ -66,6 +67,7 @@ def files(pretrained):
         write_lines(name, texts[:1])
     write_lines("terms.tsv", ["cat\tdog"])
     write_lines("banned.txt", ["owl"])
+    write_lines("tokens.txt", ["[E1]"])
     for name in ("train.de", "train.en", "train.ro", "val.de", "val.en"):
         write_lines(name, texts)
     for name in ("train", "dev", "new"):

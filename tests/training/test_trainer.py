@@ -281,7 +281,7 @@ def test_optimizer_against_the_formulas(corrected, decay_all):
         bias_correction=corrected,
         decay_all=decay_all,
     )
-    optimizer, weights = Optimizer(layer, options), list(layer.parameters())
+    optimizer, weights = Optimizer(layer, options, {}), list(layer.parameters())
     expected = [weight.detach().clone() for weight in weights]
     first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
     for step in (1, 2, 3):

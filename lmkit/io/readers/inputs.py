@@ -37,14 +37,16 @@ Layout = Literal["auto", "lines", "documents", "headings", "wrapped", "files", "
 class FileOptions:
     """Input files"""
 
-    train: tuple[str, ...] = option((), "Training file or folder. Repeatable.")
-    valid: tuple[str, ...] = option((), "Validation file or folder. Repeatable.")
-    test: tuple[str, ...] = option((), "Test file or folder. Repeatable.")
-    trainpref: tuple[str, ...] = option((), "Parallel training files PREFIX.SOURCE and .TARGET.")
-    validpref: tuple[str, ...] = option((), "The same for validation.")
-    testpref: tuple[str, ...] = option((), "The same for testing.")
+    train: tuple[str, ...] = option((), "Training file or folder. Repeatable.", path="file")
+    valid: tuple[str, ...] = option((), "Validation file or folder. Repeatable.", path="file")
+    test: tuple[str, ...] = option((), "Test file or folder. Repeatable.", path="file")
+    trainpref: tuple[str, ...] = option(
+        (), "Parallel training files PREFIX.SOURCE and .TARGET.", path="file"
+    )
+    validpref: tuple[str, ...] = option((), "The same for validation.", path="file")
+    testpref: tuple[str, ...] = option((), "The same for testing.", path="file")
     backtranslated: tuple[str, ...] = option(
-        (), "Like --trainpref, for pairs whose sources were generated."
+        (), "Like --trainpref, for pairs whose sources were generated.", path="file"
     )
     source_lang: str | None = option(
         None, "Suffix of the source files, or their column.", aliases=("-s",)

@@ -15,8 +15,8 @@ _WINDOW = 1024
 class StreamOptions:
     """Input and output"""
 
-    input: str = option("-", "File or folder to read; - is standard input.")
-    output: str = option("-", "File to write; - is standard output.")
+    input: str = option("-", "File or folder to read; - is standard input.", path="file")
+    output: str = option("-", "File to write; - is standard output.", path="file")
     overwrite: bool = option(False, "Replace an existing --output.")
     keep_column: tuple[str, ...] = option(
         (), "Copy this column of the input into each result; all copies every one. Repeatable."

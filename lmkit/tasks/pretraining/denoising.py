@@ -1,18 +1,20 @@
 """BART's objective: write the clean text, given a damaged copy."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, make_dataclass
+from functools import cache, partial
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from lmkit.data.chunks import Corpus
 from lmkit.data.examples import Examples, Sequence, joined
-from lmkit.data.noise import Noised, substitutes
+from lmkit.data.masking import substitutes
+from lmkit.data.noise import MASK, NEW, Noise, NoisedText
 from lmkit.data.store import Columns
 from lmkit.generation.config import GenerationConfig
-from lmkit.options import option
-from lmkit.registry import register_task
+from lmkit.options import NoOptions, option
+from lmkit.registry import noises, register_task
 from lmkit.tasks.finetuning.seq2seq import Seq2seq, Seq2seqOptions
 from lmkit.tasks.generative import GenerativeTask, Prompts
 from lmkit.tasks.pretraining.base import (
@@ -27,8 +29,10 @@ from lmkit.tasks.pretraining.base import (
 class DenoisingOptions(SampleOptions):
     """Objective"""
 
-    noise: tuple[Literal["mask", "delete", "infill", "permute", "rotate"], ...] = option(
-        ("infill", "permute"), "Repeat it, or separate several by commas."
+    noise: tuple[str, ...] = option(
+        ("infill", "permute"),
+        "mask, delete, infill, permute, rotate or a plug-in's. Separate several by commas.",
+        splits=True,
     )
     mask_prob: float = mask_prob_option(0.3)
     poisson_lambda: float = option(
@@ -41,9 +45,24 @@ class DenoisingOptions(SampleOptions):
     )
 
 
+class _WithOptionsOfNoises:
+    """`DenoisingOptions`, joined with those of the noises that are registered by now."""
+
+    def __get__(self, task: Any, kind: type) -> type:
+        groups = dict.fromkeys(noise.Options for noise in noises.entries().values())
+        return _joined(*(group for group in groups if group is not NoOptions))
+
+
+@cache
+def _joined(*groups: type) -> type:
+    title = {"__doc__": DenoisingOptions.__doc__}
+    bases = (*groups, DenoisingOptions)
+    return make_dataclass("DenoisingOptions", [], bases=bases, namespace=title, frozen=True)
+
+
 @register_task("denoising")
 class Denoising(Pretraining, GenerativeTask):
-    Options = DenoisingOptions
+    Options: ClassVar[Any] = _WithOptionsOfNoises()
     needs_decoder = True
 
     @property
@@ -59,41 +78,38 @@ class Denoising(Pretraining, GenerativeTask):
         self.bundle.metadata.generation |= self._as_seq2seq.conventions()
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
-        return self.per_chunk(columns, self._build)
+        """The noises are looked up only here, so that a model loads without their plug-in."""
+        kinds = dict.fromkeys(noises[name] for name in self.options.noise)
+        chosen = [kind(self.options) for kind in sorted(kinds, key=lambda kind: kind.order)]
+        return self.per_chunk(columns, partial(self._build, chosen))
 
-    def _build(self, corpus: Corpus, start: int, end: int, rng: Generator) -> Sequence:
+    def _build(
+        self, chosen: list[Noise], corpus: Corpus, start: int, end: int, rng: Generator
+    ) -> Sequence:
         text, tokenizer = corpus.text(start, end), self.tokenizer
-        origins = self._noise(text, corpus.breaks(start, end) - start, rng).origins
-        masks = np.flatnonzero(origins == Noised.MASK)
-        source = text[origins]
+        noised = self._clean(text, corpus.breaks(start, end) - start)
+        for noise in chosen:
+            noised = noise(noised, rng)
+        source, masks = noised.ids.copy(), np.flatnonzero(noised.ids == MASK)
         mask, fraction = tokenizer["mask"], self.options.random_token_prob
         source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, fraction, rng)
-        # Inserted masks can make the source longer than the text that it came from.
-        if (excess := len(source) + self.template.overhead(1) - self.length) > 0:
-            source = np.delete(source, masks[:excess])
+        # Inserted tokens can make the source longer than the text that it came from.
+        room = self.length - self.template.overhead(1)
+        if (excess := len(source) - room) > 0:
+            source = np.delete(source, np.flatnonzero(noised.origins == NEW)[:excess])[:room]
         target = self.framed(text)
         masked = np.zeros(len(target), bool)
         within = masked[len(self.template.opening) :][: len(text)]
         within[:] = True
-        within[origins[origins != Noised.MASK]] = False
+        within[noised.origins[noised.origins != NEW]] = False
         ids = self.bundle.family.decoder_input(tokenizer, target)
         return Sequence(ids, targets=target, masked=masked, source=self.framed(source))
 
-    def _noise(self, text: np.ndarray, breaks: np.ndarray, rng: Generator) -> Noised:
-        kinds, fraction = self.options.noise, self.options.mask_prob
+    def _clean(self, text: np.ndarray, breaks: np.ndarray) -> NoisedText:
         by_word = self.options.mask_whole_words
         starts_word = self.tokenizer.word_starts[text] if by_word else np.ones(len(text), bool)
         starts_word[0] = starts_word[breaks] = True
-        noised = Noised.clean(len(text))
-        if "permute" in kinds:
-            noised = noised.permute(breaks, rng)
-        if "delete" in kinds:
-            noised = noised.delete(fraction, starts_word, rng)
-        if "infill" in kinds:
-            noised = noised.infill(fraction, self.options.poisson_lambda, starts_word, rng)
-        if "mask" in kinds:
-            noised = noised.mask(fraction, starts_word, rng)
-        return noised.rotate(rng) if "rotate" in kinds else noised
+        return NoisedText.clean(text, starts_word, breaks)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         if not self.bundle.has_role("mask"):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lmkit.data.chunks import Corpus
 from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom, Sequence
-from lmkit.data.noise import choose_for_masking, substitutes
+from lmkit.data.masking import choose_for_masking, substitutes
 from lmkit.data.sentence_pairs import draw_pair, shorten
 from lmkit.data.sizes import sizes_of
 from lmkit.data.store import Columns
