@@ -61,6 +61,7 @@ _T5 = {"d_model": 32, "d_kv": 6, "num_heads": 3, "d_ff": 48, "num_layers": 2} | 
 _T5 |= {"num_decoder_layers": 3, "relative_attention_max_distance": 40}
 _ALBERT = _BERT | {"embedding_size": 12, "pad_token_id": 1}
 _MARIAN = _BART | _ENDS | {"forced_eos_token_id": 2, "scale_embedding": True}
+_NO_LAYERDROP = {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0}
 SUCCESSORS = {
     "albert": ("AlbertConfig", "AlbertForPreTraining", _ALBERT),
     "deberta": ("DebertaV2Config", "DebertaV2ForMaskedLM", _BERT | _V3 | {"pad_token_id": 1}),
@@ -71,6 +72,9 @@ SUCCESSORS = {
     "mpnet": ("MPNetConfig", "MPNetForMaskedLM", _BERT),
     "mbart": ("MBartConfig", "MBartForConditionalGeneration", _BART),
     "marian": ("MarianConfig", "MarianMTModel", _MARIAN | {"activation_function": "swish"}),
+    "electra": ("ElectraConfig", "ElectraForMaskedLM", _ALBERT),
+    "m2m_100": ("M2M100Config", "M2M100ForConditionalGeneration", _BART | _NO_LAYERDROP),
+    "pegasus": ("PegasusConfig", "PegasusForConditionalGeneration", _MARIAN),
     "t5": ("T5Config", "T5ForConditionalGeneration", _T5),
     "mt5": ("MT5Config", "MT5ForConditionalGeneration", _T5),
 }
@@ -84,7 +88,7 @@ def random_peer(kind, folder, model_class=None, spread=0.2, **settings):
     with torch.no_grad():
         # Fresh biases are 0 and gains 1, which would hide a mix-up among them.
         for name, weight in model.named_parameters():
-            is_sinusoid = kind == "marian" and "embed_positions" in name
+            is_sinusoid = kind in ("marian", "pegasus") and "embed_positions" in name
             weight += 0 if is_sinusoid else spread * torch.randn_like(weight)
         if kind == "marian":
             model.final_logits_bias.normal_()

@@ -1,9 +1,12 @@
 """Small inputs of our own, and ways to look at what lmkit wrote."""
 
+import io
 import json
 import os
 import random
+import re
 import sys
+from contextlib import chdir, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,3 +96,11 @@ def keep_all_states(monkeypatch):
     """The last block then finishes every row, and not only those that are read."""
     of = Batch.of
     monkeypatch.setattr(Batch, "of", lambda examples, sparse=False: of(examples))
+
+
+def run_card(folder):
+    """What the code in a model card prints."""
+    code = re.search(r"```python\n(.*?)```", (Path(folder) / "README.md").read_text(), re.S)[1]
+    with chdir(folder), redirect_stdout(io.StringIO()) as printed:
+        exec(code, {})
+    return printed.getvalue()

@@ -81,12 +81,17 @@ def load_bundle(name: str, data: DataFolder | None = None) -> Bundle:
 
 def open_bundle(name: str, data: DataFolder | None = None) -> Bundle:
     """Like `load_bundle`, but the weights stay in their open files until an engine packs them."""
+    return open_with_adapters(name, data).with_adapters_merged()
+
+
+def open_with_adapters(name: str, data: DataFolder | None = None) -> Bundle:
+    """Like `open_bundle`, but any LoRA adapters of lmkit's own stay apart."""
     found = _locate(name)
     if isinstance(found, HfFiles):
         return import_bundle(found)
     if found.is_file():
         return import_checkpoint(found, data.tokenizer if isinstance(data, FairseqData) else None)
-    return open_model_folder(found, load_bundle).with_adapters_merged()
+    return open_model_folder(found, load_bundle)
 
 
 def load_tokenizer(name: str) -> Tokenizer:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lmkit.checkpoints import upgrades
+from lmkit.checkpoints import int8, upgrades
 from lmkit.checkpoints.tensor_files import open_tensors, save_tensors
 from lmkit.errors import LmkitError
 from lmkit.io.files import read_consistently, read_versioned, write_json
@@ -26,18 +26,19 @@ DEFAULT_SAVE_DIR, BEST, LAST = "checkpoints", "checkpoint_best", "checkpoint_las
 
 
 def save_model_folder(
-    bundle: Bundle, folder: Path, weights: Mapping[str, Tensor] | None = None
+    bundle: Bundle, folder: Path, weights: Mapping[str, Tensor] | None = None, in_int8: bool = False
 ) -> None:
     """Writes a checkpoint. `weights` stand in for the model's own, where those are sharded."""
     weights = bundle.model.state_dict() if weights is None else weights
     if bundle.config.lora_rank:
         weights, added = split_off_adapter(weights, bundle.metadata.base)
         save_tensors(added, folder / ADAPTER)
-    save_tensors(weights, folder / WEIGHTS)
+    save_tensors(int8.quantized(weights, bundle.config) if in_int8 else weights, folder / WEIGHTS)
     bundle.tokenizer.save(folder)
     purpose = asdict(bundle.metadata)
     purpose["fitted"] = purpose.pop("task_state")
     saved = {"format_version": FORMAT_VERSION, "model": asdict(bundle.config), "purpose": purpose}
+    saved |= {"precision": "int8"} if in_int8 else {}
     write_json(folder / CONFIG, saved | ({"origin": bundle.origin} if bundle.origin else {}))
 
 
@@ -56,12 +57,13 @@ def open_model_folder(folder: Path, load_base: Callable[[str], Bundle] | None = 
         files[WEIGHTS] = base.model.state_dict()
     if missing := {WEIGHTS, ADAPTER if config.lora_rank else WEIGHTS} - files.keys():
         raise LmkitError(f"cannot read the weights in {folder / min(missing)}: no such file")
-    weights = files[WEIGHTS]
+    is_int8 = saved.get("precision") == "int8"
+    weights = int8.dequantized(files[WEIGHTS]) if is_int8 else files[WEIGHTS]
     if config.lora_rank:
         has_head, tokens = "vocabulary" in metadata.heads, metadata.base["tokens"]
         weights = join_adapter(weights, files[ADAPTER], has_head, tokens)
     bundle = assemble_bundle(config, weights, tokenizer, metadata, str(folder))
-    return replace(bundle, origin=str(saved.get("origin", "")))
+    return replace(bundle, origin=str(saved.get("origin", "")), is_int8=is_int8)
 
 
 def _opened(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Mapping[str, Tensor]]]:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from lmkit.errors import LmkitError
 from lmkit.io.files import read_json, read_versioned, write_json
+from lmkit.options import names
 from lmkit.progress import log
 
 FORMAT_VERSION = 1
@@ -17,6 +18,8 @@ SWEEP = "sweep.json"
 class SweepRecord:
     trials: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Each subfolder's name, and its values of the options that vary."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The user's other options, as far as they decide what the trials learn."""
     errors: dict[str, str] = field(default_factory=dict)
     """Why a trial has failed."""
     best: str | None = None
@@ -28,10 +31,10 @@ class SweepRecord:
         keys: set[str] = set()
         with suppress(LmkitError):
             keys = set(read_json(folder / SWEEP))
-        if not keys >= {"format_version", "trials", "errors", "best", "is_finished"}:
+        if not keys >= {"format_version", *names(cls)}:
             return None
         saved = read_versioned(folder / SWEEP, FORMAT_VERSION)
-        return cls(saved["trials"], saved["errors"], saved["best"], saved["is_finished"])
+        return cls(**{name: saved[name] for name in names(cls)})
 
     def save(self, folder: Path) -> None:
         write_json(folder / SWEEP, {"format_version": FORMAT_VERSION} | asdict(self))

@@ -1,21 +1,24 @@
-"""Write any model that `--model` takes as a folder of its own, with LoRA merged."""
+"""Write any model that `--model` takes as a folder of its own, in one of four formats."""
 
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
-from lmkit.checkpoints.hf.exporting import export_bundle
-from lmkit.checkpoints.loading import load_bundle
+from lmkit.checkpoints.hf.exporting import differences, export_bundle
+from lmkit.checkpoints.hf.peft_exporting import export_adapter
+from lmkit.checkpoints.loading import load_bundle, open_with_adapters
 from lmkit.checkpoints.model_folder import save_model_folder
+from lmkit.checkpoints.onnx.exporting import export_onnx, require_onnx
 from lmkit.checkpoints.tensor_files import require_finite
 from lmkit.errors import LmkitError
 from lmkit.io.configurable import configurable
 from lmkit.io.files import claiming_new_folder, explaining_os_errors, replacing
 from lmkit.models.bundle import Bundle
-from lmkit.options import argument, option, parse_flags, resolve
+from lmkit.options import argument, option, parse_flags, refuse, resolve
 from lmkit.progress import log
-from lmkit.tasks.base import task_of
+from lmkit.reports.model_card import write_model_card
+from lmkit.runtime.lazy_weights import read_weights
 from lmkit.training.run_folder import RunFolder
 
 
@@ -23,7 +26,12 @@ from lmkit.training.run_folder import RunFolder
 class ConvertOptions:
     """Output"""
 
-    to: Literal["lmkit", "hf"] = option("lmkit", "hf is the format of transformers.")
+    to: Literal["lmkit", "hf", "onnx", "peft"] = option(
+        "lmkit", "hf is the format of transformers. onnx is for encoders, and peft for LoRA."
+    )
+    precision: Literal["fp32", "int8"] = option(
+        "fp32", "Of the stored weights; int8 is for --to lmkit and onnx."
+    )
     average: int | None = option(
         None,
         "Take the mean of so many last models, which a run kept with --keep-checkpoints.",
@@ -45,18 +53,38 @@ def convert(
     own = resolve(ConvertOptions, parse_flags(options, option_groups(), "convert"))
     if not (source and dest):
         raise LmkitError("name the model to read, and then the folder to write")
+    if own.to in ("hf", "peft"):
+        refuse(["precision"] * (own.precision == "int8"), f"--to {own.to}")
+    if own.to == "peft":
+        refuse(["average"] * bool(own.average), "--to peft")
+    if own.to == "onnx":
+        require_onnx()
     with claiming_new_folder(Path(dest), "DEST"):
-        bundle = (
-            _averaged(Path(source), own.average) if own.average else load_bundle(fspath(source))
-        )
+        bundle = _loaded(fspath(source), own)
         require_finite(bundle.model, fspath(source))
         with explaining_os_errors(f"write {dest}"), replacing(Path(dest)) as folder:
-            if own.to == "hf":
-                export_bundle(bundle, folder, getattr(task_of(bundle), "reads_both_orders", False))
+            if own.to == "lmkit":
+                save_model_folder(bundle, folder, in_int8=own.precision == "int8")
+            elif own.to == "onnx":
+                export_onnx(bundle, folder, own.precision)
             else:
-                save_model_folder(bundle, folder)
+                (export_bundle if own.to == "hf" else export_adapter)(bundle, folder)
+            write_model_card(bundle, folder, Path(dest).resolve().name, own.to, own.precision)
+    for difference in differences(bundle) if own.to != "lmkit" else ():
+        log.warning(
+            "%s will %s", "ONNX Runtime" if own.to == "onnx" else "transformers", difference
+        )
     log.info("wrote %s", dest)
     return Path(dest)
+
+
+def _loaded(name: str, own: ConvertOptions) -> Bundle:
+    if own.average:
+        return _averaged(Path(name), own.average)
+    if own.to != "peft":
+        return load_bundle(name)
+    read_weights((bundle := open_with_adapters(name)).model)
+    return bundle
 
 
 def _averaged(run: Path, count: int) -> Bundle:
@@ -71,4 +99,8 @@ def _averaged(run: Path, count: int) -> Bundle:
         for name, weight in load_bundle(str(path)).model.state_dict().items():
             means[name].add_(weight, alpha=1 / count)
     bundle.model.load_state_dict(means, assign=True)
+    # These were measured with one checkpoint's weights.
+    bundle.metadata.task_state.pop("precision_curve", None)
+    for step in bundle.metadata.lineage[-1:]:
+        step.pop("validation", None)
     return bundle

@@ -1,9 +1,11 @@
 """Train a model for a task, from a data folder or straight from the user's files."""
 
-from os import PathLike
+from contextlib import suppress
+from os import PathLike, fspath
 from typing import Any
 
-from lmkit.checkpoints.loading import open_data
+from lmkit import progress
+from lmkit.checkpoints.loading import open_bundle, open_data
 from lmkit.data.store import DataFolder
 from lmkit.errors import LmkitError
 from lmkit.experiments.sweep import train_or_sweep
@@ -14,6 +16,7 @@ from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, by_name, given, names, parse_flags, refuse, resolve
 from lmkit.preprocessing.hold_out import HoldOutOptions
 from lmkit.preprocessing.raw_data import RawData
+from lmkit.tasks.finetuning.reranking import is_reranker
 from lmkit.tokenization.vocabulary import VocabularyOptions
 from lmkit.training.config import DATA, TrainConfig, training_groups
 
@@ -37,6 +40,14 @@ def _prepared(flags: Flags) -> tuple[TrainConfig, DataFolder | RawData]:
     return TrainConfig.of({**flags, **folder}, pretraining=False), source
 
 
+def _task_of_model(flags: Flags) -> str | None:
+    """A reranker's pairs with their grades would otherwise pass for texts with labels."""
+    with suppress(LmkitError), progress.quiet():
+        if "model" in flags and "dataset" not in flags:
+            return "reranking" if is_reranker(open_bundle(fspath(flags["model"]))) else None
+    return None
+
+
 def _data_source(folder: str | PathLike[str] | None, flags: Flags) -> DataFolder | RawData:
     has_files = set(given(flags, FileOptions)) - set(names(LanguageOptions))
     if not (has_files or ("dataset" in flags and not folder)):
@@ -47,7 +58,9 @@ def _data_source(folder: str | PathLike[str] | None, flags: Flags) -> DataFolder
     for name in ("model", "teacher"):
         if name in flags and flags.get("stage") != 1:
             refuse(given(flags, VocabularyOptions), f"a --{name}, which has its own tokenizer")
-    raw = RawData.from_flags(flags, flags.get("task"), None, ("train", "valid"))
+    raw = RawData.from_flags(
+        flags, flags.get("task") or _task_of_model(flags), None, ("train", "valid")
+    )
     if "train" not in raw.splits:
         raise LmkitError("name the training files with --train or --trainpref")
     return raw

@@ -136,7 +136,8 @@ def _show_model(report: Report, name: str) -> None:
     report.table(asdict(bundle.config) | {"tokenizer": bundle.tokenizer.fingerprint})
     report.heading("Trained for")
     facts: dict[str, Any] = asdict(bundle.metadata) | {"origin": bundle.origin}
-    facts["task_state"].pop("words", None)
+    for lengthy in ("words", "precision_curve"):
+        facts["task_state"].pop(lengthy, None)
     report.table({name: value for name, value in facts.items() if value and name != "lineage"})
     show_lineage(report, bundle.metadata.lineage)
     report.data = {"parameters": size, "model": asdict(bundle.config), **facts}

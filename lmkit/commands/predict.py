@@ -85,7 +85,7 @@ def predict(**options: Any) -> None:
             named = "an --output named *.npy" if form == "npy" else f"--format {form}"
             if task.name not in fitting:
                 raise LmkitError(f"{named} is for --task {' or '.join(fitting)}")
-            refuse({"keep_column"} & flags.keys(), named)
+            refuse({"keep_column", "min_precision"} & flags.keys(), named)
         inputs = read_as_in_training(inputs, task)
         limits = own.window(inputs.files == [STDIN], model.placement)
         results = _results(model, task, inputs, own, limits, workers)
@@ -121,7 +121,7 @@ def _results(
             origins.append((inputs.line, inputs.document, columns))
             yield record
 
-    done, cuts, names_lines = 0, CutTally(), False
+    done, unsure, cuts, names_lines = 0, 0, CutTally(), False
 
     def answer(item: tuple[list[Any], Any, bool]) -> tuple[list[Prediction], CutTally]:
         with (
@@ -154,8 +154,12 @@ def _results(
             ],
         )
         done += len(window)
+        unsure += sum(result.get("label", "") is None for result in found)
         cuts.update(cut)
     log.info("answered %s inputs", f"{done:,}")
+    if getattr(task.predict_options, "min_precision", None):
+        share = unsure / max(done, 1)
+        log.warning(f"{unsure:,} of them ({share:.1%}) have no label, and need a person's check")
     report_cut_tally(cuts)
 
 

@@ -115,7 +115,7 @@ def score(**options: Any) -> dict[str, Any]:
     used = {"encoding", "input_format", "dataset"}.union(*(_READING[x] for x in kinds if x))
     used |= set(names(ScoreOptions, SplitOptions, *(metric.Options for metric in chosen)))
     refuse([x for x in flags if x not in used and not (chosen and x == "device")], "these metrics")
-    return _compare(chosen, own, reading, by_class)
+    return _compare(chosen, own, reading, by_class, adds_usual=not (own.metric or own.errors))
 
 
 def _usual_metrics(own: ScoreOptions, reading: ReadOptions) -> tuple[str, ...]:
@@ -181,12 +181,23 @@ def _read(kind: str, own: ScoreOptions, reading: ReadOptions) -> Any:
 
 
 def _compare(
-    chosen: list[Metric], own: ScoreOptions, reading: ReadOptions, by_class: str = ""
+    chosen: list[Metric],
+    own: ScoreOptions,
+    reading: ReadOptions,
+    by_class: str = "",
+    adds_usual: bool = False,
 ) -> dict[str, Any]:
-    """`by_class` is the kind of result to report on for each class."""
+    """`by_class` is the kind of result to report on for each class.
+
+    With `adds_usual`, labels also get the metrics that their scores and their gaps call for.
+    """
     scores: dict[str, Any] = {}
     kinds = dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
     read = {kind: _read(kind, own, reading) for kind in kinds}
+    if adds_usual and (labels := [x for each in read.get("label", [[]])[0] for x in each]):
+        has_scores = all(label.confidence is not None for label in labels)
+        wanted = ["calibration-error"] * has_scores + ["coverage"] * (has_scores and "" in labels)
+        chosen = [*chosen, *(metrics[name]() for name in wanted)]
     if len(own.sys) > 1:
         log.warning(
             "the p-values compare these two outputs, and not the methods behind them: two seeds "

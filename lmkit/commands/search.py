@@ -1,40 +1,37 @@
 """Find the documents of a corpus that best fit each query."""
 
-import hashlib
-import os
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from lmkit import progress
 from lmkit.errors import LmkitError
 from lmkit.io.configurable import configurable
-from lmkit.io.files import claimed
-from lmkit.io.ownership import INDEX_FILES, require_replaceable
+from lmkit.io.ownership import INDEX_FILES
+from lmkit.io.readers.candidates import read_candidates, roles_of
 from lmkit.io.readers.inputs import EncodingOptions, Inputs, ReadOptions
-from lmkit.io.readers.lines import STDIN, require_rereadable
-from lmkit.io.readers.retrieval import PASSAGES, QUERIES, Text, read_texts
-from lmkit.io.readers.tables import ColumnRole
+from lmkit.io.readers.lines import STDIN
+from lmkit.io.readers.retrieval import QUERIES, Text, read_texts
+from lmkit.io.readers.tables import ColumnRole, Table
 from lmkit.io.readers.windows import in_windows
-from lmkit.io.writers.forms import as_json
+from lmkit.io.writers.forms import Record, as_json
 from lmkit.io.writers.kept import KeptColumns
 from lmkit.io.writers.options import StreamOptions
 from lmkit.io.writers.output import ResultFile
 from lmkit.options import given, option, parse_flags, refuse, resolve
+from lmkit.pipeline.indexing import corpus_digest, current_index
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, open_model
+from lmkit.pipeline.mining import Miner
 from lmkit.pipeline.retrieval import USUAL_DEPTH, USUAL_HITS, Embedder, Hit, Reranker
-from lmkit.pipeline.search_index import Index, Passage, keep_settings, open_index, write_index
+from lmkit.pipeline.search_index import Index
 from lmkit.progress import log
-from lmkit.tasks.common.cut_notices import CutTally, report_cut_tally, tallying_cuts
+from lmkit.runtime.devices import Placement
+from lmkit.tasks.common.cut_notices import report_cut_tally, tallying_cuts
 from lmkit.tasks.finetuning.embedding import EmbeddingOptions
 
-_DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE, _HITS_AT_ONCE = 4096, 1 << 22, 1 << 17
+_HITS_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -73,11 +70,26 @@ class RerankOptions:
     rerank_label: str | None = option(None, "For a classifier: the label that means relevant.")
 
 
+@dataclass(frozen=True)
+class MiningOptions:
+    """Hard negatives"""
+
+    mine_negatives: int | None = option(
+        None,
+        "For pairs of a query and its document, write so many hard negatives, as `finetune` reads "
+        "them. With no --corpus or --index, they come from the pairs' own documents.",
+        minimum=1,
+        maximum=1000,
+    )
+    positive_column: str | None = option(None, "The column of each query's own document.")
+
+
 def option_groups() -> list[type]:
     return [
         RetrievalOptions,
         SidePromptOptions,
         RerankOptions,
+        MiningOptions,
         StreamOptions,
         EncodingOptions,
         EmbeddingOptions,
@@ -89,6 +101,7 @@ def option_groups() -> list[type]:
 class SearchConfig:
     retrieval: RetrievalOptions
     reranking: RerankOptions
+    mining: MiningOptions
     stream: StreamOptions
     reading: ReadOptions
     loading: LoadConfig
@@ -104,7 +117,11 @@ def search(**options: Any) -> None:
     settings = {name: flags[name] for name in given(flags, EmbeddingOptions, SidePromptOptions)}
     if not reranking.rerank_model:
         refuse(given(flags, RerankOptions), "a search without --rerank-model")
-    if not (own.corpus or own.index):
+    if is_mining := bool(config.mining.mine_negatives):
+        refuse({"top_k"} & flags.keys(), "--mine-negatives")
+    else:
+        refuse(given(flags, MiningOptions), "a search without --mine-negatives")
+    if not (own.corpus or own.index or is_mining):
         raise LmkitError("name the documents with --corpus, or their vectors with --index")
     if own.corpus_column and not own.corpus:
         log.warning("--corpus-column has no effect without --corpus")
@@ -124,40 +141,100 @@ def search(**options: Any) -> None:
     ):
         embedder = Embedder(model := open_model(config.loading), settings)
         wanted = {"model": embedder.identity()} if own.index else {}
-        depth, reranker = own.top_k, None
+        reranker, pairs = None, _pairs(queries, config) if is_mining else []
+        if is_mining and not (own.corpus or own.index):
+            documents = dict.fromkeys(positive for (_, positive), _ in pairs)
+            corpus = Inputs(ReadOptions(), rows=[{"text": each} for each in documents])
         if reranking.rerank_model:
             judge = open_model(replace(config.loading, model=(reranking.rerank_model,)))
             reranker = Reranker(judge, reranking.rerank_label, flags.get("long_texts"))
-            depth = max(depth, reranking.rerank_depth)
         folder = Path(own.index or Path(scratch, "index"))
-        wanted |= {"corpus": _digest(corpus, own)} if own.corpus and own.index else {}
-        index = _current_index(folder, wanted, corpus, own, embedder)
-
-        kept = KeptColumns(stream.keep_column)
-        role = ColumnRole("--query-column", own.query_column, QUERIES)
-        asked = (
-            (each, queries.place, kept.of_latest(queries, each.text))
-            for each in read_texts(queries, role)
+        wanted |= (
+            {"corpus": corpus_digest(corpus, own.corpus_column)} if own.corpus and own.index else {}
         )
-        most, size = stream.window(queries.files == [STDIN], model.placement)
-        limits, count = (min(most, _HITS_AT_ONCE // depth), size), 0
+        index = current_index(folder, wanted, corpus, own.corpus_column, embedder)
+
         with tallying_cuts() as cuts:
-            for window in in_windows(asked, lambda x: len(x[0].text), *limits):
-                # One more, as a query may find itself.
-                found = embedder.hits([x[0].text for x in window], index, depth + 1)
-                lines = []
-                for (query, place, columns), hits in zip(window, found, strict=True):
-                    hits = [hit for hit in hits if not _is_itself(query, hit)][:depth]
-                    hits = reranker.reordered(query.text, hits) if reranker else hits
-                    result = (
-                        _id_of(query) | {"hits": [x.shown() for x in hits[: own.top_k]]} | place
-                    )
-                    lines.append(as_json(kept.beside(result, columns)))
-                output.write(lines)
-                count += len(lines)
+            if is_mining:
+                miner = Miner([pair for pair, _ in pairs], embedder, index, reranker)
+                results = _mined(pairs, miner, config)
+            else:
+                results = _answered(queries, embedder, index, reranker, config, model.placement)
+            count = 0
+            for window in results:
+                output.write(list(map(as_json, window)))
+                count += len(window)
         output.finish()
         log.info(f"answered {count:,} queries from {len(index):,} documents")
         report_cut_tally(cuts)
+
+
+def _answered(
+    queries: Inputs,
+    embedder: Embedder,
+    index: Index,
+    reranker: Reranker | None,
+    config: SearchConfig,
+    placement: Placement,
+) -> Iterator[list[Record]]:
+    own, kept = config.retrieval, KeptColumns(config.stream.keep_column)
+    depth = max(own.top_k, config.reranking.rerank_depth) if reranker else own.top_k
+    asked = (
+        (each, queries.place, kept.of_latest(queries, each.text))
+        for each in read_texts(queries, ColumnRole("--query-column", own.query_column, QUERIES))
+    )
+    most, size = config.stream.window(queries.files == [STDIN], placement)
+    for window in in_windows(
+        asked, lambda x: len(x[0].text), min(most, _HITS_AT_ONCE // depth), size
+    ):
+        # One more, as a query may find itself.
+        found, results = embedder.hits([x[0].text for x in window], index, depth + 1), []
+        for (query, place, columns), hits in zip(window, found, strict=True):
+            hits = [hit for hit in hits if not _is_itself(query, hit)][:depth]
+            hits = reranker.reordered(query.text, hits) if reranker else hits
+            result = _id_of(query) | {"hits": [x.shown() for x in hits[: own.top_k]]} | place
+            results.append(kept.beside(result, columns))
+        yield results
+
+
+def _pairs(inputs: Inputs, config: SearchConfig) -> list[tuple[tuple[str, str], Record]]:
+    """Each query with each of its positives, and the columns to keep."""
+    chosen = config.retrieval.query_column, config.mining.positive_column
+    roles = roles_of(*chosen, ("--query-column", "--positive-column"))
+    kept = KeptColumns(config.stream.keep_column)
+    pairs = [
+        ((row.query, positive), kept.of_latest(inputs, row.query))
+        for path in inputs.files
+        for row in read_candidates(Table(path, inputs), inputs, *roles, ())
+        for positive in row.positives
+    ]
+    for what, count in inputs.counts.items():
+        log.warning("%s: %d %s", inputs, count, what)
+    if not pairs:
+        raise LmkitError(f"{inputs} holds no pairs of a query and its document")
+    return pairs
+
+
+def _mined(
+    pairs: list[tuple[tuple[str, str], Record]], miner: Miner, config: SearchConfig
+) -> Iterator[list[Record]]:
+    count, kept, short = config.mining.mine_negatives or 0, KeptColumns(()), 0
+    depth = max(config.reranking.rerank_depth, 2 * count)
+    with progress.track("mining", len(pairs)) as report:
+        for start in range(0, len(pairs), size := _HITS_AT_ONCE // depth):
+            own, columns = zip(*pairs[start : start + size], strict=True)
+            found = list(miner.negatives([*own], count, depth))
+            short += sum(len(each) < count for each in found)
+            yield [
+                kept.beside({"query": query, "positive": positive, "negatives": negatives}, others)
+                for (query, positive), negatives, others in zip(own, found, columns, strict=True)
+            ]
+            report(start + len(own), "")
+    log.info(f"passed over {miner.passed_over:,} hits that may answer their query too")
+    if short:
+        log.warning(
+            f"{short:,} pairs have fewer than {count} negatives; a larger --corpus has more"
+        )
 
 
 def _is_itself(query: Text, hit: Hit) -> bool:
@@ -171,82 +248,3 @@ def _is_itself(query: Text, hit: Hit) -> bool:
 
 def _id_of(text: Text) -> dict[str, Any]:
     return {} if text.id is None else {"id": text.id}
-
-
-def _current_index(
-    folder: Path, wanted: dict[str, str], corpus: Inputs, own: RetrievalOptions, embedder: Embedder
-) -> Index:
-    """`wanted` has the digests of what it must have been made from."""
-    chosen, earlier = embedder.settings.get("long_texts"), None
-    wanted = wanted | {"long_texts": chosen or "windows"}
-    if index := open_index(folder):
-        # An index that has no passages stays as it is, until its corpus changes.
-        splits_alike = not own.corpus or not (chosen or index.made_from["long_texts"])
-        compared = wanted.keys() - {"long_texts"} if splits_alike else wanted.keys()
-        if all(index.made_from[name] == wanted[name] for name in compared):
-            if index.settings != embedder.settings:
-                keep_settings(folder, embedder.settings)
-            return index
-        problem = f"{folder} was made with another model, or other settings"
-        if not corpus.files:
-            raise LmkitError(f"{problem}; pass --corpus to make it again")
-        if index.made_from["model"] == wanted["model"]:
-            earlier = index
-        else:
-            log.warning("%s, and is made again", problem)
-    elif not corpus.files:
-        raise LmkitError(f"--index {folder} is no index; give --corpus and a new folder")
-    with claimed(folder, "--index"):
-        require_replaceable(folder, "--index", bool(index), "it is no index, so name a new folder")
-        for name in INDEX_FILES:
-            require_replaceable(folder / name, "--index", True, inputs=corpus.files)
-        write_index(folder, _embedded(corpus, own, embedder, earlier), wanted, embedder.settings)
-        return Index(folder)
-
-
-def _digest(corpus: Inputs, own: RetrievalOptions) -> str:
-    digest = hashlib.sha256(
-        repr((corpus.options.encoding, corpus.options.input_format, own.corpus_column)).encode()
-    )
-    require_rereadable(corpus.files, "a search with --index")
-    for path in corpus.files:
-        if not own.corpus_column and (place := corpus.place_in_folder(path)):
-            digest.update(os.fsencode(path if own.corpus[1:] else place))
-        with path.open("rb") as file:
-            digest.update(
-                corpus.suffix(path).encode() + hashlib.file_digest(file, "sha256").digest()
-            )
-    return digest.hexdigest()[:32]
-
-
-def _embedded(
-    corpus: Inputs, own: RetrievalOptions, embedder: Embedder, earlier: Index | None
-) -> Iterator[tuple[list[Passage], np.ndarray]]:
-    """A passage that the `earlier` index has keeps its vector."""
-    documents = read_texts(corpus, ColumnRole("--corpus-column", own.corpus_column, PASSAGES))
-    limits, cuts, counts = (_DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE), CutTally(), Counter[bool]()
-
-    def passages() -> Iterator[Passage]:
-        done = 0
-        for window in in_windows(documents, lambda x: len(x.text), *limits):
-            yield from embedder.passages(window, done)
-            done += len(window)
-
-    with progress.track("embedding the corpus") as report:
-        for batch in in_windows(passages(), lambda x: x.end - x.start, *limits):
-            texts = [passage.text for passage in batch]
-            rows = earlier.rows_of(texts) if earlier else np.full(len(texts), -1)
-            with tallying_cuts() as cut:
-                new = iter(embedder.vectors(list(compress(texts, rows < 0)), "document"))
-            yield (
-                batch,
-                np.array([earlier.vectors[x] if earlier and x >= 0 else next(new) for x in rows]),
-            )
-            counts.update((rows < 0).tolist())
-            report(counts.total(), "passages")
-            cuts.update(cut)
-    if earlier:
-        log.info(
-            f"updated {own.index}: embedded {counts[True]:,} passages, and kept {counts[False]:,}"
-        )
-    report_cut_tally(cuts)

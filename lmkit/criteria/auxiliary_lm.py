@@ -27,7 +27,7 @@ class AuxiliaryLm(Criterion):
     """The task's loss plus a language model's, which is the mean of each sequence's mean."""
 
     Options = AuxiliaryOptions
-    needs_vocabulary = True
+    needs_vocabulary = takes_class_weights = True
 
     @property
     def weights(self) -> dict[str, float]:
@@ -44,6 +44,8 @@ class AuxiliaryLm(Criterion):
             terms = {"task_loss": F.mse_loss(answers.float(), batch.labels, reduction="sum")}
         else:
             terms = dict.fromkeys(["task_loss", "nll_loss"], label_loss(answers, batch.labels))
+            if (by_class := self.class_weights_on(answers.device)) is not None:
+                terms["task_loss"] = label_loss(answers, batch.labels, weights=by_class)
         targets = torch.from_numpy(batch.tokens.lengths - 1)
         weights = to_device((1 / targets).repeat_interleave(targets), states.device)
         rows = states.index_select(0, batch.target_rows)

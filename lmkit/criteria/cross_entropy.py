@@ -1,6 +1,7 @@
 """Cross-entropies: on a batch's labels, on its tokens, or on both."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,12 +17,16 @@ from lmkit.registry import register_criterion
 class CrossEntropy(Criterion):
     """Cross-entropy on a batch's labels, or on its tokens if it has no labels."""
 
+    takes_class_weights = True
+
     @property
     def smoothing(self) -> float:
         return getattr(self.options, "label_smoothing", 0.0)
 
     @property
     def weights(self) -> dict[str, float]:
+        if self.class_weights:
+            return {"weighted_loss": 1.0}
         return {"smoothed_loss" if self.smoothing else "nll_loss": 1.0}
 
     def counts(self, batch: Batch) -> dict[str, int]:
@@ -33,7 +38,8 @@ class CrossEntropy(Criterion):
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
         if batch.is_labelled:
             logits = self.readout(model, states, batch)
-            loss = label_loss(logits, batch.labels, self.smoothing)
+            weights = self.class_weights_on(logits.device)
+            loss = label_loss(logits, batch.labels, self.smoothing, weights)
             terms = {"nll_loss": label_loss(logits, batch.labels)}
         else:
             loss, each = token_losses(model, states, batch, self.smoothing)
@@ -61,12 +67,27 @@ class LabelSmoothedCrossEntropy(CrossEntropy):
 class BinaryCrossEntropy(Criterion):
     """Cross-entropy on a yes or a no for each label of each example."""
 
+    takes_class_weights = True
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"weighted_loss" if self.class_weights else "nll_loss": 1.0}
+
     def counts(self, batch: Batch) -> dict[str, int]:
-        return {"nll_loss": len(batch.labels)}
+        return dict.fromkeys(["nll_loss", *self.weights], len(batch.labels))
 
     def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        logits, truths = self.readout(model, states, batch).float().flatten(), batch.labels.float()
-        return {"nll_loss": F.binary_cross_entropy_with_logits(logits, truths, reduction="sum")}
+        logits = self.readout(model, states, batch).float()
+        loss = partial(
+            F.binary_cross_entropy_with_logits,
+            logits,
+            batch.labels.float().view_as(logits),
+            reduction="sum",
+        )
+        weights = self.class_weights_on(logits.device)
+        return {"nll_loss": loss()} | (
+            {} if weights is None else {"weighted_loss": loss(pos_weight=weights)}
+        )
 
 
 @register_criterion("span")

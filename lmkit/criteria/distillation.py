@@ -1,6 +1,7 @@
 """A loss that also draws a model's outputs towards a teacher's (Hinton et al., 2015)."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -89,7 +90,7 @@ class Distillation(Criterion):
             theirs = self._teacher_readout(self._teacher, taught.float(), batch)
         gap = self._gap(ours.float(), theirs, self.options.teacher_temperature)
         # Both terms share the one readout, and so its dropout.
-        own = type(self._own)(self._own.options, lambda *_: ours)
+        (own := copy(self._own)).readout = lambda *_: ours
         return own(model, states, batch) | {"teacher_loss": gap}
 
     def _over_tokens(self, student: Model, ours: Tensor, theirs: Tensor, rows: Tensor) -> Tensor:

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkit.criteria.base import Criterion, label_loss
+from lmkit.criteria.base import JointCriterion, label_loss
 from lmkit.data.examples import Batch
-from lmkit.models.model import Model
 from lmkit.options import option
 from lmkit.registry import register_criterion
 from lmkit.runtime.devices import in_fp32
@@ -22,8 +21,8 @@ class InBatchOptions:
 
 
 @register_criterion("in-batch")
-class InBatch(Criterion):
-    """Each anchor has to pick its own positive from among all the batch's texts.
+class InBatch(JointCriterion):
+    """Each anchor has to pick its own positive from among all the update's texts.
 
     The readout is (examples, 2 or 3, width). The labels are equal for equal texts.
     """
@@ -33,18 +32,18 @@ class InBatch(Criterion):
     def counts(self, batch: Batch) -> dict[str, int]:
         return {"nll_loss": batch.size}
 
-    def __call__(self, model: Model, states: Tensor, batch: Batch) -> dict[str, Tensor]:
-        vectors = F.normalize(self.readout(model, states, batch).float(), dim=2)
-        texts = batch.labels.view(batch.size, -1)
+    def of_rows(self, outputs: Tensor, labels: Tensor, rows: slice) -> dict[str, Tensor]:
+        vectors, texts = F.normalize(outputs.float(), dim=2), labels.view(len(outputs), -1)
         anchors, positives, offered = texts[:, 0], texts[:, 1], texts[:, 1:].T.flatten()
-        own = torch.arange(batch.size, device=vectors.device)
+        own = torch.arange(len(outputs), device=vectors.device)[rows]
         with in_fp32(vectors.device):
-            cosines = vectors[:, 0] @ vectors[:, 1:].transpose(0, 1).flatten(0, 1).T
-            # A text is no negative if it is the anchor, or a positive of that anchor in any row.
-            matches = (anchors[:, None] == anchors).float() @ (
-                positives[:, None] == offered
-            ).float()
+            cosines = vectors[rows, 0] @ vectors[:, 1:].transpose(0, 1).flatten(0, 1).T
+        # A text is no negative if it is the anchor, or a positive of that anchor in any row.
+        stride = texts.max() + 1
+        matches = (anchors * stride + positives).sort().values
+        asked = anchors[rows, None] * stride + offered
+        is_match = matches[torch.searchsorted(matches, asked).clamp(max=len(matches) - 1)] == asked
         is_other = own[:, None] != torch.arange(len(offered), device=own.device)
-        is_false = ((matches > 0) | (anchors[:, None] == offered)) & is_other
+        is_false = (is_match | (anchors[rows, None] == offered)) & is_other
         logits = (self.options.similarity_scale * cosines).masked_fill(is_false, -torch.inf)
         return {"nll_loss": label_loss(logits, own)}

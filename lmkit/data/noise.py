@@ -35,6 +35,9 @@ class NoisedText:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def fits(self, vocabulary: int) -> bool:
+        return self.ids.min(initial=0) >= MASK and self.ids.max(initial=0) < vocabulary
+
     def words(self) -> list[np.ndarray]:
         """The positions of each word's tokens."""
         return np.split(np.arange(len(self)), self.word_edges()[1:-1])

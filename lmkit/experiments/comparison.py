@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from lmkit.criteria.class_weights import ClassWeightOptions
 from lmkit.criteria.distillation import DistillationOptions
 from lmkit.experiments.summary import TRAINING_LOSS, RunSummary
 from lmkit.metrics.base import is_better_lower
@@ -131,13 +132,15 @@ def _differing(runs: list[RunSummary], options: Iterable[str]) -> list[str]:
 
 def _criterion_options() -> list[str]:
     own = (kind.Options for kind in criteria.entries().values())
-    return ["criterion", *names(DistillationOptions, *own)]
+    return ["criterion", *names(DistillationOptions, ClassWeightOptions, *own)]
 
 
 def _usual_metric(runs: list[RunSummary]) -> str:
     """The runs' own. Where their criteria differ, the plain likelihood stands in for the loss."""
     validated = [run for run in runs if run.metric != TRAINING_LOSS]
     shared = [x.metric for x in validated if all(x.metric in run.figures for run in validated)]
+    # Class weights are there to raise F1, at accuracy's cost.
+    shared.sort(key=lambda name: name not in ("f1", "macro_f1"))
     metric = shared[0] if shared else "loss" if validated else TRAINING_LOSS
     has_likelihood = all("nll_loss" in run.figures for run in validated)
     is_mixed = metric == "loss" and _differing(validated, _criterion_options())

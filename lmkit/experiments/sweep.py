@@ -24,15 +24,17 @@ from lmkit.io.files import explaining_os_errors, locked
 from lmkit.io.grid import Grid, parse_grid
 from lmkit.io.option_names import key_of
 from lmkit.io.ownership import require_replaceable
-from lmkit.options import Flags, Option, flag
+from lmkit.options import Flags, Option, flag, names
 from lmkit.preprocessing.raw_data import RawData
 from lmkit.progress import log
-from lmkit.runtime.devices import devices_for_trials, free_unused_memory, place
+from lmkit.runtime.devices import DeviceOptions, devices_for_trials, free_unused_memory, place
 from lmkit.runtime.distributed import Workers, join_workers
 from lmkit.training.config import TrainConfig
+from lmkit.training.options import DurationOptions
 from lmkit.training.plan import Plan
+from lmkit.training.provenance import BOOKKEEPING
 from lmkit.training.run import train
-from lmkit.training.run_folder import LOCK, RunFolder
+from lmkit.training.run_folder import LOCK, RunFolder, changes
 
 Prepare = Callable[[Flags], tuple[TrainConfig, DataFolder | RawData]]
 """Checks a run's options, and finds its data."""
@@ -70,9 +72,9 @@ class Sweep:
         self._devices = devices_for_trials(flags.get("device"))
         self._path = Path(flags.get("save_dir", DEFAULT_SAVE_DIR))
         # The seed varies slowest, so that a sweep that is cut short has tried every setting.
-        names = sorted(grid, key=lambda name: name != "seed")
-        combinations = product(*(grid[name] for name in names))
-        self._trials = [self._trial(dict(zip(names, each, strict=True))) for each in combinations]
+        order = sorted(grid, key=lambda name: name != "seed")
+        combinations = product(*(grid[name] for name in order))
+        self._trials = [self._trial(dict(zip(order, each, strict=True))) for each in combinations]
         self._config, self._runs = self._trials[0].config, dict[str, RunSummary]()
 
     def _trial(self, values: dict[str, Any]) -> Trial:
@@ -110,16 +112,36 @@ class Sweep:
         """Trials that an earlier command has run stay a part of the sweep."""
         record = SweepRecord.of(self._path) or SweepRecord()
         has_run = [name for name in record.trials if RunFolder(self._path / name).last.exists()]
-        record.trials = {name: record.trials[name] for name in has_run}
-        record.trials |= {trial.name: trial.values for trial in self._trials}
-        record.errors, record.is_finished = {}, False
-        flags = self._common_options()
+        flags, declared = self._common_options(), self._config.declared
+        # Each trial checks its own files, and may be given longer to run.
+        free = {*BOOKKEEPING, *names(DurationOptions, DeviceOptions)}
+        shaping = {x: flags[x] for x in flags if x not in free and not declared[x].path}
+        if has_run:
+            self._require_same(record.options, record.trials[has_run[0]], shaping)
+        own = {trial.name: trial.values for trial in self._trials}
+        record.trials = {name: record.trials[name] for name in has_run if name not in own} | own
+        record.options, record.errors, record.is_finished = shaping, {}, False
+        grid = {
+            name: list({shown(x[name]): x[name] for x in record.trials.values()}.values())
+            for name in self._grid
+        }
         again = f"lmkit {self._config.command} --config THIS_FILE --save-dir NEW_FOLDER"
         with explaining_os_errors(f"save to {self._path}"):
             record.save(self._path)
-            flags["sweep"], remarks = self._grid, [f"To repeat this sweep: {again}"]
+            flags["sweep"], remarks = grid, [f"To repeat this sweep: {again}"]
             write_config(self._path, flags, self._config.declared, remarks, {})
         return record
+
+    def _require_same(self, earlier: Flags, swept: Iterable[str], now: Flags) -> None:
+        both = dict.fromkeys([*earlier, *now])
+        changed = changes(both | dict(earlier), both | dict(now))
+        if set(swept) != self._grid.keys():
+            changed = [f"it is over {' and '.join(map(flag, swept))}"]
+        if changed:
+            raise LmkitError(
+                f"{self._path} holds a different sweep ({'; '.join(changed)}). "
+                "Resume it with its own options, or choose another --save-dir"
+            )
 
     def _common_options(self) -> dict[str, Any]:
         """The user's options but for those that vary, as the sweep's config file has them."""
@@ -170,6 +192,8 @@ class Sweep:
             log.info("the sweep is unfinished; the same command continues it")
         elif record.best:
             log.info("the best run is %s", self._path / record.best)
+        elif obstacle := compare([*self._runs.values()]).obstacle:
+            log.warning("the sweep has no best run, as %s", obstacle)
         if len(errors) < len(record.trials):
             log.info("`lmkit inspect %s` compares the settings", self._path)
         if errors:
@@ -230,5 +254,5 @@ def trial_name(values: Flags) -> str:
             return plain
         return f"{plain[:_LONGEST_VALUE]}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
-    names = sorted(values, key=lambda name: (name == "seed", name))
-    return ",".join(f"{key_of(name)}={as_name(values[name])}" for name in names)
+    order = sorted(values, key=lambda name: (name == "seed", name))
+    return ",".join(f"{key_of(name)}={as_name(values[name])}" for name in order)

@@ -67,7 +67,13 @@ class ConfigFile:
             if option.name in found:
                 raise LmkitError(f"{self._where(key)}: {option.flag} is set twice")
             found[option.name] = self._checked(key, value, option, declared)
+        is_copy = _SEAL in self._text and not any(map(self._is_beside, ("run.json", "sweep.json")))
+        if is_copy and self._values.get("save-dir") == ".":
+            del found["save_dir"]  # It meant the run's folder, and not wherever the copy lies.
         return {name: value for name, value in found.items() if name in declared}
+
+    def _is_beside(self, name: str) -> bool:
+        return self.path.with_name(name).exists()
 
     def _only(self, option: Option) -> Any:
         keys = (key for key in self._values if key_of(key) == key_of(option.name))
@@ -86,7 +92,9 @@ class ConfigFile:
             # Tasks may give one name different choices, so the command checks those itself.
             return _moved(replace(option, choices=()).check(value), option, self._from_here)
         except LmkitError as error:
-            raise LmkitError(f"{self._where(key)}: {error}") from error
+            is_list = isinstance(value, list) and not option.repeated and "sweep" in declared
+            hint = "; to try several values, put the line under [sweep]" * is_list
+            raise LmkitError(f"{self._where(key)}: {error}{hint}") from error
 
     def _from_here(self, value: str, may_be_on_hub: bool) -> str:
         if (path := Path(value).expanduser()).is_absolute():

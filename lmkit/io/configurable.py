@@ -11,6 +11,8 @@ from lmkit.io.ownership import require_replaceable
 from lmkit.options import Option, by_name
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_EITHER_OR = ({"arch", "model"}, {"valid", "valid_fraction"}, {"warmup_updates", "warmup_ratio"})
+"""A flag for one of these overrules the file's value of the other too."""
 
 
 def configurable(
@@ -28,12 +30,12 @@ def configurable(
             saved = file.options(declared)
             given = {name: value for name, value in options.items() if value is not None}
             given |= {each.name: x for each, x in zip(arguments, values, strict=False) if x}
-            # A flag overrules the file, whichever of the two sweeps that option.
-            if "sweep" in given:
-                swept = parse_grid(given["sweep"], declared)
-                saved = {name: value for name, value in saved.items() if name not in swept}
-            elif "sweep" in saved:
-                saved["sweep"] = {x: each for x, each in saved["sweep"].items() if x not in given}
+            swept = parse_grid(given.pop("sweep", ()), declared)
+            overruled = {*given, *swept}
+            overruled |= {x for pair in _EITHER_OR if overruled & pair for x in pair}
+            grid = {x: y for x, y in saved.pop("sweep", {}).items() if x not in overruled} | swept
+            saved = {name: value for name, value in saved.items() if name not in overruled}
+            saved |= {"sweep": grid} if grid else {}
             if output := (saved | given).get("output"):
                 require_replaceable(Path(output), "--output", True, inputs=[file.path])
             return command(**saved | given)

@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,7 +48,12 @@ def _value(value: Any, option: Option) -> Any:
     if isinstance(value, str) and option.type is bool:
         value = _BOOLEANS.get(value.strip().lower(), value)
     elif isinstance(value, str):
-        with suppress(ValueError):
+        try:
             value = option.type(value)
+        except ValueError:
+            raise LmkitError(
+                f"--sweep: {option.flag} takes a value of type {option.type.__name__}: {value!r}. "
+                "List the values with commas between, as in seed=1,2,3"
+            ) from None
     # Tasks may give one name different choices, so each run checks those itself.
     return replace(option, choices=(), splits=option.splits or bool(option.choices)).check(value)

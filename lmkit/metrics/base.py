@@ -46,8 +46,8 @@ class Metric:
 
 
 def is_better_lower(name: str) -> bool:
-    """Of a validation's figures, only losses and the edit rate are."""
-    return name.endswith("loss") or name == "ter"
+    """Of a validation's figures, only losses, the edit rate and the calibration error are."""
+    return name.endswith("loss") or name in ("ter", "calibration_error")
 
 
 def f_score(matched: float, predicted: float, gold: float) -> float:

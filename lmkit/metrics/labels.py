@@ -83,7 +83,9 @@ class F1(_LabelMetric):
         )
         positive = self._positive()
         # A label that only another system, or an earlier validation, has written does not count.
-        counted = self.numbers[positive] if positive else np.unique(statistics)
+        # Nor does the empty one of an input that `--min-precision` has left for a person.
+        given = np.setdiff1d(statistics, [self.numbers.get("", -1)])
+        counted = self.numbers[positive] if positive else given
         return {"f1": 100 * float(scores[counted].mean())}
 
     def notes(self) -> dict[str, str]:

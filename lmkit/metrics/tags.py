@@ -1,30 +1,13 @@
 """Metrics for tagging."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.tag_schemes import split_tag
+from lmkit.io.readers.tag_schemes import entities
 from lmkit.metrics.base import Metric, f_score
 from lmkit.registry import register_metric
-
-
-def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
-    """Each entity's type, start and end, by conlleval's rules."""
-    found, open_type, start = set(), None, 0
-    for place, tag in enumerate([*tags, "O"]):
-        mark, kind = split_tag(tag)
-        if open_type is not None and not (mark in "IE" and kind == open_type):
-            found.add((open_type, start, place))
-            open_type = None
-        if mark != "O" and open_type is None:
-            open_type, start = kind, place
-        if mark in "ES":
-            found.add((kind, start, place + 1))
-            open_type = None
-    return found
 
 
 @register_metric("entity-f1")

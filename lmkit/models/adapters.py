@@ -11,7 +11,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.nn.lora import is_adapter
 from lmkit.options import option
 
-_ROW_PER_TOKEN = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
+ROW_PER_TOKEN = ("embedding.weight", "heads.vocabulary.bias", "heads.vocabulary.table.weight")
 _ADDED = "added."
 
 
@@ -44,7 +44,7 @@ def is_trained_with_adapters(name: str, base: Mapping[str, Any]) -> bool:
 
 def frozen_rows(base: Mapping[str, Any]) -> dict[str, int]:
     """The weights of which LoRA trains only the new tokens' rows, and how many rows come before."""
-    names = _ROW_PER_TOKEN if base.get("trains_new_tokens") else ()
+    names = ROW_PER_TOKEN if base.get("trains_new_tokens") else ()
     return {name: base["tokens"] for name in names if not is_trained_with_adapters(name, base)}
 
 
@@ -54,7 +54,7 @@ def split_off_adapter(
     """What the base model has, and what fine-tuning added to it: rows for new tokens included."""
     base = {x: weights[x] for x in weights if not is_trained_with_adapters(x, described)}
     added = {name: weight for name, weight in weights.items() if name not in base}
-    for name in base.keys() & _ROW_PER_TOKEN:
+    for name in base.keys() & ROW_PER_TOKEN:
         added[_ADDED + name] = base[name][described["tokens"] :].clone()
         base[name] = base[name][: described["tokens"]]
     return base, added

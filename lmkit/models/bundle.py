@@ -52,6 +52,8 @@ class Bundle:
     """NAME@COMMIT of the model on the hub that it is, or that it started from."""
     has_new_pooler: bool = False
     """Its files had none. The one that was drawn for it may differ in another version of torch."""
+    is_int8: bool = False
+    """It was stored so, and runs so on a CPU unless the user names another precision."""
 
     @property
     def config(self) -> ModelConfig:

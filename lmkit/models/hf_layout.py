@@ -12,7 +12,7 @@ from lmkit.nn.config import ModelConfig
 from lmkit.registry import families
 from lmkit.tokenization.tokenizer import Tokenizer
 
-CLASSIFIER_TASKS = ("classification", "multi-label", "regression")
+CLASSIFIER_TASKS = ("classification", "multi-label", "regression", "reranking")
 """The tasks of transformers' ForSequenceClassification classes."""
 TOKEN_HEADS = {"heads.tagger.output": "classifier", "heads.span": "qa_outputs"}
 

@@ -219,6 +219,24 @@ class EncodedSource:
         return queries.unpad([mask.attend((q, k, v), rule) for mask, q, k, v in groups])
 
 
+class PaddedAttention:
+    """The plan of an exported graph. Its rows are one padded rectangle, of any size."""
+
+    def __init__(self, is_real: Tensor, causal: bool) -> None:
+        self._shape, places = is_real.shape, torch.arange(is_real.size(1))[None]
+        hidden = torch.where(is_real > 0, 0.0, -torch.inf)[:, None, None]
+        self._mask = AttentionMask(hidden, causal, (places, places))
+
+    def attend(self, layer: int, qkv: Qkv, rule: AttentionRule, bias: Bias | None = None) -> Tensor:
+        padded = tuple(x.unflatten(0, self._shape).transpose(1, 2) for x in qkv)
+        return join([self._mask.attend(padded, rule, bias)])
+
+    def cross_attend(
+        self, layer: int, query: Tensor, project: Projection, rule: AttentionRule
+    ) -> Tensor:
+        raise NotImplementedError
+
+
 class PackedAttention:
     """The plan for training and encoding, where every token is present at once."""
 

@@ -47,6 +47,9 @@ def _model_settings(task: GenerativeTask, languages: LanguageOptions) -> dict[st
     settings["source_language"] = chosen.get("source_lang")
     if "target_lang" in chosen:
         settings |= bundle.family_in(**chosen).opening_tokens(tokenizer)
+    if bundle.languages and bundle.family.translates and settings.get("first_token") is None:
+        examples = " or ".join(code.strip("_") for code in bundle.languages[:2])
+        raise LmkitError(f"name the language to write with --target-lang, such as {examples}")
     if bundle.languages and not settings["long_texts"]:
         used = resolve(LanguageOptions, vars(bundle.config), chosen)
         if used.target_lang and used.target_lang != used.source_lang:

@@ -17,6 +17,7 @@ from lmkit.engine.engine import Engine, EngineOptions, InferenceBatchOptions
 from lmkit.engine.packing import pack_weights
 from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig, GenerationOptions, LongTextOptions
+from lmkit.kernels.cpu.packed_linear import has_int8
 from lmkit.metrics.base import Metric
 from lmkit.models.bundle import Bundle
 from lmkit.models.languages import LanguageOptions
@@ -155,7 +156,9 @@ class LoadedModel:
 
     def predicting_task(self, name: str | None, flags: Flags) -> Task:
         """The task of this name, or else the model's own, with the user's options."""
-        return choose_predicting_task(self.task, name, flags, self.name)
+        task = choose_predicting_task(self.task, name, flags, self.name)
+        task.other_members = self.others
+        return task
 
     def predict_records(self, task: Task, records: list[Any]) -> list[Prediction]:
         """A prediction for each of the records that the task's schema has read."""
@@ -215,6 +218,8 @@ def open_model(config: LoadConfig, data: DataFolder | None = None) -> LoadedMode
     """Like `load`, but the weights stay in their files until the model is first run."""
     placement, (name, *other_names) = place(config.device), config.model
     bundle, *others = (open_bundle(each, data) for each in config.model)
+    if bundle.is_int8 and placement.is_host and not config.device.precision and has_int8():
+        placement = place(replace(config.device, precision="int8"))
     for other_name, other in zip(other_names, others, strict=True):
         if _output_signature(other) != _output_signature(bundle):
             raise LmkitError(

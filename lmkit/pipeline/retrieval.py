@@ -103,6 +103,14 @@ class Embedder:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return vectors
 
+    def scores(self, pairs: list[tuple[str, str]]) -> list[float]:
+        """The similarity of each query and its document."""
+        documents = {document: None for _, document in pairs}
+        vectors = dict(zip(documents, self.vectors([*documents], "document"), strict=True))
+        asked = self.vectors([query for query, _ in pairs], "query")
+        similarity = self._tasks["query"].similarity
+        return [similarity(u, vectors[x]) for u, (_, x) in zip(asked, pairs, strict=True)]
+
     def hits(self, queries: list[str], index: Index, count: int) -> list[list[Hit]]:
         """The best documents for each query. A blank query has none."""
         vectors, placement = self.vectors(queries, "query"), self._model.placement
@@ -146,8 +154,10 @@ class Reranker:
         self._model, self._label = model, relevant_label(model, label, "--rerank-label")
         self._task = model.predicting_task(None, {"long_texts": long_texts})
 
+    def scores(self, pairs: list[tuple[str, str]]) -> list[float]:
+        records = [Labelled((query.strip(), document), None, "") for query, document in pairs]
+        return relevance(self._model.predict_records(self._task, records), self._label)
+
     def reordered(self, query: str, hits: list[Hit]) -> list[Hit]:
-        records = [Labelled((query.strip(), hit.passage.text), None, "") for hit in hits]
-        found = self._model.predict_records(self._task, records)
-        scored = zip(hits, relevance(found, self._label), strict=True)
+        scored = zip(hits, self.scores([(query, hit.passage.text) for hit in hits]), strict=True)
         return sorted((Hit(hit.passage, x) for hit, x in scored), key=lambda hit: -hit.score)

@@ -52,7 +52,7 @@ class Index:
     """A search index. Its files are mapped, so its size is not limited by memory."""
 
     def __init__(self, folder: Path) -> None:
-        saved = read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        self.folder, saved = folder, read_versioned(folder / MANIFEST, FORMAT_VERSION)
         self._on_devices: dict[torch.device, Tensor] = {}
         try:
             self.made_from = {name: saved.get(name) for name in ("model", "corpus", "long_texts")}

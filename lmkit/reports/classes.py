@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from lmkit.io.readers.aligned import Aligned
 from lmkit.io.readers.results import Row
+from lmkit.io.readers.tag_schemes import entities
 from lmkit.metrics.base import f_score
-from lmkit.metrics.tags import entities
 
 _NO_ENTITY, _NO_LABEL = "O", ""
 _SCORES = ("precision", "recall", "f1")

@@ -1,6 +1,6 @@
 """Lays out a comparison of settings: as a table, as data and as a picture."""
 
-import re
+import math
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from lmkit.experiments.comparison import SIGNIFICANT, Comparison, Setting
 from lmkit.experiments.summary import TRAINING_LOSS, shown
 from lmkit.io.option_names import key_of
 from lmkit.io.writers.forms import csv_lines
-from lmkit.reports.report import Report
+from lmkit.reports.report import Report, as_markdown
 
 _WIDTH = 80
 
@@ -21,6 +21,8 @@ def verdict(comparison: Comparison) -> str:
     if len(comparison.settings) < 2:
         return "There is only one setting." if comparison.settings else "No run has finished."
     best, second = comparison.settings[:2]
+    if math.isclose(best.mean, second.mean):
+        return f"{_label(best)} and {_label(second)} are tied."
     lead = _figure(abs(best.mean - second.mean), comparison)
     gap = f"{_label(best)} leads {_label(second)} by {lead}"
     if (chance := comparison.p_value) is None:
@@ -77,15 +79,12 @@ def show_as_text(report: Report, comparison: Comparison, errors: dict[Path, str]
 
 
 def show_as_markdown(report: Report, comparison: Comparison, errors: dict[Path, str]) -> None:
-    def escaped(text: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
-
     if comparison.settings:
-        header, *rows = ([escaped(cell) for cell in row] for row in _cells(comparison))
+        header, *rows = ([as_markdown(cell) for cell in row] for row in _cells(comparison))
         for row in (header, ["---"] * len(header), *rows):
             report.add(f"| {' | '.join(row)} |")
         report.add()
-    report.add(escaped(" ".join([f"{_title(comparison)}.", *notes(comparison, errors)])))
+    report.add(as_markdown(" ".join([f"{_title(comparison)}.", *notes(comparison, errors)])))
 
 
 def show_as_csv(report: Report, comparison: Comparison) -> None:

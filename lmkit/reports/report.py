@@ -1,10 +1,16 @@
 """What `inspect` returns: lines of text whose parts a front end may colour."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 Span = tuple[str, str]
 """Text, and its role: "", "heading", "noise", "target", or "curve0", "curve1" and so on."""
+
+
+def as_markdown(text: str) -> str:
+    """A user's text on one line, where Markdown shows it as it is."""
+    return re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", " ".join(text.split()))
 
 
 @dataclass

@@ -14,7 +14,7 @@ from lmkit.serving.limits import Refusal, require_within
 from lmkit.serving.protocol import EmbeddingRequest, PredictRequest, RerankRequest
 from lmkit.serving.served import ServedModel
 from lmkit.serving.worker import Call
-from lmkit.tasks.finetuning.regression import RegressionState
+from lmkit.tasks.finetuning.reranking import is_reranker
 
 
 def predict(body: PredictRequest, served: ServedModel, call: Call) -> dict[str, Any]:
@@ -60,8 +60,7 @@ def rerank(body: RerankRequest, served: ServedModel, call: Call) -> dict[str, An
         texts = _texts(documents, body, model)
         pairs = [(body.query, text) for text in texts]
         values = relevance(model.predict(pairs, long_texts=body.long_texts), label)
-    # A model that lmkit tuned gives values on its labels' scale. A published one gives logits.
-    are_logits = label is None and RegressionState.of(model.bundle).mean is None
+    are_logits = is_reranker(model.bundle)  # A model for regression has its labels' scale.
     scores = (
         [0.5 + 0.5 * math.tanh(x / 2) for x in values]
         if are_logits and not body.raw_scores

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from torch import Tensor
 
+from lmkit.criteria.class_weights import ClassWeightOptions
 from lmkit.data.examples import Batch, Examples
 from lmkit.data.store import Columns
 from lmkit.engine.engine import Engine
@@ -74,6 +76,8 @@ class Task:
     """The name of its loss, while it is being trained."""
     predict_options: Any = None
     """Its `PredictOptions`, while it predicts for a user."""
+    other_members: tuple[Bundle, ...] = ()
+    """Those of an ensemble, while it predicts with one."""
 
     def __init__(self, options: Any, bundle: Bundle) -> None:
         if bundle.tokenizer.source and self.compares != "text":
@@ -101,6 +105,11 @@ class Task:
         raise NotImplementedError
 
     @classmethod
+    def is_done_by(cls, bundle: Bundle) -> bool:
+        """Whether a model was trained for this task, and so can keep its head."""
+        return tasks.entries().get(bundle.metadata.task or "") is cls
+
+    @classmethod
     def default_options(cls, bundle: Bundle) -> dict[str, Any]:
         """Defaults for its `Options` that depend on the model: here, its family's paper's."""
         listed = bundle.family.task_defaults.items()
@@ -115,6 +124,10 @@ class Task:
         others = tuple(name for name in self.criteria if name != "auxiliary-lm")
         is_auxiliary = others != self.criteria and self.bundle.family.has_auxiliary_lm
         return ("auxiliary-lm", *others) if is_auxiliary else others
+
+    def class_weights(self, train: Columns, options: ClassWeightOptions) -> np.ndarray | None:
+        """A weight for each of its `labels`, or None if it has no classes to weigh."""
+        return None
 
     def trains(self, name: str) -> bool:
         """Whether the weight of this name is trained, or frozen."""
@@ -193,5 +206,4 @@ def task_of(bundle: Bundle, **changes: Any) -> Task:
 
 def inherited_options(kind: type[Task], bundle: Bundle, *wanted: str) -> dict[str, Any]:
     """Some of the options that a model was trained with, if that was for this very task."""
-    is_same = tasks.entries().get(bundle.metadata.task or "") is kind
-    return {name: bundle.metadata.options.get(name) for name in wanted if is_same}
+    return {name: bundle.metadata.options.get(name) for name in wanted if kind.is_done_by(bundle)}

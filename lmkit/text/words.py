@@ -125,6 +125,11 @@ def _joint(before: str, mark: str, after: str) -> str:
     return f"0{mark}0" if before[-1].isdigit() and after[0].isdigit() else _key(mark)
 
 
+def split_at_marks(text: str) -> list[str]:
+    """The finest words: each run of letters and digits, and each other character on its own."""
+    return [atom for chunk in text.split() for atom in _ATOM.findall(chunk)]
+
+
 def is_in_word(character: str) -> bool:
     return bool(_RUN.match(character))
 

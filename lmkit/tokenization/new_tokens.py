@@ -18,10 +18,10 @@ from tokenizers import AddedToken, Regex, decoders, pre_tokenizers
 from lmkit.errors import LmkitError
 from lmkit.io.readers.phrases import read_phrases
 from lmkit.options import option
+from lmkit.text.words import WORD_CHARACTER
 from lmkit.tokenization.tokenizer import Tokenizer, added_tokens
 
-_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
-_WORD = regex.compile(rf"{_LETTER}(.*{_LETTER})?", regex.V1)
+_WORD = regex.compile(rf"{WORD_CHARACTER}(.*{WORD_CHARACTER})?")
 """It begins and ends with a letter or digit, of a script that has spaces between its words."""
 _NEVER_CHOSEN = -1e4
 _LONGEST_TOKEN = 100
@@ -38,6 +38,8 @@ class NewTokenOptions:
     def read(self, encoding: str = "utf-8") -> list[str]:
         if not self.add_tokens:
             return []
+        if self.add_tokens.lower().endswith((".json", ".jsonl")):
+            raise LmkitError("--add-tokens takes a text file with one token on each line, not JSON")
         if not (tokens := list(dict.fromkeys(read_phrases(Path(self.add_tokens), encoding)))):
             raise LmkitError(f"--add-tokens {self.add_tokens} holds no tokens")
         for token in tokens:
@@ -78,6 +80,8 @@ def _is_byte_level(saved: dict[str, Any]) -> bool:
 
 def _as_pieces(token: str, backend: tokenizers.Tokenizer, saved: dict[str, Any]) -> list[str]:
     """A word as the vocabulary spells it: in byte-level BPE, with and without a space before it."""
+    if token.startswith(saved["model"].get("continuing_subword_prefix") or "\n"):
+        return [token]  # WordPiece's ##ing
     is_unigram = saved["model"]["type"] == "Unigram"
     if not (_WORD.fullmatch(token) and (is_unigram or _is_byte_level(saved))):
         return []
@@ -102,19 +106,23 @@ def _extend_vocabulary(saved: dict[str, Any], pieces: list[str], tokenizer: Toke
             model["vocab"].append([piece, min(1 + sum(scores.get(x.value, 0) for x in old), -1)])
     else:
         model["vocab"] |= {x: n for n, x in enumerate([*added, *pieces], len(model["vocab"]))}
+    if model["type"] == "BPE":
         model["ignore_merges"] = True  # A whole word is looked up before it is merged from bytes.
 
 
 def _add_apart(backend: tokenizers.Tokenizer, tokens: list[str], saved: dict[str, Any]) -> None:
     """These are found in a text before it is split. A word matches only as a whole word."""
     is_bytes, spellings = _is_byte_level(saved), dict[str, str]()
-    for token in tokens:
-        is_word = bool(_WORD.fullmatch(token))
+    seen = set[str]()
+    for given in tokens:
+        is_word = bool(_WORD.fullmatch(given))
+        token = backend.normalizer.normalize_str(given) if is_word and backend.normalizer else given
+        if token in seen:  # Of two that it reads alike, the library would match either by chance.
+            continue
+        seen.add(token)
         flags = {"single_word": is_word, "normalized": is_word, "lstrip": not is_bytes}
-        backend.add_tokens([AddedToken(token, **flags)])
+        backend.add_tokens([AddedToken(given, **flags)])
         # The decoder has to get it in the vocabulary's own spelling.
-        if is_word and backend.normalizer:
-            token = backend.normalizer.normalize_str(token)
         if is_bytes:
             ((spelt, _),) = pre_tokenizers.ByteLevel(False, use_regex=False).pre_tokenize_str(token)
             spellings |= {} if token.isascii() else {token: spelt}

@@ -150,10 +150,7 @@ def from_sentencepiece(
         model: models.Model = models.Unigram(scored, trained.unk_id(), with_bytes)
     else:
         ids = {piece: i for i, piece in enumerate(pieces)}
-        # sentencepiece keeps no merges: it joins whichever neighbours give the earliest piece.
-        halves = [(piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece))]
-        merges = [(left, right) for left, right in halves if left in ids and right in ids]
-        unknown = pieces[trained.unk_id()]
+        unknown, merges = pieces[trained.unk_id()], merges_of(pieces)
         model = models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=with_bytes)
     backend = tokenizers.Tokenizer(model)
     # A cut after "<" keeps text from matching pieces such as <s> and <0x41>.
@@ -163,6 +160,13 @@ def from_sentencepiece(
     joining = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
     backend.decoder = decoders.Sequence([*joining, decoders.Strip(" ", 1, 0)])
     return backend
+
+
+def merges_of(pieces: list[str]) -> list[tuple[str, str]]:
+    """sentencepiece keeps no merges: it joins whichever neighbours give the earliest piece."""
+    known = set(pieces)
+    halves = ((piece[:cut], piece[cut:]) for piece in pieces for cut in range(1, len(piece)))
+    return [(left, right) for left, right in halves if left in known and right in known]
 
 
 def wordpiece_backend(ids: dict[str, int]) -> tokenizers.Tokenizer:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from lmkit.checkpoints.sweep_record import SweepRecord
+from lmkit.criteria.class_weights import ClassWeightOptions
 from lmkit.criteria.distillation import DistillationOptions
 from lmkit.errors import LmkitError
 from lmkit.io.readers.inputs import FileOptions, ReadOptions
@@ -62,6 +64,7 @@ class TrainConfig:
     new_tokens: NewTokenOptions
     objective: ObjectiveOptions
     distillation: DistillationOptions
+    weighting: ClassWeightOptions
     duration: DurationOptions
     batches: BatchOptions
     saving: SavingOptions
@@ -76,6 +79,10 @@ class TrainConfig:
         is_student = flags.keys() >= {"teacher"} and flags.keys() & _STUDENT_OPTIONS
         if is_student and not flags.keys() & {"arch", "model"}:
             flags = {**flags, "model": flags["teacher"]}
+        # A sweep's best run may change, and this run's record has to name the one that it took.
+        paths = {x: Path(flags[x]).expanduser() for x in flags.keys() & {"model", "teacher"}}
+        sweeps = {name: SweepRecord.of(path) for name, path in paths.items()}
+        flags = {**flags, **{x: each.best_run(paths[x]) for x, each in sweeps.items() if each}}
         config = resolve(cls, _fast_options(flags, pretraining), flags)
         start = replace(
             config.start, arch=config.start.arch and architectures.resolve(flags["arch"])
@@ -169,4 +176,12 @@ def training_groups(pretraining: bool) -> list[type]:
     groups = [*_MODEL_GROUPS, *_optional_groups(pretraining), *_RUN_GROUPS, SweepOptions]
     if pretraining:
         return [*groups, NewTokenOptions]
-    return [FileOptions, HoldOutOptions, ReadOptions, *groups, VocabularyOptions, NewTokenOptions]
+    return [
+        FileOptions,
+        HoldOutOptions,
+        ReadOptions,
+        *groups,
+        ClassWeightOptions,
+        VocabularyOptions,
+        NewTokenOptions,
+    ]

@@ -31,6 +31,7 @@ _CONTROLS = {
     "majority": "always giving the most frequent label",
     "constant": "always giving the same value",
     "no_answer": "never answering",
+    "random": "a random order",
     "shuffled": "the same model with shuffled sources",
 }
 
@@ -100,6 +101,9 @@ def trivial_outputs(kind: str, references: list[list[Any]]) -> tuple[str, list[A
     if kind == "tags":
         tag = _most_frequent(list(chain(*golds)))
         return "majority", [tag * len(tags) for tags, *_ in references]
+    if kind == "hits":
+        draw = np.random.default_rng(0)
+        return "random", [draw.permutation([*grades]).tolist() for grades in golds]
     if kind == "value":
         return "constant", [0.0] * len(references)
     return ("no_answer", [""] * len(references)) if kind == "answer" else None

@@ -90,7 +90,7 @@ class RunInputs:
         if options.teacher:
             device = {
                 "device": self.config.device.device,
-                "precision": self.config.device.precision,
+                "precision": self.workers.placement.precision,
             }
             teacher = open_model(resolve(LoadConfig, device, {"model": options.teacher}))
             self._note_revision("teacher", teacher.bundle)
@@ -115,6 +115,11 @@ class RunInputs:
                 )
         self._identity.note({NEW_TOKENS: hashlib.sha256(repr(named).encode()).hexdigest()[:16]})
         taught = teacher.bundle.tokenizer.new_tokens if teacher else []
+        if teacher and (lacking := [token for token in named if token not in taught]):
+            raise LmkitError(
+                f"--teacher {teacher.name} lacks the new token {lacking[0]!r}; "
+                "train the teacher with this --add-tokens first"
+            )
         owner = bundle or (teacher.bundle if teacher else None)
         return with_tokens(owner.tokenizer, [*others, *taught, *named]) if owner else None
 

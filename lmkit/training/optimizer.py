@@ -60,12 +60,13 @@ class Optimizer:
         """`frozen_rows` names weights whose first rows stay as they are, and says how many."""
         self.options = options
         self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
-        # A row that never has a gradient or a decay is never moved.
-        self._gradient_masks = {
-            weight: _mask_of_rows_from(frozen_rows[name], weight)
-            for name, weight in self.weights.items()
-            if name in frozen_rows
-        }
+        self._tables: dict[Tensor, Tensor] = {}
+        """The whole weight, for each view of its last rows that stands in for it."""
+        for name in self.weights.keys() & frozen_rows.keys():
+            if unsharded(table := self.weights[name]) is not table:
+                raise LmkitError("LoRA with new tokens cannot go with --sharding fsdp; use ddp")
+            self.weights[name] = nn.Parameter(table.detach()[frozen_rows[name] :])
+            self._tables[self.weights[name]] = table
         kind, decay = _MUONS.get(options.optimizer), options.weight_decay
         hidden = [w for name, w in self.weights.items() if _is_for_muon(name, w)]
         self._parts: list[torch.optim.Optimizer] = [_muon(kind, hidden, decay)] if kind else []
@@ -81,8 +82,8 @@ class Optimizer:
         ]
         apart = embeddings.union(last)
         usual = [w for w in rest if w not in apart]
-        decays = {w for w in usual if w.ndim > 1 or options.decay_all} - self._gradient_masks.keys()
-        decayed, exempt = [w for w in usual if w in decays], [w for w in usual if w not in decays]
+        decayed = [w for w in usual if w.ndim > 1 or options.decay_all]
+        exempt = [w for w in usual if not (w.ndim > 1 or options.decay_all)]
         groups: list[dict[str, Any]] = [
             {"params": decayed, "weight_decay": decay},
             {"params": exempt, "weight_decay": 0},
@@ -96,7 +97,7 @@ class Optimizer:
         groups.append(
             {
                 "params": [w for w in rest if w in embeddings],
-                "weight_decay": 0 if frozen_rows else decay / scale,
+                "weight_decay": decay / scale,
                 "scale": scale,
             }
         )
@@ -108,9 +109,9 @@ class Optimizer:
 
     def clip(self, scaler: GradScaler) -> Tensor:
         """Unscale and clip the gradients. Returns the norm that they had, still on the device."""
+        for rows, table in self._tables.items():
+            rows.grad = None if table.grad is None else table.grad[-len(rows) :]
         used = {weight: weight.grad for weight in self.weights.values() if weight.grad is not None}
-        for weight in used.keys() & self._gradient_masks.keys():
-            used[weight].mul_(self._gradient_masks[weight])
         for part in self._parts:
             scaler.unscale_(part)
         norm = unsharded(nn.utils.get_total_norm(used.values()))
@@ -128,6 +129,8 @@ class Optimizer:
             if not skip:
                 part.step()
             part.zero_grad()
+        for table in self._tables.values():
+            table.grad = None
 
     def _start_uncorrected(self, weights: Iterable[Tensor]) -> None:
         for weight in weights:
@@ -163,11 +166,6 @@ class Optimizer:
         slot = torch.zeros((), device=weight.device) if part == "step" else torch.zeros_like(weight)
         self._owners[weight].state[weight][part] = slot
         return slot
-
-
-def _mask_of_rows_from(first: int, weight: Tensor) -> Tensor:
-    is_trained = torch.arange(len(weight)) >= first
-    return laid_out_like(is_trained.float().view(-1, *[1] * (weight.ndim - 1)), weight)
 
 
 def _muon(kind: type[Muon], matrices: list[nn.Parameter], decay: float) -> Muon:

@@ -30,11 +30,19 @@ class ModelWithLoss(nn.Module):
         super().__init__()
         self.model, self.criterion, self._needs_all_states = model, criterion, needs_all_states
 
-    def forward(self, batch: Batch, scales: dict[str, float]) -> tuple[Tensor, dict[str, Tensor]]:
-        """The batch's part of the update's loss, and the sum of each term."""
+    def forward(
+        self, batch: Batch, scales: dict[str, float] | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The batch's part of the update's loss, and the sum of each term.
+
+        With no `scales` it gives the task's readout, and no terms.
+        """
         if self._needs_all_states:
             batch = replace(batch, tokens=replace(batch.tokens, wanted=None))
-        sums = self.criterion(self.model, self.criterion.hidden_states(self.model, batch), batch)
+        states = self.criterion.hidden_states(self.model, batch)
+        if scales is None:
+            return self.criterion.readout(self.model, states, batch), {}
+        sums = self.criterion(self.model, states, batch)
         parts = [scales[name] * total for name, total in sums.items() if name in scales]
         return torch.stack(parts).sum(), {name: total.detach() for name, total in sums.items()}
 

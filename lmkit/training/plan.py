@@ -72,6 +72,7 @@ def resolved_options(
     for group in (
         *[config.lora] * bool(config.lora.lora_rank),
         *[config.distillation] * bool(config.distillation.teacher),
+        *[config.weighting] * bool(config.weighting.class_weights),
         *(task.options, config.options_of(criteria[task.criterion].Options)),
         *(settings.duration, settings.batches, settings.optimizer, settings.saving, settings.scale),
     ):

@@ -18,10 +18,14 @@ from lmkit.models.heads import DETECTION, PROJECTIONS
 from lmkit.models.init_from_corpus import init_from_corpus
 from lmkit.models.model import Model
 from lmkit.models.students import keep_layers
+from lmkit.progress import log
 from lmkit.registry import criteria, tasks
 from lmkit.runtime.devices import in_fp32
 from lmkit.tasks.base import Task
 from lmkit.tasks.catalogue import trainable_tasks
+from lmkit.tasks.finetuning.classification import Labelling
+from lmkit.tasks.finetuning.regression import Regression
+from lmkit.tasks.finetuning.reranking import is_reranker
 from lmkit.tasks.generative import GenerativeTask
 from lmkit.tasks.schema import TEXT, schema_of
 from lmkit.tokenization.tokenizer import Tokenizer
@@ -59,6 +63,17 @@ def choose_task(
             f"{data.path} was made for --task {data.task}; "
             f"run `lmkit preprocess --task {name}` to make data for {name}"
         )
+    if (
+        bundle
+        and is_reranker(bundle)
+        and issubclass(kind, Regression | Labelling)
+        and not config.objective.criterion
+    ):
+        raise LmkitError(
+            f"{config.start.model} is a reranker, and --task {name} would undo what it has "
+            f"learned; use --task reranking. If you do mean {name}, name its --criterion, "
+            f"such as {kind.criteria[0]}"
+        )
     return kind
 
 
@@ -76,6 +91,18 @@ def choose_criterion(
             f"{', '.join(fitting)}"
         )
     return kind(config.options_of(kind.Options), partial(_readout_in_fp32, task))
+
+
+def weigh_classes(config: TrainConfig, task: Task, criterion: Criterion, train: Columns) -> None:
+    weights = task.class_weights(train, config.weighting) if criterion.takes_class_weights else None
+    if weights is None:
+        raise LmkitError(
+            f"--class-weights does not apply to --task {task.name} "
+            f"with --criterion {task.criterion}"
+        )
+    criterion.class_weights = tuple(weights.tolist())
+    shown = (f"{name[:40]} {x:.3g}" for name, x in zip(task.labels[:12], weights, strict=False))
+    log.info("class weights: %s%s", ", ".join(shown), ", ..." * (len(weights) > 12))
 
 
 def _readout_in_fp32(task: Task, model: Model, states: Tensor, batch: Batch) -> Tensor:
@@ -101,7 +128,7 @@ def prepare_model(
     gets_tokens = len(tokenizer) > len(draft.tokenizer)
     base = draft.as_base(name, gets_tokens) if config.lora.lora_rank else None
     labels, heads_before = metadata.labels, dict(metadata.heads)
-    is_same_task, had_source_encoder = metadata.task == task.name, draft.config.source_layers > 0
+    is_same_task, had_source_encoder = task.is_done_by(draft), draft.config.source_layers > 0
 
     draft.reconfigure(**config.dropout.changes(draft.config))
     metadata.fast |= start.fast

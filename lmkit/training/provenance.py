@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from lmkit import __version__, plugins
+from lmkit.checkpoints.sweep_record import SweepRecord
 from lmkit.data.mixture import parse_mixture
 from lmkit.data.store import DataFolder
 from lmkit.io.config_file import write_config
@@ -111,8 +112,8 @@ def step_of_descent(
         "digests": {name: digest for name, digest in digests.items() if digest},
         "options": {
             name: value
-            for name, value in options.items()
-            if is_shown[name] and name not in BOOKKEEPING and value not in (None, ())
+            for name, value in {**options, "dataset": given.get("dataset")}.items()
+            if is_shown.get(name, True) and name not in BOOKKEEPING and value not in (None, ())
         },
         "lmkit": __version__,
         "torch": str(torch.__version__),
@@ -128,6 +129,7 @@ def data_names(given: Flags) -> list[str]:
 
 
 def short_name(name: str) -> str:
-    """A path's last part. A checkpoint keeps its run's name too."""
+    """A path's last part. A checkpoint keeps its run's name too, and a trial its sweep's."""
     path = Path(name).expanduser().resolve()
-    return f"{path.parent.name}/{path.name}" if path.name.startswith("checkpoint_") else path.name
+    is_part = path.name.startswith("checkpoint_") or SweepRecord.of(path.parent)
+    return f"{path.parent.name}/{path.name}" if is_part else path.name

@@ -17,6 +17,7 @@ from lmkit.data.examples import Examples
 from lmkit.data.mixture import Mixture, mixed
 from lmkit.data.store import Columns, DataFolder
 from lmkit.errors import LmkitError
+from lmkit.models.adapters import frozen_rows
 from lmkit.models.building import family_of
 from lmkit.models.bundle import Bundle
 from lmkit.models.draft import Draft
@@ -39,7 +40,13 @@ from lmkit.training.inputs import RunInputs
 from lmkit.training.memory import memory_advice
 from lmkit.training.options import Settings
 from lmkit.training.plan import Plan, bytes_in, resolved_options
-from lmkit.training.preparation import choose_criterion, choose_task, freeze_weights, prepare_model
+from lmkit.training.preparation import (
+    choose_criterion,
+    choose_task,
+    freeze_weights,
+    prepare_model,
+    weigh_classes,
+)
 from lmkit.training.run_folder import (
     TRAIN_DATA,
     VALID_DATA,
@@ -106,6 +113,8 @@ class Run:
         digests = {name: self._identity.facts.get(key) for name, key in keys.items()}
         earlier = bundle.metadata.lineage[:-1] if self._resumes else bundle.metadata.lineage
         step = provenance.step_of_descent(self.config, options, self._inputs.revisions, digests)
+        splits = self._inputs.data.splits.items()
+        step["records"] = {name: split.get("records") for name, split in splits if name != "test"}
         bundle.metadata.lineage = [*earlier, step]
 
     def _write_records(self, settings: Settings, options: dict[str, Any]) -> None:
@@ -163,6 +172,9 @@ class Run:
             tokenizer = inputs.tokenizer if bundle and inputs.tokenizer else task.tokenizer
             is_tuned = prepare_model(config, task, criterion, data, train, tokenizer, labels)
         freeze_weights(task)
+        self._identity.note(vars(config.weighting))
+        if config.weighting.class_weights:
+            weigh_classes(config, task, criterion, train)
         option_groups = [criterion.Options]
         if teacher:
             criterion = with_teacher(task, criterion, teacher, config.distillation)
@@ -237,7 +249,8 @@ class Run:
         task, settings = trainer.task, trainer.settings
         weights, count = list(task.bundle.model.parameters()), self.workers.world_size
         size = sum(weight.numel() for weight in weights)
-        trained = sum(weight.numel() for weight in weights if weight.requires_grad)
+        named, frozen = task.bundle.model.named_parameters(), frozen_rows(task.bundle.metadata.base)
+        trained = sum(x[frozen.get(name, 0) :].numel() for name, x in named if x.requires_grad)
         part = f" ({trained:,} trained)" if trained < size else ""
         workers = f", {count} workers" if count > 1 else ""
         name, optimizer = self.config.start.arch or self.config.start.model, settings.optimizer

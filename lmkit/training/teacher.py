@@ -18,7 +18,14 @@ from lmkit.tasks.finetuning.regression import RegressionState
 from lmkit.tasks.pretraining.base import Pretraining
 
 _GAPS = {"mse": between_values, "binary-cross-entropy": for_each_label} | dict.fromkeys(
-    ("cross-entropy", "label-smoothed-cross-entropy", "masked-lm", "span", "auxiliary-lm"),
+    (
+        "listwise",
+        "cross-entropy",
+        "label-smoothed-cross-entropy",
+        "masked-lm",
+        "span",
+        "auxiliary-lm",
+    ),
     among_choices,
 )
 
@@ -46,7 +53,7 @@ def _obstacle(task: Task, teacher: Bundle) -> str | None:
         stacks = {(x.config.causal, x.config.decoder_layers > 0) for x in (task.bundle, teacher)}
         if "vocabulary" not in theirs.heads or len(stacks) > 1:
             return "does not predict tokens in the way that this model does"
-    elif theirs.task != ours.task:
+    elif not task.is_done_by(teacher):
         return f"was trained for {theirs.task}, and this run is for {ours.task}"
     elif theirs.labels != ours.labels:
         lacking = min(set(ours.labels) - set(theirs.labels), default="")
@@ -87,6 +94,8 @@ def _layout(bundle: Bundle) -> tuple[object, ...]:
 
 def _readout(student: Task, teacher: Task) -> Readout:
     """The teacher's own readout. Values are brought to the student's scale."""
+    if type(teacher) is not type(student):  # A published reranker is loaded for regression.
+        teacher = type(student)(student.options, teacher.bundle)
     if student.compares != "value":
         return teacher.readout
     scales = (RegressionState.of(each.bundle).scale for each in (teacher, student))

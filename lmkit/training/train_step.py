@@ -1,19 +1,21 @@
 """The arithmetic of training: one update, and the loss of a validation set."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.amp import GradScaler
 
+from lmkit.criteria.base import JointCriterion
 from lmkit.data.batching import BatchSize, by_length
 from lmkit.data.examples import Batch, Examples
 from lmkit.runtime.distributed import Workers
 from lmkit.runtime.memory import is_out_of_memory
 from lmkit.runtime.signals import Abandoned, StopRequest
 from lmkit.training.data_loader import PADDING, Update, shard_of
+from lmkit.training.gradient_cache import Readouts, gathered, loss_and_gradient
 from lmkit.training.optimizer import Optimizer, learning_rate, state_bytes
 from lmkit.training.options import Settings
 from lmkit.training.parallel import ModelWithLoss, Parallel, laid_out_like
@@ -22,6 +24,7 @@ from lmkit.training.state import FIRST_LOSS_SCALE, LossMeter, State
 
 _STEADY_UPDATES_BEFORE_DOUBLING = 2000
 _SMALLEST_LOSS_SCALE = 2.0**-10
+_GROUP_IN_VALIDATION = 32
 _SPARE_SHARE = 0.05
 """Of the device's memory, for batches that need a little more than the one that was tried."""
 
@@ -69,16 +72,51 @@ class TrainStep:
         scales = {name: factor * weights[name] / max(counts[name], 1) for name in weighted}
 
         self._objective.train(dropout)
-        sums = self._no_sums()
+        sums, cached = self._no_sums(), None
+        if isinstance(self._criterion, JointCriterion) and len(numbered) * factor > 1:
+            sums, cached = self._cache_gradients(
+                self._criterion, numbered, number_of_update, scales
+            )
         for place, (number, batch) in enumerate(numbered, 1):
             self._seed_dropout(number_of_update, max(number, 0))
             with self._parallel.accumulating(place < len(numbered)):
-                used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
-                loss, terms = self._forward(self._parallel.module, batch, used)
+                if cached is None:
+                    used = dict.fromkeys(scales, 0.0) if number == PADDING else scales
+                    loss, terms = self._forward(self._parallel.module, batch, used)
+                    sums += 0 if number == PADDING else terms
+                else:
+                    loss = (
+                        self._readout(self._parallel.module, batch) * cached.get(number, 0)
+                    ).sum()
                 self._scaler.scale(loss).backward()
-            if number != PADDING:
-                sums += terms
         return sums, counts, tokens
+
+    def _cache_gradients(
+        self,
+        criterion: JointCriterion,
+        numbered: list[tuple[int, Batch]],
+        number_of_update: int,
+        scales: dict[str, float],
+    ) -> tuple[Tensor, dict[int, Tensor]]:
+        """This worker's share of each term's sum, and each micro-batch's readout's gradient."""
+        every, rows = self._readouts(numbered, number_of_update)
+        terms, gradient = loss_and_gradient(criterion, every, scales)
+        sums = self._no_sums() + self._stacked(terms) * self._workers.is_rank_0
+        return sums, {number: gradient[own] for number, own in rows.items()}
+
+    @torch.no_grad()
+    def _readouts(
+        self, numbered: Iterable[tuple[int, Batch]], number_of_update: int
+    ) -> tuple[Readouts, dict[int, slice]]:
+        """Of all the workers' micro-batches, with the dropout that the second pass will have."""
+        own = {}
+        for number, batch in numbered:
+            self._seed_dropout(number_of_update, max(number, 0))
+            outputs = self._readout(self._unsynchronised, batch)
+            if number != PADDING:
+                own[number] = Readouts(outputs, batch.labels.view(batch.size, -1))
+        self._parallel.release()
+        return gathered(own, self._workers)
 
     def fits(self, batch: Batch) -> bool:
         """Tries a micro-batch beside room for the optimiser, without a word to other workers."""
@@ -143,30 +181,63 @@ class TrainStep:
         """Every example counts once, with the same noise each time."""
         batch = self.settings.batch
         limits = BatchSize(None, batch.micro_batch_tokens) if batch.micro_batch_tokens else batch
-        module = self._parallel.module if self.sharded else self._objective
         self._objective.eval()
-        sums, counts = self._no_sums(), np.zeros(len(self.terms))
-        for number, indices in shard_of(by_length(examples.sizes, limits), self._workers):
-            if any(self._workers.all_reduce([stop.signal])):
-                self._parallel.release()
-                raise Abandoned
-            built = examples.batch(0, 0, indices)
-            # A loss may draw samples.
-            self._seed_dropout(0, max(number, 0))
-            _, terms = self._forward(module, built, self._criterion.weights)
-            if number != PADDING:
-                sums += terms
-                counts += [self._criterion.counts(built)[name] for name in self.terms]
-        self._parallel.release()
+        batches, counts = by_length(examples.sizes, limits), np.zeros(len(self.terms))
+
+        def own_batches() -> Iterator[tuple[int, Batch]]:
+            for number, indices in shard_of(batches, self._workers):
+                if any(self._workers.all_reduce([stop.signal])):
+                    self._parallel.release()
+                    raise Abandoned
+                built = examples.batch(0, 0, indices)
+                if number != PADDING:
+                    counts[:] += [self._criterion.counts(built)[name] for name in self.terms]
+                yield number, built
+
+        if isinstance(self._criterion, JointCriterion):
+            sums = self._joint_sums(self._criterion, self._readouts(own_batches(), 0)[0])
+        else:
+            sums = self._separate_sums(own_batches())
         tally = LossMeter(self._named(sums.tolist()), self._named(counts.tolist()))
         return tally.means(self._criterion.weights)
+
+    def _separate_sums(self, numbered: Iterable[tuple[int, Batch]]) -> Tensor:
+        sums = self._no_sums()
+        for number, batch in numbered:
+            self._seed_dropout(0, max(number, 0))  # A loss may draw samples.
+            _, terms = self._forward(self._unsynchronised, batch, self._criterion.weights)
+            if number != PADDING:
+                sums += terms
+        self._parallel.release()
+        return sums
+
+    def _joint_sums(self, criterion: JointCriterion, every: Readouts) -> Tensor:
+        """In groups of one size, so that runs with any batch can be compared."""
+        sums = self._no_sums()
+        for outputs, labels in zip(
+            *(x.split(_GROUP_IN_VALIDATION) for x in (every.outputs, every.labels)), strict=True
+        ):
+            sums += self._stacked(criterion.of_rows(outputs, labels, slice(None)))
+        return sums * self._workers.is_rank_0
+
+    @property
+    def _unsynchronised(self) -> torch.nn.Module:
+        """For passes with no gradient, of which DDP need not know."""
+        return self._parallel.module if self.sharded else self._objective
+
+    def _readout(self, module: torch.nn.Module, batch: Batch) -> Tensor:
+        with self._placement.autocast():
+            return module(batch.to(self._placement.device), None)[0]
+
+    def _stacked(self, terms: dict[str, Tensor]) -> Tensor:
+        return torch.stack([terms[name].float() for name in self.terms])
 
     def _forward(
         self, module: torch.nn.Module, batch: Batch, scales: dict[str, float]
     ) -> tuple[Tensor, Tensor]:
         with self._placement.autocast():
             loss, terms = module(batch.to(self._placement.device), scales)
-        return loss, torch.stack([terms[name].float() for name in self.terms])
+        return loss, self._stacked(terms)
 
     def _counts(self, batches: list[Batch]) -> tuple[dict[str, float], int]:
         each = [self._criterion.counts(batch) for batch in batches]

@@ -317,6 +317,8 @@ class Trainer:
         self._write("valid", figures := self._figures(validation, stop))
         if not math.isfinite(figures["loss"]) and not state.failing:
             raise self._diverged("the validation loss is not finite")
+        scores = {name: value for name, value in figures.items() if math.isfinite(value)}
+        self.task.bundle.metadata.lineage[-1]["validation"] = {"update": state.update, **scores}
         state.stalled, self._last_gain = state.stalled + 1, ""
         if validation.improves(value := figures.get(validation.best_by, math.nan), state.best):
             if state.best is not None and validation.is_clear_gain(value, state.best):

@@ -68,8 +68,8 @@ class Validation:
     def scores(self, model: LoadedModel) -> dict[str, float]:
         with progress.quiet():
             outputs, references = self._outputs(model)
-        scores = {key: x for each in self.metrics for key, x in each(outputs, references).items()}
-        return scores | self._control_score(references)
+            scores = {k: x for each in self.metrics for k, x in each(outputs, references).items()}
+            return scores | self._control_score(references)
 
     def _outputs(self, model: LoadedModel) -> tuple[list[Any], list[list[Any]]]:
         if not isinstance(model.task, GenerativeTask):
@@ -146,7 +146,10 @@ def plan_validation(
     fitting = [name for name, kind in metrics.entries().items() if kind.compares == compared]
     makers = {key: name for name in [*fitting, *taken[::-1]] for key in metrics[name].keys}
 
-    best_by = config.saving.best_checkpoint_metric or (taken[0] if taken else "loss")
+    usual = taken[0] if taken else "loss"
+    if config.weighting.class_weights:  # Accuracy would choose the model that minds them least.
+        usual = {"accuracy": "f1", "micro-f1": "macro-f1"}.get(usual, usual)
+    best_by = config.saving.best_checkpoint_metric or usual
     if best_by in fitting:
         best_by = _main_score(metrics[best_by])
     if best_by in makers:

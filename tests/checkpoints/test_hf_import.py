@@ -71,6 +71,7 @@ VARIANTS = [
     ("deberta", {"share_att_key": False, "position_buckets": -1, "max_relative_positions": 9}),
     ("deberta", {"pos_att_type": "c2p", "norm_rel_ebd": "none", "position_biased_input": True}),
     ("deberta", {"relative_attention": False, "pos_att_type": None}),
+    ("electra", {"embedding_size": 32, "hidden_act": "relu"}),
     ("modernbert", {"global_attn_every_n_layers": 2, "local_rope_theta": 50.0}),
     ("modernbert", {"local_attention": 128, "classifier_bias": True, "hidden_activation": "silu"}),
     ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),

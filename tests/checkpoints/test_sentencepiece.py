@@ -10,6 +10,7 @@ import ctranslate2
 import pytest
 import sentencepiece
 import transformers
+from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
 
 import lmkit
 from lmkit.checkpoints.loading import load_tokenizer
@@ -34,6 +35,7 @@ MODELS = {
     "MBartTokenizer": ("mbart", "sentencepiece.bpe", {}),
     "MBart50Tokenizer": ("mbart", "sentencepiece.bpe", {}),
     "T5Tokenizer": ("t5", "spiece", _T5),
+    "PegasusTokenizer": ("pegasus", "spiece", _T5),
 }
 
 
@@ -107,7 +109,7 @@ def tuned_and_exported(*options, cli):
     assert lmkit.load(folder).generate(TEXTS[:3]) == ours.generate(TEXTS[:3])
     batch = tokenizer(TEXTS[0], text_target=GERMAN[0], return_tensors="pt")
     losses = -peer(**batch).logits[0].log_softmax(1).gather(1, batch.labels.T)
-    given = type(tokenizer).__name__ == "MBart50Tokenizer"
+    given = type(tokenizer).__name__ in ("MBart50Tokenizer", "M2M100Tokenizer", "NllbTokenizer")
     loss = ours.score(TEXTS[0], GERMAN[0])["nll_loss"]
     assert loss == pytest.approx(losses[given:].mean().item(), abs=1e-4)
     return tokenizer
@@ -135,6 +137,47 @@ def test_mbart_reads_and_writes_the_chosen_languages(name, cli):
     assert (exported.src_lang, exported.tgt_lang) == ("fr_XX", "de_DE")
     again = "finetune data-bin --model model --max-update 2 --beam 2 --max-len 6 -s fr -t ro"
     assert "--target-lang was de_DE and is now ro_RO" in cli.fails(again)
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "target"),
+    [("M2M100Tokenizer", "ro", "de"), ("NllbTokenizer", "ron_Latn", "deu_Latn")],
+)
+def test_m2m_100_and_nllb_translate_between_the_chosen_languages(name, source, target, cli):
+    peer = random_peer("m2m_100", folder := Path("model"), vocab_size=300)
+    (folder / "tokenizer.json").unlink()
+    (folder / "sentencepiece.bpe.model").write_bytes(model := trained(model_type="bpe"))
+    reader = sentencepiece.SentencePieceProcessor(model_proto=model)
+    pieces = [
+        "<s>",
+        "<pad>",
+        "</s>",
+        "<unk>",
+        *map(reader.id_to_piece, range(len(reader) - 1, 2, -1)),
+    ]
+    languages = ["deu_Latn", "eng_Latn", "ron_Latn"]
+    if name == "M2M100Tokenizer":
+        (folder / "vocab.json").write_text(json.dumps({x: n for n, x in enumerate(pieces)}))
+        languages = [f"__{code}__" for code in FAIRSEQ_LANGUAGE_CODES["m2m100"]]
+    own = getattr(transformers, name).from_pretrained(folder, additional_special_tokens=languages)
+    own.save_pretrained(folder)
+    theirs = transformers.AutoTokenizer.from_pretrained(folder, src_lang=source)
+    assert (
+        load_tokenizer("model").encode(TEXTS) == theirs(TEXTS, add_special_tokens=False).input_ids
+    )
+
+    search = {"num_beams": 2, "max_new_tokens": 8, "decoder_start_token_id": 2, "eos_token_id": 2}
+    set_generation(folder, search | {"suppress_tokens": list(range(len(pieces) + 100, 300))})
+    token = target if "_" in target else f"__{target}__"
+    peer = type(peer).from_pretrained(folder)
+    expected = generated(peer, theirs, forced_bos_token_id=theirs.convert_tokens_to_ids(token))
+    command = ["generate --model model --input", write_lines("in", TEXTS[:3])]
+    assert [x.strip() for x in cli(*command, f"-s {source} -t {target}").lines] == expected
+    assert "name the language to write with --target-lang" in cli.fails(*command)
+
+    exported = tuned_and_exported(f"-s {source} -t {target}", cli=cli)
+    assert (type(exported), exported.src_lang, exported.tgt_lang) == (type(theirs), source, target)
+    assert exported(TEXTS).input_ids == theirs(TEXTS).input_ids
 
 
 def test_marian_splits_each_side_in_its_own_way(cli):

@@ -17,6 +17,7 @@ from tests.peers import SUCCESSORS, random_peer, set_generation
 from tests.support import write_lines
 
 ENCODERS = ["albert", "deberta", "modernbert", "distilbert", "xlm-roberta", "camembert", "mpnet"]
+ENCODERS += ["electra"]
 OPENING = dict.fromkeys(["t5", "mt5"], ())
 BETWEEN = dict.fromkeys(["xlm-roberta", "camembert", "mpnet", "mbart"], (2, 2))
 
@@ -26,7 +27,9 @@ def inputs(kind, first, second=None):
     segments = [0] * (len(ids) + 1)
     ids += [2] if second is None else [*BETWEEN.get(kind, [2]), *second, 2]
     segments += [1] * (len(ids) - len(segments))
-    given = {"input_ids": ids} | ({"token_type_ids": segments} if kind == "albert" else {})
+    given = {"input_ids": ids} | (
+        {"token_type_ids": segments} if kind in ("albert", "electra") else {}
+    )
     return {name: torch.tensor([each]) for name, each in given.items()}
 
 
@@ -89,6 +92,15 @@ def test_choices(kind):
     assert ours["scores"] == pytest.approx(logits[0].softmax(0).tolist(), abs=1e-5)
 
 
+def test_electras_discriminator_is_a_body_to_fine_tune(cli):
+    peer = random_peer("electra", Path("model"), "ElectraForPreTraining")
+    theirs = peer.electra(**inputs("electra", [5, 9])).last_hidden_state[0].mean(0).detach()
+    np.testing.assert_allclose(lmkit.load("model").encode("w5 w9"), theirs, atol=1e-5)
+    write_lines("rows.csv", ["text,label", "w5,a", "w6,b"])
+    tuning = cli("finetune --task classification --model model --train rows.csv --max-update 1")
+    assert "discriminator" not in tuning.err
+
+
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
@@ -97,6 +109,8 @@ def test_choices(kind):
             "marian",
             {"bad_words_ids": [[1], [2]], "suppress_tokens": [7], "renormalize_logits": True},
         ),
+        ("m2m_100", {"decoder_start_token_id": 2, "forced_bos_token_id": 9}),
+        ("pegasus", {"length_penalty": 0.6, "forced_eos_token_id": 2}),
         ("t5", {}),
         ("mt5", {"no_repeat_ngram_size": 2}),
     ],
@@ -113,7 +127,7 @@ def test_beam_search(kind, settings, cli):
     for folder in ("model", lmkit.convert("model", "out", to="hf")):
         peer = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
         for source, ours in zip(sources, map(json.loads, result.lines), strict=True):
-            ids = torch.tensor([[0] * (kind == "mbart") + source + [2]])
+            ids = torch.tensor([[0] * (kind in ("mbart", "m2m_100")) + source + [2]])
             theirs = peer.generate(ids, return_dict_in_generate=True, output_scores=True)
             assert ours["text"].split() == [f"w{n}" for n in theirs.sequences[0].tolist() if n >= 5]
             assert ours["score"] == pytest.approx(theirs.sequences_scores.item(), abs=1e-4)

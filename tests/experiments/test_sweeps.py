@@ -5,6 +5,7 @@ import signal
 import statistics
 import subprocess
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -173,6 +174,22 @@ def test_sweeps_and_runs_keep_to_their_own_folders(sweep, corpus, cli):
     assert "holds a single run" in cli.fails(*command, sweep / "lr=0.01,seed=1", "--sweep seed=1")
     write_lines("sweep.json", ['{"trials": "mine"}'])
     assert "already exists" in cli.fails(*command, ".", "--sweep seed=1")
+
+
+def test_a_sweep_grows_by_its_config_and_refuses_other_settings(corpus, cli):
+    lmkit.pretrain(corpus, **TINY, max_update=1, sweep={"lr": [0.1, 0.2], "seed": [1]})
+    cli("pretrain --config checkpoints/config.toml --sweep seed=2")
+    text = Path("checkpoints/config.toml").read_text()
+    assert tomllib.loads(text)["sweep"] == {"lr": [0.1, 0.2], "seed": [1, 2]}
+    again = "pretrain --config checkpoints/config.toml"
+    assert "--dropout was unset and is now 0.3" in cli.fails(again, "--dropout 0.3")
+    assert "it is over --seed and --lr" in cli.fails(again, "--lr 0.1")
+    assert Path("checkpoints/config.toml").read_text() == text
+    assert [len(each["runs"]) for each in inspected("checkpoints")["settings"]] == [2, 2]
+
+    Path("copy.toml").write_text(text)
+    assert "different sweep" in cli.fails("pretrain --config copy.toml --lr 0.1")
+    assert not Path("sweep.json").exists()
 
 
 def test_a_plan_is_for_all_the_trials(corpus):

@@ -34,6 +34,7 @@ OF_ENCODERS = [
 OF_ENCODER_DECODERS = ["denoising", "masked-seq2seq"]
 # These differ from RoBERTa and T5 only in their names and defaults.
 TWINS = ("xlm-roberta", "camembert", "mt5")
+LIKE_BART = ("mbart", "marian", "m2m_100", "pegasus")
 EVERY_KIND = (*peers.KINDS, *peers.SUCCESSORS, "t5-encoder", "lstm")
 KINDS = [pytest.param(kind, marks=[pytest.mark.slow] * (kind in TWINS)) for kind in EVERY_KIND]
 STEPS = {
@@ -51,10 +52,14 @@ def model_of(kind):
         lmkit.preprocess(train=write_lines("t.txt", TEXTS), tokenizer=model_of("gpt2"), destdir="t")
         return lmkit.pretrain("t", arch="lstm-tiny", width=32, max_update=1, save_dir="lstm")
     name = "T5EncoderModel" if kind == "t5-encoder" else None
-    depths = {"t5": "num_decoder_layers", "mbart": "decoder_layers", "marian": "decoder_layers"}
+    depths = {"t5": "num_decoder_layers"} | dict.fromkeys(LIKE_BART, "decoder_layers")
     shallow = {depths[kind]: 1} if kind in depths else {}
     random_peer(kind.removesuffix("-encoder"), Path("model"), name, spread=0.05, **shallow)
     return "model"
+
+
+def family_of(kind):
+    return kind.rstrip("2").replace("_", "-")
 
 
 def numbers_in(predictions):
@@ -69,7 +74,7 @@ def assert_learned(run):
 
 
 def test_no_family_is_left_out():
-    assert families.entries().keys() <= set(EVERY_KIND)
+    assert families.entries().keys() <= set(map(family_of, EVERY_KIND))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -95,7 +100,7 @@ def test_each_task_learns_and_runs_in_fp32_and_int8(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_objective_learns_or_is_refused_with_those_that_fit(kind):
-    model, has_two_stacks = model_of(kind), kind in ("bart", "mbart", "marian", "t5", "mt5")
+    model, has_two_stacks = model_of(kind), kind in ("bart", *LIKE_BART, "t5", "mt5")
     lmkit.preprocess(train=write_lines("corpus.txt", [*TEXTS, ""] * 2), tokenizer=model)
     fitting = OF_ENCODER_DECODERS if has_two_stacks else OF_ENCODERS
     fitting = ["causal-lm"] if kind in ("gpt", "gpt2", "lstm") else fitting
@@ -104,7 +109,7 @@ def test_each_objective_learns_or_is_refused_with_those_that_fit(kind):
         assert_learned(lmkit.pretrain(model=model, task=task, save_dir=task, **options))
     unfit = "masked-lm" if has_two_stacks else "denoising"
     with pytest.raises(
-        lmkit.LmkitError, match=f"{unfit} needs .* {kind.rstrip('2')} .*: "
+        lmkit.LmkitError, match=f"{unfit} needs .* {family_of(kind)} .*: "
     ) as refusal:
         lmkit.pretrain(model=model, task=unfit)
     assert str(refusal.value).endswith(", ".join(sorted(fitting)))

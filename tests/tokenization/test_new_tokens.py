@@ -40,6 +40,14 @@ def test_each_is_one_token_and_other_text_is_read_as_before(name, hub):
     assert (new.encode(others), new.ids) == (old.encode(others), old.ids)
 
 
+@pytest.mark.hub
+def test_spellings_that_an_uncased_tokenizer_reads_alike_share_a_token(hub):
+    old = load_tokenizer(hub("google-bert/bert-base-uncased"))
+    new = with_tokens(old, ["imatinib", "Imatinib", "IMATINÍB", "##lotinib"])
+    assert len(new) == len(old) + 2
+    assert new.pieces(new.encode(["Imatinib nilotinib"])[0]) == ["imatinib", "ni", "##lotinib"]
+
+
 def write_inputs(words):
     write_lines("tokens.txt", ["[E1]", "", "w5w6 ", "[E1]"])
     rows = [f"{words} {'[E1] w5w6' if n % 2 else 'w5w6 [E1]'},{words} [E1]" for n in range(8)]
@@ -82,6 +90,8 @@ def test_new_rows_train_and_the_export_agrees(kind, settings, lora, cli):
         assert moved[VOCABULARY : VOCABULARY + 2].all()
         assert moved[:VOCABULARY].any() == (not lora)
     if lora:
+        moments = load_file("checkpoints/checkpoint_last/optimizer.safetensors")
+        assert len(moments["embedding.weight.exp_avg"]) < 6
         Path("checkpoints/checkpoint_last/model.safetensors").unlink()
         assert load_bundle("checkpoints").digest() == tuned.digest()
 

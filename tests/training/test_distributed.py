@@ -92,6 +92,7 @@ def runs(corpus, tmp_path_factory):
         "denoising": ("pretrain", text | denoising | {"arch": "bart-tiny"}),
         "frozen": ("pretrain", text | frozen | {"arch": "bert-tiny"}),
         "translation": ("finetune", translation | {"arch": "bart-tiny"}),
+        "in-batch": ("finetune", {"task": "embedding", "train": str(pairs), "arch": "bert-tiny"}),
         "fast": ("pretrain", text | {"arch": "gpt-tiny", "optimizer": "quick-muon"}),
         "muon": ("pretrain", text | {"arch": "gpt-tiny", "optimizer": "muon", "batch_size": 40}),
         "detection": ("pretrain", text | {"arch": "bert-tiny", "task": "rtd", "batch_size": 40}),
@@ -140,7 +141,7 @@ def runs(corpus, tmp_path_factory):
 
 @pytest.mark.xdist_group("torchrun")
 @pytest.mark.parametrize(
-    "case", ["denoising", "frozen", "translation", "muon", "fast", "detection"]
+    "case", ["denoising", "frozen", "translation", "in-batch", "muon", "fast", "detection"]
 )
 @pytest.mark.parametrize("way", ["ddp", "fsdp", "mixed"])
 def test_two_workers_make_the_updates_of_one(case, way, runs):

@@ -180,7 +180,7 @@ def _trained_for(
 ) -> Metadata:
     if (bias := weights.get("classifier.out_proj.bias")) is not None:
         if len(bias) == 1:
-            return Metadata("regression", heads={"classifier": 1})
+            return Metadata("regression", heads={"classifier": 1}, task_state={"mean": 0.0})
         labels = _MNLI if mnli else _labels(path, theirs, len(bias))
         return Metadata("classification", heads={"classifier": len(bias)}, labels=labels)
     heads = {"vocabulary": 0}

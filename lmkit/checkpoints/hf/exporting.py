@@ -11,6 +11,7 @@ from tokenizers import AddedToken, processors
 from tokenizers.pre_tokenizers import ByteLevel
 from torch import Tensor
 
+from lmkit.checkpoints.hf import m2m_100_tokenizer
 from lmkit.checkpoints.hf.generation import export_generation
 from lmkit.checkpoints.hf.marian_tokenizer import export_marian
 from lmkit.checkpoints.hf.sentence_transformers import export_cross_encoder, export_embedding
@@ -22,10 +23,12 @@ from lmkit.models.family import Template
 from lmkit.models.heads import DETECTION, PROJECTIONS
 from lmkit.models.hf_layout import CLASSIFIER_TASKS, HfLayout
 from lmkit.progress import log
-from lmkit.tasks.base import TaskState
+from lmkit.tasks.base import TaskState, task_of
 from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.classification import ClassificationState
 from lmkit.tasks.finetuning.multi_label import MultiLabelState
 from lmkit.tasks.finetuning.regression import RegressionState
+from lmkit.tasks.finetuning.reranking import is_reranker
 from lmkit.tasks.finetuning.seq2seq import keeps_source_end
 from lmkit.tasks.finetuning.span_qa import SpanQaState
 from lmkit.tasks.finetuning.tagging import TaggingState
@@ -39,37 +42,46 @@ _TASK_CLASSES = {
     "embedding": "Model",
 }
 _PROBLEM_TYPES = {"regression": "regression", "multi-label": "multi_label_classification"}
+_OUTPUT_NAMES = {"regression": ["value"], "reranking": ["relevance"], "span-qa": ["start", "end"]}
 # These do not change what a model's stacks compute, or are refused in other words.
 _UNCHECKED = ("lora_", "source_", "separators", "output_layers")
 
 
-def export_bundle(bundle: Bundle, folder: Path, symmetric: bool) -> None:
-    """Writes the folder. `symmetric` says that the model reads each pair in both orders."""
-    config = bundle.config
+def layout_for_export(bundle: Bundle) -> HfLayout:
+    """Refuses a model that transformers cannot hold."""
     if not bundle.family.hf_layouts:
-        raise LmkitError(f"the family {config.family} does not say how transformers stores it")
+        raise LmkitError(
+            f"the family {bundle.config.family} does not say how transformers stores it"
+        )
     layout = min(bundle.family.hf_layouts, key=lambda each: len(_lost_settings(bundle, each)))
-    if reason := _obstacle(bundle, layout, symmetric):
+    if reason := _obstacle(bundle, layout):
         raise LmkitError(f"transformers has no counterpart of this model: {reason}")
-    settings = _settings(bundle, layout)
-    weights = _weights(bundle, layout.for_model(config, bundle.metadata.task))
-    write_json(folder / "config.json", settings)
+    return layout
+
+
+def export_bundle(bundle: Bundle, folder: Path) -> None:
+    layout = layout_for_export(bundle)
+    write_json(folder / "config.json", exported_settings(bundle, layout))
+    weights = exported_weights(bundle, layout.for_model(bundle.config, bundle.metadata.task))
     save_tensors(weights, folder / "model.safetensors")
+    export_beside_weights(bundle, layout, folder)
+
+
+def export_beside_weights(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
+    """The tokenizer, and the settings for generation and for sentence-transformers."""
     if bundle.metadata.generation:
         write_json(folder / "generation_config.json", export_generation(bundle))
-    _export_tokenizer(bundle, layout, folder)
+    export_tokenizer(bundle, layout, folder)
     if bundle.metadata.task == "embedding":
         export_embedding(bundle, folder)
         if not bundle.family.is_encoder:
             log.warning("if lmkit loads this export, it needs --task embedding and --pooling again")
     elif prompt := SequenceState.of(bundle).prompt:
         export_cross_encoder(prompt, folder)
-    for difference in _differences(bundle):
-        log.warning("transformers will %s", difference)
 
 
-def _differences(bundle: Bundle) -> Iterator[str]:
-    """What lmkit does around the model, and the export cannot make transformers do."""
+def differences(bundle: Bundle) -> Iterator[str]:
+    """What lmkit does around the model, and what an export "will" therefore do otherwise."""
     options = bundle.metadata.options
     if options.get("long_texts") == "windows":
         yield "cut a long text, which this model reads in windows"
@@ -107,7 +119,11 @@ def _lost_settings(bundle: Bundle, layout: HfLayout) -> list[str]:
     return [f"{name} = {ours[name]}" for name in checked if back[name] != ours[name]]
 
 
-def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
+def reads_both_orders(bundle: Bundle) -> bool:
+    return getattr(task_of(bundle), "reads_both_orders", False)
+
+
+def _obstacle(bundle: Bundle, layout: HfLayout) -> str | None:
     config, metadata, is_encoder = bundle.config, bundle.metadata, bundle.family.is_encoder
     lost, options, task = _lost_settings(bundle, layout), metadata.options, metadata.task
     pools_one = options.get("pooling") == "cls"
@@ -118,7 +134,7 @@ def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
         f"their {layout.model_type} cannot store {' or '.join(lost)}": lost,
         "its sources have a vocabulary of their own": config.source_vocab_size,
         "it has a BiLSTM": "bilstm" in metadata.heads,
-        "it reads pairs in both orders; fine-tune with --no-symmetric": symmetric,
+        "it reads pairs in both orders; fine-tune with --no-symmetric": reads_both_orders(bundle),
         "it writes with two-stream attention": metadata.generation.get("query_token") is not None,
         "its decoder reads the source as a prefix": options.get("source_as_prefix"),
         "it is read at its last token": is_encoder and config.causal and reads_one,
@@ -133,7 +149,7 @@ def _obstacle(bundle: Bundle, layout: HfLayout, symmetric: bool) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
+def class_ending(bundle: Bundle, layout: HfLayout) -> str:
     if ending := _TASK_CLASSES.get(str(bundle.metadata.task)):
         return ending
     if "vocabulary" not in bundle.metadata.heads:
@@ -144,32 +160,49 @@ def _class_ending(bundle: Bundle, layout: HfLayout) -> str:
     return "ForPreTraining" if keeps_sentences else "ForMaskedLM"
 
 
-def _settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
-    metadata, ending = bundle.metadata, _class_ending(bundle, layout)
+def exported_settings(bundle: Bundle, layout: HfLayout) -> dict[str, Any]:
+    ending = class_ending(bundle, layout)
     name = layout.class_prefix + (layout.body_class_suffix if ending == "Model" else ending)
     theirs: dict[str, Any] = {"architectures": [name], "model_type": layout.model_type}
-    theirs |= layout.exported_settings(bundle.config, bundle.tokenizer.ids)
-    labels = {"regression": ["value"], "span-qa": ["start", "end"]}.get(str(metadata.task))
-    if labels := metadata.labels or labels:
+    return (
+        theirs
+        | layout.exported_settings(bundle.config, bundle.tokenizer.ids)
+        | label_settings(bundle)
+    )
+
+
+def label_settings(bundle: Bundle) -> dict[str, Any]:
+    metadata, theirs = bundle.metadata, dict[str, Any]()
+    if labels := metadata.labels or _OUTPUT_NAMES.get(str(metadata.task)):
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
-    problem = _PROBLEM_TYPES.get(str(metadata.task))
+    problem = None if is_reranker(bundle) else _PROBLEM_TYPES.get(str(metadata.task))
     return theirs | ({"problem_type": problem} if problem else {})
 
 
-def _weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
-    metadata, ours = bundle.metadata, bundle.model.state_dict()
+def with_final_outputs(bundle: Bundle) -> dict[str, Tensor]:
+    """The weights, with the head's last layer doing the calibration, or the scaling of values."""
+    weights, (shift, factor) = bundle.model.state_dict(), RegressionState.of(bundle).scale
+    factor /= ClassificationState.of(bundle).temperature
+    for head in ("heads.classifier.output.", "heads.probe."):
+        if head + "weight" in weights:
+            weights[head + "weight"] = weights[head + "weight"] * factor
+            weights[head + "bias"] = weights[head + "bias"] * factor + shift
+    return weights
+
+
+def body_prefix(bundle: Bundle, layout: HfLayout) -> str:
+    return "" if class_ending(bundle, layout) == "Model" else layout.prefix
+
+
+def exported_weights(bundle: Bundle, layout: HfLayout) -> dict[str, Tensor]:
+    metadata, ours = bundle.metadata, with_final_outputs(bundle)
     theirs: dict[str, Tensor] = {}
-    if metadata.task == "regression":
-        mean, deviation = RegressionState.of(bundle).scale
-        head = "heads.classifier.output."
-        ours[head + "weight"] = ours[head + "weight"] * deviation
-        ours[head + "bias"] = ours[head + "bias"] * deviation + mean
     unused = [f"heads.{name}." for name in ("pair", *DETECTION, *PROJECTIONS)]
     unused += ["heads.sentence."] * ("heads.sentence" not in layout.heads)
     unused += ["heads.vocabulary.", "heads.sentence."] * (metadata.task in _TASK_CLASSES)
     ours = {name: weight for name, weight in ours.items() if not name.startswith(tuple(unused))}
-    prefix = "" if _class_ending(bundle, layout) == "Model" else layout.prefix
+    prefix = body_prefix(bundle, layout)
     for name, tensor in layout.exported_weights(ours, bundle.config, bundle.tokenizer.ids).items():
         names = layout.names(name)
         for each, part in zip(names, tensor.chunk(len(names)), strict=True):
@@ -189,12 +222,22 @@ def _template(bundle: Bundle) -> Template:
     return replace(template, opening=[]) if metadata.options.get("add_bos") is False else template
 
 
-def _export_tokenizer(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
-    """Writes a tokenizer that adds the template's tokens itself, as transformers expects."""
-    template = _template(bundle)
-    options, state = bundle.metadata.options, TaskState.of(bundle)
+def longest_input(bundle: Bundle) -> int:
+    options = bundle.metadata.options
     longest = options.get("max_positions") or options.get("max_source_positions")
-    longest = longest or state.longest_input or bundle.config.positions
+    return longest or TaskState.of(bundle).longest_input or bundle.config.positions
+
+
+def export_tokenizer(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
+    """Writes a tokenizer that adds the template's tokens itself, as transformers expects."""
+    template, longest = _template(bundle), longest_input(bundle)
+    options, state = bundle.metadata.options, TaskState.of(bundle)
+    own = layout.exported_tokenizer_settings(bundle.config)
+    if own.get("tokenizer_class") == m2m_100_tokenizer.CLASS:
+        m2m_100_tokenizer.export_m2m_100(
+            bundle.tokenizer, own | {"model_max_length": longest}, folder
+        )
+        return
     if bundle.tokenizer.source:
         export_marian(bundle.tokenizer, longest, folder)
         return
@@ -234,5 +277,4 @@ def _export_tokenizer(bundle: Bundle, layout: HfLayout, folder: Path) -> None:
         "clean_up_tokenization_spaces": False,
     }
     spellings = {f"{role}_token": spelling for role, spelling in roles.items()}
-    own = layout.exported_tokenizer_settings(bundle.config)
     write_json(folder / "tokenizer_config.json", settings | spellings | own)

@@ -34,7 +34,7 @@ from lmkit.models.hf_layout import HfLayout, hf_layouts, require_settings
 from lmkit.models.model import Model
 from lmkit.nn.config import ModelConfig
 from lmkit.progress import log
-from lmkit.tasks.common.sequence_level import SequenceState
+from lmkit.tasks.finetuning.regression import RegressionState
 from lmkit.tasks.finetuning.tagging import TaggingState
 
 _SEGMENTS = "stack.segments.weight"
@@ -107,7 +107,10 @@ def _fine_tuned_for(files: HfFiles, family: Family) -> Metadata | None:
     if kind == "SequenceClassification":
         prompt = default_prompt(files) if files.find("modules.json") else ""
         classifier = _classifier(labels, config.get("problem_type"))
-        return replace(classifier, task_state=SequenceState(prompt=prompt).stored())
+        # One output is a reranker's logit, unless the model says that it is a value.
+        is_value = config.get("problem_type") == "regression"
+        own = RegressionState(prompt=prompt, mean=0.0 if is_value else None)
+        return replace(classifier, task_state=own.stored())
     if kind == "TokenClassification":
         # Whether a word gets a space before it is up to its tokenizer, as in transformers.
         state = TaggingState(bare_words=True).stored()

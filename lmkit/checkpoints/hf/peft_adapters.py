@@ -13,7 +13,7 @@ from lmkit.checkpoints.tensor_files import LazyTensors
 from lmkit.errors import LmkitError
 
 ADAPTER_SETTINGS = "adapter_config.json"
-_PREFIX = "base_model.model."
+PREFIX = "base_model.model."
 _FACTOR = re.compile(r"(.+)\.lora_(A\.weight|B\.weight|magnitude_vector(?:\.weight)?)")
 _NOT_MERGED = ("layer_replication", "alora_invocation_tokens", "use_qalora", "arrow_config")
 _CHANGING_THE_BASE = ("pissa", "olora", "loftq", "corda", "lora_ga")
@@ -31,7 +31,7 @@ def with_adapter(files: HfFiles, base: Mapping[str, Tensor]) -> Mapping[str, Ten
     }
     factors: dict[str, dict[str, Tensor]] = {}
     for stored in added:
-        name = stored.removeprefix(_PREFIX).replace(".base_layer.", ".")
+        name = stored.removeprefix(PREFIX).replace(".base_layer.", ".")
         if re.search(r"\.(modules_to_save|original_module)\.", name):
             continue  # With bias = "all", a head's bias is stored under these names as well.
         if found := _FACTOR.fullmatch(name):

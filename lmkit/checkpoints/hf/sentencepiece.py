@@ -21,12 +21,14 @@ _MBART_25 = """ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT
 _MBART_50 = f"""{_MBART_25} af_ZA az_AZ bn_IN fa_IR he_IL hr_HR id_ID ka_GE km_KH mk_MK ml_IN mn_MN
     mr_IN pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN te_IN th_TH tl_XX uk_UA ur_PK xh_ZA gl_ES sl_SI"""
 _FAIRSEQ = "<s> <pad> </s> <unk>"
+_PEGASUS_SPARE = " ".join(f"<unk_{number}>" for number in range(2, 103))
 _NUMBERING = {
     "AlbertTokenizer": ("", 0, ""),
     "CamembertTokenizer": ("<s>NOTUSED <pad> </s>NOTUSED <unk> <unk>NOTUSED", 1, "<mask>"),
     "DebertaV2Tokenizer": ("", 0, "[MASK]"),
     "MBartTokenizer": (_FAIRSEQ, 3, f"{_MBART_25} <mask>"),
     "MBart50Tokenizer": (_FAIRSEQ, 3, f"{_MBART_50} <mask>"),
+    "PegasusTokenizer": (f"<pad> </s> <mask_1> <mask_2> {_PEGASUS_SPARE}", 2, ""),
     "T5Tokenizer": ("", 0, ""),
     "MT5Tokenizer": ("", 0, ""),
     "XLMRobertaTokenizer": (_FAIRSEQ, 3, "<mask>"),
@@ -84,6 +86,7 @@ def apply_class(backend: tokenizers.Tokenizer, kind: str, settings: HfSettings) 
     """Rebuilds all but the pieces and the character map, as the class in transformers does."""
     settings.applied |= {"extra_ids", "sp_model_kwargs", "src_lang", "tgt_lang", "vocab_type"}
     settings.applied |= {"remove_space", "language_codes", "unk_id", "keep_accents"}
+    settings.applied |= {"offset", "mask_token_sent", "full_tokenizer_file"}
     saved = json.loads(backend.normalizer.__getstate__()) if backend.normalizer else {}
     maps = (part.get("precompiled_charsmap") for part in saved.get("normalizers", [saved]))
     charsmap = [normalizers.Precompiled(base64.b64decode(each)) for each in maps if each]
@@ -92,7 +95,7 @@ def apply_class(backend: tokenizers.Tokenizer, kind: str, settings: HfSettings) 
     if not settings.get("add_prefix_space", True) and not kind.startswith(("T5", "MT5", "MBart")):
         scheme = "first" if kind == "DebertaV2Tokenizer" else "never"
     steps: list[Any] = [pre_tokenizers.Metaspace(prepend_scheme=scheme)]
-    if kind not in ("DebertaV2Tokenizer", "MBart50Tokenizer"):
+    if kind not in ("DebertaV2Tokenizer", "MBart50Tokenizer", "PegasusTokenizer"):
         steps.insert(0, pre_tokenizers.WhitespaceSplit())
     elif kind == "DebertaV2Tokenizer" and settings.get("split_by_punct"):
         steps.insert(0, pre_tokenizers.Punctuation())
@@ -120,4 +123,6 @@ def _normalizers(kind: str, charsmap: list[Any], settings: HfSettings) -> list[A
     if kind == "DebertaV2Tokenizer":
         plain = [normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " "), normalizers.NFC()]
         return [*lower * settings.get("do_lower_case", False), *(charsmap or plain), *tidy_spaces]
+    if kind == "PegasusTokenizer":
+        return [*(charsmap or [normalizers.Replace("\n", " ")]), tidy_spaces[1]]
     return [*charsmap, *tidy_spaces] if kind.startswith("MBart") else charsmap

@@ -7,7 +7,7 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
-from lmkit.checkpoints.hf import marian_tokenizer
+from lmkit.checkpoints.hf import m2m_100_tokenizer, marian_tokenizer
 from lmkit.checkpoints.hf import sentencepiece as hf_sentencepiece
 from lmkit.checkpoints.hf.files import HfFiles
 from lmkit.checkpoints.hf.sentence_transformers import SENTENCE_SETTINGS
@@ -33,7 +33,7 @@ _USUAL_SPELLINGS = {
     "eos": ("[SEP]", "</s>", "<|endoftext|>"),
     "pad": ("[PAD]", "<pad>"),
     "unk": ("[UNK]", "<unk>"),
-    "mask": ("[MASK]", "<mask>"),
+    "mask": ("[MASK]", "<mask>", "<mask_2>"),
 }
 
 
@@ -54,6 +54,10 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
         if class_name == marian_tokenizer.CLASS and not path:
             return marian_tokenizer.import_marian(files, settings)
         backend = read_backend(path) if path else None
+        if is_m2m_100 := class_name == m2m_100_tokenizer.CLASS and not path:
+            backend = m2m_100_tokenizer.read_backend(files, settings)
+        if class_name == "NllbTokenizer":
+            settings.applied |= {"src_lang", "tgt_lang", "legacy_behaviour", "sp_model_kwargs"}
         is_known_class = class_name in hf_sentencepiece.CLASSES
         if not backend and is_known_class:
             backend = hf_sentencepiece.from_model_file(files, class_name, settings)
@@ -64,7 +68,7 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
             hf_sentencepiece.apply_class(backend, class_name, settings)
         elif not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS:
             _apply_settings(backend, settings)
-        elif not path:
+        elif not (path or is_m2m_100):
             _apply_settings(backend, settings)
             log.warning(
                 "%s names a %s; lmkit splits words as the plain tokenizer does", files.name, kind

@@ -1,6 +1,6 @@
 """Aligns systems' outputs with their references, and refuses files that do not belong together."""
 
-from itertools import chain, takewhile
+from itertools import accumulate, chain, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ from lmkit.io.readers.column_names import folded
 from lmkit.io.readers.datasets import NO_CONSENSUS
 from lmkit.io.readers.inputs import ReadOptions
 from lmkit.io.readers.lines import name_of
-from lmkit.io.readers.results import Row, Tags, read_results
+from lmkit.io.readers.results import Label, Row, Tags, read_results
+from lmkit.io.readers.tag_schemes import marks_entity
 from lmkit.io.readers.values import short_repr
 from lmkit.progress import log
 
@@ -55,6 +56,7 @@ def read_aligned(
     references = [list(each) for each in zip(*golds, strict=True)]
     if kind == "tags":
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
+            _divide_alike(sentence)
             _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
     rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
     aligned = Aligned(systems, references, rows)
@@ -65,6 +67,16 @@ def read_aligned(
     if kind == "value":
         return _with_values_only(aligned, sys, ref[0])
     return _labelled_only(aligned, sys, ref[0]) if kind == "label" else aligned
+
+
+def _divide_alike(sentences: tuple[Tags, ...]) -> None:
+    """One text may be split into words in two ways, as when its entities came as offsets."""
+    is_one_text = len({"".join(each.words) for each in sentences}) == 1
+    has_entities = all(tag == "O" or marks_entity(tag) for each in sentences for tag in each)
+    if is_one_text and has_entities and len({each.words for each in sentences}) > 1:
+        ends = {end for each in sentences for end in accumulate(map(len, each.words))}
+        for each in sentences:
+            each.divide_at(sorted(ends))
 
 
 def _require_same_sentence(files: dict[str, Tags], number: int) -> None:
@@ -120,7 +132,10 @@ def _labelled_only(aligned: Aligned, sys: tuple[str, ...], ref: str) -> Aligned:
     labels = set(spelling.values())
     unlabelled = {"", NO_CONSENSUS} if "entailment" in labels else {""}
     kept = [number for number, golds in enumerate(references) if golds[0] not in unlabelled]
-    systems = [[spelling.get(folded(label), label) for label in each] for each in aligned.systems]
+    systems = [
+        [Label.of(spelling.get(folded(x), x), x.confidence) for x in each]
+        for each in aligned.systems
+    ]
     for name, outputs in zip(sys, systems, strict=True):
         if kept and len(set(outputs)) > 1 and not labels & set(outputs):
             raise LmkitError(

@@ -26,6 +26,8 @@ TEXTS = (
     ("question1", "question2"),
     ("#1 String", "#2 String"),
     ("question", "sentence"),
+    ("query", "document"),
+    ("query", "passage"),
     ("text1", "text2"),
     ("text_a", "text_b"),
     ("sentence_a", "sentence_b"),
@@ -68,7 +70,7 @@ WORDS, TAGS = any_one_of("words tokens text sentence"), any_one_of("tags ner_tag
 _ALL = chain(
     TEXTS, LABELS, IDS, SOURCES, TARGETS, CONTEXTS, ANSWERS, PREDICTED, WRITTEN, WORDS, TAGS
 )
-_COMMON_LABELS = {"positive", "negative", "accept", "cats"}
+_COMMON_LABELS = {"positive", "negative", "accept", "cats", "query"}
 KNOWN = {bare_name(name) for names in _ALL for name in names} - _COMMON_LABELS
 """The names that mark a row as a header."""
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lmkit.errors import LmkitError
-from lmkit.io.readers.column_names import IDS, LABELS, MATCHES, TEXTS
+from lmkit.io.readers.candidates import as_matches, has_several
+from lmkit.io.readers.column_names import IDS, LABELS, MATCHES, TEXTS, Names
 from lmkit.io.readers.datasets import NO_CONSENSUS, dataset_of
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.labels import one_label
@@ -47,19 +48,26 @@ def label_role(inputs: Inputs, optional: bool) -> ColumnRole:
     return ColumnRole("--label-column", chosen, LABELS, optional, is_label=True, asks="labels")
 
 
-def text_role(inputs: Inputs, triplets: bool = False) -> ColumnRole:
-    most, usual = 3 if triplets else 2, [inputs.trained_columns, *TEXTS]
+def text_role(inputs: Inputs, triplets: bool = False, first: tuple[Names, ...] = ()) -> ColumnRole:
+    most, usual = 3 if triplets else 2, [inputs.trained_columns, *first, *TEXTS]
     if len(inputs.options.text_column) > most:
         raise LmkitError(f"--text-column can be given at most {most} times")
     if triplets and inputs.answers != "ignored":
-        usual = [x for x in (*usual, *MATCHES) if len(x) > 1] + usual
+        matches = [x for x in (*usual, *MATCHES) if len(x) > 1]
+        usual = sorted(matches, key=len, reverse=True) + usual
     fitting = tuple(x for x in usual if 0 < len(x) <= most)
     return ColumnRole("--text-column", inputs.options.text_column, fitting, asks="texts")
 
 
-def read_labelled(inputs: Inputs, triplets: bool = False) -> Iterator[Labelled]:
-    """Yield each example. With `triplets`, the texts of a row may belong together with no label."""
-    dataset, texts, width = dataset_of(inputs.options.dataset), text_role(inputs, triplets), None
+def read_labelled(
+    inputs: Inputs, triplets: bool = False, usual: tuple[Names, ...] = ()
+) -> Iterator[Labelled]:
+    """Yield each example. With `triplets`, the texts of a row may belong together with no label.
+
+    `usual` are names of text columns to look for before the common ones.
+    """
+    dataset, width = dataset_of(inputs.options.dataset), None
+    texts = text_role(inputs, triplets, usual)
     for path in inputs.files:
         for record in _records(path, inputs, texts, triplets):
             if len(record.texts) != (width := width or len(record.texts)):
@@ -110,6 +118,9 @@ def _records(
             yield Labelled(
                 (line.strip(),), None, inputs.document or str(number), line_of(path, number + 1)
             )
+        return
+    if may_lack_labels and inputs.answers != "ignored" and has_several(table, inputs):
+        yield from as_matches(table, inputs)
         return
     roles = [texts, ColumnRole("", None, IDS, optional=True)]
     if table.header and len(table.locate(texts)) < 3 and inputs.answers != "ignored":

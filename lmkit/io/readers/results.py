@@ -2,10 +2,11 @@
 
 import re
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ from lmkit.io.readers.questions import read_questions
 from lmkit.io.readers.records import Tagged
 from lmkit.io.readers.retrieval import read_hits, read_judgements
 from lmkit.io.readers.tables import ColumnRole, Table, table_or_lines
-from lmkit.io.readers.tag_schemes import as_bio
+from lmkit.io.readers.tag_schemes import as_bio, entities
 from lmkit.io.readers.tagged import SNIFFED_LINES, read_tagged
 from lmkit.io.readers.values import text_at
 
@@ -38,6 +39,29 @@ class Tags(list[str]):
     def __init__(self, record: Tagged) -> None:
         super().__init__(as_bio(record.tags or ()))
         self.words = () if record.words == record.tags else record.words
+
+    def divide_at(self, ends: list[int]) -> None:
+        """Divides its words further. `ends` count the characters of all the words together."""
+        text, own = "".join(self.words), list(accumulate(map(len, self.words)))
+        kinds = {n: (kind, a) for kind, a, b in entities(self) for n in range(a, b)}
+        owners = [bisect_left(own, end) for end in ends]
+        self.words = tuple(text[a:b] for a, b in pairwise([0, *ends]))
+        inside = [kinds.get(owner) for owner in owners]
+        self[:] = [
+            f"{'I' if now == before else 'B'}-{now[0]}" if now else "O"
+            for before, now in pairwise([None, *inside])
+        ]
+
+
+class Label(str):
+    """A predicted label, with its probability if the file gives one."""
+
+    confidence: float | None = None
+
+    @classmethod
+    def of(cls, text: str, confidence: float | None) -> "Label":
+        (label := cls(text)).confidence = confidence
+        return label
 
 
 def read_results(
@@ -80,13 +104,23 @@ def read_results(
         return dict(chain.from_iterable(_answers(Table(path, inputs)) for path in inputs.files))
     cells = chain.from_iterable(_cells(path, inputs, kind, gold) for path in inputs.files)
     dataset = dataset_of(options.dataset)
-    labels = [
-        (where, dataset.own_label(one_label(cell, where, options.label_separator)))
-        for where, cell in keeping_rows(cells)
-    ]
+    labels: list[tuple[str, str]] = []
+    for where, cell in keeping_rows(cells):
+        label = dataset.own_label(one_label(cell, where, options.label_separator))
+        labels.append((where, label if gold else Label.of(label, _confidence(inputs))))
     if gold and labels[1:] and {label for _, label in labels} == {"-1"}:
         raise LmkitError(f"{name} holds no labels, as -1 in every row stands for none")
     return [as_number(x, where) if kind == "value" and x else x for where, x in labels]
+
+
+def _confidence(inputs: Inputs) -> float | None:
+    """The highest probability in the row last read, in either form that `predict` writes."""
+    row = dict(zip(*inputs.row or ((), ()), strict=False))
+    scores = row.get("scores", [row.get("score")] if "label" in row else [])
+    with suppress(TypeError, ValueError):
+        best = max(map(float, scores.values() if isinstance(scores, dict) else scores))
+        return best if 0 <= best <= 1 else None
+    return None
 
 
 def first_field(name: str) -> str:

@@ -95,9 +95,9 @@ class Table:
         self.is_keyed = bool(head) and isinstance(head[0][1], dict)
         self._header_line: int | None = None
         if self.is_keyed:
-            self._sample = [row for _, row in head]
+            self.sample = [row for _, row in head]
             # Not every JSON object need have every key.
-            self.header: list[str] = list(dict.fromkeys(chain(*self._sample)))
+            self.header: list[str] = list(dict.fromkeys(chain(*self.sample)))
         else:
             for _ in range(_title_rows([row for _, row in head[:6]]) if is_headed else 0):
                 number, title = head.pop(0)
@@ -105,7 +105,7 @@ class Table:
             self.header = self._unstated_names([row for _, row in head], is_headed, main)
             if head and not self.header:
                 self._header_line, self.header = head.pop(0)
-            self._sample = [dict(zip(self.header, row, strict=False)) for _, row in head]
+            self.sample = [dict(zip(self.header, row, strict=False)) for _, row in head]
         self._rows = chain(head, rows)
 
     def _unstated_names(
@@ -194,7 +194,7 @@ class Table:
         """Each role's column indices. Refuses a doubtful guess; `others` count as read too."""
         located, inputs = [self.locate(role) for role in roles], self._inputs
         used = {*others, *(self.header[i] for found in located for i in found)}
-        cells = {x: [row.get(x) for row in self._sample] for x in self.header}
+        cells = {x: [row.get(x) for row in self.sample] for x in self.header}
         unused = {x: each for x, each in cells.items() if x not in used}
         if any(role.is_joined for role in roles):
             parts = {x: each for x, each in cells.items() if x in used}

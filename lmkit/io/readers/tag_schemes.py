@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _MARKS = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S"}
 _FORMS = (
@@ -31,3 +32,19 @@ def as_bio(tags: tuple[str, ...]) -> tuple[str, ...]:
         f"B{tag[1:]}" if tag.startswith("I-") and before[1:] != tag[1:] else tag
         for before, tag in zip(("O", *tags), tags, strict=False)
     )
+
+
+def entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
+    """Each entity's type, start and end, by conlleval's rules."""
+    found, open_type, start = set(), None, 0
+    for place, tag in enumerate([*tags, "O"]):
+        mark, kind = split_tag(tag)
+        if open_type is not None and not (mark in "IE" and kind == open_type):
+            found.add((open_type, start, place))
+            open_type = None
+        if mark != "O" and open_type is None:
+            open_type, start = kind, place
+        if mark in "ES":
+            found.add((kind, start, place + 1))
+            open_type = None
+    return found

@@ -25,11 +25,11 @@ from lmkit.io.readers.lines import (
 )
 from lmkit.io.readers.records import Tagged
 from lmkit.io.readers.rows import opens_json
+from lmkit.io.readers.spans import read_spans, require_agreement, span_column
 from lmkit.io.readers.tables import ColumnRole, Table
-from lmkit.io.readers.values import parse_literal, text_at, texts_at
+from lmkit.io.readers.values import list_in, text_at, texts_at
 
 SNIFFED_LINES = 300
-_SAVED_LIST = re.compile(r"""\s*\[\s*(['"\[{\]]|np\.|-?\d+[\s,]|\d\])""")
 _QUOTED_CELLS = re.compile(r'"[^\t]*"(\t"[^\t]*")+|"#.*"')
 _SENTENCE_IDS = any_one_of("sentence_id sent_id sentence#")
 _WORDS_WITH_TAGS = re.compile(r"\S+\|(O|[BI]-\S+)( \S+\|(O|[BI]-\S+))*")
@@ -103,6 +103,9 @@ def _joined_by(mark: str, path: Path, lines: Iterable[str]) -> Iterator[Tagged]:
 def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
     if not table.header:
         return
+    if column := span_column(table, inputs):
+        yield from read_spans(table, inputs, column)
+        return
     options, is_tagged = inputs.options, inputs.answers != "ignored"
     words = ColumnRole("--text-column", options.text_column[:1], WORDS + any_one_of("word token"))
     usual = (*TAGS, *any_one_of("tag label ner spans ents entities"))
@@ -125,12 +128,15 @@ def _rows(table: Table, inputs: Inputs) -> Iterator[Tagged]:
             listed = _items(row, word_key, where, split)
             if found is not None and len(found) != len(listed):
                 raise LmkitError(f"{where}: {len(listed)} words but {len(found)} tags")
-            is_split = isinstance(_list_in(row[word_key]), list)
+            is_split = isinstance(list_in(row[word_key]), list)
             text = None if is_split else text_at(row, word_key, where)
             # A row with one word and no id belongs to the sentence above it.
             is_part = id_keys and len(listed) == 1 and not is_split
             identifier = (text_at(row, id_keys[0], where) or identifier) if is_part else where
-            yield identifier, Tagged(listed, found, text=text)
+            record = Tagged(listed, found, text=text)
+            if found is not None and not options.label_column:
+                require_agreement(row, record, where)
+            yield identifier, record
 
     if id_keys:
         yield from (_sentence([x for _, x in run]) for _, run in groupby(parts(), lambda x: x[0]))
@@ -153,19 +159,14 @@ def _sentence(parts: list[Tagged]) -> Tagged:
     return Tagged(tuple(chain(*(part.words for part in parts))), tags)
 
 
-def _list_in(cell: Any) -> Any:
-    """The list that a cell spells, or else the cell. `(1, 2)` and `[sic]` stay text."""
-    return parse_literal(cell) if isinstance(cell, str) and _SAVED_LIST.match(cell) else cell
-
-
 def _items(
     row: dict[str, Any], key: str, where: str, split: Callable[[str], list[str]]
 ) -> tuple[str, ...]:
-    if not isinstance(items := _list_in(row.get(key)), list):
+    if not isinstance(items := list_in(row.get(key)), list):
         return tuple(split(text_at(row, key, where)))
     if any(isinstance(item, list | tuple | dict) for item in items):
         raise LmkitError(
-            f"{where}: {key!r} holds spans or objects. lmkit needs a list of words and a list of "
-            "their tags; export as CoNLL, or convert the spans' offsets to tags"
+            f"{where}: {key!r} holds spans or objects, where words or tags were expected; "
+            "name a column of entities with --label-column"
         )
     return texts_at({key: items}, key, where)

@@ -17,6 +17,7 @@ _NUMPY = re.compile(
     rf"""({_QUOTED}|[\d.\]]++)(\s++(?=['"\d\[-]))?|\b(?:np\.\w+|array)(?=\()|,\s*dtype=[^)]*"""
 )
 """An item, and the space that stands for a comma after it; or the name of a type."""
+_SAVED_LIST = re.compile(r"""\s*\[\s*(['"\[{(\]]|np\.|-?[\d.]+[\s,]|\d\])""")
 
 
 def parse_literal(cell: Any) -> Any:
@@ -31,6 +32,11 @@ def parse_literal(cell: Any) -> Any:
             if isinstance(value, tuple | set):
                 return sorted(value) if isinstance(value, set) else list(value)
     return cell
+
+
+def list_in(cell: Any) -> Any:
+    """The list that a cell spells, or else the cell. `(1, 2)` and `[sic]` stay text."""
+    return parse_literal(cell) if isinstance(cell, str) and _SAVED_LIST.match(cell) else cell
 
 
 def text_at(row: Any, key: str | int, where: str, longest: int | None = None) -> str:

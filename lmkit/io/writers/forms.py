@@ -36,6 +36,8 @@ def flat(result: Record) -> Record:
     for name, value in result.items():
         if name == "scores" and (chosen := result.get("label", result.get("choice"))) is not None:
             row["score"] = value[chosen]
+        elif name == "scores" and "label" in result:  # It was too unsure to give one.
+            row["score"] = max(value.values())
         elif name == "scores" and "labels" in result:
             row[name] = {label: value[label] for label in result["labels"] if label in value}
         else:

@@ -29,6 +29,12 @@ BART_BLOCK = {
     "feed_forward.norm": "final_layer_norm",
 }
 
+OUTPUT_NORMS = {
+    "encoder.output_norm": "encoder.layer_norm",
+    "stack.output_norm": "decoder.layer_norm",
+}
+"""Of its descendants that have their norms first."""
+
 
 class BartLayout(HfLayout):
     model_type, class_prefix, prefix = "bart", "Bart", "model."
@@ -125,7 +131,7 @@ class Bart(Family):
 
 
 class OpensWithPadding(Bart):
-    """The base of T5 and Marian: texts have only an end token, and decoding starts from padding."""
+    """For T5, Marian and Pegasus: texts have only an end token, and decoding starts at padding."""
 
     template_roles = ("eos", "pad")
 

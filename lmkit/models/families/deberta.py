@@ -82,9 +82,11 @@ class RelativePositions(nn.Embedding):
         middle = max(furthest, self.longest)
         settings = middle, self.num_embeddings, self.buckets, self.reach
         reached = slice(middle - furthest, middle + furthest + 1)
-        on_host = constant(_embedding_rows, torch.device("cpu"), *settings)[reached]
         rows = constant(_embedding_rows, self.weight.device, *settings)[reached]
-        first, last = int(on_host[-1]), int(on_host[0])
+        first, last = 0, self.num_embeddings - 1
+        if tokens.in_order:
+            on_host = constant(_embedding_rows, torch.device("cpu"), *settings)[reached]
+            first, last = int(on_host[-1]), int(on_host[0])
         return Relations(self.norm(self.weight[first : last + 1]), rows[None] - first, tokens)
 
 

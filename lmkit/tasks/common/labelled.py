@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,7 +19,13 @@ from lmkit.tokenization.tokenizer import Tokenizer
 
 
 class LabelledSchema(Schema):
-    read_options = ("dataset", "text_column", "label_column", "label_separator", "header")
+    read_options: ClassVar[tuple[str, ...]] = (
+        "dataset",
+        "text_column",
+        "label_column",
+        "label_separator",
+        "header",
+    )
     token_columns = ("text", "second", "third")
 
     def __init__(self, numeric: bool = False, triplets: bool = False) -> None:

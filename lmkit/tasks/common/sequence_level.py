@@ -71,7 +71,7 @@ class SequenceLevelTask(Task):
 
     @property
     def reads_every_token(self) -> bool:
-        return self.options.bilstm or self.bundle.family.pools_every_token
+        return "bilstm" in self.heads() or self.bundle.family.pools_every_token
 
     @property
     def reads_both_orders(self) -> bool:

@@ -316,9 +316,7 @@ class Embedding(Task):
             )
         found = pooled_outputs(engine, self._inputs(columns), self._pool, self._vectors)
         return [
-            {"embedding": each[0].tolist()}
-            if len(each) == 1
-            else {"value": self._similarity(*each)}
+            {"embedding": each[0].tolist()} if len(each) == 1 else {"value": self.similarity(*each)}
             for each in found
         ]
 
@@ -327,7 +325,7 @@ class Embedding(Task):
         prompted = [replace(x, texts=tuple(prompt + text for text in x.texts)) for x in records]
         return super().predict_records(prompted, engine)
 
-    def _similarity(self, u: np.ndarray, v: np.ndarray) -> float:
+    def similarity(self, u: np.ndarray, v: np.ndarray) -> float:
         if order := DISTANCE_ORDERS.get(self.options.similarity):
             return -float(np.linalg.norm(u - v, order))
         lengths = 1 if self.options.similarity == "dot" else np.linalg.norm(u) * np.linalg.norm(v)

@@ -18,9 +18,12 @@ from lmkit.models.bundle import Bundle
 from lmkit.models.model import Model
 from lmkit.registry import register_task
 from lmkit.tasks.common.labelled import label_numbers
-from lmkit.tasks.common.sequence_level import SequenceState
 from lmkit.tasks.common.windows import mean_over_windows, pooled_outputs
-from lmkit.tasks.finetuning.classification import Classification, LabelOptions
+from lmkit.tasks.finetuning.classification import (
+    CalibrationOptions,
+    Classification,
+    ClassificationState,
+)
 from lmkit.tasks.finetuning.embedding import PoolingOptions, prompt_size, sequence_vectors
 
 _HEAD = "heads.probe"
@@ -29,7 +32,12 @@ _PENALTY = 0.01
 
 
 @dataclass(frozen=True)
-class FewShotState(SequenceState):
+class FewShotOptions(CalibrationOptions, PoolingOptions):
+    """Embedding"""
+
+
+@dataclass(frozen=True)
+class FewShotState(ClassificationState):
     kept = ("prompt", "skips_prompt")
 
     skips_prompt: bool = False
@@ -38,7 +46,7 @@ class FewShotState(SequenceState):
 
 @register_task("few-shot")
 class FewShot(Classification):
-    Options, PredictOptions = PoolingOptions, LabelOptions
+    Options = FewShotOptions
     State = FewShotState
     state: FewShotState
     criteria = ("in-batch",)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from lmkit.criteria.class_weights import ClassWeightOptions
 from lmkit.data.examples import Examples
 from lmkit.data.store import Columns, Ragged
 from lmkit.engine.engine import Engine
@@ -20,12 +20,11 @@ from lmkit.io.readers.records import Labelled
 from lmkit.options import option
 from lmkit.registry import register_task
 from lmkit.tasks.base import Prediction
+from lmkit.tasks.common.confidence import likeliest
 from lmkit.tasks.common.labelled import LabelledSchema, label_names, label_numbers
 from lmkit.tasks.common.sequence_level import SequenceState
 from lmkit.tasks.finetuning.classification import Labelling, LabelOptions, best_scores
 
-_MOST_CANDIDATES = 100
-"""Validation weighs so many labels of each row, so that its memory does not grow with theirs."""
 _ENOUGH_FOR_ITS_OWN = 20
 """With fewer examples of a label, a threshold tuned for it alone would fit their noise."""
 
@@ -92,12 +91,6 @@ class _Truths:
         return np.isin(np.arange(self.count), self.numbers[row])
 
 
-def _likeliest(logits: Tensor) -> Tensor:
-    """(rows, 2, candidates): their scores, and their numbers."""
-    best, numbers = logits.float().topk(min(_MOST_CANDIDATES, logits.size(1)))
-    return torch.stack([best.sigmoid(), numbers.float()], 1)
-
-
 @dataclass(frozen=True)
 class MultiLabelState(SequenceState):
     thresholds: list[float] = field(default_factory=list)
@@ -129,6 +122,11 @@ class MultiLabel(Labelling):
         count = len(self.labels)
         return self.inputs(columns, _Truths(self._label_numbers(columns), count))
 
+    def class_weights(self, train: Columns, options: ClassWeightOptions) -> np.ndarray:
+        numbers = self._label_numbers(train)
+        counts = np.bincount(numbers.values, minlength=len(self.labels))
+        return options.of_positives(self.labels, counts, len(numbers))
+
     def _named(self, numbers: np.ndarray) -> list[str]:
         return [self.labels[number] for number in np.unique(numbers)]
 
@@ -146,9 +144,8 @@ class MultiLabel(Labelling):
 
     def outputs(self, columns: Columns, engine: Engine) -> tuple[list[Any], list[list[Any]]]:
         """Also tunes the thresholds, which are saved with the checkpoint."""
-        scores, numbers = np.array(self.head_outputs(columns, engine, _likeliest), float).swapaxes(
-            0, 1
-        )
+        found = torch.from_numpy(np.array(self.head_outputs(columns, engine, likeliest)))
+        scores, numbers = found[:, 0].sigmoid().double().numpy(), found[:, 1].numpy()
         numbers, golds = numbers.astype(int), self._label_numbers(columns)
         truths = np.array([np.isin(each, golds[row]) for row, each in enumerate(numbers)])
         totals = np.bincount(golds.values, minlength=len(self.labels))

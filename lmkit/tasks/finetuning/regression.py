@@ -20,7 +20,7 @@ from lmkit.tasks.common.sequence_level import SequenceLevelTask, SequenceState
 
 @dataclass(frozen=True)
 class RegressionState(SequenceState):
-    """The scale of the training values. A published model has none."""
+    """The scale of the training values. A published reranker has none."""
 
     mean: float | None = None
     deviation: float | None = None

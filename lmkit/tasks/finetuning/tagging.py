@@ -1,6 +1,7 @@
 """A tag for every word, read from the state of its first sub-token."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice, pairwise
@@ -11,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmkit.criteria.class_weights import ClassWeightOptions
 from lmkit.data.examples import NO_TARGET, Batch, Example, Examples, LazyRandom
 from lmkit.data.store import Columns, Ragged, grouped, token_dtype
 from lmkit.engine.engine import Engine
 from lmkit.errors import LmkitError
 from lmkit.io.readers.inputs import Inputs
 from lmkit.io.readers.records import Tagged
-from lmkit.io.readers.tag_schemes import as_bio, marks_entity
+from lmkit.io.readers.tag_schemes import as_bio, entities, marks_entity
 from lmkit.io.readers.tagged import read_tagged
-from lmkit.metrics.tags import entities
 from lmkit.models.heads import bilstm_if, through_bilstm
 from lmkit.models.model import Model
 from lmkit.nn.packed import starts_of
@@ -178,6 +179,10 @@ class Tagging(Task):
         if self.options.weighted_sum:
             recurrent = {"layer_sum": len(self.bundle.config.output_layers), "bilstm": 1}
         return {"tagger": len(self.labels)} | recurrent
+
+    def class_weights(self, train: Columns, options: ClassWeightOptions) -> np.ndarray:
+        counts = Counter(chain.from_iterable(_lists(train["tags"])))
+        return options.among_classes(self.labels, np.array([counts[x] for x in self.labels]))
 
     def trains(self, name: str) -> bool:
         return name.startswith("heads.") or not self.options.feature_based

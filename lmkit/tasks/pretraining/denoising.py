@@ -12,6 +12,7 @@ from lmkit.data.examples import Examples, Sequence, joined
 from lmkit.data.masking import substitutes
 from lmkit.data.noise import MASK, NEW, Noise, NoisedText
 from lmkit.data.store import Columns
+from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig
 from lmkit.options import NoOptions, option
 from lmkit.registry import noises, register_task
@@ -90,6 +91,11 @@ class Denoising(Pretraining, GenerativeTask):
         noised = self._clean(text, corpus.breaks(start, end) - start)
         for noise in chosen:
             noised = noise(noised, rng)
+            if not (isinstance(noised, NoisedText) and noised.fits(self.bundle.config.vocab_size)):
+                raise LmkitError(
+                    f"the noise {type(noise).__name__} has to return a NoisedText, with the ids of "
+                    "the model's tokens or -1 for a mask"
+                )
         source, masks = noised.ids.copy(), np.flatnonzero(noised.ids == MASK)
         mask, fraction = tokenizer["mask"], self.options.random_token_prob
         source[masks] = substitutes(source[masks], mask, tokenizer.ordinary_ids, 0, fraction, rng)
@@ -109,7 +115,7 @@ class Denoising(Pretraining, GenerativeTask):
         by_word = self.options.mask_whole_words
         starts_word = self.tokenizer.word_starts[text] if by_word else np.ones(len(text), bool)
         starts_word[0] = starts_word[breaks] = True
-        return NoisedText.clean(text, starts_word, breaks)
+        return NoisedText.clean(text.copy(), starts_word, breaks)
 
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         if not self.bundle.has_role("mask"):

@@ -1,0 +1,1 @@
+"""Exports encoders to ONNX."""
