@@ -13,6 +13,11 @@ TRAINING |= {
     "mass": f"pretrain corpus --arch bart-tiny {SIZE} --task masked-seq2seq --update-freq 2",
     "multi-label": "finetune --task multi-label --model models/bert --train labelled.tsv",
     "in-batch": "finetune --task embedding --model models/bert --train matches.csv",
+    "cached-gradients": "finetune --task embedding --model models/bert --train matches.csv "
+    "--update-freq 2",
+    "reranking": "finetune --task reranking --model models/bert --train lists.csv",
+    "weighted": "finetune --task classification --model models/bert --train labelled.tsv "
+    "--class-weights balanced",
     "few-shot": "finetune --task few-shot --model models/bert --train labelled.tsv",
     "distilled": f"pretrain corpus --arch gpt2 {SIZE} --teacher models/gpt",
     "modern": f"pretrain corpus --arch bart-tiny {SIZE} --rotary --gated-ffn --pre-norm",
@@ -60,6 +65,7 @@ def make_inputs(*kinds):
     copy_inputs()
     write_lines("long.csv", ["text,label", f"{'w5 w6 ' * 40},a", "w7,b", "w8 w9,a", "w9,b"])
     write_lines("matches.csv", ["query,document", "a,the cat", "b,a dog", "a,rain", "the,noon"])
+    write_lines("lists.csv", ["query,positive,negative", *(f"{x},the cat,a dog" for x in "abcd")])
     for kind in LATER.keys() & kinds:
         random_peer(kind, Path(kind), spread=0.05, **LATER[kind])
     if "marian" in kinds:

@@ -70,6 +70,10 @@ class ScoreOptions:
         minimum=1,
     )
     per_line: bool = option(False, "With perplexity: also give each line's log-probability.")
+    source_lang: str | None = option(
+        None, "With perplexity: the language of --input, for mBART and NLLB."
+    )
+    target_lang: str | None = option(None, "The same for --ref.")
     trials: int = option(
         10_000, "Of the paired test that compares two systems.", minimum=1, maximum=10_000_000
     )
@@ -98,7 +102,8 @@ def score(**options: Any) -> dict[str, Any]:
         for name in {"label_column", "label_separator", "layout"} & flags.keys():
             log.warning("%s has no effect on perplexity, which reads a text a line", flag(name))
         return _perplexity(own, reading, flags, bool(split))
-    refuse({"input", "per_line"} & flags.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
+    for_perplexity = {"input", "per_line", "source_lang", "target_lang"}
+    refuse(for_perplexity & flags.keys(), f"any metric but perplexity; {_HOW_TO_SCORE}")
     if not own.ref or len(own.sys) > 2:
         raise LmkitError(
             "name the references with --ref or --split, and one or two systems with --sys"
@@ -128,11 +133,17 @@ def _suited_metrics(own: ScoreOptions) -> tuple[str, ...]:
     return _FOR_PREDICTIONS.get(first_field(own.sys[0]) or "words" * has_tags, ())
 
 
+def _kind_for(metric: Metric | type[Metric], own: ScoreOptions) -> str:
+    """A classifier's one label is never split, even for a metric that takes several."""
+    is_single = "label" in metric.also_compares and first_field(own.sys[0]) == "label"
+    return "label" if is_single else metric.compares
+
+
 def _kind_of_classes(chosen: list[Metric], own: ScoreOptions, reading: ReadOptions) -> str:
     if len(own.sys) > 1 or len(own.ref) > 1:
         raise LmkitError("--metric per-class takes one --sys and one --ref")
     usual = (metrics[name] for name in _usual_metrics(own, reading) if name != "bleu")
-    kinds = {metric.compares for metric in chosen or usual} or {"label"}
+    kinds = {_kind_for(metric, own) for metric in chosen or usual} or {"label"}
     if not (fitting := kinds & {"label", "labels", "tags"}):
         raise LmkitError("--metric per-class and --errors are for labels and for tags")
     return max(fitting)
@@ -163,7 +174,7 @@ def _perplexity(
     sides = {str(own.input): inputs} | ({} if targets is None else {f"--ref {own.ref[0]}": targets})
     trim_blank_ends(sides)
     require_equal(sides)
-    return model.score(inputs, targets, own.per_line)
+    return model.score(inputs, targets, own.per_line, own.source_lang, own.target_lang)
 
 
 def _read(kind: str, own: ScoreOptions, reading: ReadOptions) -> Any:
@@ -192,19 +203,20 @@ def _compare(
     With `adds_usual`, labels also get the metrics that their scores and their gaps call for.
     """
     scores: dict[str, Any] = {}
-    kinds = dict.fromkeys([*(m.compares for m in chosen), *filter(None, [by_class])])
+    kind_of = {metric: _kind_for(metric, own) for metric in chosen}
+    kinds = dict.fromkeys([*kind_of.values(), *filter(None, [by_class])])
     read = {kind: _read(kind, own, reading) for kind in kinds}
     if adds_usual and (labels := [x for each in read.get("label", [[]])[0] for x in each]):
         has_scores = all(label.confidence is not None for label in labels)
         wanted = ["calibration-error"] * has_scores + ["coverage"] * (has_scores and "" in labels)
-        chosen = [*chosen, *(metrics[name]() for name in wanted)]
+        kind_of |= {metrics[name](): "label" for name in wanted}
     if len(own.sys) > 1:
         log.warning(
             "the p-values compare these two outputs, and not the methods behind them: two seeds "
             "of one setting can differ too. To compare methods, see --sweep and `lmkit inspect`"
         )
-    for metric in chosen:
-        systems, references, _ = read[metric.compares]
+    for metric, kind in kind_of.items():
+        systems, references, _ = read[kind]
         first, *second = (metric.statistics(outputs, references) for outputs in systems)
         found: dict[str, Any] = metric.summarise(first)
         if clash := found.keys() & scores.keys():
@@ -216,7 +228,7 @@ def _compare(
             sides = {"": found, "_second": theirs, "_p_value": chance}
             found = {key + ending: side[key] for key in found for ending, side in sides.items()}
         notes = metric.notes()
-        if len(chosen) == 1:  # With no other metric beside it, a signature needs no name.
+        if len(kind_of) == 1:  # With no other metric beside it, a signature needs no name.
             notes = {re.sub(r"\w+_signature", "signature", name): x for name, x in notes.items()}
         scores |= found | notes
     return scores | (report_classes(by_class, read[by_class], own.errors) if by_class else {})

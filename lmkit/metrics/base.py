@@ -15,6 +15,7 @@ class Metric:
 
     Options: ClassVar[type] = NoOptions
     compares: ClassVar[Kind] = "text"
+    also_compares: ClassVar[tuple[Kind, ...]] = ()
     keys: ClassVar[tuple[str, ...]]
     """The names of its scores."""
     main: ClassVar[str] = ""

@@ -108,17 +108,17 @@ class Matthews(_LabelMetric):
 
 
 class _LabelSetMetric(Metric):
-    """A multi-label metric. Its statistics are the ids of each example's predicted and gold set."""
+    """A metric of sets of labels. Its statistics number each example's predicted and gold set."""
 
-    compares = "labels"
+    compares, also_compares = "labels", ("label",)
 
     def __init__(self, options: Any = None) -> None:
         super().__init__(options)
         self._numbers: dict[frozenset[str], int] = {}
 
-    def row(self, output: list[str], golds: list[list[str]]) -> list[float]:
-        number = self._numbers.setdefault
-        return [number(frozenset(labels), len(self._numbers)) for labels in (output, golds[0])]
+    def row(self, output: Any, golds: list[Any]) -> list[float]:
+        sides = ([x] * bool(x) if isinstance(x, str) else x for x in (output, golds[0]))
+        return [self._numbers.setdefault(frozenset(x), len(self._numbers)) for x in sides]
 
     def label_counts(self, statistics: np.ndarray) -> list[tuple[int, int, int]]:
         """For each label: how often it was right, predicted, and gold."""
@@ -130,7 +130,7 @@ class _LabelSetMetric(Metric):
 
 @register_metric("micro-f1")
 class MicroF1(_LabelSetMetric):
-    """Multi-label F1 of the counts summed over all labels."""
+    """F1 of the counts summed over all labels."""
 
     keys = ("micro_f1",)
 
@@ -141,7 +141,7 @@ class MicroF1(_LabelSetMetric):
 
 @register_metric("macro-f1")
 class MacroF1(_LabelSetMetric):
-    """The mean of each label's F1, for multi-label outputs."""
+    """The mean of each label's F1."""
 
     keys = ("macro_f1",)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,9 +68,11 @@ class Bundle:
     def languages(self) -> list[str]:
         return self.family.languages(self.tokenizer)
 
-    def family_in(self, **languages: Any) -> Family:
-        """The family with another source_lang or target_lang."""
-        return family_of(replace(self.config, **languages))
+    def in_languages(self, **languages: Any) -> "Bundle":
+        """The same weights, with another source_lang or target_lang."""
+        model = copy(self.model)
+        model.config = replace(self.config, **languages)
+        return replace(self, model=model)
 
     def digest(self) -> str:
         """A hash of the weights, which tells models apart."""

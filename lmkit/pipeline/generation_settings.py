@@ -6,6 +6,7 @@ from typing import Any
 from lmkit.errors import LmkitError
 from lmkit.generation.config import GenerationConfig, resolve_generation
 from lmkit.generation.stop_strings import matcher_for
+from lmkit.models.bundle import Bundle
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, refuse, resolve
 from lmkit.pipeline.constraints import constraint_settings
@@ -37,19 +38,27 @@ def generation_config_for(task: GenerativeTask, flags: Flags, model_name: str) -
     return config
 
 
+def chosen_languages(bundle: Bundle, options: LanguageOptions) -> dict[str, str]:
+    """A model that only translates, and has no target language of its own, has to be given one."""
+    chosen = options.codes(known := bundle.languages)
+    has_target = resolve(LanguageOptions, vars(bundle.config), chosen).target_lang
+    has_target = has_target or bundle.metadata.generation.get("first_token")
+    if known and bundle.family.translates and not has_target:
+        examples = " or ".join(code.strip("_") for code in known[:2])
+        raise LmkitError(f"name the language to write with --target-lang, such as {examples}")
+    return chosen
+
+
 def _model_settings(task: GenerativeTask, languages: LanguageOptions) -> dict[str, Any]:
     bundle, tokenizer = task.bundle, task.tokenizer
     tokens = {"pad_token": tokenizer.ids.get("pad"), "unknown_token": tokenizer.ids.get("unk")}
     settings: dict[str, Any] = bundle.metadata.generation | tokens
     settings["source_prefix"] = getattr(task.options, "source_prefix", None)
     settings["long_texts"] = "cut" if task.continues else getattr(task, "long_texts", None)
-    chosen = languages.codes(bundle.languages)
+    chosen = chosen_languages(bundle, languages)
     settings["source_language"] = chosen.get("source_lang")
     if "target_lang" in chosen:
-        settings |= bundle.family_in(**chosen).opening_tokens(tokenizer)
-    if bundle.languages and bundle.family.translates and settings.get("first_token") is None:
-        examples = " or ".join(code.strip("_") for code in bundle.languages[:2])
-        raise LmkitError(f"name the language to write with --target-lang, such as {examples}")
+        settings |= bundle.in_languages(**chosen).family.opening_tokens(tokenizer)
     if bundle.languages and not settings["long_texts"]:
         used = resolve(LanguageOptions, vars(bundle.config), chosen)
         if used.target_lang and used.target_lang != used.source_lang:

@@ -24,7 +24,7 @@ from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, option, parse_flags, resolve
 from lmkit.pipeline.constraints import ConstraintOptions
 from lmkit.pipeline.generation import Generation, report_cuts
-from lmkit.pipeline.generation_settings import generation_config_for
+from lmkit.pipeline.generation_settings import chosen_languages, generation_config_for
 from lmkit.pipeline.perplexity import perplexity
 from lmkit.pipeline.prediction import choose_predicting_task, read_as_in_training
 from lmkit.pipeline.python_inputs import (
@@ -127,15 +127,19 @@ class LoadedModel:
         inputs: str | Iterable[str],
         targets: str | Iterable[str] | None = None,
         per_line: bool = False,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
     ) -> dict[str, Any]:
         """The perplexity of the inputs, or of targets given those inputs."""
         if self.others:
             raise LmkitError("perplexity is taken of one --model at a time")
-        if not isinstance(self.task, GenerativeTask):
+        languages = chosen_languages(self.bundle, LanguageOptions(source_lang, target_lang))
+        task = task_of(self.bundle.in_languages(**languages)) if languages else self.task
+        if not isinstance(task, GenerativeTask):
             raise LmkitError(f"a model trained for {self.bundle.metadata.task} has no perplexity")
         self._require_vocabulary_head()
         gold = None if targets is None else as_text_list(targets, "target")
-        return perplexity(self.task, self.engine, as_text_list(inputs, "input"), gold, per_line)
+        return perplexity(task, self.engine, as_text_list(inputs, "input"), gold, per_line)
 
     def generation_config(self, flags: Flags) -> GenerationConfig:
         """The user's options over the model's own settings, checked against the model."""

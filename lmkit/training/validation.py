@@ -83,7 +83,7 @@ class Validation:
         """Of the score that chooses the best checkpoint, or else of the first."""
         metric = next((x for x in self.metrics[::-1] if self.best_by in x.keys), self.metrics[0])
         key = self.best_by if self.best_by in metric.keys else _main_score(type(metric))
-        if not (trivial := trivial_outputs(metric.compares, references)):
+        if not (trivial := trivial_outputs(self.metrics[0].compares, references)):
             return {}
         name, outputs = trivial
         return {f"{name}_{key}": metric(outputs, references)[key]}
@@ -143,12 +143,16 @@ def plan_validation(
     losses = ["loss", *criterion.counts(phases[0].smallest()), *(f"{x}/loss" for x in parts if x)]
     taken = list(dataset_of(task.bundle.metadata.dataset).metrics_for(task.name) or task.metrics)
     compared = metrics[taken[0]].compares if taken else task.compares
-    fitting = [name for name, kind in metrics.entries().items() if kind.compares == compared]
+    fitting = [
+        x
+        for x, kind in metrics.entries().items()
+        if compared in (kind.compares, *kind.also_compares)
+    ]
     makers = {key: name for name in [*fitting, *taken[::-1]] for key in metrics[name].keys}
 
     usual = taken[0] if taken else "loss"
     if config.weighting.class_weights:  # Accuracy would choose the model that minds them least.
-        usual = {"accuracy": "f1", "micro-f1": "macro-f1"}.get(usual, usual)
+        usual = "macro-f1" if usual in ("accuracy", "micro-f1") else usual
     best_by = config.saving.best_checkpoint_metric or usual
     if best_by in fitting:
         best_by = _main_score(metrics[best_by])

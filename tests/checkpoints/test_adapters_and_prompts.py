@@ -67,7 +67,7 @@ def test_a_cross_encoders_prompt_is_used_and_kept(kind, cli):
     assert lmkit.load("prompted").predict(pair)["value"] == pytest.approx(expected, abs=1e-4)
     write_lines("in.csv", ["text1,text2,score", "a,b,1", "b,a,-1"])
     cli(
-        "finetune --task regression --model prompted --train in.csv",
+        "finetune --model prompted --train in.csv",
         "--max-update 1 --lr 0",
     )
     assert "not put the prompt 'the owl: '" in cli("convert --to hf checkpoints back").err

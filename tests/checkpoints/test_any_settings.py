@@ -168,6 +168,14 @@ def test_a_head_whose_tokenizer_frames_texts_in_another_way_is_refused(cli):
     assert "frames a text as ` TEXT </s>`" in cli.fails("inspect model")
 
 
+def test_a_tokenizer_that_splits_words_in_an_unknown_way_is_refused(cli):
+    random_peer("bert", "model")
+    Path("model/tokenizer.json").unlink()
+    Path("model/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")
+    Path("model/tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    assert "BertJapaneseTokenizer, whose way of splitting" in cli.fails("inspect model")
+
+
 @pytest.mark.parametrize("beams", [1, 3])
 @pytest.mark.parametrize("kind", ["gpt2", "bart"])
 def test_stop_strings_end_a_text_where_transformers_ends_it(kind, beams):

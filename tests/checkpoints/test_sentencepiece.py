@@ -175,6 +175,14 @@ def test_m2m_100_and_nllb_translate_between_the_chosen_languages(name, source, t
     assert [x.strip() for x in cli(*command, f"-s {source} -t {target}").lines] == expected
     assert "name the language to write with --target-lang" in cli.fails(*command)
 
+    theirs.tgt_lang = target
+    batch = theirs(TEXTS[0], text_target=GERMAN[0], return_tensors="pt")
+    losses = -peer(**batch).logits[0].log_softmax(1).gather(1, batch.labels.T)
+    files = {"input": write_lines("one", TEXTS[:1]), "ref": write_lines("ref", GERMAN[:1])}
+    scores = lmkit.score(model="model", source_lang=source, target_lang=target, **files)
+    assert scores["nll_loss"] == pytest.approx(losses[1:].mean().item(), abs=1e-4)
+    assert "--target-lang" in cli.fails("score --model model --input one --ref ref")
+
     exported = tuned_and_exported(f"-s {source} -t {target}", cli=cli)
     assert (type(exported), exported.src_lang, exported.tgt_lang) == (type(theirs), source, target)
     assert exported(TEXTS).input_ids == theirs(TEXTS).input_ids

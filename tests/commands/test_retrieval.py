@@ -148,6 +148,13 @@ def test_scores_are_those_of_trec_eval():
     assert lmkit.score(sys="run.jsonl", ref="qrels") == pytest.approx(expected)
 
 
+def test_ten_hits_are_not_passed_off_as_a_recall_at_100():
+    write_lines("run.jsonl", [json.dumps({"hits": [{"id": n} for n in range(10)]})])
+    scores = lmkit.score(sys="run.jsonl", ref=write_lines("qrels", ["0 0 3 1", "0 0 50 1"]))
+    assert list(scores) == ["ndcg@10", "mrr@10", "recall@10"]
+    assert scores["recall@10"] == 50
+
+
 def test_a_document_that_is_found_twice_counts_once():
     """As when several passages have their document's id."""
     write_lines("run.jsonl", [json.dumps({"hits": [{"id": x} for x in "aab"]})])

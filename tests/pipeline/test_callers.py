@@ -27,6 +27,7 @@ PREDICTIONS = [
     ("multi-label", "multi-label", ROWS, {}),
     ("few-shot", "few-shot", ROWS, {}),
     ("regression", "regression", PAIRS, {}),
+    ("reranking", "reranker", PAIRS, {}),
     ("embedding", "embedding", PAIRS, {"similarity": "dot"}),
     ("embedding", "gpt2", ROWS, {"pooling": "max"}),
     ("embedding", "lstm", ROWS, {}),
@@ -44,6 +45,14 @@ WRITERS = {
     "seq2seq": "t5",
     "translation": "transformer",
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _reranker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reranker")
+    train = write_lines(folder / "lists.csv", ["query,positive,negative", "cat,The cat.,A dog."])
+    options = {"task": "reranking", "train": train, "max_update": 1, "device": "cpu"}
+    MODELS["reranker"] = lmkit.finetune(model=MODELS["bert"], save_dir=folder / "run", **options)
 
 
 @pytest.fixture(scope="module", params=["fp32", "int8"])

@@ -65,6 +65,17 @@ def test_weights_find_a_rare_class_that_is_never_the_likeliest():
     assert found[None] + 0.15 < min(found["balanced"], found["RARE=12"])
 
 
+def test_macro_f1_takes_single_labels_whole_and_chooses_a_weighted_runs_checkpoint():
+    found, gold = ["a, b", "a", "a", "c"], ["a, b", "a, b", "a", "a"]
+    write_lines("sys.jsonl", (json.dumps({"label": x}) for x in found))
+    write_lines("ref.csv", ["text,label", *(f'x,"{x}"' for x in gold)])
+    ours = lmkit.score(metric="macro-f1", sys="sys.jsonl", ref="ref.csv")["macro_f1"]
+    assert ours == pytest.approx(100 * metrics.f1_score(gold, found, average="macro"))
+    run = trained(Path(), graded, 50, class_weights="balanced", max_epoch=1)
+    best = json.loads((run / "checkpoint_best/validation.json").read_text())
+    assert best["score"] == logged(run, "valid")[-1]["macro_f1"]
+
+
 def test_the_weighted_loss_is_torchs():
     peer = random_peer("bert", Path("model"), "BertForSequenceClassification", num_labels=2)
     write_lines("rows.csv", ["text,label", "w5,LABEL_0", "w6,LABEL_0", "w7,LABEL_0", "w8,LABEL_1"])

@@ -88,11 +88,13 @@ def runs(corpus, tmp_path_factory):
     denoising = {"batch_size": None, "max_tokens": 1100, "checkpoint_activations": True}
     frozen = {"task": "partly-frozen", "sentence_task": "none", "batch_size": 17}
     translation = {"task": "translation", "train": str(pairs), "valid": str(pairs), "max_len": 5}
+    matching = {"task": "embedding", "train": str(pairs), "valid": str(pairs)}
+    matching["text_column"] = ["source", "target"]
     cases = {
         "denoising": ("pretrain", text | denoising | {"arch": "bart-tiny"}),
         "frozen": ("pretrain", text | frozen | {"arch": "bert-tiny"}),
         "translation": ("finetune", translation | {"arch": "bart-tiny"}),
-        "in-batch": ("finetune", {"task": "embedding", "train": str(pairs), "arch": "bert-tiny"}),
+        "in-batch": ("finetune", matching | {"arch": "bert-tiny"}),
         "fast": ("pretrain", text | {"arch": "gpt-tiny", "optimizer": "quick-muon"}),
         "muon": ("pretrain", text | {"arch": "gpt-tiny", "optimizer": "muon", "batch_size": 40}),
         "detection": ("pretrain", text | {"arch": "bert-tiny", "task": "rtd", "batch_size": 40}),

@@ -69,9 +69,9 @@ def import_tokenizer(files: HfFiles) -> Tokenizer:
         elif not kind or kind.removesuffix("Fast") in _BUILT_FROM_SETTINGS:
             _apply_settings(backend, settings)
         elif not (path or is_m2m_100):
-            _apply_settings(backend, settings)
-            log.warning(
-                "%s names a %s; lmkit splits words as the plain tokenizer does", files.name, kind
+            raise LmkitError(
+                f"{files.name} names a {kind}, whose way of splitting words lmkit does not know; "
+                "such a model needs a tokenizer.json"
             )
         if files.find("modules.json") and files.settings(SENTENCE_SETTINGS).get("do_lower_case"):
             own = [backend.normalizer] if backend.normalizer else []
@@ -185,8 +185,8 @@ def import_framing(files: HfFiles, bundle: Bundle) -> None:
     if any(theirs) and theirs != (template.opening, template.closing):
         opening, closing = (" ".join(tokenizer.pieces(side)) for side in theirs)
         problem = f"{files.name} frames a text as `{opening} TEXT {closing}`, and lmkit does not"
-        if has_head:
-            raise LmkitError(f"{problem}, so the model's head would give other answers")
+        if has_head or metadata.task in ("embedding", "seq2seq"):
+            raise LmkitError(f"{problem}, so the model would give other answers")
         log.warning(problem)
 
 

@@ -193,6 +193,12 @@ class Table:
     def locate_all(self, *roles: ColumnRole, others: Names = ()) -> list[list[int]]:
         """Each role's column indices. Refuses a doubtful guess; `others` count as read too."""
         located, inputs = [self.locate(role) for role in roles], self._inputs
+        named = {
+            i for role, found in zip(roles, located, strict=True) if role.chosen for i in found
+        }
+        for role, found in zip(roles, located, strict=True):
+            if role.optional and role.is_label and not role.chosen:  # `target` may be a text.
+                found[:] = [i for i in found if i not in named]
         used = {*others, *(self.header[i] for found in located for i in found)}
         cells = {x: [row.get(x) for row in self.sample] for x in self.header}
         unused = {x: each for x, each in cells.items() if x not in used}

@@ -18,6 +18,10 @@ from lmkit.tokenization.tokenizer import Tokenizer
 _BIAS = "heads.vocabulary.bias"
 
 
+def marian_sinusoids(width: int) -> Sinusoids:
+    return Sinusoids(width, span=2 * ((width - 1) // 2) / width)
+
+
 class MarianLayout(BartLayout):
     model_type, class_prefix, lm_class_suffix = "marian", "Marian", "MTModel"
     tasks, published_task, tokenizer_class = (), "seq2seq", "MarianTokenizer"
@@ -63,8 +67,7 @@ class Marian(OpensWithPadding):
         return tokenizer.ids.get("pad")
 
     def positions(self) -> nn.Module:
-        width = self.config.width
-        return Sinusoids(width, span=2 * ((width - 1) // 2) / width)
+        return marian_sinusoids(self.config.width)
 
     def vocabulary_head(self, outputs: int) -> nn.Module:
         return VocabularyHead(bias_size=self.config.vocab_size)

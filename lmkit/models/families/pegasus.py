@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmkit.models.families.bart import OUTPUT_NORMS, BartLayout, OpensWithPadding
-from lmkit.models.families.marian import Marian, MarianLayout
+from lmkit.models.families.marian import MarianLayout, marian_sinusoids
 from lmkit.models.family import Template
 from lmkit.nn.config import ModelConfig
 from lmkit.registry import register_family
@@ -33,14 +33,16 @@ class PegasusLayout(BartLayout):
         self, weights: dict[str, Tensor], config: ModelConfig, ids: dict[str, int]
     ) -> dict[str, Tensor]:
         """transformers stores the sinusoids."""
-        table = Pegasus(config).positions()(torch.arange(config.positions))
+        table = marian_sinusoids(config.width)(torch.arange(config.positions))
         return weights | {f"{stack}.positions.weight": table for stack in ("encoder", "stack")}
 
 
 @register_family("pegasus")
 class Pegasus(OpensWithPadding):
     hf_layouts = (PegasusLayout(),)
-    positions = Marian.positions
+
+    def positions(self) -> nn.Module:
+        return marian_sinusoids(self.config.width)
 
     def template(self, tokenizer: Tokenizer) -> Template:
         return Template([], [], [tokenizer["eos"]])

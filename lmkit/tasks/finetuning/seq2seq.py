@@ -137,7 +137,9 @@ class Seq2seq(GenerativeTask):
         return self.bundle.family.opening_tokens(self.tokenizer)["start_token"]
 
     def _source_template(self, language: str | None = None) -> Template:
-        family = self.bundle.family_in(source_lang=language) if language else self.bundle.family
+        family = (
+            self.bundle.in_languages(source_lang=language) if language else self.bundle
+        ).family
         return self._as_chosen(family.template(self.tokenizer.for_sources))
 
     def _as_chosen(self, template: Template) -> Template:

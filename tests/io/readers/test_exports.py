@@ -90,7 +90,7 @@ def test_alpacas_instructions(cli):
     [
         ("seq2seq", {"question": "Who?", "context": "Ada.", "answer": "Ada"}, "context", "source"),
         ("seq2seq", {"system": "Rhyme.", "prompt": "Hi", "completion": "Bye"}, "system", "source"),
-        ("classification", {"query": "Who?", "document": "Ada.", "label": 1}, "query", "text"),
+        ("classification", {"query": "Who?", "text": "Ada.", "label": 1}, "query", "text"),
         ("classification", {"text": "Good.", "aspect": "food", "label": 1}, "aspect", "text"),
         ("classification", {"text": "Good.", "evidence": LONG, "label": 1}, "evidence", "text"),
         ("classification", {"text": "Good.", "sentiment": "a", "topic": "b"}, "topic", "label"),
@@ -178,8 +178,7 @@ def test_one_label_as_labelling_tools_export_it(rows):
         ("classification", {"text": "Ada", "label": "[[0, 3, 'PER']]"}, "spans"),
         ("classification", {"id": 1, "data": {"text": "a"}, "annotations": []}, "JSON-MIN"),
         ("multi-label", {"text": "a", "labels": [0, 1, 0]}, "list their names"),
-        ("tagging", {"text": "Ada", "label": [[0, 3, "PER"]]}, "export as CoNLL"),
-        ("tagging", {"text": "Ada", "ents": [{"start": 0, "end": 3}]}, "export as CoNLL"),
+        ("tagging", {"text": "Ada", "ents": [{"start": 0, "end": 3}]}, "and one label"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(task, row, cause, cli):
@@ -389,11 +388,11 @@ def test_instructions_with_no_input_or_with_the_whole_prompt_written_out():
     assert [x.source for x in read("seq2seq", saved(rows))] == [LONG[0], "Say b"]
 
 
-def test_a_lone_text_in_a_list():
+def test_documents_in_lists():
     (record,) = read("embedding", saved([{"query": "a", "pos": ["b"], "neg": ["c"]}]))
     assert record.texts == ("a", "b", "c")
-    with pytest.raises(lmkit.LmkitError, match="its own row"):
-        read("embedding", saved([{"query": "a", "pos": ["b"], "neg": ["c", "d"]}]))
+    several = read("embedding", saved([{"query": "a", "pos": ["b"], "neg": ["c", "d"]}]))
+    assert [each.texts for each in several] == [("a", "b", "c"), ("a", "b", "d")]
 
 
 def test_ms_marcos_run_goes_by_its_ranks():
