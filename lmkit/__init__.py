@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is imported when it is first used, so that `lmkit --help` does not wait for torch.
 _HOMES = {

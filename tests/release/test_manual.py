@@ -16,13 +16,23 @@ from tests.release.runs import FOLDER
 from tests.support import ROOT, SMALL, corpus_text, sentences, write_lines
 
 PAIRS = "preprocess --trainpref train --validpref val -s de -t en"
+CLASSIFY = "finetune --task classification --model"
 # The pages that are run, and what each takes for granted. Others need fairseq's files or hours.
 BEFOREHAND = {
     "README.md": [],
     "data.md": [],
     "pretraining.md": ["preprocess --train corpus.txt --tokenizer roberta-base"],
     "finetuning.md": [],
-    "prediction.md": ["finetune --task classification --model gpt2 --train new.csv --save-dir clf"],
+    "objectives.md": ["preprocess --train corpus.txt"],
+    "tasks.md": [],
+    "prediction.md": [
+        f"{CLASSIFY} gpt2 --train easy.csv --valid easy.csv --lr 0.01 --save-dir clf"
+    ],
+    "shipping.md": [
+        f"{CLASSIFY} bert-base-uncased --train new.csv --save-dir clf",
+        f"{CLASSIFY} bert-base-uncased --train new.csv --lora-rank 2 --save-dir adapted",
+    ],
+    "long-runs.md": ["preprocess --train corpus.txt"],
     "generation.md": [PAIRS, "finetune --arch bart-tiny --max-len 5"],
     "documents.md": [],
     "scoring.md": [],
@@ -38,6 +48,7 @@ STAND_INS = {
     "facebook/bart-base": "bart",
     "bert-base-uncased": "bert",
     "roberta-base": "bert",
+    "facebook/bart-large-mnli": "gpt",
     "gpt2": "gpt",
     "google-t5/t5-small": "bart",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
@@ -55,7 +66,8 @@ def files(pretrained):
         shutil.copytree(pretrained(family) / "checkpoint_best", name)
     shutil.copytree(FOLDER / "models/regression", "cross-encoder/ms-marco-MiniLM-L6-v2")
     write_lines("qrels.txt", ["0 0 1 1"])
-    write_lines("pairs.csv", ["query,document", "A cat?,The cat.", "A dog?,The dog."])
+    write_lines("pairs.csv", ["query,document", *(f"{x[4:15]}?,{x}" for x in sentences(20))])
+    write_lines("easy.csv", ["text,label", *(f"{x},0" for x in sentences(60)), "Yes.,1"])
     Path("books").mkdir()
     for name in ("corpus.txt", "held.txt", "books/one.txt"):
         Path(name).write_text(corpus_text(3))
@@ -70,7 +82,7 @@ def files(pretrained):
     write_lines("tokens.txt", ["[E1]"])
     for name in ("train.de", "train.en", "train.ro", "val.de", "val.en"):
         write_lines(name, texts)
-    for name in ("train", "dev", "new"):
+    for name in ("train", "dev", "test", "new"):
         write_lines(f"{name}.csv", ["text,label", *(f"{s},{n % 2}" for n, s in enumerate(texts))])
         write_lines(f"{name}.tsv", ["Quality\t#1 String\t#2 String", "1\tA cat.\tA dog."])
     question = {"id": "1", "question": "Who?", "answers": [{"text": "cat", "answer_start": 2}]}
@@ -110,6 +122,8 @@ def test_shell_examples(manual, name, run):
     assert examples
     for words in [*map(str.split, BEFOREHAND[name]), *examples]:
         run(words)
+    for example in blocks(MANUALS[manual][name], "python"):
+        exec(example, {})
 
 
 @pytest.mark.parametrize(
