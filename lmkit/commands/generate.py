@@ -32,6 +32,7 @@ from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.forms import as_json
 from lmkit.io.writers.kept import KeptColumns
 from lmkit.io.writers.options import DistributedStreamOptions
+from lmkit.io.writers.output import names_a_folder
 from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, argument, given, option, parse_flags, refuse, resolve
@@ -133,7 +134,14 @@ def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     stored = folder if "input" not in flags else None
     files = [] if stored else find_files([own.input])
     folders = loading.paths + ([folder.path] if folder else [])
-    opened = shared_output("generate", loading.device, own, own.format, files, folders)
+    # A folder of documents can go to a folder of files.
+    to_files = own.format == "jsonl" and Path(own.input).is_dir() and names_a_folder(own.output)
+    if to_files:
+        refuse(
+            {"format", "nbest", "keep_column", "overwrite"} & flags.keys(), "a folder as --output"
+        )
+    form = "files" if to_files else own.format
+    opened = shared_output("generate", loading.device, own, form, files, folders)
     with opened as (workers, output):
         model, bookmark = open_model(loading, folder), output.bookmark
         if isinstance(folder, FairseqData) and not model.bundle.languages:
@@ -171,7 +179,7 @@ def _resolved(
     """The options, with any that contradict each other refused, and any data folder."""
     config = resolve(GenerateConfig, flags)
     own, dataset, has_input = config.own, config.reading.dataset, "input" in flags
-    if has_input and not (own.whole_files or "format" in flags):
+    if has_input and "format" not in flags and (names_a_folder(own.output) or not own.whole_files):
         inputs = Inputs(config.reading, (own.input,), has_documents=True)
         own = (
             replace(own, format="jsonl") if any(map(inputs.place_in_folder, inputs.files)) else own

@@ -152,7 +152,8 @@ def search(**options: Any) -> None:
         wanted |= (
             {"corpus": corpus_digest(corpus, own.corpus_column)} if own.corpus and own.index else {}
         )
-        index = current_index(folder, wanted, corpus, own.corpus_column, embedder)
+        named = model.name if "model" in flags else None
+        index = current_index(folder, wanted, corpus, own.corpus_column, embedder, named)
 
         with tallying_cuts() as cuts:
             if is_mining:

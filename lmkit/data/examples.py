@@ -127,9 +127,9 @@ class Batch:
     masked: Tensor | None
     """For each target, whether the input does not show it. None: it shows none of them."""
     masked_count: int
-    read_rows: Tensor
+    pooled_rows: Tensor
     """The row of each sequence's pooled position."""
-    owners: Tensor
+    example_indices: Tensor
     """The example that each sequence belongs to."""
     labels: Tensor
     """The examples' labels, end to end."""
@@ -166,8 +166,8 @@ class Batch:
             targets=as_indices(targets[rows]),
             masked=None if sequences[0].masked is None else torch.from_numpy(masked),
             masked_count=int(masked.sum()),
-            read_rows=as_indices(read),
-            owners=as_indices(np.repeat(np.arange(len(examples)), counts)),
+            pooled_rows=as_indices(read),
+            example_indices=as_indices(np.repeat(np.arange(len(examples)), counts)),
             labels=torch.tensor(labels, dtype=label_dtype),
             sequence_counts=np.array(counts),
             opens_text=np.array([not sequence.is_later_window for sequence in sequences]),

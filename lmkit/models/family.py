@@ -100,7 +100,7 @@ class Family(Parts):
         """What a classifier reads, with a row for each sequence."""
         if self.pools_every_token:
             return pooled(states, batch.tokens.lengths)
-        return model.pooler(states[batch.read_rows])
+        return model.pooler(states[batch.pooled_rows])
 
     def score_choices(self, head: Any, states: Tensor, batch: Batch) -> Tensor:
         """The logits of multiple choice. `states` has a row for each choice of each example."""

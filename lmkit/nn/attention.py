@@ -17,7 +17,7 @@ from torch import Tensor
 
 from lmkit.kernels.attention import attention
 from lmkit.kernels.cpu import native
-from lmkit.kernels.cpu.attention import edges_of, native_attention
+from lmkit.kernels.cpu.attention import native_attention
 from lmkit.kernels.cuda.flash_attention import (
     SequenceOffsets,
     flash_attention,
@@ -25,6 +25,7 @@ from lmkit.kernels.cuda.flash_attention import (
     takes_flash,
 )
 from lmkit.kernels.dropout import Dropout
+from lmkit.kernels.offsets import sequence_offsets
 from lmkit.nn.packed import NEVER_A_KEY, PackedTokens, starts_of
 from lmkit.nn.positions import DistanceBias
 from lmkit.runtime.devices import to_device, traits_of
@@ -255,7 +256,7 @@ class PackedAttention:
     @cached_property
     def edges(self) -> np.ndarray | None:
         """Of the sequences, if nothing but those and `causal` decides who sees whom."""
-        return edges_of(self._tokens.lengths) if self._tokens.ranks is None else None
+        return sequence_offsets(self._tokens.lengths) if self._tokens.ranks is None else None
 
     @cached_property
     def padding(self) -> Padding:

@@ -246,6 +246,9 @@ def report_cuts(cuts: Counter[str], total: int) -> None:
     if count := cuts["inputs"]:
         log.warning(f"{count:,} of {total:,} inputs were too long for the model, and were cut")
     if count := cuts["unknown"]:
-        log.warning(f"{count:,} of {total:,} texts lost characters that the tokenizer lacks")
+        log.warning(
+            f"{count:,} of {total:,} texts lost characters that the tokenizer lacks, from the "
+            "input or the output; only another model can handle those"
+        )
     if count := cuts["outputs"]:
         log.warning(f"{count:,} of {total:,} outputs reached the length limit (--max-len)")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lmkit import progress
+from lmkit.checkpoints.model_folder import DEFAULT_SAVE_DIR
 from lmkit.errors import LmkitError
 from lmkit.io.files import claimed
 from lmkit.io.ownership import INDEX_FILES, require_replaceable
@@ -28,9 +29,17 @@ _DOCUMENTS_AT_ONCE, _CHARACTERS_AT_ONCE = 4096, 1 << 22
 
 
 def current_index(
-    folder: Path, wanted: dict[str, str], corpus: Inputs, columns: Names, embedder: Embedder
+    folder: Path,
+    wanted: dict[str, str],
+    corpus: Inputs,
+    columns: Names,
+    embedder: Embedder,
+    model_name: str | None,
 ) -> Index:
-    """`wanted` has the digests of what it must have been made from."""
+    """`wanted` has the digests of what it must have been made from.
+
+    `model_name` is the user's --model. The default one never replaces another model's index.
+    """
     chosen, earlier = embedder.settings.get("long_texts"), None
     wanted = wanted | {"long_texts": chosen or "windows"}
     if index := open_index(folder):
@@ -42,9 +51,13 @@ def current_index(
                 keep_settings(folder, embedder.settings)
             return index
         problem = f"{folder} was made with another model, or other settings"
+        has_its_model = index.made_from["model"] == wanted["model"]
+        if not (has_its_model or model_name or index.model_name == DEFAULT_SAVE_DIR):
+            raise LmkitError(f"{problem}; pass --model {index.model_name or 'to name the model'}")
         if not corpus.files:
-            raise LmkitError(f"{problem}; pass --corpus to make it again")
-        if index.made_from["model"] == wanted["model"]:
+            maker = f"Its --model was {index.model_name}. " * bool(index.model_name)
+            raise LmkitError(f"{problem}. {maker}To use these ones, pass --corpus to make it again")
+        if has_its_model:
             earlier = index
         else:
             log.warning("%s, and is made again", problem)
@@ -54,8 +67,9 @@ def current_index(
         require_replaceable(folder, "--index", bool(index), "it is no index, so name a new folder")
         for name in INDEX_FILES:
             require_replaceable(folder / name, "--index", True, inputs=corpus.files)
+        made_from = wanted | {"model_name": model_name or DEFAULT_SAVE_DIR}
         write_index(
-            folder, _embedded(corpus, columns, embedder, earlier), wanted, embedder.settings
+            folder, _embedded(corpus, columns, embedder, earlier), made_from, embedder.settings
         )
         return Index(folder)
 

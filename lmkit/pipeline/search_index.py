@@ -56,6 +56,7 @@ class Index:
         self._on_devices: dict[torch.device, Tensor] = {}
         try:
             self.made_from = {name: saved.get(name) for name in ("model", "corpus", "long_texts")}
+            self.model_name: str | None = saved.get("model_name")
             self.settings = dict(saved.get("settings", {}))
             """The user's options for embedding, for a server to use again."""
             # torch takes no read-only array, and nothing is ever written to this one.

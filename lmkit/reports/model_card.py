@@ -37,7 +37,10 @@ def write_model_card(bundle: Bundle, folder: Path, name: str, to: str, precision
     ]
     if labels := metadata.labels:
         more = f", and {len(labels) - _MOST_LABELS:,} more" * (len(labels) > _MOST_LABELS)
-        lines += ["", f"Its labels are {as_markdown(', '.join(labels[:_MOST_LABELS]))}{more}."]
+        lines += [
+            "",
+            f"Its labels are {as_markdown(', '.join(map(repr, labels[:_MOST_LABELS])))}{more}.",
+        ]
     lines += ["", "## Usage", "", "Run this in the model's folder:", ""]
     lines += ["```python", usage_example(bundle, to), "```"]
     if notes := [] if to == "lmkit" else list(differences(bundle)):

@@ -57,7 +57,10 @@ def _with_onnx_runtime(bundle: Bundle) -> list[str]:
         "from tokenizers import Tokenizer",
         "",
         'session = InferenceSession("model.onnx")',
-        f'batch = Tokenizer.from_file("tokenizer.json").encode_batch({batch!r})',
+        'tokenizer = Tokenizer.from_file("tokenizer.json")',
+        'if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later',
+        "    tokenizer = tokenizer.compile()",
+        f"batch = tokenizer.encode_batch({batch!r})",
         "columns = {",
         '    "input_ids": [each.ids for each in batch],',
         '    "attention_mask": [each.attention_mask for each in batch],',
@@ -86,6 +89,9 @@ def _with_transformers(bundle: Bundle, is_adapter: bool) -> list[str]:
     lines += _adapted(bundle, auto) if is_adapter else [f'model = {auto}.from_pretrained(".")']
     if task == "multiple-choice":
         texts = f"{[_TEXT] * 2!r}, {_CHOICES!r}, padding=True"
+    elif task == "tagging":
+        lines += [f"words = {[*_TEXT[:-1].split(), '.']!r}"]
+        texts = "words, is_split_into_words=True"
     else:
         texts = ", ".join(map(repr, _texts(bundle)))
     return [*lines, f'inputs = tokenizer({texts}, return_tensors="pt")', *_printing(task, writes)]
@@ -97,9 +103,16 @@ def _printing(task: str | None, writes: bool) -> list[str]:
             "ids = model.generate(**inputs, max_new_tokens=20)[0]",
             "print(tokenizer.decode(ids, skip_special_tokens=True))",
         ]
-    if task == "classification":
+    if task == "tagging":
         return [
-            "scores = model(**inputs).logits.softmax(1)[0].tolist()",
+            "best = model(**inputs).logits[0].argmax(1).tolist()",
+            "for number, word in enumerate(words):",
+            "    print(word, model.config.id2label[best[inputs.word_to_tokens(number).start]])",
+        ]
+    if task in ("classification", "multi-label"):
+        scaling = "softmax(1)" if task == "classification" else "sigmoid()"
+        return [
+            f"scores = model(**inputs).logits.{scaling}[0].tolist()",
             "print(dict(zip(model.config.id2label.values(), scores)))",
         ]
     if task == "multiple-choice":

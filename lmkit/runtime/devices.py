@@ -32,7 +32,8 @@ class DeviceOptions:
 
     device: str | None = option(None, "cpu, cuda, cuda:N or mps. Default: cuda if there is one.")
     precision: Literal["fp32", "bf16", "fp16"] | None = option(
-        None, "Arithmetic. Default: bf16 on a GPU that has it, else fp32."
+        None,
+        "Arithmetic; a CPU that lacks it uses fp32. Default: bf16 on a GPU that has it, else fp32.",
     )
 
 

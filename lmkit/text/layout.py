@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from lmkit.text.sentences import split_sentences
@@ -12,7 +12,11 @@ _FULL_LINE = 40
 _LINE_BREAK = re.compile(r"((?<!\s)\s*[\n\r\f\v\x85\u2028\u2029]\s*)")
 _ONE_BREAK = re.compile(r"[ \t]*\r?\n[ \t]*")
 _TABS = re.compile(r"(?<=\S)( *\t[ \t]*)(?=\S)")
-_CODE_BLOCK = re.compile(r"(?m)(^ *```.*\n(?:(?! *```).*\n)*+ *```.*)")
+_FRONT_MATTER = r"\A---\r?\n\w[\w-]*:.*\n(?:(?!---).*\n)*+---"
+_CODE_BLOCK = re.compile(rf"(?m)({_FRONT_MATTER}|^ *```.*\n(?:(?! *```).*\n)*+ *```.*)")
+_INLINE_CODE = re.compile(r"(?<!`)`[^`\s](?:[^`\n]{0,200}[^`\s])?`(?!`)")
+_MARKS = re.compile(r"[ \t]*(?:(?:[-*+•]|\[[ xX]\]|\d{1,3}[.)]|#{1,6}|>) +)+(?=\S)")
+"""Those that open an item of a list, a heading or a quotation."""
 _OPENS_AN_ITEM = re.compile(r"[-*+•–—#>|]|\(?\w{1,3}[.)]\s")
 _CLOSES_A_LINE = re.compile(r"""[.!?:;…。！？：|]["'”’»)\]]*$""")
 _NEEDS_NO_SPACE = tuple("。！？」』")
@@ -28,13 +32,30 @@ class Part(NamedTuple):
 
     @property
     def on_one_line(self) -> str:
-        return self.text if self.before is None else _LINE_BREAK.sub(" ", self.text)
+        """What the model reads. A name that it will copy stands in for each piece of code."""
+        if self.before is None:
+            return self.text
+        names = {code: name for name, code in self._code.items()}
+        return _LINE_BREAK.sub(" ", _INLINE_CODE.sub(lambda found: names[found[0]], self.text))
+
+    @property
+    def _code(self) -> dict[str, str]:
+        """Each piece of inline code, under a name that the text does not have."""
+        names = (name for n in count(1) if (name := f"X{n}") not in self.text)
+        return dict(zip(names, dict.fromkeys(_INLINE_CODE.findall(self.text)), strict=False))
+
+    def _with_code(self, output: str) -> str:
+        """Code whose name the model has left out goes at the end, so that none is lost."""
+        if not (code := self._code):
+            return output
+        output = re.sub(r"X\d+", lambda found: code.get(found[0], found[0]), output)
+        return " ".join([output, *(each for each in code.values() if each not in output)]).lstrip()
 
     def restored(self, output: str, earlier: str) -> str:
         """The output with this part's space and line breaks, to follow the `earlier` text."""
         if self.before is None:
             return output
-        space, output = self.before, output.strip()
+        space, output = self.before, self._with_code(output.strip())
         if earlier and not _LINE_BREAK.search(space):
             is_joined = not output or earlier.endswith(_NEEDS_NO_SPACE)
             space = "" if is_joined else space or " "
@@ -44,18 +65,12 @@ class Part(NamedTuple):
 def sentences_of(text: str) -> list[Part]:
     """A sentence ends at a tab, and at a line break unless the text looks wrapped.
 
-    A fenced block of code stays as it is, like the space around it.
+    Fenced code, front matter and a document's list marks stay as they are, like its space.
     """
     parts, space = list[Part](), ""
     for number, stretch in enumerate(_CODE_BLOCK.split(text)):
-        pieces = (
-            x
-            for paragraph in _paragraphs(stretch)
-            for cell in _TABS.split(paragraph)
-            for x in split_sentences(cell)
-        )
-        for piece in [stretch] if number % 2 else pieces:
-            if number % 2 or not (sentence := piece.strip()):
+        for piece, is_kept in [(stretch, True)] if number % 2 else _pieces(stretch, "\n" in text):
+            if is_kept or not (sentence := piece.strip()):
                 space += piece
                 continue
             before, _, after = piece.partition(sentence)
@@ -70,6 +85,15 @@ def joined_outputs(parts: Iterable[Part], outputs: Iterable[str]) -> str:
     for part, output in zip(parts, outputs, strict=True):
         pieces += filter(None, [part.restored(output, pieces[-1])])
     return "".join(pieces)
+
+
+def _pieces(text: str, has_marks: bool) -> Iterable[tuple[str, bool]]:
+    """Sentences, marks and space, each with whether it is a mark."""
+    for paragraph in _paragraphs(text):
+        found = _MARKS.match(paragraph) if has_marks else None
+        yield (marks := found[0] if found else ""), True
+        for cell in _TABS.split(paragraph[len(marks) :]):
+            yield from ((sentence, False) for sentence in split_sentences(cell))
 
 
 def _paragraphs(text: str) -> Iterable[str]:

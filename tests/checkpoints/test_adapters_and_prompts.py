@@ -71,7 +71,9 @@ def test_a_cross_encoders_prompt_is_used_and_kept(kind, cli):
         "--max-update 1 --lr 0",
     )
     assert "not put the prompt 'the owl: '" in cli("convert --to hf checkpoints back").err
-    assert CrossEncoder("back").predict(pair, **raw) == pytest.approx(expected, abs=1e-4)
+    assert CrossEncoder("back").predict(pair) == pytest.approx(expected, abs=1e-4)
+    plain = CrossEncoder(str(lmkit.convert("theirs", "plain", to="hf"))).predict(pair)
+    assert plain == pytest.approx(lmkit.load("theirs").predict(pair)["value"], abs=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "pooled"), [("bert", True), ("roberta", True), ("bert", False)])

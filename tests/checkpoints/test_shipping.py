@@ -116,7 +116,13 @@ def test_a_card_tells_of_the_run_and_not_of_the_machine_or_the_text(pretrained, 
     cli("convert --to hf", folder / "run", "out")
     card = ModelCard.load("out/README.md")
     assert card.data.library_name == "transformers"
-    for fact in ("on 30 records", "bert-tiny", "Its labels are no, yes", "| accuracy |", "0.003"):
+    for fact in (
+        "on 30 records",
+        "bert-tiny",
+        "Its labels are 'no', 'yes'",
+        "| accuracy |",
+        "0.003",
+    ):
         assert fact in card.text
     for file in Path("out").iterdir():
         content = file.read_bytes()

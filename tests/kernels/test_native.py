@@ -13,7 +13,7 @@ import lmkit
 from lmkit.kernels import cached_attention, candidates
 from lmkit.kernels.activations import activate
 from lmkit.kernels.cpu import native
-from lmkit.kernels.cpu.attention import edges_of, native_attention
+from lmkit.kernels.cpu.attention import native_attention, sequence_offsets
 from lmkit.kernels.cpu.layers import FusedBlock, FusedLayers, NativeEmbedding, NativeLinear
 from lmkit.nn.layers import ACTIVATIONS, LayerNorm, RmsNorm
 from lmkit.runtime import processor
@@ -115,11 +115,11 @@ def test_a_fused_block_does_what_torch_does_whatever_the_batch(build):
         block = FusedBlock(layers, heads, None, False)
         lengths = np.array(SIZES)[torch.randint(len(SIZES) - 2, (count,)).tolist()]
         x = torch.randn(lengths.sum(), heads * head_width)
-        found = block(x.clone(), edges_of(lengths), causal).split(lengths.tolist())
+        found = block(x.clone(), sequence_offsets(lengths), causal).split(lengths.tolist())
         for ours, own in zip(found, x.split(lengths.tolist()), strict=True):
             hidden = torch.ones(len(own), len(own), dtype=torch.bool).triu(1) & causal
             torch.testing.assert_close(ours, theirs(own, hidden), rtol=1e-4, atol=2e-5)
-            assert torch.equal(ours, block(own, edges_of([len(own)]), causal))
+            assert torch.equal(ours, block(own, sequence_offsets([len(own)]), causal))
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

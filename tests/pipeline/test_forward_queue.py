@@ -9,7 +9,7 @@ from lmkit.engine.forward_queue import ForwardJob
 
 
 def first_states(model, states, batch):
-    return states[batch.read_rows]
+    return states[batch.pooled_rows]
 
 
 def examples(count, token=9):

@@ -74,7 +74,13 @@ def files(pretrained):
     texts = sentences(4)
     for name in ("articles", "prompts", "output", "reference", "highlights", "faq", "queries"):
         write_lines(f"{name}.txt", texts)
-    for name in ("letter.txt", "reviews/good/1.txt", "reviews/bad/1.txt", "inbox/1.txt"):
+    for name in (
+        "letter.txt",
+        "reviews/good/1.txt",
+        "reviews/bad/1.txt",
+        "inbox/1.txt",
+        "references/1.txt",
+    ):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         write_lines(name, texts[:1])
     write_lines("terms.tsv", ["cat\tdog"])
@@ -111,7 +117,7 @@ def run(cli, files, monkeypatch):
         if sign == ">":
             Path(file).write_text(result.out)
         if words[0] in ("generate", "predict", "search", "score", "inspect"):
-            assert result.out or Path(words[words.index("--output") + 1]).read_bytes()
+            assert result.out or Path(words[words.index("--output") + 1]).stat().st_size
 
     return run
 

@@ -28,8 +28,8 @@ def test_a_sentence_goes_on_only_across_a_wrapped_line():
         "Annual report",
         "The company grew by five percent last year, and it opened two new offices in Berlin.",
         "Dr. Smith leads both of them.",
-        "- Costs fell by a little more than anybody had expected",
-        "- apples",
+        "Costs fell by a little more than anybody had expected",
+        "apples",
         "pears",
     ]
 
@@ -39,6 +39,20 @@ def test_code_and_columns_stay_in_place():
     assert through(text, lambda x: f"<{x}>") == text.replace("Run it:", "<Run it:>").replace(
         "name\tprice", "<name>\t<price>"
     )
+
+
+def test_markdowns_marks_and_code_never_reach_the_model():
+    front = "---\ntitle: a\n---\n\n"
+    text = front + "## Steps\n\n1. Run `git status` on X1.\n- [ ] Set `a` to `b`.\n> Go.\n"
+    read = [part.on_one_line for part in sentences_of(text)]
+    assert read == ["Steps", "Run X2 on X1.", "Set X1 to X2.", "Go."]
+    assert through(text, str.upper) == (
+        front + "## STEPS\n\n1. RUN `git status` ON X1.\n- [ ] SET `a` TO `b`.\n> GO.\n"
+    )
+    assert through("Set `a` to `b`.", lambda _: "X2 wird gesetzt.") == "`b` wird gesetzt. `a`"
+    assert [part.on_one_line for part in sentences_of("3. Mai, ``so'' `a' `b'")] == [
+        "3. Mai, ``so'' `a' `b'"
+    ]
 
 
 def test_any_layout_comes_back():

@@ -91,8 +91,9 @@ def differences(bundle: Bundle) -> Iterator[str]:
         yield "not split raw text into words as this tagger learned to; give it lists of words"
     if options.get("context") == "document":
         yield "show this tagger one sentence at a time, and not its document"
-    if thresholds := ", ".join(f"{each:.3f}" for each in MultiLabelState.of(bundle).thresholds):
-        yield f"not apply the labels' thresholds, which are {thresholds}"
+    pairs = zip(bundle.metadata.labels, MultiLabelState.of(bundle).thresholds, strict=False)
+    if thresholds := ", ".join(f"{least:.3f} for {label!r}" for label, least in pairs):
+        yield f"not apply the thresholds to the logits' sigmoids, which are {thresholds}"
     if (null := options.get("null_threshold") or SpanQaState.of(bundle).null_threshold) is not None:
         yield f"not apply the threshold for giving no answer, which is {null}"
     if prompt := SequenceState.of(bundle).prompt:
@@ -176,6 +177,8 @@ def label_settings(bundle: Bundle) -> dict[str, Any]:
     if labels := metadata.labels or _OUTPUT_NAMES.get(str(metadata.task)):
         theirs["id2label"] = dict(enumerate(labels))
         theirs["label2id"] = {label: number for number, label in enumerate(labels)}
+    if metadata.task in ("regression", "reranking"):  # sentence-transformers would add a sigmoid.
+        theirs["sbert_ce_default_activation_function"] = "torch.nn.modules.linear.Identity"
     problem = None if is_reranker(bundle) else _PROBLEM_TYPES.get(str(metadata.task))
     return theirs | ({"problem_type": problem} if problem else {})
 

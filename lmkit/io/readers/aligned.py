@@ -1,6 +1,8 @@
 """Aligns systems' outputs with their references, and refuses files that do not belong together."""
 
-from itertools import accumulate, chain, takewhile
+import re
+from collections.abc import Iterable
+from itertools import accumulate, chain, islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +30,8 @@ class Aligned(NamedTuple):
 def read_aligned(
     kind: str, sys: tuple[str, ...], ref: tuple[str, ...], reading: ReadOptions, with_rows: bool
 ) -> Aligned:
+    if kind == "text" and all(Path(name).is_dir() for name in ref):
+        return _with_folders(sys, ref, reading)
     own_rows: list[Row] = []
     gold_rows: list[Row] = []
     own_sink, gold_sink = (own_rows, gold_rows) if with_rows else (None, None)
@@ -47,6 +51,50 @@ def read_aligned(
             judged.setdefault(query, {}).update(grades)
         found = [_by_id(name, each, judged) for name, each in zip(sys, systems, strict=True)]
         return Aligned(found, [[grades] for grades in judged.values()], [])
+    return _in_order(kind, sys, ref, systems, golds, zip(own_rows, gold_rows, strict=False))
+
+
+def _with_folders(sys: tuple[str, ...], ref: tuple[str, ...], reading: ReadOptions) -> Aligned:
+    """An output that has an id, as that of a document does, goes with the file of that name."""
+
+    def read(name: str, gold: bool, by_file: bool) -> tuple[list[Any], list[str]]:
+        rows: list[Row] = []
+        texts = read_results(name, "text", reading, gold, rows, by_file)
+        return [row.get("id") for row in rows], texts
+
+    by_file = reading == ReadOptions(reading.encoding)
+    systems = [read(name, False, by_file) for name in sys]
+    has_ids = by_file and all(isinstance(x, str) for ids, _ in systems for x in ids)
+    sides = systems + [read(name, True, has_ids) for name in ref]
+    texts = [own for _, own in sides]
+    if has_ids and all(isinstance(x, str) for ids, _ in sides for x in ids):
+        texts = [
+            [own[place] for place in _places(sides[0][0], ids, sys[0], name)]
+            for name, (ids, own) in zip((*sys, *ref), sides, strict=True)
+        ]
+    return _in_order("text", sys, ref, texts[: len(sys)], texts[len(sys) :], ())
+
+
+def _places(wanted: list[str], ids: list[str], first: str, name: str) -> list[int]:
+    """Names may differ after their first dot, as report.en.md and report.de.txt do."""
+    if ids == wanted:
+        return list(range(len(ids)))
+    keys = [[re.sub(r"\.[^/]*$", "", x) for x in side] for side in (wanted, ids)]
+    wanted, ids = keys if all(len(set(side)) == len(side) for side in keys) else (wanted, ids)
+    if unmatched := set(wanted) ^ set(ids):
+        has, lacks = (first, name) if min(unmatched) in wanted else (name, first)
+        raise LmkitError(f"{has} has the document {min(unmatched)}, and {lacks} does not")
+    return list(map({each: place for place, each in enumerate(ids)}.__getitem__, wanted))
+
+
+def _in_order(
+    kind: str,
+    sys: tuple[str, ...],
+    ref: tuple[str, ...],
+    systems: list[list[Any]],
+    golds: list[list[Any]],
+    row_pairs: Iterable[tuple[Row, Row]],
+) -> Aligned:
     # One file can be both, and be read in two ways.
     names = [*sys, *(f"{name} as --ref" if name in sys else name for name in ref)]
     files = dict(zip(names, [*systems, *golds], strict=True))
@@ -58,7 +106,7 @@ def read_aligned(
         for number, sentence in enumerate(zip(*files.values(), strict=True), 1):
             _divide_alike(sentence)
             _require_same_sentence(dict(zip(files, sentence, strict=True)), number)
-    rows = list(zip(range(1, len(references) + 1), own_rows, gold_rows, strict=False))
+    rows = [(number, *pair) for number, pair in enumerate(islice(row_pairs, len(references)), 1)]
     aligned = Aligned(systems, references, rows)
     if kind == "labels":
         spelling: dict[str, str] = {}

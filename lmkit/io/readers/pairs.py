@@ -62,7 +62,7 @@ def _fault_of(pair: Pair, seen: set[int]) -> str | None:
 def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> Iterator[str]:
     """Yield only the sources, or only the targets. By default each line of a file is one.
 
-    `first` are columns to look for before the usual ones.
+    `first` are columns to look for before the usual ones. A target is in the first of them.
     """
     options = inputs.options
     role = _roles(inputs)[targets]
@@ -72,7 +72,7 @@ def read_side(inputs: Inputs, targets: bool, first: tuple[Names, ...] = ()) -> I
         if pairs := _dataset_pairs(path, options):
             yield from (pair[targets] for pair in pairs)
         elif isinstance(table := table_or_lines(path, inputs, role), Table):
-            yield from (_joined(cells) for _, (cells,) in table.read(role))
+            yield from (cells[0] if targets else _joined(cells) for _, (cells,) in table.read(role))
         else:
             yield from table
 

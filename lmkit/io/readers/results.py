@@ -29,6 +29,9 @@ from lmkit.io.readers.tag_schemes import as_bio, entities
 from lmkit.io.readers.tagged import SNIFFED_LINES, read_tagged
 from lmkit.io.readers.values import text_at
 
+_CSV_OF_RESULTS = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:id,)?(label(?=,score)|labels|value|choice|words(?=,tags)|answer(?=,score))[,\r\n]"
+)
 Row = dict[str, Any]
 T = TypeVar("T")
 
@@ -65,18 +68,25 @@ class Label(str):
 
 
 def read_results(
-    name: str, kind: str, options: ReadOptions, gold: bool, rows: list[Row] | None = None
+    name: str,
+    kind: str,
+    options: ReadOptions,
+    gold: bool,
+    rows: list[Row] | None = None,
+    by_file: bool = False,
 ) -> Any:
     """Read outputs or references: a list in the file's order, or by id for answers and hits.
 
     Options that name columns or a data set describe the references alone. `rows` receives the
-    whole row of each label, or of each sentence's tags.
+    whole row of each result. With `by_file`, each file in a folder is one text.
     """
     # lmkit's own JSON is never ambiguous.
     is_plain = options.input_format == "lines" and not (gold or first_field(name))
     own_options = ReadOptions(options.encoding, "lines" if is_plain else None)
     inputs = Inputs(
-        options if gold else own_options, (name,), has_documents=gold and kind == "label"
+        options if gold else own_options,
+        (name,),
+        has_documents=by_file or (gold and kind == "label"),
     )
 
     def keeping_rows(items: Iterable[T]) -> Iterator[T]:
@@ -88,7 +98,7 @@ def read_results(
 
     if kind == "text":
         first = () if gold else (*WRITTEN, ("text", "score"))
-        return list(read_side(inputs, targets=True, first=first))
+        return list(keeping_rows(read_side(inputs, targets=True, first=first)))
     if kind == "tags":
         return list(map(Tags, keeping_rows(read_tagged(inputs, needs_words=False))))
     if kind == "labels":
@@ -123,18 +133,23 @@ def _confidence(inputs: Inputs) -> float | None:
     return None
 
 
+def _start_of(name: str) -> bytes:
+    if Path(name) == STDIN:
+        return getattr(sys.stdin.buffer, "peek", bytes)(1)
+    with suppress(OSError):
+        if Path(name).is_file():
+            with Path(name).open("rb") as file:
+                return file.read(1 << 14)
+    return b""
+
+
 def first_field(name: str) -> str:
     """The first field after any id in a file that `predict` wrote. No input is consumed.
 
     Columns of entity tags count as `words`, which is a tagger's first field.
     """
-    start = b""
-    if Path(name) == STDIN:
-        start = getattr(sys.stdin.buffer, "peek", bytes)(1)
-    elif Path(name).is_file():
-        with suppress(OSError), Path(name).open("rb") as file:
-            start = file.read(1 << 14)
-    if found := re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start):
+    start = _start_of(name)
+    if found := re.match(rb'\{(?:"id": "[^"]*", )?"(\w+)":', start) or _CSV_OF_RESULTS.match(start):
         return found[1].decode()
     lines = start.decode("utf-8-sig", "replace").replace("\r", "").split("\n")[:-1]
     if lines and re.fullmatch(r"\S+\s+Q0(\s+\S+){4}", lines[0]):

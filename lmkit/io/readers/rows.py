@@ -132,7 +132,10 @@ def _json_array(path: Path, lines: Iterator[str]) -> Rows:
         yield from ((1, _flattened(row)) for row in _rows_in(rows))
         return
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise LmkitError(f"{name_of(path)} should hold a list of JSON objects")
+        raise LmkitError(
+            f"{name_of(path)} should hold a list of JSON objects, one for each row, such as "
+            '{"text": "...", "label": "..."}'
+        )
     # Walk the text again, object by object, to learn the line that each one starts on.
     decoder, end, number = json.JSONDecoder(strict=False), 0, 1
     for row in rows:

@@ -57,12 +57,19 @@ def read_spans(table: Table, inputs: Inputs, column: str) -> Iterator[Tagged]:
         text = _text(row, key, where)
         if inputs.answers == "ignored":
             yield Tagged(tuple(inputs.split_words(text)), None, text=text)
-        elif (spans := spans_in(row.get(column), where)) is None:
+            continue
+        is_untouched = isinstance(row[key], dict) and row.get(column) == []  # In Label Studio.
+        if is_untouched or (spans := spans_in(row.get(column), where)) is None:
             inputs.counts["dropped for having no annotation"] += 1
-        else:
-            yield as_tagged(
-                text, [_placed(x, text, where, inputs.counts) for x in spans], inputs.counts
+            continue
+        # `predict` writes the words, but counts in a text whose spacing it leaves out.
+        has_spacing = bare_name(key) != "words" or not any(span.text for span in spans)
+        if not (has_spacing or all(span.text for span in spans)):
+            raise LmkitError(
+                f"{where}: as the row has words and no text, each entity needs its text"
             )
+        placed = _placed(spans, text, where, inputs.counts if has_spacing else Counter())
+        yield as_tagged(text, list(placed), inputs.counts)
 
 
 def _text(row: dict[str, Any], key: str, where: str) -> str:
@@ -102,22 +109,29 @@ def _span(item: Any, where: str) -> Span:
     return Span(int(float(str(start))), int(float(str(end))), kind.strip(), text)
 
 
-def _placed(span: Span, text: str, where: str, counts: Counter[str]) -> Span:
-    """Its own text overrules its offsets, which a browser counts otherwise after an emoji."""
-    letters = _unspaced(span.text or "")
-    if letters and _unspaced(text[span.start : span.end]) != letters:
-        found = list(re.finditer(r"\s*".join(map(re.escape, letters)), text))
-        if not found:
-            raise LmkitError(f"{where}: the entity {span.text!r} is not in the text")
-        counts["entities moved to where their text is"] += 1
-        nearest = min(found, key=lambda each: abs(each.start() - span.start))
-        return span._replace(start=nearest.start(), end=nearest.end())
-    if span.end > len(text) or not text[span.start : span.end].strip():
-        raise LmkitError(
-            f"{where}: the entity from {span.start} to {span.end} is empty, or lies outside a text "
-            f"of {len(text)} characters; offsets count characters from 0"
-        )
-    return span
+def _placed(spans: list[Span], text: str, where: str, counts: Counter[str]) -> Iterator[Span]:
+    """A span's own text overrules its offsets, which a browser counts otherwise after an emoji.
+
+    Such an error grows along a text, and leaves the spans in their order.
+    """
+    given = found = -1  # Where the previous span was said to start, and where it does.
+    for span in sorted(spans, key=lambda each: each.start):
+        expected, earliest = span.start + found - given, found + (span.start > given)
+        given, letters = span.start, _unspaced(span.text or "")
+        if letters and (given < earliest or _unspaced(text[span.start : span.end]) != letters):
+            places = list(re.finditer(r"\s*".join(map(re.escape, letters)), text))
+            if not places:
+                raise LmkitError(f"{where}: the entity {span.text!r} is not in the text")
+            best = min(places, key=lambda x: (x.start() < earliest, abs(x.start() - expected)))
+            counts["entities moved to where their text is"] += 1
+            span = span._replace(start=best.start(), end=best.end())
+        elif span.end > len(text) or not text[span.start : span.end].strip():
+            raise LmkitError(
+                f"{where}: the entity from {span.start} to {span.end} is empty, or lies outside a "
+                f"text of {len(text)} characters; offsets count characters from 0"
+            )
+        found = span.start
+        yield span
 
 
 def as_tagged(text: str, spans: list[Span], counts: Counter[str]) -> Tagged:

@@ -227,7 +227,8 @@ class Table:
         if len({i for _, i in flagged}) < len(flagged):
             flags = " and ".join(dict.fromkeys(flag for flag, _ in flagged))
             raise LmkitError(f"{self.name}: one column is used twice; check {flags}")
-        if chosen := " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged):
+        chosen = " ".join(f"{flag} {self.header[i]!r}" for flag, i in flagged)
+        if chosen and self._inputs.rows is None:
             log.info("%s: reading %s", self.name, chosen)
         # Semicolons separate cells where the comma is the decimal mark.
         labels = [i for role, found in pairs for i in found if role.is_label]

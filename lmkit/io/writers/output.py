@@ -32,6 +32,10 @@ _SUFFIXES: dict[str, tuple[str, ...]] = {
 _TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
 
 
+def names_a_folder(output: str) -> bool:
+    return output.endswith("/") or Path(output).is_dir()
+
+
 class ResultFile(ExitStack):
     """A command's --output. Enter it before any work, so that a refusal comes at once."""
 
@@ -48,7 +52,7 @@ class ResultFile(ExitStack):
 
     def __enter__(self) -> Self:
         path = self._path
-        if self._name != "-" and (path.is_dir() or not path.parent.is_dir()):
+        if self._name != "-" and (names_a_folder(self._name) or not path.parent.is_dir()):
             raise LmkitError(f"--output {path} must be a file in a folder that exists")
         if self._name == "-":
             self._require_replaceable()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lmkit.errors import LmkitError
+from lmkit.io.writers.folder import ResultFolder
 from lmkit.io.writers.options import DistributedStreamOptions
 from lmkit.io.writers.output import ResultFile
 from lmkit.runtime.devices import DeviceOptions, note_idle_cards, place
@@ -34,6 +35,9 @@ def shared_output(
         if workers.world_size > 1 and not all(path.is_file() for path in inputs):
             raise LmkitError("each worker has to read the input, so name a file with --input")
         own = options if workers.is_rank_0 else replace(options, output=os.devnull)
-        output = ResultFile(own, form, inputs + folders, resumable=command == "generate")
+        if form == "files" and workers.is_rank_0:
+            output: ResultFile = ResultFolder(own, form, inputs)
+        else:
+            output = ResultFile(own, form, inputs + folders, resumable=command == "generate")
         workers.on_rank_0(lambda: bool(stack.enter_context(output)))
         yield workers, output if workers.is_rank_0 else stack.enter_context(output)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lmkit.kernels.cpu import native
 from lmkit.kernels.dropout import draw_seed
+from lmkit.kernels.offsets import sequence_offsets
 
 
 class _Job(ctypes.Structure):
@@ -30,11 +31,6 @@ class _Job(ctypes.Structure):
     ]
 
 
-def edges_of(lengths: np.ndarray) -> np.ndarray:
-    """Where each sequence starts, and where the last one ends."""
-    return np.concatenate([[0], lengths]).cumsum(dtype=np.int64)
-
-
 def native_attention(
     qkv: Iterable[Tensor],
     lengths: tuple[np.ndarray, np.ndarray],
@@ -52,7 +48,7 @@ def native_attention(
     score. It runs over every key's position less a query's, and hides the keys beyond `window`.
     """
     query, key, value = map(native.in_rows, qkv)
-    edges = query_edges, key_edges = edges_of(lengths[0]), edges_of(lengths[1])
+    edges = query_edges, key_edges = sequence_offsets(lengths[0]), sequence_offsets(lengths[1])
     assert len(query) == query_edges[-1]
     assert key.shape == value.shape == (key_edges[-1], *query.shape[1:])
     assert query.dtype == key.dtype == value.dtype == torch.float32

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lmkit.kernels.offsets import sequence_offsets
 from lmkit.kernels.self_check import agrees
 from lmkit.runtime.devices import in_fp32, to_device, traits_of
 
@@ -23,7 +24,8 @@ class SequenceOffsets(NamedTuple):
 
     @classmethod
     def of(cls, lengths: np.ndarray, device: torch.device) -> Self:
-        return cls(to_device(np.cumsum([0, *lengths], dtype=np.int32), device), int(lengths.max()))
+        starts = sequence_offsets(lengths).astype(np.int32)
+        return cls(to_device(starts, device), int(lengths.max()))
 
 
 def flash_attention(

@@ -125,7 +125,7 @@ class Gpt(Family):
         GPT-2's states have a few huge values. Dropping those for one choice would drown the rest.
         """
         kept = head.dropout(states.new_ones(batch.size, states.size(1)))
-        return head.output(states * kept[batch.owners])
+        return head.output(states * kept[batch.example_indices])
 
     def initialise_matrix(self, name: str, weight: Tensor) -> None:
         # Without a norm after each sum, the branches' variances would add up with depth.

@@ -79,7 +79,7 @@ def least_confidence(curve: list[list[float]], precision: float) -> float:
         else f"the model does not reach it on its {total:,} validation examples"
     )
     raise LmkitError(
-        f"--min-precision {precision}: {problem}. The most that they support is {most}"
+        f"--min-precision {precision}: {problem}. The most that this set supports is {most}"
     )
 
 

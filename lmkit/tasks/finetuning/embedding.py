@@ -101,10 +101,10 @@ def sequence_vectors(
     """A row for each sequence. The texts of an example, in turn, have first tokens `skipped`."""
     lengths, device = batch.tokens.lengths, states.device
     if not any(skipped):
-        return states[batch.read_rows] if pooling == "cls" else pooled(states, lengths, pooling)
+        return states[batch.pooled_rows] if pooling == "cls" else pooled(states, lengths, pooling)
     counts = np.resize(list(skipped), batch.opens_text.sum()).repeat(batch.window_counts)
     if pooling == "cls":
-        return states[batch.read_rows + to_device(counts, device)]
+        return states[batch.pooled_rows + to_device(counts, device)]
     firsts = np.repeat(starts_of(lengths) + counts, lengths)
     states = states[to_device(np.flatnonzero(np.arange(len(firsts)) >= firsts), device)]
     return pooled(states, lengths - counts, pooling)

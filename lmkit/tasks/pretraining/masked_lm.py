@@ -122,7 +122,7 @@ class MaskedLm(Pretraining):
         return super().heads() | ({} if self.sentence_task == "none" else {"sentence": 2})
 
     def readout(self, model: Model, states: Tensor, batch: Batch) -> Tensor:
-        return model.heads["sentence"](model.pooler(states[batch.read_rows]))
+        return model.heads["sentence"](model.pooler(states[batch.pooled_rows]))
 
     def examples(self, columns: Columns, phase: int = 0) -> Examples:
         corpus, family, options = Corpus(columns), self.bundle.family, self.options

@@ -2,11 +2,16 @@
 
 import csv
 import json
+import random
+import re
 from pathlib import Path
 
 import pytest
 
 import lmkit
+from lmkit.io.readers.inputs import Inputs, ReadOptions
+from lmkit.io.readers.tagged import read_tagged
+from lmkit.text.words import split_at_marks
 from tests.support import write_lines
 
 TEXT = "The owl from New York met Dr. Fox."
@@ -93,6 +98,36 @@ def test_corrected_predictions_are_training_data(entities, cli, pretrained):
     refusal = cli.fails("finetune --task tagging --model", pretrained("bert"), "--train", path)
     assert "--label-column entities" in refusal
     assert entities(path, "--label-column entities")[0] == [(13, 21, "CITY"), SPANS[1]]
+
+
+def read(row):
+    inputs = Inputs(
+        ReadOptions(label_column="entities" * ("words" in row) or None),
+        (write_lines("in.jsonl", [json.dumps(row)]),),
+    )
+    return [each.tags for each in read_tagged(inputs)], inputs.counts
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_predicted_entities_are_found_again_though_their_text_is_gone(seed):
+    rng = random.Random(seed)
+    text = " ".join(rng.choice(["(Paris)", "#A-1,", "Paris", "to", "l'an"]) for _ in range(30))
+    found = [
+        {"text": "Paris", "type": "X", "start": x.start(), "end": x.end()}
+        for x in re.finditer("Paris", text)
+    ]
+    words = split_at_marks(text)
+    (tags,), counts = read({"words": words, "entities": found})
+    assert [tag != "O" for tag in tags] == [word == "Paris" for word in words]
+    assert not counts["entities moved to where their text is"]
+
+
+def test_a_task_that_nobody_has_annotated_is_not_taught_as_empty():
+    write_lines(
+        "in.jsonl",
+        map(json.dumps, [FORMS["label-studio"], {"data": {"text": TEXT}, "annotations": []}]),
+    )
+    assert len(list(read_tagged(Inputs(ReadOptions(), ("in.jsonl",))))) == 1
 
 
 @pytest.mark.parametrize(
