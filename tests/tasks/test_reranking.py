@@ -49,7 +49,9 @@ def test_no_other_task_spoils_a_reranker_by_default(task, cli):
 
 def test_pairs_that_make_no_lists_are_learned_by_binary_cross_entropy():
     peer = published_reranker()
-    write_lines("rows.csv", ["Query;Passage;Relevance", "w5;w6;3", "w7;w8;0", "w9;w6;1"])
+    write_lines(
+        "rows.csv", ["Query;Passage;Relevance", "w5;w6;3", "w7;w8;0", "w9;w6;1", "Total;;4"]
+    )
     run = lmkit.finetune(model="model", train="rows.csv", **ONE_STEP)
     logits = torch.stack([logit(peer, *x) for x in [("w5", "w6"), ("w7", "w8"), ("w9", "w6")]])
     loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, torch.tensor([1, 0, 1 / 3]))

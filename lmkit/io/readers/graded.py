@@ -50,7 +50,9 @@ def _pairs(table: Table, inputs: Inputs) -> Iterator[Labelled]:
             raise LmkitError(f"{where}: {len(listed)} documents but {len(own)} grades")
         asked = text_at({"query": query}, "query", where).strip()
         for document, grade in zip(listed, own, strict=True):
-            if grade:
+            if not (asked and document):
+                inputs.counts["dropped for an empty side"] += 1
+            elif grade:
                 yield Labelled((asked, document), repr(as_number(grade, where)), where, where)
             else:
                 inputs.counts["dropped for having no grade"] += 1
