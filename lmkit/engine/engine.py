@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -83,15 +84,20 @@ class Engine:
     ) -> list[np.ndarray]:
         """What `read` makes of each example's hidden states, averaged over the models."""
 
-        def forward(indices: np.ndarray) -> list[np.ndarray]:
+        def start(indices: np.ndarray) -> ForwardJob:
             job = ForwardJob(examples, indices, read, layers)
             # A batch at a time, so that a long input holds up a short one for one pass at most.
             self.caller.wait(self.forward_queue, [job])
-            return job.outputs
+            return job
+
+        def forward(shard: list[np.ndarray]) -> list[list[np.ndarray]]:
+            # A pass is read once the next has been started, so that a GPU always has work.
+            return [job.outputs for job, _ in pairwise(chain(map(start, shard), [None])) if job]
 
         self.caller.admit_examples(examples)
         batches = by_length(examples.sizes, self.forward_queue.limits)
-        return _in_order(batches, self.caller.map(forward, batches))
+        shards = [[each] for each in batches] if self.caller.shards_work else [batches]
+        return _in_order(batches, chain.from_iterable(self.caller.map(forward, shards)))
 
     def generate(self, requests: list[Request]) -> list[list[Hypothesis]]:
         """Each request's hypotheses, the best first."""

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import islice
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
@@ -14,15 +14,17 @@ from lmkit.errors import not_numbers
 from lmkit.generation.queue import Job, Queue
 from lmkit.models.model import Model
 from lmkit.progress import log
-from lmkit.runtime.devices import Placement, in_fp32, to_host
+from lmkit.runtime.devices import Placement, in_fp32, to_host_later
 from lmkit.runtime.memory import is_out_of_memory
 
 Read = Callable[[Model, Tensor, Batch], Iterable[Tensor]]
 """Makes a tensor for each of a batch's examples from the model's hidden states."""
+Results = Callable[[], list[np.ndarray]]
+"""Waits for an array for each of a batch's examples."""
 
 
 class ForwardJob(Job):
-    """One caller's batch. Its `outputs` are what `read` makes of each example's states."""
+    """One caller's batch. It is done once its pass has been queued on the device."""
 
     def __init__(
         self, examples: Examples, indices: np.ndarray, read: Read, layers: tuple[int, ...]
@@ -33,7 +35,18 @@ class ForwardJob(Job):
         first = self.examples[0].sequences[0]
         self.kind = (layers, first.ranks is None, first.source is None)
         """Only jobs of one kind can share a pass."""
-        self.outputs: list[np.ndarray] = []
+        self.results: list[Results] = []
+        """Of its pass, or of several if one did not fit in memory."""
+
+    @cached_property
+    def outputs(self) -> list[np.ndarray]:
+        """What `read` makes of each example's states. It waits for the device."""
+        # A view would keep a whole pass's states alive, or memory that is pinned for a GPU.
+        found = [values.copy() for arrived in self.results for values in arrived()]
+        # Minus infinity is how a task marks padding.
+        if not all((values < np.inf).all() for values in found):
+            raise not_numbers()
+        return found
 
 
 class ForwardQueue(Queue):
@@ -53,9 +66,10 @@ class ForwardQueue(Queue):
 
     def _run_batch(self) -> int:
         jobs = self._next_jobs()
-        if len(jobs) < 2 or not self._run_together(jobs):
-            for job in jobs:
-                self._run_alone(job)
+        with self._placement.selected():
+            if len(jobs) < 2 or not self._run_together(jobs):
+                for job in jobs:
+                    self._run_alone(job)
         while self._waiting and self._waiting[0].is_done:
             self._waiting.popleft()
         return sum(len(job.examples) for job in jobs)
@@ -73,20 +87,20 @@ class ForwardQueue(Queue):
 
     def _run_together(self, jobs: list[ForwardJob]) -> bool:
         try:
-            found = iter(self._forward(jobs, [job.examples for job in jobs]))
+            found = self._forward(jobs, [job.examples for job in jobs])
         except Exception:  # Each then runs alone, so that only the one at fault fails.
             return False
-        for job in jobs:
-            job.outputs, job.is_done = list(islice(found, len(job.examples))), True
+        for job, results in zip(jobs, found, strict=True):
+            job.results, job.is_done = [results], True
         return True
 
     def _run_alone(self, job: ForwardJob) -> None:
         try:
-            job.outputs, job.is_done = self._forward_or_split(job, job.examples), True
+            job.results, job.is_done = self._forward_or_split(job, job.examples), True
         except Exception as error:
             job.fail(error)
 
-    def _forward_or_split(self, job: ForwardJob, examples: list[Example]) -> list[np.ndarray]:
+    def _forward_or_split(self, job: ForwardJob, examples: list[Example]) -> list[Results]:
         """One pass, or several if it does not fit in memory."""
         try:
             return self._forward([job], [examples])
@@ -99,8 +113,8 @@ class ForwardQueue(Queue):
         parts = (examples[:half], examples[half:])
         return [each for part in parts for each in self._forward_or_split(job, part)]
 
-    def _forward(self, jobs: list[ForwardJob], parts: list[list[Example]]) -> list[np.ndarray]:
-        """The outputs for these examples of each job, end to end, averaged over the models."""
+    def _forward(self, jobs: list[ForwardJob], parts: list[list[Example]]) -> list[Results]:
+        """Starts a pass over these examples of each job. Results are averaged over the models."""
         device, sparse = self._placement.device, all(job.sparse for job in jobs)
         whole, *others = batches = [Batch.of(part, sparse).to(device) for part in parts]
         if others:
@@ -112,12 +126,10 @@ class ForwardQueue(Queue):
                 states = model(whole.tokens, whole.source, jobs[0].layers).float()
             with in_fp32(device):
                 each = zip(jobs, states.split(sizes), batches, strict=True)
-                by_model.append(
-                    [x for job, own, batch in each for x in job.read(model, own, batch)]
-                )
-        sums = (sum(others, first.float()) for first, *others in zip(*by_model, strict=True))
-        found = [values / len(by_model) for values in to_host(list(sums))]
-        # Minus infinity is how a task marks padding.
-        if not all((values < np.inf).all() for values in found):
-            raise not_numbers()
-        return found
+                by_model.append([list(job.read(model, own, batch)) for job, own, batch in each])
+        by_job = zip(*by_model, strict=True)
+        return [to_host_later(list(map(_mean, *each))) for each in by_job]
+
+
+def _mean(first: Tensor, *others: Tensor) -> Tensor:
+    return sum(others, first.float()) / (1 + len(others)) if others else first.float()

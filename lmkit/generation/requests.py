@@ -141,7 +141,8 @@ class Request(Job):
             others = likeliest and dict(
                 zip(likeliest[parent], their_log_probs[parent], strict=True)
             )
-            path = total, token, others, beams[parent]
+            # With a list in it, a path would be watched by the garbage collector, which is slow.
+            path = total, token, others or None, beams[parent]
             ends = token in self._ends or bool(stops and stops[rank])
             if not (ends or at_limit):
                 following.append(path)

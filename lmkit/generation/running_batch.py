@@ -94,7 +94,8 @@ class RunningBatch:
         for report in reports:
             fields = iter(report())
             for group in groups:
-                found = (next(fields).tolist() for _ in Candidates._fields)
+                # Row by row, as thousands of live lists would set off the garbage collector.
+                found = (map(np.ndarray.tolist, next(fields)) for _ in Candidates._fields)
                 for request, *candidates in zip(group.requests, *found, strict=False):
                     if not request.is_done:
                         request.advance(*candidates)

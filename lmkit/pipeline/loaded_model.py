@@ -107,18 +107,24 @@ class LoadedModel:
         An input is a text, a tuple of texts, or a dictionary like a line of a JSON Lines file.
         """
         listed, is_list = as_input_list(inputs)
+        found = [
+            each | {"embedding": each["embedding"].tolist()} if "embedding" in each else each
+            for each in self._predictions(listed, task, options)
+        ]
+        return found if is_list or len(found) != 1 else found[0]
+
+    def _predictions(self, listed: list[Any], task: str | None, options: Flags) -> list[Prediction]:
         chosen = self.predicting_task(task, options)
         known = [chosen.PredictOptions, TextColumnOptions]
         flags = parse_flags(options, known, f"predicting with the task {chosen.name}")
         source = as_rows(listed, chosen.schema, resolve(TextColumnOptions, flags))
         with progress.quiet():
             records = list(chosen.schema.read(read_as_in_training(source, chosen)))
-        found = self.predict_records(chosen, records)
-        return found if is_list or len(found) != 1 else found[0]
+        return self.predict_records(chosen, records)
 
     def encode(self, texts: str | Iterable[str], **options: Any) -> np.ndarray:
         """The texts' embeddings, as the rows of a float32 array. One text gives one vector."""
-        found = self.predict(as_text_list(texts, "input"), task="embedding", **options)
+        found = self._predictions(as_text_list(texts, "input"), "embedding", options)
         vectors = np.array([each["embedding"] for each in found] or np.zeros((0, 0)), np.float32)
         return vectors if is_several(texts) else vectors[0]
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -103,12 +103,16 @@ class Tokenizer:
         encodings = (x for part in _parts(texts) for x in encode(part, add_special_tokens=False))
         return [(each.ids, np.array(each.offsets, int).reshape(-1, 2)) for each in encodings]
 
-    def encode_with_masks(self, text: str) -> list[int]:
-        """The ids of a text in which the user writes the mask token to ask for a filling."""
-        *before, last = text.split(self.roles["mask"])
+    def encode_with_masks(self, texts: list[str]) -> list[list[int]]:
+        """The ids of texts in which the user writes the mask token to ask for a filling."""
+        split = [text.split(self.roles["mask"]) for text in texts]
         # A mask stands for a word together with the space before it.
-        first, *rest = self.encode([*(part.rstrip() for part in before), last])
-        return [*first, *(token for part in rest for token in (self["mask"], *part))]
+        parts = [x for *before, last in split for x in (*map(str.rstrip, before), last)]
+        ids, mask = iter(self.encode(parts)), self["mask"]
+        return [
+            [token for part in islice(ids, len(own)) for token in (mask, *part)][1:]
+            for own in split
+        ]
 
     def warn_of_special_tokens(self, texts: Iterable[str]) -> None:
         """Warns if a text spells a special token, which transformers would read as that token."""

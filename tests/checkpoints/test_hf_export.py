@@ -75,9 +75,9 @@ def test_pretrained_and_fine_tuned_give_the_same_ids_and_logits(arch, kind):
         logits = bundle.model.logits(bundle.model(pack([sequence]), pack_sources([sequence])))
         torch.testing.assert_close(logits, peer(**theirs).logits[0], atol=1e-4, rtol=0)
     masked = f"The {tokenizer.mask_token} sees."
-    assert tokenizer.encode(masked, add_special_tokens=False) == bundle.tokenizer.encode_with_masks(
-        masked
-    )
+    texts = [masked, "plain", "", masked * 2]
+    theirs = tokenizer(texts, add_special_tokens=False).input_ids
+    assert bundle.tokenizer.encode_with_masks(texts) == theirs
 
     tuned = tune(run, "classification", ROWS, lora_rank=2 if kind == "wordpiece" else None, lr=0.02)
     peer, tokenizer = exported(tuned, "SequenceClassification")

@@ -162,7 +162,7 @@ def test_tokenizer_from_its_lists_alone(name, files, hub, tmp_path):
 def test_mask_in_input_is_encoded_as_transformers_does(hub):
     text = "The <mask> sat on<mask> mat <mask>"
     theirs = transformers.AutoTokenizer.from_pretrained(hub("facebook/bart-base"))
-    ours = load_tokenizer("facebook/bart-base").encode_with_masks(text)
+    (ours,) = load_tokenizer("facebook/bart-base").encode_with_masks([text])
     assert ours == theirs(text, add_special_tokens=False).input_ids
 
 

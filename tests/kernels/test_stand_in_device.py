@@ -81,9 +81,9 @@ def test_inference_gives_what_the_host_does(name, results, cli):
     assert list(found) == list(map(close, cli(USING[name]).lines))
 
 
-def test_each_batch_is_waited_for_once_and_a_run_of_the_host_resumes(results):
+def test_only_the_last_batch_leaves_the_device_idle_and_a_run_of_the_host_resumes(results):
     assert [results[name]["error"] for name in OTHERS] == [None] * len(OTHERS)
-    assert results["one by one"]["waits"] == {"outputs": [3]}
+    assert results["one by one"]["waits"] == {"outputs": [1]}
     assert results["detection"]["waits"]["_advance"] == [1] * 6
     assert results["resumed"]["waits"] == {"_advance": [1] * 3}
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from lmkit.nn import attention
+from lmkit.training.train_step import TrainStep
 from tests import stand_in
 from tests.device_commands import TRAINING, USING, make_inputs
 from tests.release.runs import DURATION
@@ -119,3 +120,29 @@ def test_nccl_with_one_worker(sharding, corpus, cli, is_real):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([*command, "--sharding", sharding], check=True, env=environment)
     assert last_loss("checkpoints") == pytest.approx(last_loss("alone"), rel=0.01)
+
+
+@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
+def test_gpu_is_not_waited_for_inside_an_update(arch, corpus, cli, is_real, monkeypatch):
+    if not is_real:
+        pytest.skip("the stand-in counts its waits in tests of its own")
+
+    def switching(function, mode):
+        return lambda *given: torch.cuda.set_sync_debug_mode(mode) or function(*given)
+
+    # From an update's first forward pass until its gradient's norm is read, a wait is an error.
+    monkeypatch.setattr(TrainStep, "_seed_dropout", switching(TrainStep._seed_dropout, "error"))
+    monkeypatch.setattr(torch.Tensor, "tolist", switching(torch.Tensor.tolist, "default"))
+    options = f"--arch {arch} --max-update 3 --batch-size 4 --update-freq 2 --log-interval 1"
+    cli("pretrain", corpus, SMALL, options, CARD)
+    assert len(logged("checkpoints", "train")) == 3
+
+
+@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_gpu_follows_cpu(arch, precision, corpus, cli, on_card):
+    run = ("pretrain", corpus, SMALL, f"--arch {arch} --max-update 20 --dropout 0 --batch-size 8")
+    cli(*run, "--tokens-per-sample 32 --device cpu --save-dir host")
+    on_card(*run, f"--tokens-per-sample 32 --precision {precision} --save-dir card")
+    host, card = (logged(each, "valid")[-1]["loss"] for each in ("host", "card"))
+    assert card == pytest.approx(host, rel=0.03)

@@ -333,30 +333,6 @@ def test_skipping_unread_rows_in_the_last_block_changes_nothing(task, corpus, cl
     assert_same_weights("few", "all", 1e-6)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
-def test_gpu_is_not_waited_for_inside_an_update(arch, pretrain, monkeypatch):
-    def switching(function, mode):
-        return lambda *given: torch.cuda.set_sync_debug_mode(mode) or function(*given)
-
-    # From an update's first forward pass until its gradient's norm is read, a wait is an error.
-    monkeypatch.setattr(TrainStep, "_seed_dropout", switching(TrainStep._seed_dropout, "error"))
-    monkeypatch.setattr(torch.Tensor, "tolist", switching(torch.Tensor.tolist, "default"))
-    pretrain(f"--arch {arch} --device cuda --max-update 3 --batch-size 4 --update-freq 2")
-    assert len(logged("checkpoints", "train")) == 3
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("arch", ["gpt-tiny", "bert-tiny", "bart-tiny"])
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_gpu_follows_cpu(arch, precision, pretrain):
-    common = f"--arch {arch} --max-update 20 --dropout 0 --batch-size 8"
-    pretrain(common, "--device cpu --save-dir cpu")
-    pretrain(common, f"--device cuda --precision {precision} --save-dir gpu")
-    cpu, gpu = (logged(run, "valid")[-1]["loss"] for run in ("cpu", "gpu"))
-    assert gpu == pytest.approx(cpu, rel=0.03)
-
-
 def test_training_goes_on_during_a_write_which_holds_its_own_update(corpus, cli, monkeypatch):
     command = (
         "pretrain --arch gpt-tiny --tokens-per-sample 16 --lr-scheduler constant",

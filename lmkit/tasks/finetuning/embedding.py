@@ -316,7 +316,7 @@ class Embedding(Task):
             )
         found = pooled_outputs(engine, self._inputs(columns), self._pool, self._vectors)
         return [
-            {"embedding": each[0].tolist()} if len(each) == 1 else {"value": self.similarity(*each)}
+            {"embedding": each[0]} if len(each) == 1 else {"value": self.similarity(*each)}
             for each in found
         ]
 

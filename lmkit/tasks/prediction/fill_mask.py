@@ -44,7 +44,8 @@ class FillMask(Task):
     def _example(self, text: str) -> Example:
         family, mask = self.bundle.family, self.tokenizer["mask"]
         spelled = _MASK.sub(lambda _: self.tokenizer.roles["mask"], text)
-        sequence = family.frame(self.tokenizer, [joined(self.tokenizer.encode_with_masks(spelled))])
+        (ids,) = self.tokenizer.encode_with_masks([spelled])
+        sequence = family.frame(self.tokenizer, [joined(ids)])
         if sequence.size > self.bundle.config.positions:
             raise LmkitError(
                 f"the input {text[:40]!r}... has {sequence.size} tokens; "

@@ -120,7 +120,7 @@ class Denoising(Pretraining, GenerativeTask):
     def encode_inputs(self, texts: list[str]) -> list[np.ndarray]:
         if not self.bundle.has_role("mask"):
             return super().encode_inputs(texts)
-        return [joined(self.tokenizer.encode_with_masks(text)) for text in texts]
+        return list(map(joined, self.tokenizer.encode_with_masks(texts)))
 
     def prompts(self, inputs: list[np.ndarray], config: GenerationConfig) -> Prompts:
         return self._as_seq2seq.prompts(inputs, config)
