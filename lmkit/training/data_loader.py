@@ -16,6 +16,7 @@ from lmkit.training.state import State
 
 PADDING = -1
 """Numbers a micro-batch that only keeps a worker in step with the others."""
+_EXAMPLES_LOOKED_AT = 8192
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,18 @@ class DataLoader:
         batches = [examples.batch(seed, update.epoch, indices) for _, indices in update.shard]
         return replace(update, batches=batches)
 
-    def first_micro_batches(self, phase: int) -> list[np.ndarray]:
-        """This worker's in a phase's first update, as a sample of them all."""
-        order = Epoch(self._phases[phase].sizes, self._settings.batch, self._settings.seed, 1)
-        batches = order.update_at(0, self._workers.world_size)
+    def largest_micro_batches(self, phase: int) -> list[np.ndarray]:
+        """This worker's, largest first, in that of a phase's early updates with the largest one."""
+        sizes, position, updates = self._phases[phase].sizes, 0, list[list[np.ndarray]]()
+        order = Epoch(sizes, self._settings.batch, self._settings.seed, 1)
+        while position < min(len(sizes), _EXAMPLES_LOOKED_AT):
+            updates.append(order.update_at(position, self._workers.world_size))
+            position += sum(map(len, updates[-1]))
+
+        def tokens(indices: np.ndarray) -> int:
+            return int(sizes[indices].sum())
+
+        batches = sorted(max(updates, key=lambda x: max(map(tokens, x))), key=tokens, reverse=True)
         return [indices for _, indices in shard_of(batches, self._workers)]
 
     def updates(self, state: State) -> Generator[Update, None, None]:

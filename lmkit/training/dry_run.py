@@ -61,7 +61,7 @@ class _Trial:
 
     def seconds_an_update(self, phase: int) -> float:
         examples, workers = self.trainer.phases[phase], self.trainer.workers
-        shard = self.trainer.micro_batches.loader().first_micro_batches(phase)
+        shard = self.trainer.micro_batches.loader().largest_micro_batches(phase)
 
         def tokens(indices: np.ndarray) -> int:
             return int(examples.sizes[indices].sum())

@@ -43,7 +43,7 @@ class MicroBatches:
 
     def _too_many(self, phase: int) -> int:
         """The tokens of a micro-batch that does not fit and could be smaller, or else 0."""
-        examples, (indices, *_) = self.phases[phase], self.loader().first_micro_batches(phase)
+        examples, (indices, *_) = self.phases[phase], self.loader().largest_micro_batches(phase)
         is_least = len(indices) < 2 or not self._can_halve()
         if is_least or self.step.fits(examples.batch(self.step.settings.seed, 1, indices)):
             return 0

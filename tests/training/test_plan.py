@@ -14,6 +14,7 @@ import lmkit
 from lmkit.training.divergence import LossTrend
 from lmkit.training.parallel import ModelWithLoss
 from lmkit.training.plan import bytes_in
+from lmkit.training.train_step import TrainStep
 from tests.serving.server import eventually
 from tests.support import (
     LMKIT,
@@ -60,6 +61,23 @@ def test_a_dry_run_reads_raw_files_and_leaves_a_begun_run_as_it_is(pretrained, c
     assert "resuming" in cli(*command, "--dry-run").err
     assert snapshot(".") == before
     assert "--dry-run" in cli.fails(*command, "--json")
+
+
+def test_a_dry_run_measures_the_largest_batch_of_the_run(pretrained, cli, monkeypatch):
+    rows = [f"{text},{len(text) % 2}" for text in [*sentences(40), " ".join(sentences(6))]]
+    write_lines("rows.csv", ["text,label", *rows])
+    sizes, plain = [], TrainStep._forward
+
+    def noting(step, module, batch, scales):
+        sizes.append(batch.input_tokens)
+        return plain(step, module, batch, scales)
+
+    monkeypatch.setattr(TrainStep, "_forward", noting)
+    command = "finetune --task classification --train rows.csv --batch-size 2 --max-epoch 1 --model"
+    cli(command, pretrained("bert"), "--dry-run")
+    measured, sizes[:] = max(sizes), []
+    cli(command, pretrained("bert"))
+    assert measured == max(sizes) > 2 * sizes[0]
 
 
 def test_the_options_of_a_plan_give_the_same_run(corpus):
