@@ -7,8 +7,9 @@ The box needs only torch and transformers. lmkit runs from this checkout, and an
 is missing comes from wheels/, into a temporary folder.
 
 Weights are random and the text is made up. Each part is a process with a time limit, and one that
-fails does not stop the others. --tiny takes the same steps at a size for a CPU, where a stand-in
-plays the card's part in the tests.
+fails does not stop the others. While the tests run, the other parts rehearse with two layers, which
+compiles their kernels. They are then timed one after another, with the box to themselves.
+--tiny is a size for a CPU, where nothing is compiled and a stand-in plays the card in the tests.
 """
 
 import argparse
@@ -19,24 +20,20 @@ import sys
 import tempfile
 import time
 import tomllib
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import torch
 
-# Each part's limit in seconds. Together they stay under ten minutes.
-LIMITS = {
-    "tests": 200,
-    "bert": 80,
-    "bart": 95,
-    "finetuning": 75,
-    "embedding": 40,
-    "generation": 70,
-    "profile": 30,
-}
+# Limits in seconds. Together they stay under ten minutes.
+REHEARSAL = 220
+LIMITS = {"tests": 0, "bert": 80, "bart": 90, "finetuning": 80, "embedding": 40, "generation": 80}
 HERE = Path(__file__).resolve().parent
 WHEELS = HERE.parent / "wheels"
-SHOWN_LINES = 40
+SHOWN_LINES = 60
 PIP = (sys.executable, "-m", "pip", "--quiet")
 
 
@@ -59,38 +56,75 @@ def environment_in(folder: Path) -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "HF_HUB_OFFLINE": "1"}
 
 
-def run(part: str, tiny: bool, patience: float, environment: dict[str, str]) -> tuple[str, str]:
-    """The verdict, and what the part printed."""
-    command = [str(HERE / "gpu_parts.py"), part, *["--tiny"] * tiny]
-    if part == "tests" and not torch.cuda.is_available():
+def test_command() -> list[str]:
+    if not torch.cuda.is_available():
         # The two precisions take one path, and a CPU is slow in fp16.
-        command = ["-m", "pytest", str(HERE.parent / "tests/training/test_on_a_gpu.py")]
-        command += ["--stand-in", "-q", "--tb=short", "-k", "not fp16"]
-    elif part == "tests":
-        # Other files import peers that a box may lack. The tests are small, and share the card.
-        files = [str(x) for x in HERE.parent.glob("tests/**/*.py") if "mark.gpu" in x.read_text()]
-        command = ["-m", "pytest", *files, "-m", "gpu", "-q", "--tb=line"]
-        command += [] if tiny else ["--numprocesses", "auto", "--maxprocesses", "12"]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(
-            [sys.executable, "-u", *command],
-            stdout=output,
-            stderr=errors,
-            env=environment,
-            start_new_session=True,
-        )
-        try:
-            verdict = "FAILED" if process.wait(LIMITS[part] * patience) else "passed"
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            verdict = "OUT OF TIME"
-        output.seek(0)
-        errors.seek(0)
-        lines = [*output, *(errors if verdict != "passed" else [])]
-    if part == "tests" and verdict == "passed" and not torch.cuda.is_available():
-        verdict = "passed on the stand-in, as there is no GPU"
-    return verdict, "".join(lines[-SHOWN_LINES:]).rstrip()
+        file = str(HERE.parent / "tests/training/test_on_a_gpu.py")
+        return ["-m", "pytest", file, "--stand-in", "-q", "--tb=short", "-k", "not fp16"]
+    # Other files import peers that a box may lack. The tests are small, and share the card.
+    files = [str(x) for x in HERE.parent.glob("tests/**/*.py") if "mark.gpu" in x.read_text()]
+    workers = str(min(max((os.cpu_count() or 1) // 2, 1), 8))
+    return ["-m", "pytest", *files, "-m", "gpu", "-q", "--tb=short", "--numprocesses", workers]
+
+
+class Part:
+    """A process that rehearses, makes the file `ready`, and goes on when its input is closed."""
+
+    def __init__(self, name: str, tiny: bool, folder: Path, environment: dict[str, str]) -> None:
+        self.name, self._folder = name, folder / name
+        self._folder.mkdir()
+        timed = [str(HERE / "gpu_parts.py"), name, *["--tiny"] * tiny]
+        with (self._folder / "out").open("w") as out, (self._folder / "err").open("w") as err:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", *(test_command() if name == "tests" else timed)],
+                stdin=subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                cwd=self._folder,
+                env=environment,
+                start_new_session=True,
+            )
+
+    @property
+    def is_busy(self) -> bool:
+        return self._process.poll() is None and not (self._folder / "ready").exists()
+
+    def stop(self) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def finish(self, limit: float) -> tuple[str, str]:
+        """The verdict, and what the part printed."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=limit)
+        self.stop()
+        verdicts = {0: "passed", -signal.SIGKILL: "OUT OF TIME OR MEMORY"}
+        verdict = verdicts.get(self._process.returncode, "FAILED")
+        streams = ("out",) if verdict == "passed" else ("out", "err")
+        lines = [(self._folder / x).read_text().splitlines()[-SHOWN_LINES:] for x in streams]
+        if self.name == "tests" and verdict == "passed" and not torch.cuda.is_available():
+            verdict = "passed on the stand-in, as there is no GPU"
+        return verdict, "\n".join(chain(*lines))
+
+
+def sections(names: list[str], tiny: bool, patience: float) -> Iterator[tuple[str, bool]]:
+    """Each part's piece of the report, and whether it passed."""
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as running:
+        (packages := Path(temporary, "packages")).mkdir()
+        environment, began = environment_in(packages), time.monotonic()
+        parts = [Part(name, tiny, Path(temporary), environment) for name in names]
+        for part in parts:
+            running.callback(part.stop)
+        while any(x.is_busy for x in parts) and time.monotonic() - began < REHEARSAL * patience:
+            time.sleep(0.5)
+        for part in (each for each in parts if each.is_busy):
+            part.stop()
+        yield f"\nThe tests and the rehearsals took {time.monotonic() - began:.0f} s.\n", True
+        for part in parts:
+            began, (verdict, output) = time.monotonic(), part.finish(LIMITS[part.name] * patience)
+            heading = f"{part.name}: {verdict} ({time.monotonic() - began:.0f} s)"
+            yield f"\n## {heading}\n\n```\n{output}\n```\n", not verdict.isupper()
 
 
 def main() -> None:
@@ -112,18 +146,10 @@ def main() -> None:
 
     card = torch.cuda.get_device_name() if torch.cuda.is_available() else "a CPU"
     report, is_clean = f"# lmkit on {card}, with torch {torch.__version__}\n", True
-    packages = tempfile.TemporaryDirectory()
-    environment = environment_in(Path(packages.name))
-    for part in given.parts or LIMITS:
-        began = time.monotonic()
-        verdict, output = run(part, given.tiny, given.patience, environment)
-        is_clean &= not verdict.isupper()
-        section = (
-            f"\n## {part}: {verdict} ({time.monotonic() - began:.0f} s)\n\n```\n{output}\n```\n"
-        )
+    for section, has_passed in sections(given.parts or [*LIMITS], given.tiny, given.patience):
+        is_clean &= has_passed
         print(section, flush=True)
         given.report.write_text(report := report + section)
-    packages.cleanup()
     sys.exit(not is_clean)
 
 

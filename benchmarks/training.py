@@ -1,11 +1,10 @@
-"""Training speed against transformers, in real tokens a second, on the same model and batches.
+"""Training on a CPU against transformers, in real tokens a second, on the same model and batches.
 
     python benchmarks/training.py [CASE...] [--glue FOLDER] [--updates 4]
 
 Pre-training cases use random weights and random text, and need no network. lmkit is timed by its
 own metrics.jsonl. transformers gets fused AdamW, clipping and the same dropout. The first update
-is not counted. On a GPU both are compiled, and transformers' better rate of the two ways is taken.
-With --bf16, lmkit also runs in that precision, for a processor that has it.
+is not counted. With --bf16, lmkit also runs in that precision, for a processor that has it.
 """
 
 import argparse
@@ -70,74 +69,66 @@ def padded_inputs(batch, pad: int) -> dict:
     return inputs | ({"next_sentence_label": batch.labels} if len(batch.targets) else {})
 
 
-def run_lmkit(command: tuple, run: Path) -> tuple[float, float]:
-    """Tokens a second, and gigabytes at the peak."""
-    timing = timed(*command, "--save-dir", run)
+def logged_rate(run: Path) -> float:
     lines = list(map(json.loads, (run / "metrics.jsonl").read_text().splitlines()))
-    rate = median(line["tokens_per_second"] for line in lines[1:])
-    return rate, lines[-1].get("peak_memory_gb", timing.gigabytes)
+    return median(line["tokens_per_second"] for line in lines[1:])
+
+
+class Peer:
+    """transformers' model in the folder's `peer`, with batches of its `data` as in its `run`."""
+
+    def __init__(self, folder: Path, size: int, updates: int, device: str, precision: str) -> None:
+        import transformers
+
+        from lmkit.checkpoints.loading import load_bundle
+        from lmkit.data.sizes import order_of
+        from lmkit.data.store import DataFolder
+        from lmkit.runtime.devices import Placement
+        from lmkit.tasks.base import task_of
+        from lmkit.training.speed import FlopCounter
+
+        task = task_of(load_bundle(str(folder / "run")))
+        examples = task.examples(DataFolder(folder / "data").open("train"))
+        order = order_of(examples.sizes, 1, 1)[: size * updates].reshape(updates, size)
+        batches = [examples.batch(1, 1, indices) for indices in order]
+        work = sum(map(FlopCounter(task.bundle.model).of, batches))
+        self.operations_a_token = work / sum(batch.input_tokens for batch in batches)
+        self.batches = [(padded_inputs(x, task.tokenizer["pad"]), x.input_tokens) for x in batches]
+        auto = getattr(transformers, f"AutoModelFor{CLASSES[task.name]}")
+        del task, examples
+
+        # Not `place`, which also tunes the allocator and attention for lmkit.
+        self.placement = Placement(torch.device(device), precision)
+        self.model = auto.from_pretrained(folder / "peer").to(device).train()
+        self._optimizer = torch.optim.AdamW(self.model.parameters(), 1e-5, fused=True)
+
+    def rate(self) -> float:
+        return median([tokens / self._seconds_of(inputs) for inputs, tokens in self.batches][1:])
+
+    def _seconds_of(self, inputs: dict) -> float:
+        began, device = time.perf_counter(), self.placement.device
+        inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
+        with self.placement.autocast():
+            loss = self.model(**inputs).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        loss.item()
+        return time.perf_counter() - began
 
 
 def run_peer(folder: Path, size: int, updates: int) -> None:
-    """Prints tokens a second, the seconds that a token needs at the peak, and a GPU's memory."""
-    import transformers
+    """Prints tokens a second, and the seconds that a token needs at the peak."""
+    from lmkit.runtime.devices import peak_rate
 
-    from lmkit.checkpoints.loading import load_bundle
-    from lmkit.data.sizes import order_of
-    from lmkit.data.store import DataFolder
-    from lmkit.runtime.devices import Placement, peak_memory, peak_rate
-    from lmkit.tasks.base import task_of
-    from lmkit.training.speed import FlopCounter
-
-    task = task_of(load_bundle(str(folder / "run")))
-    examples, ours = task.examples(DataFolder(folder / "data").open("train")), task.bundle.model
-    order = order_of(examples.sizes, 1, 1)[: size * updates].reshape(updates, size)
-    batches, pad = [examples.batch(1, 1, indices) for indices in order], task.tokenizer["pad"]
-    work = sum(map(FlopCounter(ours).of, batches)) / sum(batch.input_tokens for batch in batches)
-    auto = getattr(transformers, f"AutoModelFor{CLASSES[task.name]}")
-    del task, examples, ours
-
-    # Not `place`, which also tunes the allocator and attention for lmkit.
-    placement = (
-        Placement(torch.device("cuda"), "bf16")
-        if torch.cuda.is_available()
-        else Placement(torch.device("cpu"), "fp32")
-    )
-    device, is_gpu = placement.device, placement.device.type == "cuda"
-    model = auto.from_pretrained(folder / "peer").to(device).train()
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-
-    def rate_of(batch) -> float:
-        inputs, began = padded_inputs(batch, pad), time.perf_counter()
-        inputs = {k: v.to(device) if torch.is_tensor(v) else v for k, v in inputs.items()}
-        with placement.autocast():
-            loss = model(**inputs).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        loss.item()
-        return batch.input_tokens / (time.perf_counter() - began)
-
-    rate = median([rate_of(batch) for batch in batches][1:])
-    if is_gpu:
-        for layer in model.modules():
-            if isinstance(layer, transformers.GradientCheckpointingLayer):
-                layer.compile(dynamic=True)
-        rate = max(rate, median([rate_of(batch) for batch in batches][1:]))
-    held = peak_memory(device) / 1e9 if is_gpu else 0
+    rate = (peer := Peer(folder, size, updates, "cpu", "fp32")).rate()
     # Several tries, so that one slow moment of the machine cannot lower it.
-    peak = max(peak_rate(placement, 8192 if is_gpu else 2048) for _ in range(4))
-    print(rate, work / peak, held)
+    print(rate, peer.operations_a_token / max(peak_rate(peer.placement, 2048) for _ in range(4)))
 
 
 def compare(
-    name: str,
-    options: str,
-    vocabulary: int | None,
-    updates: int,
-    glue: Path | None = None,
-    also_bf16: bool = False,
+    name: str, options: str, vocabulary: int | None, updates: int, glue: Path, also_bf16: bool
 ) -> None:
     words = options.split()
     size = int(words[words.index("--batch-size") + 1])
@@ -157,19 +148,18 @@ def compare(
             timed(*LMKIT, "preprocess", *files, "--destdir", folder / "data")
             command = ("finetune", folder / "data")
         run = (*LMKIT, *command, *words, "--max-update", updates, "--log-interval", 1)
-        run += ("--dropout-until", 1) * ("bart" in options)
-        run += ("--compile",) * torch.cuda.is_available()
-        rate, our_memory = run_lmkit(run, folder / "run")
+        run += ("--device", "cpu", *("--dropout-until", 1) * ("bart" in options))
+        ours, rate = timed(*run, "--save-dir", folder / "run"), logged_rate(folder / "run")
         if also_bf16:
-            narrow, _ = run_lmkit((*run, "--precision", "bf16"), folder / "bf16")
+            timed(*run, "--precision", "bf16", "--save-dir", folder / "bf16")
+            narrow = logged_rate(folder / "bf16")
             print(f"{name} in bf16: {narrow / rate:.2f} x lmkit's default; {narrow:,.0f} tokens/s")
         timed(*LMKIT, "convert", "--to", "hf", folder / "run", folder / "peer")
         theirs = timed(__file__, "--peer", folder, size, "--updates", updates)
-        their_rate, share, held = map(float, theirs.lines[-1].split())
+        their_rate, share = map(float, theirs.lines[-1].split())
     print(
         f"{name}: {rate / their_rate:.2f} x; lmkit {rate:,.0f} tokens/s, {rate * share:.0%} of the "
-        f"peak, {our_memory:.1f} GB; transformers {their_rate:,.0f}, "
-        f"{held or theirs.gigabytes:.1f} GB",
+        f"peak, {ours.gigabytes:.1f} GB; transformers {their_rate:,.0f}, {theirs.gigabytes:.1f} GB",
         flush=True,
     )
 
