@@ -5,7 +5,8 @@ import zipfile
 from collections.abc import Iterable
 from datetime import datetime
 from functools import reduce
-from itertools import pairwise
+from itertools import groupby, islice, pairwise
+from operator import itemgetter
 from pathlib import Path
 
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
@@ -17,7 +18,7 @@ from lmkit.progress import log
 _Cells = dict[tuple[int, int], str]
 """By row and column, counted from 0."""
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"')
-_WIDEST_GAP = 16
+_WIDEST_GAP, _ROWS_FOR_A_TITLE = 16, 5
 
 
 def is_spreadsheet(path: Path) -> bool:
@@ -37,6 +38,11 @@ def spreadsheet_rows(path: Path) -> list[list[str]]:
     if not (filled := {name: cells for name, cells in sheets.items() if cells}):
         return []
     first, *others = filled
+    if twin := next((x for x in others if _header(filled[x]) == _header(filled[first])), None):
+        raise LmkitError(
+            f"{path}: the sheets {first!r} and {twin!r} have the same columns, and lmkit reads one "
+            "sheet. Join them, hide all but one, or save each as a file of its own"
+        )
     if skipped := ", ".join(map(repr, others)):
         log.warning("%s: reading the sheet %r, and not %s", path, first, skipped)
     cells = filled[first]
@@ -49,6 +55,12 @@ def spreadsheet_rows(path: Path) -> list[list[str]]:
         [cells.get((row, column), "") for column in range(width)] if row in used else []
         for row in range(max(used) + 1)
     ]
+
+
+def _header(cells: _Cells) -> set[str]:
+    """The names in the fullest of the first rows, as a title may stand above them."""
+    rows = islice(groupby(cells, key=itemgetter(0)), _ROWS_FOR_A_TITLE)
+    return max(({cells[x].strip().casefold() for x in row} for _, row in rows), key=len)
 
 
 def _is_mostly_empty(path: Path) -> bool:

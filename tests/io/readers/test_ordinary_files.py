@@ -143,6 +143,16 @@ def test_a_hidden_sheet_is_passed_over(stored):
     assert stored("t.xlsx") == [("cat", "a"), ("dog", "b")]
 
 
+def test_a_table_that_goes_on_in_another_sheet_is_refused(stored, cli):
+    book = openpyxl.load_workbook(spreadsheet([["Text", "Label"], ["cat", "a"], ["dog", "b"]]))
+    later = book.create_sheet("June")
+    for row in (["Answers in June"], [], ["label ", "TEXT"], ["a", "owl"]):
+        later.append(row)
+    book.save("t.xlsx")
+    said = cli.fails("preprocess --tokenizer bytes --task classification --train t.xlsx")
+    assert "'Sheet' and 'June' have the same columns" in said
+
+
 def hub_file(rows, **features):
     described = {"huggingface": json.dumps({"info": {"features": features}})}
     table = pyarrow.Table.from_pylist(rows).replace_schema_metadata(described)
