@@ -40,11 +40,17 @@ def _prepared(flags: Flags) -> tuple[TrainConfig, DataFolder | RawData]:
     return TrainConfig.of({**flags, **folder}, pretraining=False), source
 
 
+_TAGGERS_FIELDS = ("entities", "tags")
+
+
 def _task_of_model(flags: Flags) -> str | None:
-    """A reranker's pairs with their grades would otherwise pass for texts with labels."""
+    """A reranker's graded pairs, or a tagger's entities, would otherwise pass for labels."""
     with suppress(LmkitError), progress.quiet():
         if "model" in flags and "dataset" not in flags:
-            return "reranking" if is_reranker(open_bundle(fspath(flags["model"]))) else None
+            if is_reranker(bundle := open_bundle(fspath(flags["model"]))):
+                return "reranking"
+            if bundle.metadata.task == "tagging" and flags.get("label_column") in _TAGGERS_FIELDS:
+                return "tagging"
     return None
 
 

@@ -32,7 +32,7 @@ from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.forms import as_json
 from lmkit.io.writers.kept import KeptColumns
 from lmkit.io.writers.options import DistributedStreamOptions
-from lmkit.io.writers.output import names_a_folder
+from lmkit.io.writers.output import names_a_folder, with_format_of_output
 from lmkit.io.writers.shared import shared_output
 from lmkit.models.languages import LanguageOptions
 from lmkit.options import Flags, argument, given, option, parse_flags, refuse, resolve
@@ -59,7 +59,7 @@ class GenerateOptions(DistributedStreamOptions):
     format: Literal["text", "jsonl", "fairseq"] = option(
         "text",
         "jsonl adds scores and ids, and keeps line breaks. fairseq is its S, T, H, D and P "
-        "lines. Default: jsonl for a folder of documents, else text.",
+        "lines. Default: jsonl for a folder of documents or an --output named *.jsonl, else text.",
     )
     remove_bpe: str | None = option(
         None, "For a fairseq dictionary: the mark that joins pieces (@@), or sentencepiece."
@@ -127,7 +127,7 @@ class GenerateConfig:
 @configurable(option_groups, argument("data", "file"))
 def generate(data: str | PathLike[str] | None = None, **options: Any) -> None:
     """Takes the options of `lmkit generate`, and writes to `output` or standard output."""
-    flags = parse_flags(options, option_groups(), "generate")
+    flags = with_format_of_output(parse_flags(options, option_groups(), "generate"), "jsonl")
     config, folder = _resolved(data, flags)
     own, loading = config.own, config.loading
     # With --input, as for fairseq-interactive, the data only supplies a dictionary.

@@ -19,6 +19,7 @@ from lmkit.io.readers.windows import in_windows
 from lmkit.io.writers.forms import as_json, csv_lines, flat
 from lmkit.io.writers.kept import KeptColumns
 from lmkit.io.writers.options import DistributedStreamOptions
+from lmkit.io.writers.output import with_format_of_output
 from lmkit.io.writers.shared import shared_output
 from lmkit.options import given, names, option, parse_flags, refuse, resolve
 from lmkit.pipeline.loaded_model import LOADING_GROUPS, LoadConfig, LoadedModel, open_model
@@ -41,7 +42,8 @@ class PredictOptions(DistributedStreamOptions):
     )
     format: Literal["jsonl", "csv", "glue", "squad"] = option(
         "jsonl",
-        "glue and squad are for submitting. An --output named *.npy gets embeddings as an array.",
+        "glue and squad are for submitting. An --output named *.csv gets CSV, and one named *.npy "
+        "gets embeddings as an array.",
     )
 
 
@@ -63,7 +65,7 @@ class PredictConfig:
 @configurable(option_groups)
 def predict(**options: Any) -> None:
     """Takes the options of `lmkit predict`, and writes to `output` or standard output."""
-    flags = parse_flags(options, option_groups(), "predict")
+    flags = with_format_of_output(parse_flags(options, option_groups(), "predict"), "csv")
     config = resolve(PredictConfig, flags)
     own, loading = config.own, config.loading
     if split := config.split.split:

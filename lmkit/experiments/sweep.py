@@ -204,6 +204,7 @@ class Sweep:
     def _plan(self) -> Plan | None:
         """Trials that differ only in their rate and seed cost the same, unless they have begun."""
         measured, plans = dict[str, Any](), list[Plan]()
+        log.info("measuring a trial of each kind; the plan is for all %d", len(self._trials))
         for trial in self._trials:
             rest = {name: x for name, x in trial.values.items() if name not in ("lr", "seed")}
             key = trial.name if (self._path / trial.name).exists() else repr(rest)

@@ -151,6 +151,13 @@ class Draft(Bundle):
                 log.info("newly initialised: the %s head", name)
         self.model.heads, self.metadata.heads = heads, dict(wanted)
 
+    def start_heads_from(self, earlier: nn.Module) -> None:
+        """For heads that have gained outputs at their end. The other outputs stay as they were."""
+        weights = self.model.heads.state_dict()
+        for name, old in earlier.state_dict().items():
+            if name in weights and old.ndim and weights[name][: len(old)].shape == old.shape:
+                weights[name][: len(old)] = old
+
     def _pass_on_transform(self, head: nn.Module) -> None:
         """Where all heads begin alike, a new one starts from what the last one learned."""
         for earlier in self.model.heads.values():

@@ -21,6 +21,7 @@ from lmkit.text.words import UNSPACED, whole_words
 from lmkit.tokenization.tokenizer import Tokenizer
 
 _BEAM_FOR_TERMS = 8
+_OPENING_MARKS = regex.compile(r"(?:!?\[|[*(])*\Z")
 _LONGEST_PHRASE = 200
 """In characters."""
 
@@ -95,8 +96,18 @@ class Glossary:
 
     def asked_by(self, source: str) -> dict[str, str]:
         """Each target term, with its spelling if it should open the output."""
-        found = map(self._spellings, self._pattern.finditer(source) if self._pattern else ())
-        return {target: opening for target, opening in reversed(list(found)) if target}
+        asked = {}
+        for found in reversed(list(self._pattern.finditer(source) if self._pattern else ())):
+            (target, opening), marks = self._spellings(found), self._marks_before(found)
+            if target:
+                asked[marks + target] = marks + opening
+        return asked
+
+    def _marks_before(self, found: regex.Match[str]) -> str:
+        """A term is asked for after a space, so the marks that open a link have to come with it."""
+        marks = _OPENING_MARKS.findall(found.string[max(found.start() - 4, 0) : found.start()])[0]
+        is_writable = self._tokenizer.ids.get("unk") not in self._tokenizer.encode([marks])[0]
+        return marks if is_writable else ""
 
     def _spellings(self, found: regex.Match[str]) -> tuple[str, str]:
         """A source term's target, and that with a capital if the source opens with one."""

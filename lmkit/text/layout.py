@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate, count
+from itertools import accumulate
 from typing import NamedTuple
 
+from lmkit.text.markup import KEPT_BLOCK, Placeholders
 from lmkit.text.sentences import split_sentences
 
 _FULL_LINE = 40
@@ -12,9 +13,6 @@ _FULL_LINE = 40
 _LINE_BREAK = re.compile(r"((?<!\s)\s*[\n\r\f\v\x85\u2028\u2029]\s*)")
 _ONE_BREAK = re.compile(r"[ \t]*\r?\n[ \t]*")
 _TABS = re.compile(r"(?<=\S)( *\t[ \t]*)(?=\S)")
-_FRONT_MATTER = r"\A---\r?\n\w[\w-]*:.*\n(?:(?!---).*\n)*+---"
-_CODE_BLOCK = re.compile(rf"(?m)({_FRONT_MATTER}|^ *```.*\n(?:(?! *```).*\n)*+ *```.*)")
-_INLINE_CODE = re.compile(r"(?<!`)`[^`\s](?:[^`\n]{0,200}[^`\s])?`(?!`)")
 _MARKS = re.compile(r"[ \t]*(?:(?:[-*+•]|\[[ xX]\]|\d{1,3}[.)]|#{1,6}|>) +)+(?=\S)")
 """Those that open an item of a list, a heading or a quotation."""
 _OPENS_AN_ITEM = re.compile(r"[-*+•–—#>|]|\(?\w{1,3}[.)]\s")
@@ -32,30 +30,16 @@ class Part(NamedTuple):
 
     @property
     def on_one_line(self) -> str:
-        """What the model reads. A name that it will copy stands in for each piece of code."""
+        """What the model reads."""
         if self.before is None:
             return self.text
-        names = {code: name for name, code in self._code.items()}
-        return _LINE_BREAK.sub(" ", _INLINE_CODE.sub(lambda found: names[found[0]], self.text))
-
-    @property
-    def _code(self) -> dict[str, str]:
-        """Each piece of inline code, under a name that the text does not have."""
-        names = (name for n in count(1) if (name := f"X{n}") not in self.text)
-        return dict(zip(names, dict.fromkeys(_INLINE_CODE.findall(self.text)), strict=False))
-
-    def _with_code(self, output: str) -> str:
-        """Code whose name the model has left out goes at the end, so that none is lost."""
-        if not (code := self._code):
-            return output
-        output = re.sub(r"X\d+", lambda found: code.get(found[0], found[0]), output)
-        return " ".join([output, *(each for each in code.values() if each not in output)]).lstrip()
+        return _LINE_BREAK.sub(" ", Placeholders(self.text).hidden())
 
     def restored(self, output: str, earlier: str) -> str:
         """The output with this part's space and line breaks, to follow the `earlier` text."""
         if self.before is None:
             return output
-        space, output = self.before, self._with_code(output.strip())
+        space, output = self.before, Placeholders(self.text).restored(output.strip())
         if earlier and not _LINE_BREAK.search(space):
             is_joined = not output or earlier.endswith(_NEEDS_NO_SPACE)
             space = "" if is_joined else space or " "
@@ -65,10 +49,10 @@ class Part(NamedTuple):
 def sentences_of(text: str) -> list[Part]:
     """A sentence ends at a tab, and at a line break unless the text looks wrapped.
 
-    Fenced code, front matter and a document's list marks stay as they are, like its space.
+    Blocks of code, front matter and a document's list marks stay as they are, like its space.
     """
     parts, space = list[Part](), ""
-    for number, stretch in enumerate(_CODE_BLOCK.split(text)):
+    for number, stretch in enumerate(KEPT_BLOCK.split(text)):
         for piece, is_kept in [(stretch, True)] if number % 2 else _pieces(stretch, "\n" in text):
             if is_kept or not (sentence := piece.strip()):
                 space += piece

@@ -149,7 +149,11 @@ def prepare_model(
     # A head of the right size is still the wrong one if its outputs meant something else.
     same_outputs = is_same_task and labels == metadata.labels
     labelled = tuple(heads.keys() - {"vocabulary", *DETECTION, *PROJECTIONS})
+    earlier = draft.model.heads
     draft.use_heads(heads, afresh=() if same_outputs else labelled)
+    if is_same_task and labels and labels == metadata.labels[: len(labels)] and not same_outputs:
+        draft.start_heads_from(earlier)
+        log.info("it starts from the earlier head, with %s added", metadata.labels[len(labels) :])
     metadata.task, metadata.options = task.name, asdict(task.options)
     if base:
         draft.attach_adapters(config.lora, base)

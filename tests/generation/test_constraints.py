@@ -111,6 +111,15 @@ def test_t5_takes_terms_bans_and_prefixes_from_files(hub, cli):
 
 
 @pytest.mark.hub
+def test_a_term_keeps_its_link_and_its_emphasis(hub):
+    model, terms = lmkit.load(hub("google-t5/t5-small")), {"printer": "Druckgerät"}
+    sources = ["See the [printer](docs/printer.md) page.", "Switch the **printer** on."]
+    link, bold = model.generate(sources, terms=terms, source_prefix="translate English to German:")
+    assert re.search(r"\[Druckgerät[^]]*\]\(docs/printer\.md\)", link)
+    assert "**Druckgerät**" in bold
+
+
+@pytest.mark.hub
 def test_a_term_is_not_run_on_into_a_longer_word(hub):
     model, source = lmkit.load(hub("google-t5/t5-small")), "They use their mobile phones."
     ask = {"source_prefix": "translate English to Romanian:"}

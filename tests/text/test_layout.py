@@ -55,6 +55,51 @@ def test_markdowns_marks_and_code_never_reach_the_model():
     ]
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "block",
+    [
+        "~~~sh\nmake the house\n~~~",
+        '    echo "the house"\n\n    # and more\n\tls',
+        "<!-- Do not. Not\nat all. -->",
+        '[site]: https://example.com/en "The site"',
+    ],
+)
+def test_other_blocks_of_markup_stay_as_they_are(block, line_end):
+    front = '+++\ntitle = "a"\n+++\n'
+    text, expected = (
+        f"{front}{a}\n\n{block}\n\n{b}\n".replace("\n", line_end)
+        for a, b in (("Run:", "Done."), ("RUN:", "DONE."))
+    )
+    assert through(text, str.upper) == expected
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "    An indented quotation",
+        "    and so it goes on.",
+        "    a) the first party;",
+        "~~~\n\nA scene.\n\n~~~",
+        "Usage\n~~~~~\nSome text.\n\nLimits\n~~~~~~",
+        "[1]: Smith, and others",
+        "So x < y and z > w, as shown[1][see there].",
+    ],
+)
+def test_prose_that_looks_like_markup_is_translated(prose):
+    assert through(f"So:\n\n{prose}\n", str.upper) == f"SO:\n\n{prose.upper()}\n"
+
+
+def test_addresses_and_tags_stay_as_they_are():
+    text = "See [news](a/en_(b).md), [it][site], <https://a.org/b> or <b>bold</b> https://a.org/en."
+    assert [x.on_one_line for x in sentences_of(text)] == [
+        "See [news](X1), [it][X2], X3 or X4 bold X5 X6."
+    ]
+    assert through(text, str.upper) == (
+        "SEE [NEWS](a/en_(b).md), [IT][site], <https://a.org/b> OR <b>BOLD</b> https://a.org/en."
+    )
+
+
 def test_any_layout_comes_back():
     rng, spaces = random.Random(0), [" ", "  ", "\n", "\n\n", "\r\n", "\n\t", " \n  \n   "]
     for seed in range(200):

@@ -44,7 +44,8 @@ def spreadsheet_rows(path: Path) -> list[list[str]]:
             "sheet. Join them, hide all but one, or save each as a file of its own"
         )
     if skipped := ", ".join(map(repr, others)):
-        log.warning("%s: reading the sheet %r, and not %s", path, first, skipped)
+        remedy = "to read another, move it to the front"
+        log.warning("%s: reading the sheet %r, and not %s; %s", path, first, skipped, remedy)
     cells = filled[first]
     columns = sorted({column for _, column in cells})
     width = 1 + next((a for a, b in pairwise(columns) if b - a > _WIDEST_GAP), columns[-1])

@@ -20,6 +20,7 @@ from lmkit.io.ownership import require_replaceable
 from lmkit.io.readers.lines import COMPRESSED, TABLE_SUFFIXES
 from lmkit.io.writers.bookmark import Bookmark
 from lmkit.io.writers.options import StreamOptions
+from lmkit.options import Flags
 from lmkit.progress import log, spelled_out
 
 _SUFFIXES: dict[str, tuple[str, ...]] = {
@@ -30,6 +31,12 @@ _SUFFIXES: dict[str, tuple[str, ...]] = {
     "npy": (".npy",),
 }
 _TELLING = {*TABLE_SUFFIXES, *COMPRESSED, ".xlsx", ".xls", ".npy"}
+
+
+def with_format_of_output(flags: Flags, form: str) -> Flags:
+    """With no --format, an --output that has this format's suffix asks for it."""
+    is_named = Path(flags.get("output") or "").suffix.lower() in _SUFFIXES[form]
+    return {"format": form, **flags} if is_named else flags
 
 
 def names_a_folder(output: str) -> bool:

@@ -161,8 +161,9 @@ class Tagging(Task):
             log.warning("every training word has the tag %r; check --label-column", min(tags))
         words = (word for sentence in _lists(train["words"]) for word in [*sentence, ""])
         self.state = replace(self.state, words=asdict(WordSplitter.learned_from(words)))
-        if not tags <= set(self.labels):
-            self.labels = sorted(tags)
+        # A few new tags beside the model's own are corrections. Many are another task's.
+        new = sorted(tags - set(self.labels))
+        self.labels = [*self.labels, *new] if 2 * len(new) < len(tags) else sorted(tags)
         if self.options.feature_based:
             depth, named = bundle.model.stack.depth, self.options.feature_layers
             last_four = tuple(range(-1, -1 - min(4, depth), -1))

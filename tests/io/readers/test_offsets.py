@@ -7,12 +7,13 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import lmkit
 from lmkit.io.readers.inputs import Inputs, ReadOptions
 from lmkit.io.readers.tagged import read_tagged
 from lmkit.text.words import split_at_marks
-from tests.support import write_lines
+from tests.support import weights_of, write_lines
 
 TEXT = "The owl from New York met Dr. Fox."
 SPANS = [(13, 21, "PLACE"), (26, 33, "NAME")]
@@ -98,6 +99,21 @@ def test_corrected_predictions_are_training_data(entities, cli, pretrained):
     refusal = cli.fails("finetune --task tagging --model", pretrained("bert"), "--train", path)
     assert "--label-column entities" in refusal
     assert entities(path, "--label-column entities")[0] == [(13, 21, "CITY"), SPANS[1]]
+
+
+def test_a_correction_with_a_new_type_keeps_what_the_tagger_knew(entities, cli):
+    entities(write_lines("first.jsonl", [json.dumps(FORMS["doccano"])]))
+    row = {"text": TEXT, "entities": [[*SPANS[0]], [*SPANS[1][:2], "DATE"]]}
+    write_lines("new.jsonl", [json.dumps(row)])
+    cli("finetune --model first.jsonl.run --train new.jsonl --label-column entities --lr 1e-9")
+    before, after = (lmkit.load(x).bundle for x in ("first.jsonl.run", "checkpoints"))
+    known = before.metadata.labels
+    assert after.metadata.labels[: len(known)] == known
+    assert {tag[2:] for tag in after.metadata.labels[len(known) :]} == {"DATE"}
+    old, new = (
+        weights_of(x)["heads.tagger.output.weight"] for x in ("first.jsonl.run", "checkpoints")
+    )
+    torch.testing.assert_close(new[: len(known)], old, rtol=0, atol=1e-6)
 
 
 def read(row):

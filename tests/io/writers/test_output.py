@@ -136,8 +136,16 @@ def test_a_long_name(commands, cli):
 
 def test_a_name_that_promises_another_format(classifier, cli):
     write_lines("in", sentences(2))
-    said = cli("predict --input in --output x.csv --model", classifier).err
+    said = cli("predict --input in --output x.csv --format jsonl --model", classifier).err
     assert "x.csv gets --format jsonl" in said
+
+
+def test_a_name_chooses_the_format_that_it_promises(classifier, pretrained, cli):
+    write_lines("in", sentences(2))
+    generate = ("generate --input in --max-len 4 --model", pretrained("gpt"))
+    for form, command in (("csv", ("predict --input in --model", classifier)), ("jsonl", generate)):
+        cli(*command, f"--output X.{form.upper()}")
+        assert Path(f"X.{form.upper()}").read_text() == cli(*command, "--format", form).out
 
 
 def test_a_glue_row_stays_one_row(classifier, cli):
