@@ -324,7 +324,8 @@ def constant(make: Callable[..., Tensor], device: torch.device, *settings: Hasha
 
 def peak_rate(placement: Placement, size: int) -> float:
     """Operations a second in the fastest of a few matmuls of square matrices."""
-    matrix, seconds = torch.ones(size, size, device=placement.device, dtype=placement.dtype), []
+    # A GPU multiplies equal numbers faster than any real ones, as they take less power.
+    matrix, seconds = torch.randn(size, size, device=placement.device, dtype=placement.dtype), []
     for _ in range(8):
         began = time.perf_counter()
         (matrix @ matrix.T)[0, 0].item()

@@ -1,5 +1,6 @@
 """Builds a device's batches ahead of time, in processes of their own."""
 
+import gc
 import pickle
 import signal
 from collections.abc import Callable, Iterable, Iterator
@@ -29,7 +30,7 @@ def prefetch(work: Callable[[Any], Any], items: Iterable[Any], processes: int) -
         batch_size=None,
         sampler=items,
         num_workers=processes,
-        worker_init_fn=_leave_signals_to_the_parent,
+        worker_init_fn=_set_up_loader,
         # Forked processes share mapped data and closures with their parent.
         multiprocessing_context="fork",
     )
@@ -41,6 +42,8 @@ def prefetch(work: Callable[[Any], Any], items: Iterable[Any], processes: int) -
         loaded.__del__()
 
 
-def _leave_signals_to_the_parent(_: int) -> None:
+def _set_up_loader(_: int) -> None:
+    """It leaves signals to its parent, and garbage too, as freeing a GPU's would call CUDA."""
+    gc.freeze()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
