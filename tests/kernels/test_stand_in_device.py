@@ -214,4 +214,5 @@ def test_micro_batches_are_tried_and_made_to_fit_before_the_first_update(folder)
     command = f"pretrain corpus --arch gpt-tiny {SIZE} --total-batch-size 12 --tokens-per-sample 8"
     (result,) = on_the_device({"": f"{command} --dry-run --json"}, folder, sabotage).values()
     options = json.loads(result["output"])["options"]
-    assert (options["total_batch_size"], options["max_tokens"]) == (12, 24)
+    # With 24 the first micro-batch would fit, but a later one has three examples and a short one.
+    assert (options["total_batch_size"], options["max_tokens"]) == (12, 12)
