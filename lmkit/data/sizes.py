@@ -62,6 +62,10 @@ def sizes_of(count: int, at: Callable[[np.ndarray], np.ndarray], longest: int) -
     return ComputedSizes(count, at, longest) if count > HELD_IN_MEMORY else at(np.arange(count))
 
 
+def tokens_in(sizes: Sizes, indices: np.ndarray) -> int:
+    return int(sizes[indices].sum())
+
+
 def order_of(sizes: Sizes, seed: int, epoch: int) -> np.ndarray | Computed:
     if isinstance(sizes, ComputedSizes):
         return sizes.order(seed, epoch)

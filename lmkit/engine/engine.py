@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Self, TypeVar
 
 import numpy as np
@@ -91,8 +91,13 @@ class Engine:
             return job
 
         def forward(shard: list[np.ndarray]) -> list[list[np.ndarray]]:
-            # A pass is read once the next has been started, so that a GPU always has work.
-            return [job.outputs for job, _ in pairwise(chain(map(start, shard), [None])) if job]
+            found, unread = [], list[ForwardJob]()
+            for indices in shard:
+                unread.append(start(indices))
+                # A pass is read once the next has been started, so that a GPU always has work.
+                if len(unread) > 1:
+                    found.append(unread.pop(0).outputs)
+            return found + [job.outputs for job in unread]
 
         self.caller.admit_examples(examples)
         batches = by_length(examples.sizes, self.forward_queue.limits)

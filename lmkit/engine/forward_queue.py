@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lmkit.data.batching import BatchSize
 from lmkit.data.examples import Batch, Example, Examples
+from lmkit.data.sizes import tokens_in
 from lmkit.errors import not_numbers
 from lmkit.generation.queue import Job, Queue
 from lmkit.models.model import Model
@@ -30,7 +31,7 @@ class ForwardJob(Job):
         self, examples: Examples, indices: np.ndarray, read: Read, layers: tuple[int, ...]
     ) -> None:
         self.examples = [examples.example(0, 0, index) for index in indices.tolist()]
-        self.sparse, self.tokens = examples.sparse, int(examples.sizes[indices].sum())
+        self.sparse, self.tokens = examples.sparse, tokens_in(examples.sizes, indices)
         self.read, self.layers = read, layers
         first = self.examples[0].sequences[0]
         self.kind = (layers, first.ranks is None, first.source is None)

@@ -4,11 +4,13 @@ import math
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from lmkit.data.batching import Epoch
 from lmkit.data.examples import Batch, Examples
+from lmkit.data.sizes import tokens_in
 from lmkit.runtime.distributed import Workers
 from lmkit.runtime.prefetch import prefetch
 from lmkit.training.options import Settings
@@ -66,17 +68,15 @@ class DataLoader:
         return replace(update, batches=batches)
 
     def largest_micro_batches(self, phase: int) -> list[np.ndarray]:
-        """This worker's, largest first, in that of a phase's early updates with the largest one."""
+        """This worker's share, largest first, of the early update with the largest micro-batch."""
         sizes, position, updates = self._phases[phase].sizes, 0, list[list[np.ndarray]]()
         order = Epoch(sizes, self._settings.batch, self._settings.seed, 1)
         while position < min(len(sizes), _EXAMPLES_LOOKED_AT):
             updates.append(order.update_at(position, self._workers.world_size))
             position += sum(map(len, updates[-1]))
-
-        def tokens(indices: np.ndarray) -> int:
-            return int(sizes[indices].sum())
-
-        batches = sorted(max(updates, key=lambda x: max(map(tokens, x))), key=tokens, reverse=True)
+        tokens = partial(tokens_in, sizes)
+        heaviest = max(updates, key=lambda update: max(map(tokens, update)))
+        batches = sorted(heaviest, key=tokens, reverse=True)
         return [indices for _, indices in shard_of(batches, self._workers)]
 
     def updates(self, state: State) -> Generator[Update, None, None]:

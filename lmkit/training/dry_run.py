@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from statistics import median
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from lmkit.data.examples import Examples
+from lmkit.data.sizes import tokens_in
 from lmkit.runtime.devices import peak_memory
 from lmkit.runtime.signals import StopRequest
 from lmkit.training.data_loader import Update
@@ -62,9 +64,7 @@ class _Trial:
     def seconds_an_update(self, phase: int) -> float:
         examples, workers = self.trainer.phases[phase], self.trainer.workers
         shard = self.trainer.micro_batches.loader().largest_micro_batches(phase)
-
-        def tokens(indices: np.ndarray) -> int:
-            return int(examples.sizes[indices].sum())
+        tokens = partial(tokens_in, examples.sizes)
 
         def seconds_a_token(indices: np.ndarray) -> float:
             return self._mean(self._timed(self._backward, examples, indices) / tokens(indices))

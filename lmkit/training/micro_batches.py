@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lmkit.data.examples import Examples
+from lmkit.data.sizes import tokens_in
 from lmkit.progress import log
 from lmkit.runtime.distributed import Workers
 from lmkit.runtime.memory import is_out_of_memory
@@ -47,7 +48,7 @@ class MicroBatches:
         is_least = len(indices) < 2 or not self._can_halve()
         if is_least or self.step.fits(examples.batch(self.step.settings.seed, 1, indices)):
             return 0
-        return int(examples.sizes[indices].sum())
+        return tokens_in(examples.sizes, indices)
 
     def updates(self, state: State, make: Callable[[Update], T]) -> Generator[T, None, None]:
         """`make`s an update for each item. A lone worker that lacks memory makes it again."""
@@ -66,7 +67,7 @@ class MicroBatches:
                         raise
                     yield result
             self.step.optimizer.step(0.0, skip=True)  # It only clears the gradients.
-            self._halve(max(int(self.phases[update.phase].sizes[x].sum()) for x in divisible))
+            self._halve(max(tokens_in(self.phases[update.phase].sizes, x) for x in divisible))
 
     def _can_halve(self) -> bool:
         settings = self.step.settings
